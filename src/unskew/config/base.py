@@ -1,0 +1,15 @@
+"""What all groups of settings share."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Options(BaseModel):
+    """A frozen group of typed settings in which an unknown key is an error."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,  # `unskew --help` reads the fields and validates nothing
+    )

@@ -1,0 +1,88 @@
+"""What every source becomes: named clients, each with train, validation and test examples."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+SPLITS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """The form of one example, and how an image file is brought to it."""
+
+    shape: tuple[int, ...]
+    """(height, width, 3) for images, which are uint8; (features,) for vectors, float32."""
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
+
+
+class Store(Protocol):
+    """Rows of inputs: an array in memory, a mapped file, or images decoded on demand."""
+
+    def __getitem__(self, rows: Indices, /) -> NDArray[Any]: ...
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some rows of a store, with their labels."""
+
+    store: Store
+    rows: Indices
+    labels: Indices
+    """Indices into the federation's classes."""
+    names: NDArray[Any]
+    """What a user calls each example: a path within the source, or a position in an array."""
+    attributes: Indices | None = None
+    """Each example's value of the skewed attribute, where a benchmark knows it."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def inputs(self, index: Indices | slice = slice(None)) -> NDArray[Any]:
+        return self.store[self.rows[index]]
+
+    def take(self, index: Indices | slice) -> Self:
+        return replace(
+            self,
+            rows=self.rows[index],
+            labels=self.labels[index],
+            names=self.names[index],
+            attributes=None if self.attributes is None else self.attributes[index],
+        )
+
+
+@dataclass(frozen=True)
+class Client:
+    """One site's data. Only `train` is sure to hold an example."""
+
+    train: Examples
+    validation: Examples
+    test: Examples
+
+    def splits(self) -> dict[str, Examples]:
+        return {split: getattr(self, split) for split in SPLITS}
+
+
+@dataclass(frozen=True)
+class Federation:
+    """Clients in name order, over one list of classes."""
+
+    clients: Mapping[str, Client]
+    classes: tuple[str, ...]
+    spec: InputSpec
+    fingerprint: str
+    """A hash of inputs, labels and splits, which does not depend on where the files lie."""
+    benchmark: str | None = None
+    """The name of the public benchmark; None for a user's own data."""
+    attribute: str | None = None
+    """What `Examples.attributes` holds, such as "background colour"."""
+    skipped: tuple[str, ...] = ()
+    """Unreadable files that were left out."""
