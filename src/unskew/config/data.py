@@ -14,3 +14,22 @@ class DataSettings(Options):
     test_share: float = Field(0.2, ge=0, lt=1, description="Share kept for testing.")
     split_seed: int = Field(0, ge=0, description="Seed of the splits and of a benchmark's clients.")
     skip_unreadable: bool = Field(False, description="Skip and count images that cannot be read.")
+    examples_per_client: int | None = Field(
+        None, ge=1, description="Most training plus validation examples that a client keeps."
+    )
+
+    clients: int | None = Field(None, ge=1, le=10_000, description="Benchmarks: number of clients.")
+    skew: str | None = Field(None, description="Benchmarks: the attribute that differs by client.")
+    skew_strength: float | None = Field(
+        None, ge=0, le=1, description="Benchmarks: share of examples that follow the skew."
+    )
+    label_skew: float | None = Field(
+        None, gt=0, description="Benchmarks: Dirichlet alpha of class shares; lower is more skewed."
+    )
+    test_per_client: int | None = Field(
+        None, ge=0, description="Benchmarks: most test examples that a client gets."
+    )
+    domainnet_classes: int = Field(10, description="DomainNet: 10 or 345 classes.")
+    domainnet_cache_gb: float = Field(
+        8, ge=0, description="DomainNet: past this decoded size, decode while training."
+    )

@@ -1,0 +1,25 @@
+"""The built-in benchmarks: public data sets, dealt to clients with a known skew."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from unskew.config.data import DataSettings
+from unskew.data.benchmarks.mnist import load_colored_mnist, load_demo
+from unskew.data.federation import Federation, InputSpec
+
+# Each loader, and the side of its images unless another is asked for.
+_LOADERS: dict[str, tuple[Callable[[DataSettings, InputSpec], Federation], int]] = {
+    "demo": (load_demo, 28),
+    "colored-mnist": (load_colored_mnist, 28),
+}
+BENCHMARKS = tuple(_LOADERS)
+
+
+def load_benchmark(
+    name: str,
+    settings: DataSettings,
+    side: int | None,
+    interpolation: Literal["bilinear", "bicubic"],
+) -> Federation:
+    load, native = _LOADERS[name]
+    return load(settings, InputSpec((side or native, side or native, 3), interpolation))

@@ -1,0 +1,67 @@
+"""Image files decoded in threads, with what is worth knowing about each."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from unskew.data.federation import InputSpec
+from unskew.data.images import Pixels, open_image, to_pixels
+from unskew.errors import InputError
+
+THREADS = min(8, os.cpu_count() or 1)
+_BATCH_BYTES = 8 << 20
+
+
+class Facts(NamedTuple):
+    """What an example was before it was resized."""
+
+    digest: str = ""
+    """Equal for byte-identical examples."""
+    size: str = ""
+    mode: str = ""
+    problem: str = ""
+    """Why it could not be read, if so."""
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def decode_files(paths: Sequence[str], spec: InputSpec) -> Iterator[tuple[Pixels, list[Facts]]]:
+    """Decode files in order, a few megabytes at a time. An unreadable file becomes black."""
+    length = max(1, min(64, _BATCH_BYTES // int(np.prod(spec.shape))))
+    batches = [paths[start : start + length] for start in range(0, len(paths), length)]
+    with ThreadPoolExecutor(THREADS) as threads:
+        # A window at a time, so that a slow disk cannot make decoded batches pile up.
+        for start in range(0, len(batches), 4 * THREADS):
+            window = batches[start : start + 4 * THREADS]
+            yield from threads.map(lambda batch: _decode_batch(batch, spec), window)
+
+
+def _decode_batch(paths: Sequence[str], spec: InputSpec) -> tuple[Pixels, list[Facts]]:
+    pixels = np.zeros((len(paths), *spec.shape), np.uint8)
+    facts = []
+    for row, path in enumerate(paths):
+        try:
+            with open_image(path) as image, Path(path).open("rb") as file:
+                size, mode = f"{image.width}x{image.height}", image.mode
+                pixels[row] = to_pixels(image, spec)
+                facts.append(
+                    Facts(hashlib.file_digest(file, "sha256").hexdigest()[:32], size, mode)
+                )
+        except InputError as error:
+            facts.append(Facts(problem=str(error)))
+    return pixels, facts
+
+
+def refuse_unreadable(facts: Sequence[Facts]) -> None:
+    if problems := [fact.problem for fact in facts if fact.problem]:
+        raise InputError(
+            f"{problems[0]} To leave out unreadable images ({len(problems)} here), "
+            "set skip_unreadable."
+        )

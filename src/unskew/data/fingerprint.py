@@ -1,0 +1,24 @@
+"""A hash of everything in a federation that a result depends on."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from unskew.data.federation import Client, Examples, InputSpec
+
+
+def fingerprint(
+    clients: Mapping[str, Client],
+    classes: Sequence[str],
+    spec: InputSpec,
+    content: Callable[[str, Examples], bytes],
+) -> str:
+    """`content` gives bytes that stand for the inputs of some of a named client's examples."""
+    state = hashlib.sha256(ascii((tuple(classes), spec)).encode())
+    for name, client in clients.items():
+        for split, examples in client.splits().items():
+            state.update(ascii((name, split, len(examples))).encode())
+            state.update(examples.labels.astype(np.int64).tobytes())
+            state.update(content(name, examples))
+    return state.hexdigest()

@@ -1,0 +1,65 @@
+"""Names of clients, classes and splits."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from unskew.data.federation import Indices
+from unskew.errors import InputError
+
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def tidy(name: str) -> str:
+    """One spelling of a name: macOS writes `é` as two code points and other systems as one."""
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def split_named(name: str, where: str) -> str:
+    if (split := SPLIT_NAMES.get(name.lower())) is None:
+        raise InputError(f"{where}: {name!r} is not a split. Use train, val or test.")
+    return split
+
+
+def order_classes(labels: Iterable[str]) -> tuple[str, ...]:
+    """Distinct labels in order: by value if all are whole numbers, else alphabetically."""
+    classes = sorted(set(labels))
+    if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in classes):
+        classes.sort(key=int)
+    return tuple(classes)
+
+
+def index_labels(labels: Sequence[str], classes: Sequence[str], where: str) -> Indices:
+    indices = {name: index for index, name in enumerate(classes)}
+    if unknown := sorted(set(labels) - indices.keys()):
+        raise InputError(
+            f"{where} has the class {unknown[0]!r}, which is not among the known classes "
+            f"({some(classes)}). Rename it, or leave its examples out."
+        )
+    return np.array([indices[label] for label in labels], np.int64)
+
+
+def refuse_case_twins(places: dict[str, str], kind: str) -> None:
+    """`places` says where each name occurs."""
+    seen: dict[str, str] = {}
+    for name, place in places.items():
+        if (twin := seen.setdefault(name.casefold(), name)) != name:
+            raise InputError(
+                f"The {kind} {twin!r} ({places[twin]}) and {name!r} ({place}) differ only by "
+                "letter case. Spell them alike, or give them different names."
+            )
+
+
+def unknown_client(client: str, known: Iterable[str], where: object) -> InputError:
+    return InputError(f"{where} has no client {client!r}. Choose one of: {some(sorted(known))}.")
+
+
+def some(names: Sequence[str], most: int = 12) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

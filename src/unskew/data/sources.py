@@ -1,0 +1,99 @@
+"""Tells what kind of source a user gave, and reads each client's examples from it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from unskew.data.arrays import hold_arrays
+from unskew.data.benchmarks import BENCHMARKS
+from unskew.data.federation import Federation, InputSpec
+from unskew.data.folders import contents, list_folder
+from unskew.data.holding import Holding
+from unskew.data.images import refuse_unsupported
+from unskew.data.manifest import MANIFEST_SUFFIXES, list_manifest
+from unskew.data.names import SPLIT_NAMES, refuse_case_twins, tidy, unknown_client
+from unskew.data.npz import read_array
+from unskew.errors import InputError
+
+Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Federation
+"""A benchmark's name; a folder, manifest or .npz file; or arrays or a data set per client."""
+
+
+def read_holdings(
+    source: Source, spec: InputSpec, client: str | None, skip_missing: bool
+) -> dict[str, Holding]:
+    """A user's own data by client, in name order."""
+    if isinstance(source, str | os.PathLike):
+        holdings = _read_path(Path(source).expanduser(), spec, client, skip_missing)
+    else:
+        holdings = _read_memory(source, spec, client)
+    refuse_case_twins({name: holding.where for name, holding in holdings.items()}, "clients")
+    return dict(sorted(holdings.items()))
+
+
+def npz_files(path: Path) -> list[Path]:
+    """The file itself, or those that lie directly in the folder."""
+    files = [path / name for name in contents(path)[1]] if path.is_dir() else [path]
+    return [file for file in files if file.suffix.lower() == ".npz"]
+
+
+def _read_path(
+    path: Path, spec: InputSpec, client: str | None, skip_missing: bool
+) -> dict[str, Holding]:
+    if not path.exists():
+        raise InputError(
+            f"{path} does not exist. Give a folder, a CSV manifest or a benchmark's name "
+            f"({', '.join(BENCHMARKS)})."
+        )
+    if files := npz_files(path):
+        return _read_npz(path, files, spec, client)
+    if path.is_dir():
+        listings = list_folder(path.absolute(), client)
+    elif path.suffix.lower() in MANIFEST_SUFFIXES:
+        listings = list_manifest(path.absolute(), client, skip_missing)
+    else:
+        refuse_unsupported(str(path))
+        raise InputError(f"{path} is not a source. Give a folder, a CSV manifest or .npz files.")
+    return {
+        name: listing.decode(f"{path.resolve()}\0{name}", spec)
+        for name, listing in listings.items()
+    }
+
+
+def _read_npz(
+    path: Path, files: list[Path], spec: InputSpec, client: str | None
+) -> dict[str, Holding]:
+    by_client = {tidy(file.stem): file for file in files}
+    if client is None and not path.is_dir():
+        raise InputError(f"{path} is one client. Give the folder that holds a CLIENT.npz for each.")
+    if client is not None:
+        if client not in by_client and path.is_dir():
+            raise unknown_client(client, by_client, path)
+        by_client = {client: by_client.get(client, path)}
+    return {
+        name: hold_arrays(
+            (read_array(file, "x"), read_array(file, "y")), spec, str(file), file.name
+        )
+        for name, file in by_client.items()
+    }
+
+
+def _read_memory(source: Any, spec: InputSpec, client: str | None) -> dict[str, Holding]:
+    has_clients = isinstance(source, Mapping) and not (
+        source and source.keys() <= SPLIT_NAMES.keys()
+    )
+    if not has_clients and client is not None:
+        source = {client: source}
+    elif not has_clients or not source:
+        raise InputError('The data names no clients. Give it as {"CLIENT": (x, y), ...}.')
+    by_client = {tidy(str(name)): data for name, data in source.items()}
+    if "" in by_client or len(by_client) < len(source):
+        raise InputError(f"The clients {list(source)} need names that differ and are not empty.")
+    if client is not None and client not in by_client:
+        raise unknown_client(client, by_client, "The data")
+    return {
+        name: hold_arrays(data, spec, f"Client {name}", name)
+        for name, data in by_client.items()
+        if client in (None, name)
+    }

@@ -1,0 +1,192 @@
+"""Which of a user's examples go to train, validation and test.
+
+Examples that must stay together form a unit. A hash of its content or group gives each unit a
+place between 0 and 1, and two cuts divide that line into train, validation and test. No unit's
+place depends on another's, so adding data moves nothing. Only where chance leaves a class with
+under half or over one and a half times its share of a split does a cut shift, as little as it can.
+"""
+
+import hashlib
+import math
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from unskew.config.data import DataSettings
+from unskew.data.federation import SPLITS, Indices
+from unskew.data.holding import Holding
+from unskew.errors import InputError, UnskewWarning
+
+_TOLERANCE = 0.5
+
+
+@dataclass(frozen=True)
+class Shares:
+    validation: float
+    test: float
+
+
+def split_holdings(
+    holdings: Mapping[str, Holding], settings: DataSettings
+) -> dict[str, dict[str, Indices]]:
+    """The rows of each split of each client, in the order in which they were read."""
+    units = _find_units(holdings)
+    settled = _given_splits(holdings, units)
+    result = {}
+    for name, holding in holdings.items():
+        splits = _split_client(holding, units[name], settled, settings)
+        if not splits["train"] and not any(entry.split for entry in holding.entries):
+            # All that it holds is held out by other clients, and it must train on something.
+            splits = {"train": holding.readable, "validation": [], "test": []}
+        if settings.examples_per_client is not None:
+            splits |= _cap(holding, splits, settings.examples_per_client, settings.split_seed)
+        result[name] = {split: np.array(rows, np.int64) for split, rows in splits.items()}
+    return result
+
+
+def _place(key: str, seed: int) -> float:
+    return int.from_bytes(hashlib.sha256(f"{seed} {key!a}".encode()).digest()[:6]) / 2**48
+
+
+def _find_units(holdings: Mapping[str, Holding]) -> dict[str, dict[int, str]]:
+    """The unit of each readable row. Groups that share a byte-identical file are one unit."""
+    parents: dict[str, str] = {}
+
+    def root(key: str) -> str:
+        while (parent := parents.get(key, key)) != key:
+            parents[key] = parents.get(parent, parent)
+            key = parent
+        return key
+
+    for holding in holdings.values():
+        for row in holding.readable:
+            if group := holding.entries[row].group:
+                # "#" sorts before any digest, so a growing group keeps its name and its place.
+                first, second = sorted([root(f"#{group}"), root(holding.facts[row].digest)])
+                parents[second] = first
+    return {
+        name: {row: root(holding.facts[row].digest) for row in holding.readable}
+        for name, holding in holdings.items()
+    }
+
+
+def _given_splits(
+    holdings: Mapping[str, Holding], units: Mapping[str, Mapping[int, str]]
+) -> dict[str, str]:
+    """The split that the user gave each unit, after checking that none straddles two."""
+    given: dict[str, tuple[str, str]] = {}
+    leaks = []
+    for name, holding in holdings.items():
+        groups: dict[str, str] = {}
+        for row, unit in units[name].items():
+            entry = holding.entries[row]
+            if not entry.split:
+                continue
+            if entry.group and groups.setdefault(entry.group, entry.split) != entry.split:
+                raise InputError(
+                    f"{holding.where}: the group {entry.group!r} is in {groups[entry.group]} and, "
+                    f"with {entry.name}, in {entry.split}. Keep each group within one split."
+                )
+            split, first = given.setdefault(unit, (entry.split, entry.name))
+            if split != entry.split:
+                leaks.append(f"{first} ({split}) and {entry.name} ({entry.split})")
+    if leaks:
+        warnings.warn(
+            f"Your splits separate {len(leaks)} pairs of examples that are identical or share a "
+            f"group, such as {leaks[0]}. Scores may be too high.",
+            UnskewWarning,
+            stacklevel=2,
+        )
+    return {unit: split for unit, (split, _) in given.items()}
+
+
+def _split_client(
+    holding: Holding, units: Mapping[int, str], settled: dict[str, str], settings: DataSettings
+) -> dict[str, list[int]]:
+    """Split one client. `settled` holds the units already placed, and gains this client's."""
+    entries = holding.entries
+    open_rows = [row for row in units if not entries[row].split]
+    free = {row: units[row] for row in open_rows if units[row] not in settled}
+    shares = Shares(settings.validation_share, settings.test_share)
+    settled |= _assign(holding, free, shares, settings.split_seed)
+    splits = {row: entries[row].split or settled[unit] for row, unit in units.items()}
+
+    if not open_rows and "validation" not in splits.values():
+        train = {row: units[row] for row, split in splits.items() if split == "train"}
+        carved = _assign(holding, train, Shares(settings.validation_share, 0), settings.split_seed)
+        splits |= {row: carved[unit] for row, unit in train.items()}
+    return {split: [row for row in units if splits[row] == split] for split in SPLITS}
+
+
+def _assign(
+    holding: Holding, units: Mapping[int, str], shares: Shares, seed: int
+) -> dict[str, str]:
+    """The split of each unit. A unit of several classes counts toward the rarest."""
+    sizes = Counter(holding.entries[row].label for row in units)
+    rarest: dict[str, tuple[int, str]] = {}
+    for row, unit in units.items():
+        label = holding.entries[row].label
+        rarest[unit] = min(rarest.get(unit, (sizes[label], label)), (sizes[label], label))
+    strata = defaultdict(list)
+    for unit, (_, label) in rarest.items():
+        strata[label].append((_place(unit, seed), unit))
+
+    assigned = {}
+    for members in strata.values():
+        members.sort()
+        counts = _count([place for place, _ in members], shares)
+        splits = [split for split, count in zip(SPLITS, counts, strict=True) for _ in range(count)]
+        assigned.update(zip((unit for _, unit in members), splits, strict=True))
+    return assigned
+
+
+def _count(places: list[float], shares: Shares) -> tuple[int, int, int]:
+    """How many units of a class go to each split. Train is served first, then test."""
+    total = len(places)
+
+    def bounds(share: float) -> tuple[int, int]:
+        if share == 0:
+            return 0, 0
+        expected = total * share
+        return max(1, int(expected * (1 - _TOLERANCE))), math.ceil(expected * (1 + _TOLERANCE))
+
+    least_train, _ = bounds(1 - shares.validation - shares.test)
+    least_validation, most_validation = bounds(shares.validation)
+    least_test, most_test = bounds(shares.test)
+    room = total - least_train
+
+    test = sum(place >= 1 - shares.test for place in places)
+    test = min(max(min(test, most_test, room - least_validation), least_test), room)
+    held_out = sum(place >= 1 - shares.test - shares.validation for place in places)
+    validation = min(max(min(held_out - test, most_validation), least_validation), room - test)
+    return total - validation - test, validation, test
+
+
+def _cap(
+    holding: Holding, splits: Mapping[str, list[int]], most: int, seed: int
+) -> dict[str, list[int]]:
+    """Thin train and validation to `most` examples in all, keeping their proportions."""
+    train, validation = splits["train"], splits["validation"]
+    if len(train) + len(validation) <= most:
+        return {}
+    kept = min(round(most * len(validation) / (len(train) + len(validation))), most - 1)
+    return {
+        "train": _sample(holding, train, most - kept, seed),
+        "validation": _sample(holding, validation, kept, seed),
+    }
+
+
+def _sample(holding: Holding, rows: list[int], count: int, seed: int) -> list[int]:
+    """A stratified sample that starts with one of each class, and holds every smaller sample."""
+    by_class = defaultdict(list)
+    for row in sorted(rows, key=lambda row: _place(f"cap {holding.facts[row].digest}", seed)):
+        by_class[holding.entries[row].label].append(row)
+    turns = [
+        (rank / len(members), label, row)
+        for label, members in by_class.items()
+        for rank, row in enumerate(members)
+    ]
+    return sorted(row for _, _, row in sorted(turns)[:count])

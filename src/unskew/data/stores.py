@@ -1,0 +1,49 @@
+"""Stores that hold no inputs of their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unskew.data.federation import Examples, Indices
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The examples of several parts, numbered one after the other."""
+
+    parts: Sequence[Examples]
+
+    def __getitem__(self, rows: Indices, /) -> NDArray[Any]:
+        blank = self.parts[0].inputs(slice(0))
+        inputs = np.empty((len(rows), *blank.shape[1:]), blank.dtype)
+        for part, chosen, index in self._locate(rows):
+            inputs[chosen] = part.inputs(index)
+        return inputs
+
+    def prefetch(self, rows: Indices) -> None:
+        for part, _, index in self._locate(rows):
+            if prefetch := getattr(part.store, "prefetch", None):
+                prefetch(part.rows[index])
+
+    def _locate(self, rows: Indices) -> list[tuple[Examples, NDArray[np.bool_], Indices]]:
+        starts = np.cumsum([0, *map(len, self.parts)])
+        owners = np.searchsorted(starts, rows, side="right") - 1
+        return [
+            (self.parts[owner], owners == owner, rows[owners == owner] - starts[owner])
+            for owner in np.unique(owners)
+        ]
+
+
+def concatenate(parts: Sequence[Examples]) -> Examples:
+    """All the examples of `parts`, in order. No input is copied."""
+    attributes = [part.attributes for part in parts if part.attributes is not None]
+    return Examples(
+        store=Chain(tuple(parts)),
+        rows=np.arange(sum(map(len, parts))),
+        labels=np.concatenate([part.labels for part in parts]),
+        names=np.concatenate([part.names for part in parts]),
+        attributes=np.concatenate(attributes) if len(attributes) == len(parts) else None,
+    )
