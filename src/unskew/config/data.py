@@ -1,6 +1,6 @@
 """Settings that decide which examples each client holds."""
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from unskew.config.base import Options
 
@@ -33,3 +33,10 @@ class DataSettings(Options):
     domainnet_cache_gb: float = Field(
         8, ge=0, description="DomainNet: past this decoded size, decode while training."
     )
+
+    @field_validator("domainnet_classes")
+    @classmethod
+    def _is_a_published_size(cls, classes: int) -> int:
+        if classes not in (10, 345):
+            raise ValueError("must be 10 or 345")
+        return classes

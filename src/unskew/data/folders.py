@@ -54,6 +54,8 @@ def list_folder(root: Path, client: str | None) -> dict[str, Listing]:
     folders = {tidy(folder.name): folder for folder in _only_folders(root)}
     if not folders:
         raise InputError(f"{root} holds no images and no .npz files. {_LAYOUT}.")
+    if len(folders) == 1 and _holds_clients(inner := next(iter(folders.values()))):
+        raise InputError(f"{root} is one level too deep: the clients lie in {inner}. Give that.")
     if client is not None:
         if client not in folders:
             raise unknown_client(client, folders, root)
@@ -72,6 +74,17 @@ def _is_one_client(folder: Path) -> bool:
         images and not nested for images, nested in zip(has_images, is_nested, strict=True)
     )
     return leaves > sum(is_nested)
+
+
+def _holds_clients(folder: Path) -> bool:
+    """Whether each subfolder holds only folders, with a name that they all share: a class."""
+    subfolders, _ = contents(folder)
+    if len(subfolders) < 2 or _are_splits(subfolders):
+        return False
+    inside = [contents(subfolder) for subfolder in subfolders]
+    if any(is_image_name(name) for _, files in inside for name in files):
+        return False
+    return bool(set.intersection(*({path.name for path in paths} for paths, _ in inside)))
 
 
 def _are_splits(folders: list[Path]) -> bool:

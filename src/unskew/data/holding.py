@@ -1,5 +1,6 @@
 """One client's own data between reading and splitting."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +36,9 @@ class Holding:
     @property
     def readable(self) -> list[int]:
         return [row for row, fact in enumerate(self.facts) if not fact.problem]
+
+    def described(self) -> Iterator[tuple[Entry, Facts]]:
+        return zip(self.entries, self.facts, strict=True)
 
 
 @dataclass

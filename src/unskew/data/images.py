@@ -62,7 +62,7 @@ def open_image(path: str) -> Iterator[Image.Image]:
         raise InputError(too_large) from None
     except UnidentifiedImageError:
         raise InputError(_explain_unidentified(path)) from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:  # all that Pillow's parsers raise
+    except Exception as error:  # on damaged files, Pillow's parsers raise almost anything
         raise InputError(f"{path} cannot be read ({error}). Replace or remove it.") from error
 
 

@@ -41,26 +41,38 @@ def load_federation(
     >>> [len(examples) for examples in demo.clients["client-0"].splits().values()]
     [255, 45, 500]
     """
+    return survey(source, settings, default_size, interpolation, classes, client)[0]
+
+
+def survey(
+    source: Source,
+    settings: DataSettings,
+    default_size: int | None = None,
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear",
+    classes: Sequence[str] | None = None,
+    client: str | None = None,
+) -> tuple[Federation, dict[str, Holding]]:
+    """The federation and, for a user's own data, what was read on the way to it."""
     side = settings.image_size or default_size
     if isinstance(source, Federation):
-        return _narrow(source, classes, client)
+        return _narrow(source, classes, client), {}
     if isinstance(source, str) and source in BENCHMARKS:
-        return _narrow(load_benchmark(source, settings, side, interpolation), classes, client)
+        return _narrow(load_benchmark(source, settings, side, interpolation), classes, client), {}
+    _check_settings(settings)
     spec = InputSpec((side or DEFAULT_SIZE, side or DEFAULT_SIZE, 3), interpolation)
     holdings = read_holdings(source, spec, client and tidy(client), settings.skip_unreadable)
     if client is not None:
         holdings = {client: holdings[tidy(client)]}
-    return assemble(holdings, settings, spec, classes)
+    return _assemble(holdings, settings, spec, classes), holdings
 
 
-def assemble(
+def _assemble(
     holdings: Mapping[str, Holding],
     settings: DataSettings,
     spec: InputSpec,
-    classes: Sequence[str] | None = None,
+    classes: Sequence[str] | None,
 ) -> Federation:
     """Check a user's own clients against each other, and split them."""
-    _check_settings(settings)
     _check_holdings(holdings, settings.skip_unreadable)
     spec = replace(spec, shape=next(iter(holdings.values())).inputs.shape[1:])
     if classes is None:
@@ -85,7 +97,7 @@ def assemble(
     skipped = tuple(
         entry.name
         for holding in holdings.values()
-        for entry, fact in zip(holding.entries, holding.facts, strict=True)
+        for entry, fact in holding.described()
         if fact.problem
     )
     identity = fingerprint(clients, classes, spec, content)
@@ -112,6 +124,13 @@ def _check_holdings(holdings: Mapping[str, Holding], skip_unreadable: bool) -> N
                 f"{first.where} has inputs of shape {first.inputs.shape[1:]}, but {holding.where} "
                 f"has {holding.inputs.shape[1:]}. Give all clients images, or the same features."
             )
+        deep = [row for row, fact in enumerate(holding.facts) if fact.mode.startswith("I")][:100]
+        if deep and holding.inputs[deep].max() <= 16:
+            message = (
+                f"{holding.where}: the 16-bit images are nearly black at 8 bits, as 12-bit data "
+                "would be. Scale their values up to the range 0 to 65535."
+            )
+            warnings.warn(message, UnskewWarning, stacklevel=2)
 
 
 def _find_classes(holdings: Mapping[str, Holding]) -> tuple[str, ...]:

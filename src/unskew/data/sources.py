@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from unskew.data.arrays import hold_arrays
 from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.federation import Federation, InputSpec
-from unskew.data.folders import contents, list_folder
+from unskew.data.folders import contents, images_under, list_folder
 from unskew.data.holding import Holding
 from unskew.data.images import refuse_unsupported
 from unskew.data.manifest import MANIFEST_SUFFIXES, list_manifest
@@ -47,6 +47,10 @@ def _read_path(
             f"({', '.join(BENCHMARKS)})."
         )
     if files := npz_files(path):
+        if path.is_dir() and any(next(images_under(sub), None) for sub in contents(path)[0]):
+            raise InputError(
+                f"{path} holds both folders of images and {files[0].name}. Move one kind elsewhere."
+            )
         return _read_npz(path, files, spec, client)
     if path.is_dir():
         listings = list_folder(path.absolute(), client)

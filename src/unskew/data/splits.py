@@ -61,16 +61,25 @@ def _find_units(holdings: Mapping[str, Holding]) -> dict[str, dict[int, str]]:
             key = parent
         return key
 
-    for holding in holdings.values():
-        for row in holding.readable:
+    keys = {name: _content_keys(name, holding) for name, holding in holdings.items()}
+    for name, holding in holdings.items():
+        for row, key in keys[name].items():
             if group := holding.entries[row].group:
                 # "#" sorts before any digest, so a growing group keeps its name and its place.
-                first, second = sorted([root(f"#{group}"), root(holding.facts[row].digest)])
+                first, second = sorted([root(f"#{group}"), root(key)])
                 parents[second] = first
-    return {
-        name: {row: root(holding.facts[row].digest) for row in holding.readable}
-        for name, holding in holdings.items()
-    }
+    return {name: {row: root(key) for row, key in keys[name].items()} for name in holdings}
+
+
+def _content_keys(client: str, holding: Holding) -> dict[int, str]:
+    """Equal images are copies of one example, but equal vectors are separate observations."""
+    keys = {row: holding.facts[row].digest for row in holding.readable}
+    if holding.inputs.ndim == 2:
+        seen: Counter[str] = Counter()
+        for row, key in keys.items():
+            seen[key] += 1
+            keys[row] = f"{key} {client} {seen[key]}"
+    return keys
 
 
 def _given_splits(
@@ -134,7 +143,7 @@ def _assign(
     for unit, (_, label) in rarest.items():
         strata[label].append((_place(unit, seed), unit))
 
-    assigned = {}
+    assigned: dict[str, str] = {}
     for members in strata.values():
         members.sort()
         counts = _count([place for place, _ in members], shares)
@@ -174,12 +183,12 @@ def _cap(
         return {}
     kept = min(round(most * len(validation) / (len(train) + len(validation))), most - 1)
     return {
-        "train": _sample(holding, train, most - kept, seed),
-        "validation": _sample(holding, validation, kept, seed),
+        "train": sample(holding, train, most - kept, seed),
+        "validation": sample(holding, validation, kept, seed),
     }
 
 
-def _sample(holding: Holding, rows: list[int], count: int, seed: int) -> list[int]:
+def sample(holding: Holding, rows: list[int], count: int, seed: int) -> list[int]:
     """A stratified sample that starts with one of each class, and holds every smaller sample."""
     by_class = defaultdict(list)
     for row in sorted(rows, key=lambda row: _place(f"cap {holding.facts[row].digest}", seed)):

@@ -114,7 +114,7 @@ def _white_on_hues(count: int) -> NDArray[np.float64]:
 
 def _contrasting_pairs(count: int, random: np.random.Generator) -> NDArray[np.float64]:
     """(background, ink) pairs of any two colours that are far enough apart to read."""
-    pairs = []
+    pairs: list[NDArray[np.float64]] = []
     while len(pairs) < count:
         pair = random.random((2, 3))
         if np.linalg.norm(pair[0] - pair[1]) >= _LEAST_CONTRAST:

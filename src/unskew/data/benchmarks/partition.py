@@ -169,8 +169,8 @@ def _interleave(
     ranks = np.empty(len(pile))
     ranks[np.argsort(members, kind="stable")] = np.concatenate([np.arange(n) for n in counts])
     turns = (ranks + random.random(len(classes))[members]) / rates[members]
-    order = np.argsort(turns, kind="stable")
-    return pile[order[turns[order] < ((counts + 1) / rates).min()]]
+    in_time = int((turns < ((counts + 1) / rates).min()).sum())
+    return pile[np.argsort(turns, kind="stable")[:in_time]]
 
 
 def _set_test_aside(

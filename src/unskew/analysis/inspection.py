@@ -1,0 +1,165 @@
+"""What a source holds, and how skewed it is, before any training."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from unskew.config.data import DataSettings
+from unskew.data import Examples, Federation, Source
+from unskew.data.holding import Holding
+from unskew.data.load import survey
+from unskew.errors import InputError
+
+_PROBE_EXAMPLES_PER_CLIENT = 200
+_PROBE_EXAMPLES = 4000
+_FOLDS = 3
+_THUMBNAIL = 4
+
+
+def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
+    """Describe a source in plain values, ready for JSON. Unreadable files are listed, not fatal.
+
+    >>> inspect("demo", skew="background")["skew"]["appearance"]["level"]
+    'strong'
+    """
+    try:
+        settings = DataSettings(**data_settings | {"skip_unreadable": True})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"The data setting {first['loc'][0]}: {first['msg']}.") from None
+    federation, holdings = survey(source, settings)
+    clients = {
+        name: _describe_client(federation, name, holdings.get(name)) for name in federation.clients
+    }
+    problems = {e.name: f.problem for h in holdings.values() for e, f in h.described() if f.problem}
+    return {
+        "benchmark": federation.benchmark,
+        "attribute": federation.attribute,
+        "input_shape": list(federation.spec.shape),
+        "fingerprint": federation.fingerprint,
+        "examples": sum(client["examples"] for client in clients.values()),
+        "classes": {
+            name: sum(client["classes"][name] for client in clients.values())
+            for name in federation.classes
+        },
+        "clients": clients,
+        "duplicates": _find_duplicates(holdings),
+        "unreadable": [
+            {"name": name, "problem": problems.get(name, "It is missing or damaged.")}
+            for name in federation.skipped
+        ],
+        "skew": measure_skew(federation),
+    }
+
+
+def measure_skew(federation: Federation) -> dict[str, Any]:
+    """How far the clients' training data differs in labels and in appearance.
+
+    Each part has a `score` from 0 (alike) to 1 (nothing in common) and a `level` in words. A part
+    is None where there are too few clients or examples to measure it.
+    """
+    train = {name: client.train for name, client in federation.clients.items()}
+    return {
+        "labels": _label_skew(train, len(federation.classes)),
+        "appearance": _appearance_skew(train),
+    }
+
+
+def _describe_client(federation: Federation, name: str, holding: Holding | None) -> dict[str, Any]:
+    splits = federation.clients[name].splits()
+    labels = np.concatenate([examples.labels for examples in splits.values()])
+    counts = np.bincount(labels, minlength=len(federation.classes)).tolist()
+    facts = [holding.facts[row] for row in holding.readable] if holding else []
+    return {
+        "examples": len(labels),
+        **{split: len(examples) for split, examples in splits.items()},
+        "classes": dict(zip(federation.classes, counts, strict=True)),
+        "sizes": dict(Counter(fact.size for fact in facts).most_common()),
+        "modes": dict(Counter(fact.mode for fact in facts).most_common()),
+    }
+
+
+def _find_duplicates(holdings: Mapping[str, Holding]) -> list[dict[str, list[str]]]:
+    copies = defaultdict(list)
+    for client, holding in holdings.items():
+        for entry, facts in holding.described():
+            if not facts.problem:
+                copies[facts.digest].append((client, entry))
+    return [
+        {
+            "names": [entry.name for _, entry in same],
+            "clients": sorted({client for client, _ in same}),
+            "labels": sorted({entry.label for _, entry in same}),
+        }
+        for same in copies.values()
+        if len(same) > 1
+    ]
+
+
+def _label_skew(train: Mapping[str, Examples], classes: int) -> dict[str, Any] | None:
+    """Total variation distance from a client's class shares to the mean of the others'."""
+    if len(train) < 2:
+        return None
+    shares = np.array([np.bincount(e.labels, minlength=classes) / len(e) for e in train.values()])
+    others = (shares.sum(axis=0) - shares) / (len(train) - 1)
+    distances = np.abs(shares - others).sum(axis=1) / 2
+    return _scored(distances.mean()) | {
+        "clients": dict(zip(train, distances.tolist(), strict=True))
+    }
+
+
+def _appearance_skew(train: Mapping[str, Examples]) -> dict[str, Any] | None:
+    """Cross-validated balanced accuracy of a linear probe that tells the client from an input."""
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+    train = {name: examples for name, examples in train.items() if len(examples) >= 2 * _FOLDS}
+    if len(train) < 2:
+        return None
+    random = np.random.default_rng(0)
+    each = min(_PROBE_EXAMPLES_PER_CLIENT, max(2 * _FOLDS, _PROBE_EXAMPLES // len(train)))
+    samples = [
+        examples.take(random.permutation(len(examples))[:each]) for examples in train.values()
+    ]
+    features = np.concatenate([_features(sample.inputs()) for sample in samples])
+    labels = np.concatenate([sample.labels for sample in samples])
+    owners = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
+    for label in np.unique(labels):  # or the probe would tell clients by their classes
+        features[labels == label] -= features[labels == label].mean(axis=0)
+    # A trace of noise keeps the covariance regular when a feature is constant within clients.
+    features = features / (features.std(axis=0) + 1e-9) + random.normal(0, 1e-3, features.shape)
+
+    chance = 1 / len(train)
+    probe = LinearDiscriminantAnalysis("lsqr", shrinkage=0.01, priors=[chance] * len(train))
+    is_right = cross_val_predict(probe, features, owners, cv=StratifiedKFold(_FOLDS)) == owners
+    recalls = np.bincount(owners, is_right) / np.bincount(owners)
+    return _scored(max(0, (recalls.mean() - chance) / (1 - chance))) | {
+        "probe_accuracy": float(recalls.mean()),
+        "chance": chance,
+        "clients": dict(zip(train, recalls.tolist(), strict=True)),
+    }
+
+
+def _features(inputs: NDArray[Any]) -> NDArray[np.float64]:
+    """A vector as it is. Of an image: a thumbnail, and each channel's median, spread and edges."""
+    if inputs.ndim == 2:
+        return inputs.astype(np.float64)
+    return np.array([_image_features(image.astype(np.float64)) for image in inputs])
+
+
+def _image_features(image: NDArray[np.float64]) -> NDArray[np.float64]:
+    cell = len(image) // _THUMBNAIL
+    side = cell * _THUMBNAIL
+    thumbnail = image[:side, :side].reshape(_THUMBNAIL, cell, _THUMBNAIL, cell, 3).mean(axis=(1, 3))
+    edges = [np.abs(np.diff(image, axis=axis)).mean(axis=(0, 1)) for axis in (0, 1)]
+    colours = [np.median(image, axis=(0, 1)), image.std(axis=(0, 1))]
+    return np.concatenate([thumbnail.ravel(), *colours, *edges])
+
+
+def _scored(score: float) -> dict[str, Any]:
+    level = "low" if score < 0.15 else "moderate" if score < 0.5 else "strong"
+    return {"score": float(score), "level": level}

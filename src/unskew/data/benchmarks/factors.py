@@ -1,0 +1,57 @@
+"""Data sets in which every image is labelled with the factors that generated it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from unskew.config.data import DataSettings
+from unskew.data.benchmarks.partition import federate, partition
+from unskew.data.federation import Examples, Federation, Indices, InputSpec
+from unskew.data.images import Pixels, resize_all
+
+DEFAULT_EXAMPLES_PER_CLIENT = 500
+
+
+@dataclass(frozen=True)
+class FactorData:
+    name: str
+    classes: Sequence[str]
+    labels: Indices
+    factors: Mapping[str, Indices]
+    slabs: Iterable[Pixels]
+    """All the images in order, a few at a time. They are read only once the request is sound."""
+
+    def federation(
+        self, skew: str, settings: DataSettings, spec: InputSpec, clients: int | None = None
+    ) -> Federation:
+        """Clients skewed by one factor: by default one client for each of its values."""
+        factor = self.factors[skew]
+        hands = partition(
+            self.labels,
+            settings,
+            clients=settings.clients or clients or len(np.unique(factor)),
+            factor=factor,
+            default_examples=DEFAULT_EXAMPLES_PER_CLIENT,
+        )
+        wanted = np.sort(np.concatenate([hand.rows for hand in hands]))
+        images = _select(self.slabs, wanted, spec)
+
+        def examples(rows: Indices) -> Examples:
+            names = np.array([f"{self.name.split()[0]}[{row}]" for row in rows], object)
+            return Examples(
+                images, wanted.searchsorted(rows), self.labels[rows], names, factor[rows]
+            )
+
+        members = [hand.client(examples(hand.rows)) for hand in hands]
+        return federate(members, self.classes, spec, self.name, skew.replace("-", " "))
+
+
+def _select(slabs: Iterable[Pixels], wanted: Indices, spec: InputSpec) -> Pixels:
+    images = np.empty((len(wanted), *spec.shape), np.uint8)
+    start = 0
+    for slab in slabs:
+        first, last = wanted.searchsorted([start, start + len(slab)])
+        images[first:last] = resize_all(slab[wanted[first:last] - start], spec)
+        start += len(slab)
+    return images
