@@ -1,0 +1,99 @@
+import multiprocessing
+import os
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from unskew.config.data import DataSettings
+from unskew.data import InputSpec, load_federation, load_unlabelled
+from unskew.data import cache as cache_module
+from unskew.data.on_demand import ImagesOnDemand
+from unskew.errors import InputError, UnskewError
+
+SPEC = InputSpec((8, 8, 3))
+FORK = multiprocessing.get_context("fork")
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+
+
+def train(root):
+    settings = DataSettings(image_size=8, validation_share=0, test_share=0)
+    return load_federation(root, settings).clients["a"].train
+
+
+def pixels(root):
+    return train(root).inputs().tobytes()
+
+
+def test_images_are_decoded_once_and_mapped(two_clients, monkeypatch):
+    first = pixels(two_clients)
+    monkeypatch.delattr(cache_module, "decode_files")
+    assert pixels(two_clients) == first
+    assert isinstance(train(two_clients).store.base, np.memmap)
+
+
+def test_a_change_is_noticed_even_at_the_same_size_and_time(root, cache):
+    path = root / "a/cat/0.bmp"
+    path.parent.mkdir(parents=True)
+    loaded = []
+    for grey in (10, 20):
+        Image.new("L", (8, 8), grey).save(path)
+        os.utime(path, (0, 0))
+        loaded.append(train(root))
+    assert [examples.inputs().max() for examples in loaded] == [10, 20]
+    assert len(list(cache.rglob("pixels"))) == 1
+
+
+def test_an_interrupted_or_cut_entry_is_rebuilt(two_clients, write, cache, monkeypatch):
+    def interrupted(paths, spec):
+        yield np.zeros((len(paths), *spec.shape), np.uint8), []
+        raise KeyboardInterrupt
+
+    pixels(two_clients)
+    write("a/cat")
+    expected = load_unlabelled(two_clients / "a", SPEC).inputs().tobytes()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(cache_module, "decode_files", interrupted)
+        pixels(two_clients)
+    assert pixels(two_clients) == expected
+    for file in cache.rglob("pixels"):
+        os.truncate(file, 5)
+    assert pixels(two_clients) == expected
+
+
+def test_processes_can_fill_the_cache_together(two_clients):
+    with FORK.Pool(3) as pool:
+        results = pool.map(pixels, [two_clients] * 3)
+    assert results == [load_unlabelled(two_clients / "a", SPEC).inputs().tobytes()] * 3
+
+
+def test_an_unwritable_cache_is_explained(two_clients, monkeypatch):
+    monkeypatch.setenv("UNSKEW_CACHE", str(two_clients / "a/cat/0.png"))
+    with pytest.raises(UnskewError, match="set UNSKEW_CACHE to another folder"):
+        train(two_clients)
+
+
+def test_images_on_demand_work_after_a_fork_and_a_copy(write):
+    paths = [str(path) for path in write(".", 6)]
+    rows = np.array([4, 1, 4, 5])
+    expected = load_unlabelled(paths, SPEC).inputs(rows).tobytes()
+    store = ImagesOnDemand(paths, SPEC)
+    store.prefetch(rows[:2])
+    results = FORK.Queue()
+    FORK.Process(target=lambda: results.put(store[rows].tobytes()), daemon=True).start()
+    assert results.get(timeout=20) == expected
+    assert pickle.loads(pickle.dumps(store))[rows].tobytes() == expected
+    assert store[rows].tobytes() == expected
+
+
+def test_prefetched_images_are_not_read_again(write):
+    (path,) = write(".")
+    store, rows = ImagesOnDemand([str(path)], SPEC), np.array([0])
+    expected = store[rows]
+    store.prefetch(rows)
+    store._pending[0].result()
+    path.unlink()
+    np.testing.assert_array_equal(store[rows], expected)
+    with pytest.raises(InputError, match=r"0\.png cannot be read"):
+        store[rows]
