@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from unskew.errors import InputError
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
 _COLUMNS = ("path", "label", "client", "split", "group")
 _DELIMITERS = ",;\t|"
+_CONTROL = re.compile(r"[\x00-\x1f]")
 
 
 def list_manifest(file: Path, client: str | None, skip_missing: bool) -> dict[str, Listing]:
@@ -66,13 +68,16 @@ def _rows(file: Path) -> Iterator[tuple[str, dict[str, str]]]:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
             where = f"{file}, row {start + reader.line_num}"
-            if any(cells[len(header) :]) or any("\n" in c for c in _known(header, cells).values()):
+            row = _known(header, cells)
+            if any(cells[len(header) :]) or any("\n" in cell for cell in row.values()):
                 raise InputError(
                     f"{where} does not fit the header's {len(header)} columns. Put a cell that "
                     f"holds {delimiter!r} in double quotes, and close every quote."
                 )
+            if odd := next(filter(_CONTROL.search, row.values()), None):
+                raise InputError(f"{where}: {odd!r} holds a control character. Remove it.")
             if any(cells) and [cell.lower() for cell in cells] != header:
-                yield where, _known(header, cells)
+                yield where, row
     except csv.Error as error:
         raise InputError(f"{file} is not valid CSV ({error}). Check its quotes.") from error
 
