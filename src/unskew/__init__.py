@@ -1,0 +1,45 @@
+"""Federated learning for sites whose data looks different."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from unskew.errors import InputError, UnskewError, UnskewWarning
+
+if TYPE_CHECKING:
+    from unskew.analysis.inspection import inspect as inspect
+    from unskew.methods.contract import Batch as Batch
+    from unskew.methods.contract import Method as Method
+    from unskew.methods.contract import Phase as Phase
+    from unskew.methods.contract import Update as Update
+    from unskew.runs.trained import Run as Run
+    from unskew.runs.trained import load as load
+    from unskew.workflows.comparison import compare as compare
+    from unskew.workflows.training import resume as resume
+    from unskew.workflows.training import train as train
+
+# Imported on first use, because PyTorch takes seconds and `unskew --help` must not wait for it.
+_HOMES = {
+    "Batch": "methods.contract",
+    "Method": "methods.contract",
+    "Phase": "methods.contract",
+    "Run": "runs.trained",
+    "Update": "methods.contract",
+    "compare": "workflows.comparison",
+    "inspect": "analysis.inspection",
+    "load": "runs.trained",
+    "resume": "workflows.training",
+    "train": "workflows.training",
+}
+
+__all__ = ["InputError", "UnskewError", "UnskewWarning"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'unskew' has no attribute {name!r}")
+    return getattr(import_module(f"unskew.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -9,5 +9,9 @@ class InputError(UnskewError, ValueError):
     """Bad input or usage. The message names the cause and the fix; the command exits with 2."""
 
 
+class Diverged(UnskewError):
+    """A loss or a weight stopped being finite."""
+
+
 class UnskewWarning(UserWarning):
     """The work goes on, but its result may mislead."""

@@ -1,0 +1,39 @@
+"""The `unskew` command. Its modules import PyTorch only inside a command, so help is quick."""
+
+import signal
+import sys
+
+import typer
+
+from unskew.cli import comparison, inspection, training
+from unskew.errors import InputError, UnskewError
+
+app = typer.Typer(
+    help="Federated learning for sites whose data looks different.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (training.train, training.resume, comparison.compare, inspection.inspect):
+    app.command()(command)
+
+
+class Interrupted(BaseException):
+    """Ctrl-C or SIGTERM. Typer would turn KeyboardInterrupt into a silent exit."""
+
+
+def _interrupt(*_: object) -> None:
+    raise Interrupted
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        app(prog_name="unskew")
+    except UnskewError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except Interrupted:
+        sys.exit("Interrupted. To go on, use `unskew resume RUN`, or repeat a comparison.")

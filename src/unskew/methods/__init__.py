@@ -1,0 +1,40 @@
+"""The federated methods. They touch no file, start no process and print nothing."""
+
+from unskew.config.files import suggest
+from unskew.config.plugins import import_plugin, is_plugin, plugin_name
+from unskew.errors import InputError
+from unskew.methods.contract import Method
+from unskew.methods.dfl import DFL, PaperDFL
+from unskew.methods.fedavg import FedAvg, FineTunedFedAvg, Local, Pooled
+from unskew.methods.fedbn import FedBN
+from unskew.methods.fedgen import FedGen
+from unskew.methods.fedprox import FedProx
+
+METHODS: dict[str, type[Method]] = {
+    "dfl": DFL,
+    "dfl-paper": PaperDFL,
+    "fedavg": FedAvg,
+    "fedavg-ft": FineTunedFedAvg,
+    "fedbn": FedBN,
+    "fedgen": FedGen,
+    "fedprox": FedProx,
+    "local": Local,
+    "pooled": Pooled,
+}
+BASELINES = frozenset(METHODS) - {"dfl", "dfl-paper", "pooled"}
+"""What a comparison measures the others against. `pooled` is a reference, not a rival."""
+
+
+def find_method(method: str | type[Method]) -> type[Method]:
+    """The class of a method that the user named or passed."""
+    if isinstance(method, str) and not is_plugin(method):
+        if method not in METHODS:
+            raise InputError(
+                f"Unknown method {method!r}.{suggest(method, METHODS)} "
+                f"Use one of {', '.join(METHODS)}, or module:name."
+            )
+        return METHODS[method]
+    found = import_plugin(method) if isinstance(method, str) else method
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise InputError(f"{plugin_name(method)} is not a subclass of unskew.Method.")
+    return found

@@ -1,0 +1,1 @@
+"""The run folder: its files, checkpoints, results, and the trained models in it."""

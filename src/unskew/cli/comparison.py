@@ -1,0 +1,119 @@
+"""`unskew compare`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import unskew
+from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, SourceArgument, with_settings
+from unskew.cli.training import mention_report
+from unskew.config.files import parse_assignments
+from unskew.errors import InputError
+
+OutOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder of runs and tables.")]
+MethodsOption = Annotated[
+    str | None, typer.Option(metavar="A,B", help="[default: local,fedavg,fedavg-ft,fedbn,dfl]")
+]
+SeedsOption = Annotated[int | None, typer.Option(min=1, help="Runs per method.  [default: 3]")]
+GridOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=A,B", help="Values to choose from, per method, on validation data."),
+]
+ShardOption = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Be job I of N (from 1) that share DIR.")
+]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Only count the runs and the disk they need.")
+]
+
+
+@with_settings(*TRAINING_FLAGS)
+def compare(
+    source: SourceArgument,
+    out: OutOption,
+    methods: MethodsOption = None,
+    seeds: SeedsOption = None,
+    grid: GridOption = None,
+    shard: ShardOption = None,
+    dry_run: DryRunOption = False,
+    config: ConfigOption = None,
+    *,
+    settings: dict[str, Any],
+) -> None:
+    """Compare methods over seeds. Repeat the command to continue it."""
+    from unskew.cli.display import showing_progress
+
+    arguments = comparison_arguments(methods, seeds, grid, shard, dry_run, settings)
+    with showing_progress():
+        comparison = unskew.compare(source, out=out, config=config, **arguments)
+    if dry_run:
+        print(
+            f"{comparison.planned} runs, {comparison.finished} of them finished. "
+            f"They need about {comparison.disk_megabytes:,.0f} MB of disk in all."
+        )
+        return
+    print_comparison(comparison.summary)
+    if comparison.finished < comparison.planned:
+        print(f"Only {comparison.finished} of {comparison.planned} runs have finished.")
+    print(f"Each run: {out / 'results.csv'}")
+    mention_report(out)
+
+
+def comparison_arguments(
+    methods: str | None,
+    seeds: int | None,
+    grid: list[str] | None,
+    shard: str | None,
+    dry_run: bool,
+    settings: dict[str, Any],
+) -> dict[str, Any]:
+    """The keywords of `unskew.compare`, from the flags."""
+    axes = {}
+    for axis in grid or []:
+        key, _, values = axis.partition("=")
+        if not values:
+            raise InputError(f"Expected --grid KEY=A,B, such as lr=0.01,0.1, but got {axis!r}.")
+        axes[key] = [parse_assignments([f"v={value}"])["v"] for value in values.split(",")]
+    job = None
+    if shard:
+        index, _, count = shard.partition("/")
+        if not (index.isdecimal() and count.isdecimal()):
+            raise InputError(f"Expected --shard I/N, such as 1/4, but got {shard!r}.")
+        job = int(index), int(count)
+    names = None if methods is None else [n.strip() for n in methods.split(",") if n.strip()]
+    return {
+        **{key: value for key, value in settings.items() if key != "methods"},
+        "methods": names,
+        "method_settings": settings.get("methods"),
+        "seeds": seeds,
+        "grid": axes or None,
+        "shard": job,
+        "dry_run": dry_run,
+    }
+
+
+def print_comparison(summary: Mapping[str, Any]) -> None:
+    from unskew.cli.tables import UNDEFINED, percent, print_table, switches
+
+    def cell(estimate: Mapping[str, Any] | None, sign: str = "") -> str:
+        if estimate is None:
+            return UNDEFINED
+        spread = "" if estimate["interval"] is None else f" ± {percent(estimate['interval'])}"
+        return f"{100 * estimate['mean']:{sign}.1f}{spread}"
+
+    rows, baseline = summary["methods"], summary["best_baseline"]
+    kinds = [k for k in ("own", "worst", "shared", "unseen") if any(r[k] for r in rows.values())]
+    columns = {
+        "method": list(rows),
+        **{kind: [cell(row[kind]) for row in rows.values()] for kind in kinds},
+        f"vs {baseline}": [cell(row["difference"], "+") for row in rows.values()],
+        "with": [switches(row) for row in rows.values()],
+        "tuned": [row["chosen"] or UNDEFINED for row in rows.values()],
+    }
+    shown = {name: cells for name, cells in columns.items() if set(cells) - {UNDEFINED}}
+    print_table(list(shown), zip(*shown.values(), strict=True))
+    seeds = max((row["seeds"] for row in rows.values()), default=0)
+    spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed"
+    print(f"\nTest {summary['metric']} in %, {spread}.")

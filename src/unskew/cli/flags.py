@@ -1,0 +1,86 @@
+"""Command-line flags, made from the definitions of the settings."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+
+from unskew.config.files import parse_assignments, validate
+from unskew.config.training import Settings
+from unskew.errors import InputError
+
+SourceArgument = Annotated[
+    str,
+    typer.Argument(
+        help="A benchmark's name, a folder (client/class/image or .npz), or a CSV file."
+    ),
+]
+RunArgument = Annotated[Path, typer.Argument(help="A run folder.")]
+ConfigOption = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="A file of settings.")]
+
+DATA_FLAGS = ("image_size", "data_dir", "skip_unreadable")
+TRAINING_FLAGS = (
+    *("backbone", "freeze", "weights", "rounds", "local_epochs", "local_steps", "batch_size", "lr"),
+    *("clients_per_round", "evaluate_every", "metric", "seed", "hold_out"),
+    *("executor", "workers", "device", "show_images", *DATA_FLAGS),
+)
+
+Command = Callable[..., None]
+
+
+def with_settings(*names: str, assignments: bool = True) -> Callable[[Command], Command]:
+    """Give a command a flag for each named setting, and `--set` for all the others.
+
+    The command's `settings` parameter receives those that the user gave.
+    """
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            flags = {name: arguments.pop(name) for name in names}
+            settings = parse_assignments(arguments.pop("assignments", None) or [])
+            settings |= {name: value for name, value in flags.items() if value not in (None, [])}
+            if "local_epochs" in settings and "local_steps" in settings:
+                raise InputError("Give --local-epochs or --local-steps, not both.")
+            validate(Settings, settings)  # now, before the seconds that PyTorch takes to load
+            command(**arguments, settings=settings)
+
+        parameters = inspect.signature(command).parameters
+        added = [_flag(name) for name in names] + [_ASSIGNMENTS] * assignments
+        every = [p for name, p in parameters.items() if name != "settings"] + added
+        wrapper.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
+        return wrapper
+
+    return decorate
+
+
+def _parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
+    annotation = Annotated[kind | None, option]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _flag(name: str) -> inspect.Parameter:
+    field = Settings.model_fields[name]
+    kind: Any = field.annotation
+    metavar = None
+    if get_origin(kind) is Literal:
+        kind, metavar = str, "|".join(get_args(kind))
+    elif get_origin(kind) is tuple:
+        kind = list[str]
+    default = "" if field.default in (None, ()) or kind is bool else f"  [default: {field.default}]"
+    return _parameter(
+        name, kind, typer.Option(help=f"{field.description}{default}", metavar=metavar)
+    )
+
+
+_ASSIGNMENTS = _parameter(
+    "assignments",
+    list[str],
+    typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as methods.dfl.peers=2."),
+)

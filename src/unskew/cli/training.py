@@ -1,0 +1,59 @@
+"""`unskew train` and `unskew resume`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import unskew
+from unskew.cli.flags import (
+    TRAINING_FLAGS,
+    ConfigOption,
+    RunArgument,
+    SourceArgument,
+    with_settings,
+)
+
+
+@with_settings("method", "init", *TRAINING_FLAGS)
+def train(
+    source: SourceArgument,
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to make.")],
+    config: ConfigOption = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in RUN.")] = False,
+    *,
+    settings: dict[str, Any],
+) -> None:
+    """Train one method, simulating every client on this machine."""
+    from unskew.cli.display import showing_progress
+
+    with showing_progress():
+        run = unskew.train(source, out=out, config=config, overwrite=overwrite, **settings)
+    show(run)
+
+
+@with_settings("method", "backbone", "workers", "device", "data_dir", assignments=False)
+def resume(
+    run: RunArgument,
+    source: Annotated[str | None, typer.Option(help="Where the data is, if it has moved.")] = None,
+    *,
+    settings: dict[str, Any],
+) -> None:
+    """Go on from a run's last checkpoint."""
+    from unskew.cli.display import showing_progress
+
+    with showing_progress():
+        finished = unskew.resume(run, source, **settings)
+    show(finished)
+
+
+def show(run: "unskew.Run") -> None:
+    from unskew.cli.tables import print_run
+
+    print_run(run.results)
+    mention_report(run.path)
+
+
+def mention_report(folder: Path) -> None:
+    if (folder / "report.html").exists():
+        print(f"Report: {folder / 'report.html'}")

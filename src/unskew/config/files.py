@@ -1,0 +1,100 @@
+"""Settings as users write them: a TOML file, KEY=VALUE pairs, and the layers they make."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from unskew.config.base import Options
+from unskew.errors import InputError
+
+Values = dict[str, Any]
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def read_toml(path: str | os.PathLike[str]) -> Values:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+
+
+def parse_assignments(assignments: Iterable[str]) -> Values:
+    """Turn `lr=0.1` and `methods.dfl.peers=2` into nested values."""
+    values: Values = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not key or not equals:
+            raise InputError(f"Expected KEY=VALUE, such as lr=0.1, but got {assignment!r}.")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = text  # the shell has eaten the quotes of a string
+        table, dot, rest = key.partition(".")
+        # The name of a user's method holds dots of its own.
+        path = [table, *rest.rsplit(".", 1)] if dot else [key]
+        for part in reversed(path):
+            value = {part: value}
+        values = merge(values, value)
+    return values
+
+
+def merge(low: Mapping[str, Any], high: Mapping[str, Any]) -> Values:
+    """Nested tables merge; anything else in `high` wins."""
+    merged = dict(low)
+    for key, value in high.items():
+        both_tables = isinstance(value, Mapping) and isinstance(low.get(key), Mapping)
+        merged[key] = merge(low[key], value) if both_tables else value
+    return merged
+
+
+def override(low: Mapping[str, Any], high: Mapping[str, Any]) -> Values:
+    """Lay settings over others, so that one in `high` also beats a method's table in `low`."""
+    beaten = {key for key in high if key != "methods"}
+    if "local_epochs" in high:
+        beaten.add("local_steps")
+
+    def unbeaten(table: Any) -> Any:
+        is_table = isinstance(table, Mapping)
+        return {key: table[key] for key in table if key not in beaten} if is_table else table
+
+    kept = unbeaten(low)
+    if isinstance(kept.get("methods"), Mapping):
+        kept["methods"] = {name: unbeaten(table) for name, table in kept["methods"].items()}
+    return merge(kept, high)
+
+
+def gather(config: str | os.PathLike[str] | None, keywords: Mapping[str, Any]) -> Values:
+    """A file's settings under those given directly. A keyword that is None was not given."""
+    given = {
+        key: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for key, value in keywords.items()
+        if value is not None
+    }
+    return override(read_toml(config) if config else {}, given)
+
+
+def validate(options: type[OptionsT], values: Mapping[str, Any], table: str = "") -> OptionsT:
+    """Build typed settings, or say which key is wrong. `table` is the prefix that users typed."""
+    try:
+        return options.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = str(problem["loc"][0]) if problem["loc"] else ""
+        if problem["type"] == "extra_forbidden":
+            raise InputError(
+                f"Unknown setting {table + key!r}.{suggest(key, options.model_fields)}"
+            ) from None
+        subject = f"Setting {table + key} = {problem['input']!r}: " if key else ""
+        raise InputError(f"{subject}{problem['msg']}.") from None
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

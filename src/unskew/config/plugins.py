@@ -1,0 +1,32 @@
+"""A user's own method or backbone, named as module:name."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from unskew.errors import InputError
+
+
+def is_plugin(name: str) -> bool:
+    return ":" in name
+
+
+def import_plugin(name: str) -> Any:
+    """Call this only with a name that the user passed, never with one read from a run folder."""
+    module, _, attribute = name.partition(":")
+    # An installed command, unlike `python`, does not look in the working folder.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Cannot import {name!r}: {error}.") from error
+
+
+def plugin_name(plugin: Any) -> str:
+    """The name under which a class, function or instance is recorded."""
+    if isinstance(plugin, str):
+        return plugin
+    named = plugin if hasattr(plugin, "__qualname__") else type(plugin)
+    return f"{named.__module__}:{named.__qualname__}"

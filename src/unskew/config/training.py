@@ -1,0 +1,81 @@
+"""Every setting of a run, defined once. Flags, the TOML file and Python keywords all land here."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from unskew.config.data import DataSettings
+
+
+def _one_or_many(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Metric = Literal["accuracy", "balanced-accuracy", "auroc"]
+Augmentation = Literal["shift", "flip", "rotate"]
+
+MACHINE_SETTINGS = frozenset({"workers", "device", "data_dir", "checkpoint_seconds"})
+"""These say where and how a run is carried out, not what it computes, so they may change."""
+
+
+class Settings(DataSettings):
+    """The settings of one run. None is resolved when the run starts, or means "not used"."""
+
+    method: str = Field("dfl", description="A built-in method, or module:name.")
+    backbone: str | None = Field(
+        None, description="small, tiny, cnn, alexnet, mlp, a timm model, or module:name."
+    )
+    width: float = Field(1.0, gt=0, le=16, description="Widens small, tiny, cnn and mlp.")
+    pretrained: bool = Field(True, description="Start a timm model from its published weights.")
+    weights: str | None = Field(None, description="A safetensors file to start a backbone from.")
+    freeze: bool = Field(False, description="Freeze the backbone and train small branches on it.")
+    init: str | None = Field(None, description="A finished run whose weights start this one.")
+
+    rounds: int = Field(30, ge=1, description="Rounds of training.")
+    local_epochs: int = Field(1, ge=1, description="Passes over a client's data in each phase.")
+    local_steps: int | None = Field(None, ge=1, description="Steps per phase, in place of epochs.")
+    batch_size: int = Field(32, ge=2, description="Examples per step.")
+    clients_per_round: int | None = Field(None, ge=1, description="Clients sampled each round.")
+    optimizer: Literal["sgd", "adamw"] = Field("sgd", description="The local optimiser.")
+    lr: float | None = Field(None, gt=0, description="Learning rate in the first round.")
+    momentum: float = Field(0.9, ge=0, lt=1, description="Momentum of SGD.")
+    weight_decay: float = Field(5e-4, ge=0, description="Weight decay.")
+    schedule: Literal["cosine", "constant"] = Field(
+        "cosine", description="How the learning rate falls over the rounds."
+    )
+    class_weights: Literal["none", "balanced"] | dict[str, Annotated[float, Field(gt=0)]] | None = (
+        Field(None, description="Weights of the classes in the loss.")
+    )
+    augment: Annotated[tuple[Augmentation, ...], BeforeValidator(_one_or_many)] = Field(
+        ("shift",), description="Random changes to training images."
+    )
+    restyle: bool = Field(False, description="Give training inputs other clients' statistics.")
+    reestimate: bool = Field(True, description="Re-estimate BatchNorm statistics at each client.")
+
+    metric: Metric = Field("accuracy", description="What every choice on validation data goes by.")
+    select: Literal["best", "last"] = Field("best", description="Which round's model is kept.")
+    evaluate_every: int = Field(1, ge=1, description="Rounds between validations.")
+    hold_out: Annotated[tuple[str, ...], BeforeValidator(_one_or_many)] = Field(
+        (), description="A client that never trains, to score the shared model on."
+    )
+    seed: int = Field(0, ge=0, description="Seed of the weights, the batches and the sampling.")
+
+    diagnostics: bool = Field(True, description="Measure what the report shows of the branches.")
+    show_images: bool = Field(False, description="Put images of your own data in the report.")
+
+    executor: Literal["auto", "clients", "stacked"] = Field(
+        "auto", description="Train clients one by one, or stacked into one computation."
+    )
+    workers: int | None = Field(None, ge=1, description="Processes that train clients.")
+    threads: int | None = Field(None, ge=1, description="Threads per client.")
+    device: str = Field(
+        "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N."
+    )
+    precision: Literal["float32", "bfloat16", "float64"] = Field(
+        "float32", description="Number format; bfloat16 is mixed precision."
+    )
+    checkpoint_seconds: float = Field(20, ge=0, description="Time between checkpoints.")
+
+    methods: dict[str, dict[str, Any]] = Field(
+        {}, description="Per method: its own settings, and any of the above for it alone."
+    )

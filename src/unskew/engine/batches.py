@@ -1,0 +1,65 @@
+"""One client's batches for one round. Every phase of the round sees the same ones."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unskew.config.training import Settings
+from unskew.data import Examples
+from unskew.engine.augmentation import draw_motions, move, style_changes
+from unskew.engine.inputs import Hardware, read
+from unskew.tensors import Tensors
+
+
+class Batches:
+    """Every batch is full: the last one of an epoch is filled up from the next shuffle."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        settings: Settings,
+        hardware: Hardware,
+        rng: np.random.Generator,
+        resident: Tensor | None = None,
+    ) -> None:
+        self.examples, self.hardware, self.rng, self.resident = examples, hardware, rng, resident
+        count = len(examples)
+        size = max(2, min(settings.batch_size, count))  # BatchNorm cannot train on one example
+        steps_per_epoch = -(-count // size)
+        self.steps = settings.local_steps or settings.local_epochs * steps_per_epoch
+        shuffles = [rng.permutation(count) for _ in range(-(-self.steps * size // count))]
+        self.index = np.concatenate(shuffles)[: self.steps * size].reshape(self.steps, size)
+        self.labels = hardware.place(examples.labels[self.index])
+        self.resident_index = hardware.place(self.index)
+
+        self.motions = None
+        if settings.augment:
+            side = examples.inputs(slice(1)).shape[1]
+            motions = draw_motions(settings.augment, self.index.shape, side, rng)
+            self.motions = torch.from_numpy(motions).to(hardware.device)
+
+        self.fresh_steps = self.steps if settings.augment else min(self.steps, steps_per_epoch)
+        """After this many steps, inputs only repeat."""
+        self.first_seen = hardware.place(np.argsort(shuffles[0])[self.index])
+        """Where in the first epoch each input stood."""
+        self.styles: tuple[Tensor, Tensor] | None = None
+
+    def restyle(self, own: Tensors, others: Tensors) -> None:
+        """Half of the inputs, at random, take the style of a random client."""
+        options = {name: torch.cat([own[name][None], others[name]]) for name in own}
+        picks = self.rng.integers(1, len(options["mean"]), self.index.shape)
+        picks *= self.rng.integers(2, size=picks.shape)
+        scale, shift = style_changes(own, options)
+        self.styles = self.hardware.place(scale[picks]), self.hardware.place(shift[picks])
+
+    def noise(self, per_example: int) -> Tensor:
+        return self.hardware.place(self.rng.standard_normal((*self.index.shape, per_example)))
+
+    def stored_inputs(self, step: int) -> Tensor:
+        if self.resident is not None:
+            x = self.resident[self.resident_index[step]]
+        else:
+            x = read(self.examples, self.index[step]).to(self.hardware.device)
+            if prefetch := getattr(self.examples.store, "prefetch", None):
+                prefetch(self.examples.rows[self.index[(step + 1) % self.steps]])
+        return x if self.motions is None else move(x, self.motions[step])

@@ -1,0 +1,85 @@
+"""Executors of a simulation: in this process, or in worker processes."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import groupby
+
+import numpy as np
+import torch
+
+from unskew.config.training import Settings
+from unskew.engine.host import Host
+from unskew.engine.messages import Executor, Reply, Request
+from unskew.engine.workers import Workers
+
+STACK_SIZE = {"cpu": 10, "cuda": 100}
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def can_fork() -> bool:
+    """Forking is unsafe off Linux, and once autograd has started a GPU's threads."""
+    return sys.platform == "linux" and not torch.cuda.is_available()
+
+
+def resolve_execution(
+    settings: Settings, per_round: int, device: torch.device
+) -> dict[str, object]:
+    """The executor and the threads per client, by a fixed rule and never by timing."""
+    overhead_bound = {"tiny", "mlp", "small", "cnn"} if device.type == "cuda" else {"tiny", "mlp"}
+    stacks = (settings.freeze or settings.backbone in overhead_bound) and per_round >= 4
+    executor = settings.executor
+    if executor == "auto":
+        executor = "stacked" if stacks else "clients"
+    cores_would_idle = not can_fork() or (2 * per_round < cores() and not stacks)
+    return {
+        "executor": executor,
+        "threads": settings.threads or (cores() if cores_would_idle else 1),
+    }
+
+
+class Simulation:
+    """Cuts an exchange into parcels. They never depend on the workers, so neither do results."""
+
+    def __init__(self, host: Host, workers: Workers | None) -> None:
+        self.host, self.workers = host, workers
+
+    def exchange(self, requests: Sequence[Request]) -> list[Reply]:
+        parcels = sorted(self._parcels(requests), key=self._work, reverse=True)
+        answers = self.workers.map(parcels) if self.workers else map(self.host.handle, parcels)
+        return [reply for replies in answers for reply in replies]
+
+    def _parcels(self, requests: Sequence[Request]) -> Iterator[list[Request]]:
+        device = self.host.hardware.device.type
+        size = STACK_SIZE[device] if self.host.settings.executor == "stacked" else 1
+        # Clients of like size take as many steps, which stacking needs.
+        ordered = sorted(requests, key=lambda r: (r.task, self._work([r]), r.client))
+        for _, same_task in groupby(ordered, key=lambda request: request.task):
+            group = list(same_task)
+            count = max(-(-len(group) // size), min(len(group), 2 if device == "cpu" else 1))
+            for part in np.array_split(np.arange(len(group)), count):
+                yield [group[index] for index in part]
+
+    def _work(self, parcel: list[Request]) -> int:
+        data = self.host.trainer.data
+        return sum(len(data[r.client]) * (4 if r.task == "train" else 1) for r in parcel)
+
+
+@contextmanager
+def simulate(host: Host) -> Iterator[Executor]:
+    settings = host.settings
+    count = min(settings.workers or cores(), len(host.federation.clients))
+    before = torch.get_num_threads()
+    torch.set_num_threads(settings.threads or 1)
+    try:
+        if count > 1 and settings.threads == 1 and can_fork():
+            with closing(Workers(host.handle, count)) as workers:
+                yield Simulation(host, workers)
+        else:
+            yield Simulation(host, None)
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,58 @@
+"""From stored examples to the tensors that a network takes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unskew.data import Examples, Indices
+from unskew.errors import InputError
+
+CHUNK_VALUES = 800_000
+"""Input values per forward pass without gradients: 260 images of 32 px."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str = "float32"
+
+    @classmethod
+    def choose(cls, device: str, precision: str = "float32") -> "Hardware":
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        chosen = torch.device(device)
+        if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+            raise InputError(f"PyTorch finds no device {device!r} here. Use --device cpu.")
+        return cls(chosen, precision)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float64 if self.precision == "float64" else torch.float32
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16")
+
+    def place(self, values: Tensor | np.ndarray) -> Tensor:
+        tensor = torch.as_tensor(values)
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype)
+
+    def network_input(self, stored: Tensor) -> Tensor:
+        """Images go from uint8 (..., H, W, 3) to floats (..., 3, H, W), channels-last in memory."""
+        x = stored.to(self.device).to(self.dtype)
+        return x.div_(255).movedim(-1, -3) if stored.dtype == torch.uint8 else x
+
+
+def read(examples: Examples, index: Indices | slice = slice(None)) -> Tensor:
+    return torch.from_numpy(np.require(examples.inputs(index), requirements="CW"))
+
+
+def chunks(examples: Examples, hardware: Hardware, at_least: int = 32) -> Iterator[Tensor]:
+    """All the examples in order, in batches of nearly equal size."""
+    if not len(examples):
+        return
+    size = min(1024, max(at_least, CHUNK_VALUES // examples.inputs(slice(1)).size))
+    for index in np.array_split(np.arange(len(examples)), -(-len(examples) // size)):
+        yield hardware.network_input(read(examples, index))

@@ -1,0 +1,198 @@
+"""Disentangled Federated Learning (Luo, Wang, Wang, Sun and Tan, ICML 2022)."""
+
+from collections.abc import Sequence
+from functools import partial
+from urllib.parse import quote
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from unskew.methods.contract import Batch, FrozenFeatures, Method, Phase, Task, Update
+from unskew.methods.dfl_options import DFLOptions, PaperOptions
+from unskew.methods.information import ESTIMATORS
+from unskew.models.networks import Classifier, TwoBranch
+from unskew.tensors import Tensors, prefixed, section, weights_in
+
+PEER_POOL = 8
+"""The server keeps this many specific extractors, however many clients there are."""
+
+
+class DFL(Method):
+    """Each client has an invariant branch, which is averaged, and a specific one, which is not.
+
+    A round alternates: the specific branch trains with the invariant one fixed, then the reverse.
+    The loss adds `I_s(Es_k(x), Ec_k(x)) - I_c(Ec_k(x), Ec_G(x))`, and a cross-entropy in which
+    a peer's frozen specific extractor `Es_j` stands in for the client's own.
+    """
+
+    Options = DFLOptions  # type: ignore[assignment]
+    options: DFLOptions
+
+    def __init__(self, options: DFLOptions, task: Task) -> None:
+        super().__init__(options, task)
+        self.personal_rounds = options.personal_rounds
+
+    def network(self) -> TwoBranch:
+        options, task = self.options, self.task
+        invariant = task.extractor()
+        extractor = nn.Sequential(task.extractor())
+        if options.normalise_specific:
+            extractor.append(nn.LayerNorm(task.features, elementwise_affine=False))
+        specific = Classifier(extractor, task.features, task.classes)
+        if options.share_head:  # so that a client starts as the shared model
+            nn.init.zeros_(specific.head.weight)
+            nn.init.zeros_(specific.head.bias)
+        critics = {
+            "separation": ESTIMATORS[options.separation_estimator](task.features),
+            "alignment": ESTIMATORS[options.alignment_estimator](task.features),
+        }
+        return TwoBranch(invariant, specific, nn.ModuleDict(critics))
+
+    def is_private(self, name: str) -> bool:
+        if name.startswith("extractor."):
+            return False
+        if name.startswith("head."):
+            return not self.options.share_head
+        averaged_too = name.startswith("specific.extractor.")
+        return self.options.invariant_aggregation or not averaged_too
+
+    # The server half
+
+    def send(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
+        others = sorted(_owners(section(server, "pool/")) - {quote(client, safe="")})
+        message = weights_in(server)
+        for index, peer in enumerate(rng.permutation(others)[: self.options.peers]):
+            message |= prefixed(section(server, f"pool/{peer}/"), f"peer/{index}/")
+        return message
+
+    def merge(
+        self, server: Tensors, updates: Sequence[Update], rng: np.random.Generator
+    ) -> Tensors:
+        state = weights_in(super().merge(server, updates, rng))
+        if self.options.server_momentum:
+            state |= self._accelerate(server, state)
+        offers = [update for update in updates if section(update.tensors, "offer/")]
+        for index in rng.permutation(len(offers))[: max(PEER_POOL, self.options.peers + 1)]:
+            owner = quote(offers[index].client, safe="")
+            state |= prefixed(section(offers[index].tensors, "offer/"), f"pool/{owner}/")
+        return state
+
+    def _accelerate(self, server: Tensors, mean: Tensors) -> Tensors:
+        """Heavy-ball momentum on the change that averaging makes (FedAvgM)."""
+        state = {}
+        for name, value in mean.items():
+            # Momentum could push a variance below zero.
+            if value.is_floating_point() and ".running_" not in name:
+                carried = self.options.server_momentum * server.get(f"velocity/{name}", 0)
+                state[name] = value + carried
+                state[f"velocity/{name}"] = state[name] - server[name]
+        return state
+
+    # The client half
+
+    def phases(self, round: int, message: Tensors) -> Sequence[Phase]:
+        frozen: dict[str, FrozenFeatures] = {"specific": _specific_features}
+        if self.options.alignment:
+            frozen["global"] = _global_features
+        for peer in sorted(_owners(section(message, "peer/"))):
+            frozen[f"peer/{peer}"] = partial(_peer_features, peer=peer)
+        trains = {"extractor": 1.0, "head": 1.0, "critics.alignment": 1.0}
+        return [self.specific_phase(), Phase("invariant", self.invariant_loss, trains, frozen)]
+
+    def specific_phase(self) -> Phase:
+        trains = {"specific": self.options.specific_lr, "critics.separation": 1.0}
+        # Until its own phase begins, the invariant extractor is the global one.
+        frozen = {"global": _global_features}
+        return Phase("specific", self.specific_loss, trains, frozen, restyled=False)
+
+    def specific_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
+        invariant, specific = batch.frozen["global"], model.specific.extractor(batch.x)
+        logits = model.specific.head(specific)
+        terms = _mixed_loss(batch, logits, model.head(invariant), self.options.specific_alone)
+        return terms | self._separation(model, specific, invariant, batch.y)
+
+    def invariant_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
+        options = self.options
+        invariant, specific = model.extractor(batch.x), batch.frozen["specific"]
+        logits = model.head(invariant)
+        terms = _mixed_loss(batch, logits, model.specific.head(specific), options.invariant_alone)
+        terms |= self._separation(model, specific, invariant, batch.y)
+        if options.alignment:
+            terms["alignment"] = model.critics["alignment"].penalty(  # type: ignore[operator]
+                invariant, batch.frozen["global"], batch.y, -options.alignment
+            )
+        if peers := section(batch.frozen, "peer/").values():
+            losses = [batch.cross_entropy(logits + model.specific.head(peer)) for peer in peers]
+            terms["transfer"] = options.transfer * torch.stack(losses).mean()
+        return terms
+
+    def _separation(
+        self, model: TwoBranch, specific: Tensor, invariant: Tensor, labels: Tensor
+    ) -> Tensors:
+        if not self.options.separation:
+            return {}
+        penalty = model.critics["separation"].penalty(  # type: ignore[operator]
+            specific, invariant, labels, self.options.separation
+        )
+        return {"separation": penalty}
+
+    def reply(
+        self, weights: Tensors, private: Tensors, class_counts: Tensor
+    ) -> tuple[Tensors, Tensors]:
+        kept, sent = super().reply(weights, private, class_counts)
+        if self.options.peers:
+            sent |= prefixed(section(weights, "specific.extractor."), "offer/")
+        return kept, sent
+
+    # The finished models
+
+    def personal_phases(self) -> Sequence[Phase]:
+        rate = self.options.personal_lr
+        trains = {"extractor": rate, "head": rate, "specific": rate * self.options.specific_lr}
+        return [Phase("personal", self.personal_loss, trains, restyled=False)]
+
+    def personal_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
+        invariant, specific = model.branches(batch.x)
+        terms = _mixed_loss(batch, specific, invariant.detach(), self.options.specific_alone)
+        return terms | {"invariant": batch.cross_entropy(invariant)}
+
+    def candidates(self, model: TwoBranch, x: Tensor) -> Tensor:
+        invariant, specific = model.branches(x)
+        return torch.stack([invariant + w * specific for w in self.options.specific_weights])
+
+    def adopt(self, candidate: int) -> Tensors:
+        return {"specific_weight": torch.tensor(self.options.specific_weights[candidate])}
+
+
+class PaperDFL(DFL):
+    """DFL as published, with none of our additions."""
+
+    Options = PaperOptions
+
+
+def _mixed_loss(batch: Batch, logits: Tensor, other_branch: Tensor, alone: float) -> Tensors:
+    """The cross-entropy of both branches together, mixed with that of the training one alone."""
+    terms = {"cross_entropy": (1 - alone) * batch.cross_entropy(logits + other_branch)}
+    return terms | ({"alone": alone * batch.cross_entropy(logits)} if alone else {})
+
+
+def _owners(tensors: Tensors) -> set[str]:
+    return {name.partition("/")[0] for name in tensors}
+
+
+def _global_features(model: TwoBranch, message: Tensors, x: Tensor) -> Tensor:
+    features: Tensor = functional_call(model.extractor, section(message, "extractor."), x)
+    return features
+
+
+def _specific_features(model: TwoBranch, message: Tensors, x: Tensor) -> Tensor:
+    features: Tensor = model.specific.extractor(x)
+    return features
+
+
+def _peer_features(model: TwoBranch, message: Tensors, x: Tensor, peer: str) -> Tensor:
+    weights = section(message, f"peer/{peer}/")
+    features: Tensor = functional_call(model.specific.extractor, weights, x)
+    return features

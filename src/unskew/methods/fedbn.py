@@ -1,0 +1,25 @@
+"""FedBN (Li et al., 2021)."""
+
+from unskew.errors import InputError
+from unskew.methods.contract import Method, Task
+from unskew.models.normalisation import batch_norms
+from unskew.tensors import Tensors
+
+
+class FedBN(Method):
+    """FedAvg, but BatchNorm layers, weights and statistics alike, stay with their client."""
+
+    def __init__(self, options: Method.Options, task: Task) -> None:
+        super().__init__(options, task)
+        self.local_layers = set(batch_norms(self.network()))
+        if not self.local_layers:
+            raise InputError(
+                "fedbn keeps BatchNorm layers local, but this backbone has none, so it would be "
+                "fedavg. Use that method, or a backbone with BatchNorm such as small."
+            )
+
+    def is_private(self, name: str) -> bool:
+        return name.rpartition(".")[0] in self.local_layers
+
+    def disclose(self, weights: Tensors) -> Tensors:
+        return {name: value for name, value in weights.items() if self.is_private(name)}

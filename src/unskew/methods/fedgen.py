@@ -1,0 +1,128 @@
+"""FedGen (Zhu, Hong and Zhou, 2021)."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from unskew.methods.contract import Batch, Method, Phase, Task, Update
+from unskew.models.networks import Classifier
+from unskew.randomness import seeded_torch
+from unskew.tensors import Tensors, prefixed, section, weights_in, weights_of
+
+NOISE = 32
+HIDDEN = 256
+GENERATOR_BATCH = 32
+
+
+class Generator(nn.Module):
+    """From noise and a label to a feature vector."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.classes = task.classes
+        self.layers = nn.Sequential(
+            nn.Linear(NOISE + task.classes, HIDDEN),
+            nn.BatchNorm1d(HIDDEN),
+            nn.ReLU(),
+            nn.Linear(HIDDEN, task.features),
+        )
+
+    def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
+        one_hot = labels[:, None] == torch.arange(self.classes, device=labels.device)
+        features: Tensor = self.layers(torch.cat([noise, one_hot.to(noise.dtype)], dim=1))
+        return features
+
+
+class FedGen(Method):
+    """FedAvg plus a generator of features, which the server distils from the clients' heads."""
+
+    class Options(Method.Options):
+        weight: float = Field(10.0, ge=0, description="First weight of the generated terms.")
+        decay: float = Field(0.98, gt=0, le=1, description="Factor on that weight each round.")
+        generator_steps: int = Field(50, ge=1, description="The server's Adam steps each round.")
+        generator_lr: float = Field(3e-4, gt=0, description="The server's learning rate.")
+
+    def __init__(self, options: Options, task: Task) -> None:
+        super().__init__(options, task)
+        self.generator = Generator(task).eval()  # only its form: the weights come in messages
+
+    def send(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
+        return {name: value for name, value in server.items() if not name.startswith("adam/")}
+
+    def merge(
+        self, server: Tensors, updates: Sequence[Update], rng: np.random.Generator
+    ) -> Tensors:
+        with seeded_torch(rng):
+            generator = self._train_generator(server, updates)
+        return weights_in(super().merge(server, updates, rng)) | generator
+
+    def _train_generator(self, server: Tensors, updates: Sequence[Update]) -> Tensors:
+        heads, biases, counts = (
+            torch.stack([update.tensors[name] for update in updates])
+            for name in ("head.weight", "head.bias", "labels/counts")
+        )
+        present = counts.sum(0) > 0
+        shares = counts / counts.sum(0).clamp(min=1)
+
+        generator = Generator(self.task).to(heads.dtype)
+        adam = torch.optim.Adam(generator.parameters(), self.options.generator_lr, fused=True)
+        if "labels/present" in server:
+            generator.load_state_dict(section(server, "generator/"))
+            for name, weight in generator.named_parameters():
+                moments = section(server, f"adam/{name}/")
+                adam.state[weight] = {key: value.clone() for key, value in moments.items()}
+
+        for _ in range(self.options.generator_steps):
+            labels = torch.multinomial(present.float(), GENERATOR_BATCH, replacement=True)
+            noise = torch.randn(GENERATOR_BATCH, NOISE, dtype=heads.dtype)
+            features = generator(noise, labels)
+            logits = heads @ features.T + biases[:, :, None]
+            losses = F.cross_entropy(logits, labels.expand(len(heads), -1), reduction="none")
+            loss = (shares[:, labels] * losses).sum(0).mean() + _sameness(noise, features)
+            adam.zero_grad()
+            loss.backward()
+            adam.step()
+
+        state = prefixed(weights_of(generator), "generator/") | {"labels/present": present}
+        for name, weight in generator.named_parameters():
+            state |= prefixed(adam.state[weight], f"adam/{name}/")
+        return state
+
+    def phases(self, round: int, message: Tensors) -> Sequence[Phase]:
+        if "labels/present" not in message:
+            return super().phases(round, message)
+        loss = partial(self.loss, weight=self.options.weight * self.options.decay**round)
+        return [Phase("train", loss, noise=2 * NOISE + self.task.classes)]
+
+    def loss(self, model: Classifier, batch: Batch, weight: float) -> Tensors:
+        noise, more_noise, lottery = batch.noise.split([NOISE, NOISE, self.task.classes], dim=1)
+        labels = lottery.masked_fill(~batch.message["labels/present"], -torch.inf).argmax(1)
+        generate = partial(functional_call, self.generator, section(batch.message, "generator/"))
+
+        logits = model(batch.x)
+        teacher = model.head(generate((noise, batch.y))).detach().log_softmax(1)
+        divergence = (teacher.exp() * (teacher - logits.log_softmax(1))).sum(1).mean()
+        generated = F.cross_entropy(model.head(generate((more_noise, labels))), labels)
+        return {
+            "cross_entropy": batch.cross_entropy(logits),
+            "generated": weight * generated,
+            "distillation": weight * divergence,
+        }
+
+    def reply(
+        self, weights: Tensors, private: Tensors, class_counts: Tensor
+    ) -> tuple[Tensors, Tensors]:
+        return {}, weights | {"labels/counts": class_counts}
+
+
+def _sameness(noise: Tensor, features: Tensor) -> Tensor:
+    """Near 1 when different noise gives the same features, and near 0 when they are diverse."""
+    noise_distance = (noise[:, None] - noise).square().mean(2)
+    feature_distance = torch.cdist(features, features, p=1) / features.shape[1]
+    return (-(noise_distance * feature_distance).mean()).exp()

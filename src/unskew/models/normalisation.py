@@ -1,0 +1,53 @@
+"""BatchNorm statistics, which under attribute skew often matter more than the method does."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+
+def batch_norms(model: nn.Module) -> dict[str, _BatchNorm]:
+    """Found by type, since names miss some (such as those in a ResNet's shortcuts)."""
+    return {name: layer for name, layer in model.named_modules() if isinstance(layer, _BatchNorm)}
+
+
+@torch.no_grad()
+def reestimate(model: nn.Module, batches: Iterable[Tensor]) -> None:
+    """Replace the running statistics by their mean over `batches`. Ends in evaluation mode."""
+    model.eval()
+    layers = [layer for layer in batch_norms(model).values() if layer.track_running_stats]
+    if not layers:
+        return
+    momenta = [layer.momentum for layer in layers]
+    for layer in layers:
+        layer.reset_running_stats()
+        layer.momentum = None
+        layer.train()
+    for x in batches:
+        model(x)
+    for layer, momentum in zip(layers, momenta, strict=True):
+        layer.momentum = momentum
+    model.eval()
+
+
+@contextmanager
+def frozen_mode(model: nn.Module, own_statistics: bool) -> Iterator[None]:
+    """Run a model that is in training without gradients, dropout or any change to its buffers.
+
+    With `own_statistics`, BatchNorm normalises by the data at hand in place of stored statistics,
+    which are stale after a short round and wrong for another client's data.
+    """
+    layers = list(batch_norms(model).values()) if own_statistics else []
+    tracking = [layer.track_running_stats for layer in layers]
+    model.eval()
+    for layer in layers:
+        layer.training, layer.track_running_stats = True, False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for layer, tracks in zip(layers, tracking, strict=True):
+            layer.track_running_stats = tracks
+        model.train()

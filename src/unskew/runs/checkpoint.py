@@ -1,0 +1,69 @@
+"""The server's progress, and its checkpoint. Clients' states are snapshots that it names."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from unskew.runs.files import read_json, read_tensors, write_json, write_tensors, write_text
+from unskew.runs.folder import RunFolder
+from unskew.tensors import Tensors
+
+Record = dict[str, Any]
+"""One line of metrics.jsonl."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The whole federation after a round."""
+
+    round: int
+    server: Tensors
+    versions: dict[str, int]
+    """For each client that has private state, the round that made it."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    now: Stage
+    best: Stage | None = None
+    history: tuple[Record, ...] = ()
+
+    def stages(self) -> list[Stage]:
+        return [self.now] if self.best is None else [self.now, self.best]
+
+
+def save_checkpoint(folder: RunFolder, progress: Progress) -> None:
+    """Writes only the stages that are new. Replacing progress.json is what commits them."""
+    files = {folder.checkpoint / f"server-{s.round}.safetensors": s for s in progress.stages()}
+    committed = _committed_rounds(folder)
+    for path, stage in files.items():
+        if stage.round not in committed:
+            write_tensors(path, stage.server)
+    write_history(folder, progress.history)
+    stages = [{"round": stage.round, "versions": stage.versions} for stage in progress.stages()]
+    write_json(folder.checkpoint / "progress.json", stages)
+    for path in set(folder.checkpoint.glob("server-*")) - set(files):
+        path.unlink()
+
+
+def load_checkpoint(folder: RunFolder) -> Progress | None:
+    now, *best = [
+        Stage(server=read_tensors(folder.checkpoint / f"server-{s['round']}.safetensors"), **s)
+        for s in _committed(folder)
+    ] or [None]
+    if now is None:
+        return None
+    return Progress(now, best[0] if best else None, tuple(folder.read_history()[: now.round]))
+
+
+def write_history(folder: RunFolder, history: tuple[Record, ...]) -> None:
+    write_text(folder.metrics, "".join(json.dumps(record) + "\n" for record in history))
+
+
+def _committed(folder: RunFolder) -> list[dict[str, Any]]:
+    path = folder.checkpoint / "progress.json"
+    return read_json(path) if path.exists() else []
+
+
+def _committed_rounds(folder: RunFolder) -> set[int]:
+    return {stage["round"] for stage in _committed(folder)}

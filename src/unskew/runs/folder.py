@@ -1,0 +1,130 @@
+"""Where each thing lies in a run folder. docs/run-folder.md describes the format."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from unskew.errors import InputError
+from unskew.runs.files import read_json
+
+FORMAT = 1
+
+
+class FolderInUse(InputError):
+    """Another process holds the folder's lock."""
+
+
+def safe_name(name: str) -> str:
+    """One path component for any name, distinct even where the file system ignores case."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,59}", name):
+        return name
+    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:10]
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:40]}+{digest}"
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.manifest = self.path / "run.json"
+        self.config = self.path / "config.toml"
+        self.initial = self.path / "initial.safetensors"
+        self.trunk = self.path / "trunk.safetensors"
+        self.checkpoint = self.path / "checkpoint"
+        self.metrics = self.path / "metrics.jsonl"
+        self.shared = self.path / "shared.safetensors"
+        self.results = self.path / "results.json"
+        self.diverged = self.path / "diverged.txt"
+        self.diagnostics = self.path / "diagnostics.json"
+        self.report = self.path / "report.html"
+        self.clients = self.path / "clients"
+        self.lock = self.path / ".lock"
+
+    def client(self, name: str) -> Path:
+        return self.clients / safe_name(name)
+
+    def client_model(self, name: str) -> Path:
+        return self.client(name) / "model.safetensors"
+
+    @property
+    def started(self) -> bool:
+        return self.manifest.exists()
+
+    @property
+    def finished(self) -> bool:
+        return self.results.exists()
+
+    def read_manifest(self) -> dict[str, Any]:
+        if not self.started:
+            raise InputError(f"{self.path} is not a run folder: it has no run.json.")
+        manifest: dict[str, Any] = read_json(self.manifest)
+        if manifest.get("format") != FORMAT:
+            raise InputError(
+                f"{self.path} has format {manifest.get('format')}, and this version of unskew "
+                f"reads format {FORMAT}. Upgrade unskew."
+            )
+        return manifest
+
+    def read_history(self) -> list[dict[str, Any]]:
+        lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
+        try:
+            return [json.loads(line) for line in lines]
+        except ValueError as error:
+            raise InputError(f"{self.metrics} is damaged: {error}") from None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when its holder dies, so none is ever stale."""
+        lock = FileLock(self.lock)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise FolderInUse(f"Another process is using {self.path}.") from None
+        except OSError as error:
+            raise InputError(f"Cannot use {self.path} for a run: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def check_vacant(self, overwrite: bool) -> None:
+        """Refuse to start a run where it would destroy something."""
+        if self.started and not overwrite:
+            state = "a finished run" if self.finished else "an unfinished run"
+            advice = "" if self.finished else f"Continue it with `unskew resume {self.path}`. "
+            raise InputError(
+                f"{self.path} holds {state}. {advice}"
+                "To start anew, choose another --out or pass --overwrite."
+            )
+        # A start that was killed before it wrote run.json leaves this mark.
+        ours = self.started or self.checkpoint.joinpath(".starting").exists()
+        if not ours and self.path.is_dir() and any(self._visible_entries()):
+            raise InputError(f"{self.path} is not empty and holds no run. Choose another --out.")
+
+    def clear(self) -> None:
+        """Remove the files of a run, and leave any that the user put beside them."""
+        self.checkpoint.mkdir(exist_ok=True)
+        mark = self.checkpoint / ".starting"
+        mark.touch()
+        files = [self.manifest, self.results, self.config, self.initial, self.trunk, self.metrics]
+        files += [self.shared, self.diverged, self.diagnostics, self.report]
+        for file in [*files, *set(self.checkpoint.iterdir()) - {mark}]:
+            file.unlink(missing_ok=True)
+        shutil.rmtree(self.clients, ignore_errors=True)
+
+    def drop_checkpoints(self) -> None:
+        """A finished run needs none."""
+        shutil.rmtree(self.checkpoint, ignore_errors=True)
+        for file in [*self.clients.glob("*/state-*"), *self.path.rglob(".*.partial")]:
+            file.unlink()
+
+    def _visible_entries(self) -> Iterator[Path]:
+        return (entry for entry in self.path.iterdir() if not entry.name.startswith("."))

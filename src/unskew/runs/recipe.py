@@ -1,0 +1,154 @@
+"""A run's settings together with the code that they name."""
+
+import hashlib
+import inspect
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+from torch import nn
+
+from unskew.config.base import Options
+from unskew.config.files import Values, override, read_toml, validate
+from unskew.config.plugins import import_plugin, is_plugin, plugin_name
+from unskew.config.training import Settings
+from unskew.data import InputSpec
+from unskew.errors import InputError
+from unskew.methods import find_method
+from unskew.methods.contract import Method, Task
+from unskew.models.architecture import Architecture, OwnBackbone
+from unskew.randomness import generator, seeded_torch
+from unskew.runs.folder import RunFolder
+from unskew.tensors import fingerprint
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A method made for some data, with its network at the initial weights."""
+
+    method: Method
+    network: nn.Module
+    trunk: nn.Module | None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    settings: Settings
+    method: type[Method]
+    options: Options
+    own_backbone: OwnBackbone | None = None
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> Self:
+        """From what the user gave, in which a method or backbone may be an object."""
+        given = _expand_variant({"method": Settings.model_fields["method"].default, **values})
+        method = find_method(given["method"])
+        backbone = given.get("backbone")
+        if isinstance(backbone, str):
+            backbone = import_plugin(backbone) if is_plugin(backbone) else None
+        if backbone is not None and not callable(backbone):
+            raise InputError("A backbone is a name, an nn.Module, or a function that makes one.")
+        given |= {key: plugin_name(given[key]) for key in ("method", "backbone") if given.get(key)}
+
+        general = validate(Settings, given)
+        for name, table in general.methods.items():
+            base = table.get("method", name)
+            if name != general.method and not is_plugin(str(base)):
+                _split_table(find_method(base), name, table)
+        for_method, options = _split_table(
+            method, general.method, general.methods.get(general.method, {})
+        )
+        layers = override(override(method.defaults, given), for_method)
+        return cls(validate(Settings, layers | {"methods": {}}), method, options, backbone)
+
+    @classmethod
+    def from_folder(
+        cls, folder: RunFolder, method: Any = None, backbone: Any = None, **changes: Any
+    ) -> Self:
+        """A folder is data, so code that it names is used only if the user passes it again."""
+        folder.read_manifest()
+        values = read_toml(folder.config)
+        recorded = {key: str(values.get(key)) for key in ("method", "backbone")}
+        for key, passed in {"method": method, "backbone": backbone}.items():
+            if is_plugin(recorded[key]) and passed is None:
+                raise InputError(
+                    f"{folder.path} was trained with your own {key}, {recorded[key]}. A run folder "
+                    f"never imports code: if you trust it, pass it again as --{key}."
+                )
+            if is_plugin(recorded[key]):
+                values[key] = passed
+            elif passed not in (None, recorded[key]):
+                raise InputError(f"{folder.path} was trained with the {key} {recorded[key]}.")
+        table = values.get("methods", {}).get(recorded["method"], {})
+        values["methods"] = {plugin_name(values["method"]): table}
+        return cls.from_values(values | {k: v for k, v in changes.items() if v is not None})
+
+    def own_code(self) -> tuple[type[Method] | None, OwnBackbone | None]:
+        """The method and the backbone where they are the user's, to open the run with."""
+        return (self.method if is_plugin(self.settings.method) else None), self.own_backbone
+
+    def with_settings(self, **changes: Any) -> Self:
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def values(self) -> Values:
+        """Every setting, presets expanded, so that it outlives a change of defaults."""
+        options = self.options.model_dump(mode="json", exclude_none=True)
+        general = self.settings.model_dump(mode="json", exclude_none=True)
+        return general | {"methods": {self.settings.method: options}}
+
+    def toml(self) -> str:
+        return tomli_w.dumps(self.values())
+
+    def code_hash(self) -> str:
+        """Changes with the user's backbone, and with the source files of the method, of its bases
+        and of what its module imports from its own package.
+        """
+        digest, backbone = hashlib.sha256(), self.own_backbone
+        owners: list[Any] = [*self.method.__mro__, backbone, type(backbone)]
+        package = self.method.__module__.rpartition(".")[0] or self.method.__module__
+        for value in vars(sys.modules[self.method.__module__]).values():
+            if callable(value) and str(getattr(value, "__module__", "")).startswith(package):
+                owners.append(value)
+        sources = set()
+        for owner in owners:
+            with suppress(TypeError, OSError):  # built in, or typed at a prompt
+                sources.add(Path(inspect.getfile(owner)).read_bytes())
+        digest.update(b"".join(sorted(sources)))
+        if isinstance(backbone, nn.Module):
+            digest.update(fingerprint(backbone).encode())
+        return digest.hexdigest()
+
+    def build(self, spec: InputSpec, classes: int, load_weights: bool = False) -> Blueprint:
+        """`load_weights` fetches pretrained weights, which a run folder already holds."""
+        seed = self.settings.seed
+        architecture = Architecture(self.settings, spec, self.own_backbone, load_weights)
+        with seeded_torch(generator(0, "trunk")):
+            trunk = architecture.trunk
+            task = Task(architecture.extractor, architecture.features, classes)
+            method = self.method(self.options, task)
+        with seeded_torch(generator(seed, "weights")):
+            return Blueprint(method, method.network(), trunk)
+
+
+def _expand_variant(values: Values) -> Values:
+    """A table with a `method` key names a variant of that method, such as an ablation."""
+    tables = validate(Settings, {"methods": values.get("methods", {})}).methods
+    variant = tables.get(plugin_name(values["method"]), {})
+    if "method" not in variant:
+        return values
+    base = plugin_name(variant["method"])
+    table = override(tables.get(base, {}), variant)
+    return values | {"method": variant["method"], "methods": tables | {base: table}}
+
+
+def _split_table(method: type[Method], name: str, table: Values) -> tuple[Values, Options]:
+    """A method's table holds its own options and general settings that apply to it alone."""
+    general = set(Settings.model_fields) - set(method.Options.model_fields) - {"method", "methods"}
+    for_method = {key: value for key, value in table.items() if key in general}
+    validate(Settings, for_method, f"methods.{name}.")
+    own = {key: value for key, value in table.items() if key not in {*general, "method"}}
+    return for_method, validate(method.Options, own, f"methods.{name}.")

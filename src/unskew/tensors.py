@@ -1,0 +1,64 @@
+"""Named tensors: the form of every weight, state and message.
+
+A model's weights keep their PyTorch names. Anything else lies in a section, as `section/name`.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+Tensors = dict[str, Tensor]
+
+
+def weights_of(model: nn.Module) -> Tensors:
+    """A copy on the CPU of a model's parameters and buffers."""
+    return {
+        name: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, value in model.state_dict().items()
+    }
+
+
+def fingerprint(model: nn.Module) -> str:
+    """A hash of a model's layers and weights."""
+    digest = hashlib.sha256(repr(model).encode())
+    for value in model.state_dict().values():
+        digest.update(value.cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def weights_in(tensors: Mapping[str, Tensor]) -> Tensors:
+    """The tensors that lie in no section."""
+    return {name: value for name, value in tensors.items() if "/" not in name}
+
+
+def section(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:
+    """The tensors whose names start with `prefix`, with the prefix taken off."""
+    return {name[len(prefix) :]: v for name, v in tensors.items() if name.startswith(prefix)}
+
+
+def prefixed(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:
+    return {prefix + name: value for name, value in tensors.items()}
+
+
+def weighted_mean(members: Sequence[Mapping[str, Tensor]], counts: Sequence[int]) -> Tensors:
+    """`sum_k (n_k / N) w_k` for each name. Integer buffers are rounded and keep their type."""
+    total = sum(counts)
+    means = {}
+    for name, first in members[0].items():
+        is_float = first.is_floating_point()
+        mean = torch.zeros_like(first, dtype=first.dtype if is_float else torch.float64)
+        for member, count in zip(members, counts, strict=True):
+            mean.add_(member[name].to(mean.dtype), alpha=count / total)
+        means[name] = mean if is_float else mean.round().to(first.dtype)
+    return means
+
+
+def all_finite(tensors: Mapping[str, Tensor]) -> bool:
+    # A sum is finite only if every term is, and is much quicker than a mask.
+    return all(bool(value.sum().isfinite()) for value in tensors.values())
+
+
+def size_in_bytes(tensors: Mapping[str, Tensor]) -> int:
+    return sum(value.nbytes for value in tensors.values())

@@ -1,0 +1,211 @@
+"""Which runs a comparison consists of. Later ones depend on how the tuning runs validate."""
+
+import hashlib
+import itertools
+import json
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from unskew.config.base import Options
+from unskew.config.data import DataSettings
+from unskew.config.files import Values, override, validate
+from unskew.config.plugins import plugin_name
+from unskew.config.training import MACHINE_SETTINGS, Settings
+from unskew.data import Federation, Source
+from unskew.errors import InputError, UnskewWarning
+from unskew.runs.files import read_json
+from unskew.runs.folder import RunFolder, safe_name
+from unskew.runs.recipe import Recipe
+from unskew.workflows.preparation import load_data, make_recipe, prepare
+
+Grid = dict[str, list[Any]]
+
+
+class ComparisonOptions(Options):
+    """The [compare] table of a config file."""
+
+    methods: list[Any] = Field(["local", "fedavg", "fedavg-ft", "fedbn", "dfl"], min_length=1)
+    seeds: int = Field(3, ge=1)
+    search: Literal["grid", "axes"] = "grid"
+    """Try every combination, or one setting after another from the first value of each."""
+    grid: Grid = Field({})
+    grids: dict[str, Grid] = Field({})
+    """Per method: settings to add to the grid or to replace in it."""
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedRun:
+    label: str
+    point: Values
+    """Its place in the grid."""
+    recipe: Recipe
+    federation: Federation
+    root: Path
+
+    def __str__(self) -> str:
+        settings = self.recipe.settings
+        details = [f"{key}={value}" for key, value in self.point.items()]
+        details += [f"without {client}" for client in settings.hold_out]
+        return ", ".join([self.label, *details, f"seed {settings.seed}"])
+
+    @cached_property
+    def folder(self) -> RunFolder:
+        """Named by all that decides the result, so a run is reused exactly when it can be."""
+        values = self.recipe.values()
+        decisive = {key: values[key] for key in values.keys() - MACHINE_SETTINGS - {"threads"}}
+        identity = [decisive, self.federation.fingerprint, self.recipe.code_hash()]
+        if init := self.recipe.settings.init:
+            identity.append(_file_hash(RunFolder(init).results))
+        elif weights := self.recipe.settings.weights:
+            identity.append(_file_hash(Path(weights)))
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+        name = f"seed{self.recipe.settings.seed}-{digest}"
+        return RunFolder(self.root / "runs" / safe_name(self.label) / name)
+
+    @property
+    def over(self) -> bool:
+        return self.folder.finished or self.folder.diverged.exists()
+
+    def merit(self) -> tuple[float, float]:
+        if not self.folder.finished:
+            return -1.0, 0.0
+        results = read_json(self.folder.results)
+        return results["validation"] or 0.0, -(results["validation_loss"] or 0.0)
+
+
+@dataclass
+class Entry:
+    """One method under one hold-out: tuned on the first seed, then run on every seed."""
+
+    plan: "Plan"
+    method: Any
+    hold_out: tuple[str, ...]
+    _made: dict[str, PlannedRun] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return plugin_name(self.method)
+
+    @property
+    def grid(self) -> Grid:
+        return self.plan.options.grid | self.plan.options.grids.get(self.label, {})
+
+    @property
+    def budget(self) -> int:
+        """The number of tuning runs."""
+        return 1 + sum(len(points) - 1 for points in self._stages())
+
+    def runs(self) -> tuple[list[PlannedRun], list[PlannedRun]]:
+        """The tuning runs known so far, and the final ones once tuning has decided."""
+        best = self._start
+        tuning: list[PlannedRun] = []
+        for points in self._stages():
+            stage = [self.run(best | point) for point in points]
+            tuning += [run for run in stage if run not in tuning]
+            if len(stage) > 1 and not all(run.over for run in stage):
+                return tuning, []
+            best = max(stage, key=PlannedRun.merit).point
+        return tuning, [self.run(best, offset) for offset in range(self.plan.options.seeds)]
+
+    def first_wave(self) -> list[PlannedRun]:
+        """The runs that are known before any has finished."""
+        if self.budget == 1:
+            return self.runs()[1]
+        return [self.run(self._start | point) for point in next(self._stages())]
+
+    def check(self) -> None:
+        """Fail now, not after hours of other runs."""
+        for point in itertools.chain(*self._stages()):
+            self.run(self._start | point)
+        run = self.run(self._start)
+        run.recipe.build(run.federation.spec, len(run.federation.classes))
+
+    def run(self, point: Values, seed_offset: int = 0) -> PlannedRun:
+        key = repr((point, seed_offset))
+        if key not in self._made:
+            values = self.plan.values
+            table = override(values.get("methods", {}).get(self.label, {}), point)
+            tables = values.get("methods", {}) | {self.label: table}
+            own = {"method": self.method, "methods": tables, "hold_out": self.hold_out}
+            recipe = make_recipe(values | own)
+            federation = self.plan.data(recipe.settings)
+            recipe = recipe.with_settings(seed=recipe.settings.seed + seed_offset)
+            recipe = prepare(recipe, federation)
+            self._made[key] = PlannedRun(self.label, point, recipe, federation, self.plan.root)
+        return self._made[key]
+
+    @property
+    def _start(self) -> Values:
+        return {key: values[0] for key, values in self.grid.items()}
+
+    def _stages(self) -> Iterator[list[Values]]:
+        grid = self.grid
+        if self.plan.options.search == "axes" and grid:
+            yield from ([{key: value} for value in values] for key, values in grid.items())
+        else:
+            yield [dict(zip(grid, each, strict=True)) for each in itertools.product(*grid.values())]
+
+
+class Plan:
+    def __init__(self, source: Source, root: Path, values: Values) -> None:
+        self.source, self.root = source, root
+        self.options = validate(ComparisonOptions, values.get("compare", {}), "compare.")
+        self.values = {key: value for key, value in values.items() if key != "compare"}
+        self._data: dict[str, Federation] = {}
+        labels = [plugin_name(method) for method in self.options.methods]
+        self._check(labels)
+        self.entries = [
+            Entry(self, method, hold_out)
+            for hold_out in self._hold_outs()
+            for method in self.options.methods
+        ]
+        for entry in self.entries:
+            entry.check()
+        if len({entry.budget for entry in self.entries} - {1}) > 1:
+            budgets = ", ".join({f"{e.label} {e.budget}": None for e in self.entries})
+            message = f"The methods get unequal numbers of tuning runs: {budgets}."
+            warnings.warn(message, UnskewWarning, stacklevel=1)
+
+    @property
+    def size(self) -> int:
+        return sum(entry.budget + self.options.seeds - 1 for entry in self.entries)
+
+    def known_runs(self) -> list[PlannedRun]:
+        runs = (run for entry in self.entries for run in itertools.chain(*entry.runs()))
+        return list(dict.fromkeys(runs))
+
+    def data(self, settings: Settings) -> Federation:
+        key = settings.model_dump_json(include={*DataSettings.model_fields, "backbone"})
+        if key not in self._data:
+            self._data[key] = load_data(self.source, settings)
+        return self._data[key]
+
+    def _check(self, labels: Sequence[str]) -> None:
+        if len(set(labels)) < len(labels):
+            raise InputError(f"A method is named twice in {', '.join(labels)}.")
+        grids: list[Mapping[str, Any]] = [self.options.grid, *self.options.grids.values()]
+        for key, values in (axis for grid in grids for axis in grid.items()):
+            if key in {"seed", "method", "metric", "hold_out", "split_seed"}:
+                raise InputError(f"{key} cannot be tuned: it would change what is compared.")
+            if not values or len(set(map(repr, values))) < len(values):
+                raise InputError(f"The grid needs one or more different values for {key}.")
+
+    def _hold_outs(self) -> list[tuple[str, ...]]:
+        settings = make_recipe(self.values | {"method": self.options.methods[0]}).settings
+        if settings.hold_out == ("each",):
+            return [(client,) for client in self.data(settings).clients]
+        return [settings.hold_out]
+
+
+def _file_hash(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None

@@ -1,0 +1,112 @@
+"""From what a user gave to a recipe and data that are checked and leave nothing to decide."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from unskew.config.files import Values, read_toml, suggest
+from unskew.config.plugins import is_plugin
+from unskew.config.training import Settings
+from unskew.data import Federation, InputSpec, Source, load_federation
+from unskew.engine.executors import resolve_execution
+from unskew.engine.inputs import Hardware
+from unskew.errors import InputError, UnskewWarning
+from unskew.models.architecture import is_timm, preferred_input
+from unskew.runs.recipe import Recipe
+from unskew.runs.trained import Run
+
+IMBALANCE = 5
+"""Accuracy misleads once the commonest class is this many times the rarest."""
+
+
+def make_recipe(values: Mapping[str, Any]) -> Recipe:
+    """With `init`, the network's form comes from that run unless the user says otherwise."""
+    inherited: Values = {}
+    if isinstance(values.get("init"), str):
+        earlier = read_toml(Run(values["init"]).path / "config.toml")
+        form = ("backbone", "width", "freeze", "image_size", "pretrained")
+        inherited = {key: earlier[key] for key in form if key in earlier}
+        if is_plugin(str(inherited.get("backbone"))) and "backbone" not in values:
+            raise InputError(
+                f"{values['init']} used your own backbone. Pass it again as --backbone."
+            )
+    recipe = Recipe.from_values(inherited | dict(values))
+    Hardware.choose(recipe.settings.device)
+    return recipe
+
+
+def load_data(source: Source, settings: Settings, **options: Any) -> Federation:
+    size, interpolation = preferred_input(settings.backbone)
+    return load_federation(
+        source, settings, default_size=size, interpolation=interpolation, **options
+    )
+
+
+def resolve(recipe: Recipe, spec: InputSpec, clients: int) -> Recipe:
+    """Fill in the settings that depend on the data, the backbone or the machine."""
+    settings = recipe.settings
+    backbone = settings.backbone or ("small" if spec.is_image else "mlp")
+    starts_trained = bool(settings.weights or settings.init or recipe.own_backbone) or (
+        is_timm(backbone) and settings.pretrained
+    )
+    if settings.freeze and not starts_trained:
+        raise InputError("--freeze needs a trained backbone, such as --backbone resnet18.")
+    gentle = is_timm(backbone) and starts_trained and not settings.freeze
+    lr = {"sgd": 0.03, "adamw": 0.001}[settings.optimizer] / (10 if gentle else 1)
+    weighting = "none" if settings.metric == "accuracy" else "balanced"
+    recipe = recipe.with_settings(
+        backbone=backbone,
+        image_size=spec.shape[0] if spec.is_image else None,
+        lr=settings.lr or lr,
+        class_weights=settings.class_weights or weighting,
+        augment=settings.augment if spec.is_image and not settings.freeze else (),
+    )
+    per_round = (
+        1 if recipe.method.pools_data else min(clients, settings.clients_per_round or clients)
+    )
+    device = Hardware.choose(settings.device).device
+    return recipe.with_settings(**resolve_execution(recipe.settings, per_round, device))
+
+
+def prepare(recipe: Recipe, federation: Federation) -> Recipe:
+    """Check the settings against the data, and resolve them."""
+    settings, names = recipe.settings, list(federation.clients)
+    for client in settings.hold_out:
+        if client not in names:
+            raise InputError(
+                f"Cannot hold out {client!r}: no such client.{suggest(client, names)} "
+                f"The clients are {', '.join(names[:10])}{', ...' * (len(names) > 10)}."
+            )
+    training = [name for name in names if name not in settings.hold_out]
+    if not training:
+        raise InputError("Every client is held out, so none is left to train.")
+    if (settings.clients_per_round or 0) > len(training):
+        raise InputError(
+            f"--clients-per-round is {settings.clients_per_round}, "
+            f"but only {len(training)} clients train."
+        )
+    if isinstance(settings.class_weights, dict):
+        for name in sorted(set(settings.class_weights) - set(federation.classes)):
+            hint = suggest(name, federation.classes)
+            raise InputError(f"class_weights names {name!r}, which is not a class.{hint}")
+    _warn_of_traps(settings, federation, training)
+    return resolve(recipe, federation.spec, len(training))
+
+
+def _warn_of_traps(settings: Settings, federation: Federation, training: list[str]) -> None:
+    clients = [federation.clients[name] for name in training]
+    counts = np.bincount(np.concatenate([client.train.labels for client in clients]))
+    counts = counts[counts > 0]
+    if settings.metric == "accuracy" and counts.max() >= IMBALANCE * counts.min():
+        warnings.warn(
+            f"The classes are imbalanced ({counts.max()} training examples against "
+            f"{counts.min()}), so accuracy can be high while a rare class is never found. "
+            "Consider --metric balanced-accuracy.",
+            UnskewWarning,
+            stacklevel=1,
+        )
+    if not any(len(client.validation) for client in clients):
+        message = "No client has validation data, so the last round is kept."
+        warnings.warn(message, UnskewWarning, stacklevel=1)
