@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from unskew.cli import comparison, inspection, training
+from unskew.cli import comparison, deploy, inspection, report, training, using
 from unskew.errors import InputError, UnskewError
 
 app = typer.Typer(
@@ -15,8 +15,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (training.train, training.resume, comparison.compare, inspection.inspect):
-    app.command()(command)
+for module in (training, comparison, inspection, using, report):
+    app.add_typer(module.app)
+app.add_typer(deploy.app, name="deploy")
 
 
 class Interrupted(BaseException):

@@ -12,6 +12,8 @@ from unskew.cli.training import mention_report
 from unskew.config.files import parse_assignments
 from unskew.errors import InputError
 
+app = typer.Typer()
+
 OutOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder of runs and tables.")]
 MethodsOption = Annotated[
     str | None, typer.Option(metavar="A,B", help="[default: local,fedavg,fedavg-ft,fedbn,dfl]")
@@ -29,6 +31,7 @@ DryRunOption = Annotated[
 ]
 
 
+@app.command()
 @with_settings(*TRAINING_FLAGS)
 def compare(
     source: SourceArgument,

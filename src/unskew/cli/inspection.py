@@ -1,2 +1,3 @@
-def inspect() -> None:
-    pass
+import typer
+
+app = typer.Typer()

@@ -14,7 +14,10 @@ from unskew.cli.flags import (
     with_settings,
 )
 
+app = typer.Typer()
 
+
+@app.command()
 @with_settings("method", "init", *TRAINING_FLAGS)
 def train(
     source: SourceArgument,
@@ -32,6 +35,7 @@ def train(
     show(run)
 
 
+@app.command()
 @with_settings("method", "backbone", "workers", "device", "data_dir", assignments=False)
 def resume(
     run: RunArgument,

@@ -78,9 +78,10 @@ def compare(
     # The first wave is dealt out. Runs that tuning unlocks go to whichever job sees them first.
     wave = [run for entry in plan.entries for run in entry.first_wave()]
     passed = {run for position, run in enumerate(wave) if position % count != index - 1}
+    shared_with_other_jobs = [FolderInUse] if shard else []
     while run := next((r for r in plan.known_runs() if not (r in passed or r.over)), None):
         passed.add(run)
-        with suppress(FolderInUse) if shard else suppress(), run.folder.locked():
+        with suppress(*shared_with_other_jobs), run.folder.locked():
             if not run.over:
                 log.info("Run %d of %d: %s", _count_over(plan) + 1, plan.size, run)
                 _carry_out(run, source, callback)
