@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
+from unskew.engine.stacked_norm import FoldedBatchNorm
 from unskew.tensors import Tensors, prefixed, weights_of
 
 
@@ -70,7 +71,8 @@ class Stacked:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         def for_one(state: Tensors, *arguments: Any) -> Any:
-            return functional_call(self._caller, state, (function, *arguments), tie_weights=False)
+            with FoldedBatchNorm():
+                return functional_call(self._caller, state, (function, *arguments))
 
         return vmap(for_one)(self._caller_state, *arguments)
 

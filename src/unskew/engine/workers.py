@@ -1,9 +1,11 @@
 """Forked worker processes. They inherit the data and the method, so only messages are copied."""
 
+import ctypes
 import io
 import multiprocessing
 import os
 import pickle
+import platform
 import signal
 import threading
 import traceback
@@ -66,6 +68,7 @@ def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    _keep_freed_memory()
     while True:
         task = pipe.recv()
         try:
@@ -75,6 +78,14 @@ def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
         except Exception:
             result = RuntimeError(f"A worker failed:\n{traceback.format_exc()}")
         _send(pipe, result)
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc hands large blocks back after each step, and faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+        libc.mallopt(trim_threshold, 1 << 30)
+        libc.mallopt(mmap_threshold, 32 << 20)
 
 
 def _die_with_parent() -> None:

@@ -20,12 +20,12 @@ def _convolution(
     return [
         nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False),
         nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
+        nn.ReLU(),
     ]
 
 
 def _dense(inputs: int, outputs: int) -> list[nn.Module]:
-    return [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU(inplace=True)]
+    return [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU()]
 
 
 def _widen(width: float, *sizes: int) -> list[int]:
@@ -51,13 +51,13 @@ def cnn(shape: Shape, width: float) -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(3, first, 5),
         nn.MaxPool2d(2),
-        nn.ReLU(inplace=True),  # the same result as before pooling, for a quarter of the work
+        nn.ReLU(),  # the same result as before pooling, for a quarter of the work
         nn.Conv2d(first, second, 5),
         nn.MaxPool2d(2),
-        nn.ReLU(inplace=True),
+        nn.ReLU(),
         Flatten(),
         nn.Linear(second * side * side, features),
-        nn.ReLU(inplace=True),
+        nn.ReLU(),
     )
 
 
