@@ -1,3 +1,90 @@
+"""`unskew inspect`."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import typer
 
+import unskew
+from unskew.cli.flags import SourceArgument, with_settings
+from unskew.cli.using import JsonOption
+
 app = typer.Typer()
+
+MOST_LISTED = 5
+MOST_COLUMNS = 12
+"""With more clients than this, classes are counted over all of them."""
+
+
+@app.command()
+@with_settings("image_size", "data_dir")
+def inspect(
+    source: SourceArgument, as_json: JsonOption = False, *, settings: dict[str, Any]
+) -> None:
+    """Show what a source holds, and how much its clients differ."""
+    from unskew.cli.display import showing_progress
+
+    with showing_progress():
+        found = unskew.inspect(source, **settings)
+    if as_json:
+        print(json.dumps(found, indent=1))
+        return
+    _print_counts(found)
+    print()
+    _print_files(found)
+    print()
+    _print_skew(found["skew"])
+
+
+def _print_counts(found: Mapping[str, Any]) -> None:
+    from unskew.cli.tables import print_table
+
+    clients, classes, shape = found["clients"], found["classes"], found["input_shape"]
+    kind = f"images, read at {shape[0]} px" if len(shape) == 3 else f"vectors of {shape[0]}"
+    print(f"{len(clients)} clients, {len(classes)} classes, {found['examples']:,} {kind}.\n")
+    counts = ["examples", "train", "validation", "test"]
+    print_table(["client", *counts], [[n, *(c[key] for key in counts)] for n, c in clients.items()])
+    print()
+    shown = clients if len(clients) <= MOST_COLUMNS else {}
+    rows = [[name, n, *(c["classes"][name] for c in shown.values())] for name, n in classes.items()]
+    print_table(["class", "all", *shown], rows)
+
+
+def _print_files(found: Mapping[str, Any]) -> None:
+    for kind in ("sizes", "modes"):
+        counts = sum((Counter(client[kind]) for client in found["clients"].values()), Counter())
+        if common := [f"{value} ({count:,})" for value, count in counts.most_common() if value]:
+            print(f"{kind.capitalize()}: {', '.join(_first_of(common))}")
+    copies = [
+        " = ".join(_first_of(same["names"]))
+        + (" (with different labels)" if len(same["labels"]) > 1 else "")
+        for same in found["duplicates"]
+    ]
+    problems = [
+        file["problem"] if file["name"] in file["problem"] else f"{file['name']}: {file['problem']}"
+        for file in found["unreadable"]
+    ]
+    for title, lines in {"Sets of identical examples": copies, "Unreadable": problems}.items():
+        print(f"{title}: {len(lines) or 'none'}", *_first_of(lines), sep="\n  ")
+    if problems:
+        print("Training stops at these unless you pass --skip-unreadable.")
+
+
+def _print_skew(skew: Mapping[str, Any]) -> None:
+    for kind, measured in skew.items():
+        if measured is None:
+            print(f"Skew in {kind}: too few clients or examples to tell.")
+        else:
+            print(f"Skew in {kind}: {measured['level']} ({measured['score']:.2f} of 1).")
+    if probe := skew["appearance"]:
+        print(
+            f"A linear probe tells the client of {probe['probe_accuracy']:.0%} of examples; "
+            f"chance is {probe['chance']:.0%}."
+        )
+
+
+def _first_of(items: Sequence[str]) -> list[str]:
+    rest = len(items) - MOST_LISTED
+    return [*items[:MOST_LISTED], *([f"and {rest:,} more"] if rest > 0 else [])]

@@ -1,3 +1,161 @@
+"""`unskew predict`, `evaluate`, `adapt` and `export`: a finished run in use."""
+
+import json
+from collections.abc import Mapping
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+import unskew
+from unskew.cli.flags import RunArgument, SourceArgument, with_settings
+
 app = typer.Typer()
+
+ROWS_AT_ONCE = 256
+
+ClientOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Use this client's model, not the shared one.")
+]
+MethodOption = Annotated[
+    str | None, typer.Option(metavar="MODULE:NAME", help="Your own method, if the run used one.")
+]
+BackboneOption = Annotated[
+    str | None, typer.Option(metavar="MODULE:NAME", help="Your own backbone, if the run used one.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, with every detail.")]
+
+
+@app.command()
+@with_settings("device", "skip_unreadable", assignments=False)
+def predict(
+    run: RunArgument,
+    paths: Annotated[list[str], typer.Argument(help="Images, folders of them, or .npz files.")],
+    client: ClientOption = None,
+    method: MethodOption = None,
+    backbone: BackboneOption = None,
+    *,
+    settings: dict[str, Any],
+) -> None:
+    """Label images, as CSV: path, label, confidence, then p_CLASS for each class."""
+    from unskew.cli.display import showing_progress
+    from unskew.runs.files import csv_text
+
+    def write(text: str) -> None:  # UTF-8 whatever the locale, like the CSV files of a run
+        typer.echo(text.encode(errors="backslashreplace"), nl=False)
+
+    with showing_progress():
+        rows = unskew.predict(
+            run, paths, client=client, method=method, backbone=backbone, **settings
+        )
+        first = next(rows)
+        columns, rows = list(first), chain([first], rows)
+        write(header := csv_text(columns, []))
+        while block := list(islice(rows, ROWS_AT_ONCE)):
+            write(csv_text(columns, block).removeprefix(header))
+
+
+@app.command()
+@with_settings("device", "data_dir", "skip_unreadable", assignments=False)
+def evaluate(
+    run: RunArgument,
+    source: SourceArgument,
+    client: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Score this client's model on its data.")
+    ] = None,
+    as_json: JsonOption = False,
+    method: MethodOption = None,
+    backbone: BackboneOption = None,
+    *,
+    settings: dict[str, Any],
+) -> None:
+    """Score the shared model, or a client's own, on all the examples of a source."""
+    from unskew.cli.display import showing_progress
+
+    with showing_progress():
+        scores = unskew.evaluate(
+            run, source, client=client, method=method, backbone=backbone, **settings
+        )
+    if as_json:
+        print(json.dumps(scores, indent=1))
+    else:
+        _print_evaluation(scores)
+
+
+@app.command()
+@with_settings(
+    *("local_epochs", "local_steps", "batch_size", "lr", "metric", "seed"),
+    *("device", "data_dir", "skip_unreadable"),
+)
+def adapt(
+    run: RunArgument,
+    source: Annotated[
+        str, typer.Argument(help="The client's data: labelled as for train, or a folder of images.")
+    ],
+    client: Annotated[str, typer.Option(metavar="NAME", help="The name of the new client.")],
+    out: Annotated[Path, typer.Option(metavar="NEW_RUN", help="The run folder to make.")],
+    unlabelled: Annotated[
+        bool, typer.Option("--unlabelled", help="Do not take subfolders for classes.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a run in NEW_RUN.")
+    ] = False,
+    rounds: Annotated[int | None, typer.Option(help="Rounds of training.  [default: 10]")] = None,
+    method: MethodOption = None,
+    backbone: BackboneOption = None,
+    *,
+    settings: dict[str, Any],
+) -> None:
+    """Give a new client its own model. Batch size, rate, metric and seed default to RUN's."""
+    from unskew.cli.display import showing_progress
+
+    flags = {"rounds": rounds, "method": method, "backbone": backbone}
+    settings |= {name: value for name, value in flags.items() if value is not None}
+    data = [source] if unlabelled else source
+    with showing_progress():
+        adapted = unskew.adapt(run, data, client=client, out=out, overwrite=overwrite, **settings)
+    _print_adaptation(client, adapted.results["clients"][client])
+    print(f"The model of {client} is in {out}.")
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")],
+    client: ClientOption = None,
+    method: MethodOption = None,
+    backbone: BackboneOption = None,
+) -> None:
+    """Write a model as one ONNX file, with its pixel scaling and class names."""
+    path = unskew.export(run, out=out, client=client, method=method, backbone=backbone)
+    print(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB): {_whose(client)}.")
+
+
+def _whose(client: str | None) -> str:
+    return "the shared model" if client is None else f"the model of {client}"
+
+
+def _print_evaluation(scores: Mapping[str, Any]) -> None:
+    from unskew.cli.tables import HEADINGS, print_table, score_cells
+
+    rows = [[name, s["examples"], *score_cells(s)] for name, s in scores["clients"].items()]
+    mean = [["mean", "", *score_cells(scores["mean"])]] if len(rows) > 1 else []
+    print_table(["client", "examples", *HEADINGS], rows, mean)
+    print(f"\nScores in % of {_whose(scores['client'])}.")
+
+
+def _print_adaptation(client: str, scores: Mapping[str, Any]) -> None:
+    from unskew.cli.tables import HEADINGS, print_table, score_cells
+
+    if "unlabelled" in scores:
+        print(f"Re-estimated statistics on {scores['unlabelled']} unlabelled examples.")
+        return
+    print(f"Trained on {scores['train']} labelled examples for {scores['personal_rounds']} rounds.")
+    if not scores["test"]:
+        print("None was kept for testing: score the model on others with `unskew evaluate`.")
+        return
+    models = {client: scores, "shared": scores["shared"]}
+    print()
+    print_table(["model", *HEADINGS], [[n, *score_cells(s)] for n, s in models.items() if s])
+    print(f"\nScores in % on {scores['test']} test examples.")

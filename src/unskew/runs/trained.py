@@ -1,35 +1,96 @@
-"""A finished run, opened for use."""
+"""A finished run, opened for use: `Run` is what users hold, and `StoredRun` what lies behind it."""
 
+import copy
 import os
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from unskew.config.files import suggest
 from unskew.data import InputSpec
+from unskew.data.names import some
 from unskew.errors import InputError
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.files import read_json, read_tensors
 from unskew.runs.folder import RunFolder
 from unskew.runs.recipe import Blueprint, Recipe
+from unskew.tensors import Tensors
+
+
+class NoSharedModel(InputError):
+    """The run's method keeps part of every model private."""
+
+
+class StoredRun:
+    """Everything in a finished run folder. The user's own code is needed only for a model."""
+
+    def __init__(self, path: str | os.PathLike[str], method: Any = None, backbone: Any = None):
+        self.folder = RunFolder(path)
+        self.manifest = self.folder.read_manifest()
+        if not self.folder.finished:
+            raise InputError(f"{path} has not finished. Continue it with `unskew resume {path}`.")
+        self.method, self.backbone = method, backbone
+        self.results: dict[str, Any] = read_json(self.folder.results)
+        self.classes: tuple[str, ...] = tuple(self.manifest["classes"])
+        self.clients: tuple[str, ...] = tuple(self.results["clients"])
+        self.spec = spec_in(self.manifest)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return Recipe.from_folder(self.folder, self.method, self.backbone)
+
+    def model(self, client: str | None) -> nn.Module:
+        """A new module at each call, so that moving or training it changes no other."""
+        network = self.network(client)
+        if self._blueprint.trunk is None:
+            return network
+        trunk = _restored(copy.deepcopy(self._blueprint.trunk), read_tensors(self.folder.trunk))
+        return nn.Sequential(trunk, network).eval()
+
+    def network(self, client: str | None) -> nn.Module:
+        """The part of a model that was trained: all of it but a frozen trunk."""
+        method = self._blueprint.method
+        weights = read_tensors(self.folder.shared if client is None else self._client_file(client))
+        # A client that joined without labels has the shared network, with statistics of its own.
+        is_shared = client is None or "unlabelled" in self.results["clients"][client]
+        with seeded_torch(generator(0)):
+            network = method.shared_network() if is_shared else method.network()
+        if client is None and not set(network.state_dict()) <= set(weights):
+            raise NoSharedModel(
+                f"The method {self.results['method']} makes no shared model. "
+                f"Choose a client with --client: {some(self.clients)}."
+            )
+        return _restored(network, weights)
+
+    def _client_file(self, client: str) -> Path:
+        if client not in self.clients:
+            raise InputError(
+                f"{self.folder.path} has no client {client!r}.{suggest(client, self.clients)} "
+                f"It has {some(self.clients)}; `unskew adapt` adds a new one."
+            )
+        path = self.folder.client_model(client)
+        if not path.exists():
+            raise InputError(f"The model of {client!r} is private and not in this copy: {path}.")
+        return path
+
+    @cached_property
+    def _blueprint(self) -> Blueprint:
+        return self.recipe.build(self.spec, len(self.classes))
 
 
 class Run:
     """The results and models in a run folder. It needs no training data and no network."""
 
     def __init__(self, path: str | os.PathLike[str], method: Any = None, backbone: Any = None):
-        self._folder = RunFolder(path)
-        self._manifest = self._folder.read_manifest()
-        if not self._folder.finished:
-            raise InputError(f"{path} has not finished. Continue it with `unskew resume {path}`.")
-        self._code = {"method": method, "backbone": backbone}
-        self.path = self._folder.path
-        self.results: dict[str, Any] = read_json(self._folder.results)
+        self._stored = StoredRun(path, method, backbone)
+        self.path = self._stored.folder.path
+        self.results = self._stored.results
         """The content of results.json."""
-        self.classes: tuple[str, ...] = tuple(self._manifest["classes"])
+        self.classes = self._stored.classes
         """In the order of a model's outputs."""
-        self.clients: tuple[str, ...] = tuple(self.results["clients"])
+        self.clients = self._stored.clients
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -37,67 +98,23 @@ class Run:
     @property
     def history(self) -> list[dict[str, Any]]:
         """The lines of metrics.jsonl, one per round."""
-        return self._folder.read_history()
+        return self._stored.folder.read_history()
 
     @property
     def input_shape(self) -> tuple[int, ...]:
         """Of one input to a model: (3, side, side) for images, (features,) for vectors."""
-        return (self._spec.shape[-1], *self._spec.shape[:-1])
+        shape = self._stored.spec.shape
+        return (shape[-1], *shape[:-1])
 
     def model(self, client: str | None = None) -> nn.Module:
         """A client's own model, or the shared one, on the CPU and in evaluation mode.
 
         It maps a float batch of `input_shape` (for images, RGB in [0, 1]) to logits.
         """
-        network = self._network(client)
-        if self._trunk is None:
-            return network
-        return nn.Sequential(self._trunk, network).eval()
+        return self._stored.model(client)
 
-    def _network(self, client: str | None) -> nn.Module:
-        """The part of a model that was trained."""
-        method = self._blueprint.method
-        path = self._folder.shared if client is None else self._client_file(client)
-        weights = read_tensors(path)
-        with seeded_torch(generator(0)):
-            network = method.shared_network() if client is None else method.network()
-        if client is None and not set(network.state_dict()) <= set(weights):
-            raise InputError(
-                f"The method {self.results['method']} makes no shared model. "
-                f"Choose a client with --client: {', '.join(self.clients[:10])}."
-            )
-        _restore(network, weights)
-        return network.eval()
 
-    def _client_file(self, client: str) -> Any:
-        if client not in self.clients:
-            raise InputError(
-                f"{self.path} has no client {client!r}.{suggest(client, self.clients)} "
-                f"It has {', '.join(self.clients[:10])}; `unskew adapt` adds a new one."
-            )
-        path = self._folder.client_model(client)
-        if not path.exists():
-            raise InputError(f"The model of {client!r} is private and not in this copy: {path}.")
-        return path
-
-    @cached_property
-    def _spec(self) -> InputSpec:
-        return spec_in(self._manifest)
-
-    @cached_property
-    def _recipe(self) -> Recipe:
-        return Recipe.from_folder(self._folder, **self._code)
-
-    @cached_property
-    def _blueprint(self) -> Blueprint:
-        return self._recipe.build(self._spec, len(self.classes))
-
-    @cached_property
-    def _trunk(self) -> nn.Module | None:
-        trunk = self._blueprint.trunk
-        if trunk is not None:
-            _restore(trunk, read_tensors(self._folder.trunk))
-        return trunk
+RunOrPath = Run | str | os.PathLike[str]
 
 
 def load(run: str | os.PathLike[str], *, method: Any = None, backbone: Any = None) -> Run:
@@ -105,12 +122,24 @@ def load(run: str | os.PathLike[str], *, method: Any = None, backbone: Any = Non
     return Run(run, method, backbone)
 
 
+def open_run(run: RunOrPath, method: Any = None, backbone: Any = None) -> StoredRun:
+    """A `Run` brings along the code that it was opened with."""
+    if not isinstance(run, Run):
+        return StoredRun(run, method, backbone)
+    return StoredRun(
+        run.path,
+        run._stored.method if method is None else method,
+        run._stored.backbone if backbone is None else backbone,
+    )
+
+
 def spec_in(manifest: dict[str, Any]) -> InputSpec:
     return InputSpec(tuple(manifest["input"]["shape"]), manifest["input"]["interpolation"])
 
 
-def _restore(network: nn.Module, weights: dict[str, Any]) -> None:
+def _restored(network: nn.Module, weights: Tensors) -> nn.Module:
     try:
         network.load_state_dict({name: weights[name] for name in network.state_dict()})
     except (KeyError, RuntimeError) as error:
         raise InputError(f"The stored weights do not fit this network: {error}") from None
+    return network.eval()

@@ -1,0 +1,207 @@
+"""A new client gets a model of its own from a finished run, with no other client's data."""
+
+import os
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from unskew.config.files import Values, gather, suggest, validate
+from unskew.config.training import Settings
+from unskew.data import SPLITS, Client, Examples, Federation, has_labels, load_unlabelled
+from unskew.engine.choice import FEWEST_EXAMPLES, choose
+from unskew.engine.features import embed
+from unskew.engine.host import Host
+from unskew.engine.inputs import Hardware
+from unskew.engine.loop import Outcome
+from unskew.engine.messages import Request
+from unskew.engine.scoring import STATISTICS_FEWEST, STATISTICS_MOST, fit_statistics
+from unskew.errors import InputError
+from unskew.metrics import METRICS
+from unskew.models.normalisation import batch_norms
+from unskew.progress import log
+from unskew.randomness import generator
+from unskew.runs.files import read_tensors, write_tensors
+from unskew.runs.folder import RunFolder
+from unskew.runs.recipe import Recipe
+from unskew.runs.trained import NoSharedModel, Run, RunOrPath, StoredRun, open_run
+from unskew.tensors import weights_of
+from unskew.workflows.lifecycle import describe_source, finish_run, restore_blueprint, start_run
+from unskew.workflows.prediction import load_labelled, reading_settings
+
+DEFAULTS = {"rounds": 10, "local_epochs": 1, "local_steps": None, "device": "auto"}
+"""Not taken from the run, whose values suited a federation and another machine."""
+ALONE = {"hold_out": (), "clients_per_round": None, "executor": "clients", "restyle": False}
+FEWEST_STEPS = 10
+"""Per round, since an epoch over a handful of examples is a step or two."""
+SPLIT_FROM = 200
+SPLIT_FROM_PER_CLASS = 30
+"""With fewer labelled examples than either, none is set aside for validation or testing."""
+
+ADJUSTABLE = (
+    *("rounds", "local_epochs", "local_steps", "batch_size", "lr", "augment", "reestimate"),
+    *("metric", "seed", "validation_share", "test_share", "split_seed", "examples_per_client"),
+    *("skip_unreadable", "data_dir", "device", "precision"),
+)
+"""The other settings shape the network or the federation, and stay as they were."""
+
+
+def adapt(
+    run: RunOrPath,
+    source: Any,
+    *,
+    client: str,
+    out: str | os.PathLike[str],
+    overwrite: bool = False,
+    method: Any = None,
+    backbone: Any = None,
+    **settings: Any,
+) -> Run:
+    """Make a run folder with the shared model of `run` and a model for `client`.
+
+    Unlabelled data re-estimates the shared model's BatchNorm statistics. Labelled data also
+    trains the method's personal phases: for DFL, a specific branch and the invariant one.
+
+    Args:
+        run: A finished run, or its folder. It is not changed.
+        source: The client's labelled data as `train` takes it, with or without the client level,
+            or unlabelled inputs as `predict` takes them. A list of paths is always unlabelled.
+        overwrite: Replace a run that is already in `out`.
+        method, backbone: Any code of your own that the run used.
+        **settings: Changes to the run's settings of local training, such as `rounds` or `lr`.
+    """
+    origin, folder = open_run(run, method, backbone), RunFolder(out)
+    if not client.strip():
+        raise InputError("The client needs a name. Give one with --client.")
+    if folder.path.resolve().is_relative_to(origin.folder.path.resolve()):
+        raise InputError(f"Adapting leaves {origin.folder.path} as it is. Choose another --out.")
+    folder.check_vacant(overwrite)
+    given = gather(None, settings)
+    recipe = _recipe(origin, source, given)
+    data: dict[str, Any] = {"source": describe_source(source), "fingerprint": None}
+    if has_labels(source):
+        federation = _read_labelled(origin, source, client, recipe.settings, given)
+        recipe = _with_enough_steps(recipe, len(federation.clients[client].train), given)
+        data |= {"fingerprint": federation.fingerprint, "benchmark": federation.benchmark}
+        data |= {"skipped": len(federation.skipped)}
+        join = partial(_train, federation)
+    else:
+        join = partial(_fit_statistics, _read_unlabelled(origin, source, recipe.settings))
+
+    with folder.locked():
+        folder.check_vacant(overwrite)
+        began = time.monotonic()
+        try:
+            start_run(folder, recipe, origin.spec, origin.classes, [client], data)
+            # Private weights start as the first clients' did, which may be pretrained.
+            write_tensors(folder.initial, read_tensors(origin.folder.initial))
+            scores, facts = join(origin, folder, recipe, client)
+        except BaseException:
+            folder.clear()  # there is no federation to resume, so the command is just repeated
+            raise
+        facts |= {key: origin.results[key] for key in ("selected_round", "choice")}
+        facts |= {"adapted": True, "seconds": time.monotonic() - began, "megabytes": 0.0}
+        outcome = Outcome(read_tensors(origin.folder.shared), {client: scores}, (), facts)
+        finish_run(folder, recipe.settings, outcome, held_out={})
+    return Run(out, *recipe.own_code())
+
+
+def _recipe(origin: StoredRun, source: Any, given: Values) -> Recipe:
+    for key in sorted(given.keys() - ADJUSTABLE):
+        raise InputError(
+            f"Adapting has no setting {key!r}.{suggest(key, ADJUSTABLE)} "
+            f"It takes {', '.join(ADJUSTABLE)}."
+        )
+    changes = reading_settings(origin, source) | DEFAULTS | ALONE
+    changes |= validate(Settings, given).model_dump(include=set(given))
+    changes["init"] = str(origin.folder.path)
+    earlier = origin.recipe.settings
+    if changes.get("metric", earlier.metric) != earlier.metric:
+        changes["class_weights"] = "none" if changes["metric"] == "accuracy" else "balanced"
+    if earlier.freeze or not origin.spec.is_image:
+        changes["augment"] = ()
+    Hardware.choose(changes["device"])
+    return origin.recipe.with_settings(**changes)
+
+
+def _with_enough_steps(recipe: Recipe, examples: int, given: Values) -> Recipe:
+    is_open = not given.keys() & {"local_epochs", "local_steps"}
+    if is_open and examples < FEWEST_STEPS * recipe.settings.batch_size:
+        return recipe.with_settings(local_steps=FEWEST_STEPS)
+    return recipe
+
+
+def _read_labelled(
+    origin: StoredRun, source: Any, client: str, settings: Settings, given: Values
+) -> Federation:
+    """The user's own splits and shares always hold. Ours are made only of plentiful data."""
+    shares = {key: 0.0 for key in ("validation_share", "test_share") if key not in given}
+    whole = load_labelled(origin, source, settings.model_copy(update=shares), client)
+    enough = max(SPLIT_FROM, SPLIT_FROM_PER_CLASS * len(origin.classes))
+    if shares and len(whole.clients[client].train) >= enough:
+        return load_labelled(origin, source, settings, client)
+    return whole
+
+
+def _read_unlabelled(origin: StoredRun, source: Any, settings: Settings) -> Examples:
+    try:
+        has_statistics = bool(batch_norms(origin.network(None)))
+    except NoSharedModel:
+        has_statistics = False
+    if not has_statistics:
+        raise InputError(
+            f"{origin.folder.path} has no shared model with BatchNorm statistics, which are all "
+            "that unlabelled data can change. Give labelled data, in a folder per class."
+        )
+    examples = load_unlabelled(source, origin.spec, skip_unreadable=settings.skip_unreadable)
+    if len(examples) < STATISTICS_FEWEST:
+        raise InputError(
+            f"Statistics of only {len(examples)} examples would do harm. "
+            f"Give at least {STATISTICS_FEWEST}, or use the shared model."
+        )
+    return examples
+
+
+def _fit_statistics(
+    examples: Examples, origin: StoredRun, folder: RunFolder, recipe: Recipe, client: str
+) -> tuple[Values, Values]:
+    """Store the shared model with the client's statistics. Without labels it has no scores."""
+    hardware = Hardware.choose(recipe.settings.device)
+    count = len(examples)
+    if (trunk := restore_blueprint(folder, recipe).trunk) is not None:
+        nothing = examples.take(slice(0))
+        sample = examples.take(generator(0, "sample").permutation(count)[:STATISTICS_MOST])
+        alone = Federation({client: Client(sample, nothing, nothing)}, (), origin.spec, "")
+        examples = embed(alone, trunk, hardware).clients[client].train
+    network = origin.network(None).to(hardware.device)
+    fit_statistics(network, examples, hardware)
+    write_tensors(folder.client_model(client), weights_of(network))
+    scores = dict.fromkeys([*METRICS, "confusion", "shared"]) | dict.fromkeys(SPLITS, 0)
+    return scores | {"unlabelled": count}, {"validation": None, "validation_loss": None, "steps": 0}
+
+
+def _train(
+    federation: Federation, origin: StoredRun, folder: RunFolder, recipe: Recipe, client: str
+) -> tuple[Values, Values]:
+    """The two exchanges that close a federation, for one client and with `rounds` personal ones."""
+    settings = recipe.settings
+    blueprint = restore_blueprint(folder, recipe)
+    if blueprint.trunk is not None:
+        federation = embed(federation, blueprint.trunk, Hardware.choose(settings.device))
+    blueprint.method.personal_rounds = settings.rounds
+    host = Host(blueprint, federation, settings, folder)
+    request = Request(client, "personalise", tensors=read_tensors(origin.folder.shared))
+    log.info("Training %s for %d rounds", client, settings.rounds)
+    (trained,) = host.handle([request])
+
+    facts = {"validation": None, "validation_loss": None, "steps": trained.values["steps"]}
+    # The federation's number of personal rounds is not borrowed: its clients had trained already.
+    rounds, candidate = settings.rounds, origin.results["choice"]["candidate"]
+    validation = trained.values.get("validation")
+    if validation and validation["count"] >= FEWEST_EXAMPLES and None not in validation["metric"]:
+        choice = choose({client: validation})
+        candidates = len(validation["loss"]) // (settings.rounds + 1)
+        rounds, candidate = divmod(choice.of(client), candidates)
+        facts |= {"validation": choice.metric, "validation_loss": choice.loss}
+    (tested,) = host.handle([replace(request, task="finish", version=rounds, candidate=candidate)])
+    return tested.values["test"] | {"personal_rounds": rounds, "candidate": candidate}, facts

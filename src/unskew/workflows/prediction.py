@@ -1,0 +1,185 @@
+"""Run a trained model on new data: label it, or score the model against the labels it has."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import nn
+
+from unskew.config.data import DataSettings
+from unskew.config.files import gather, validate
+from unskew.config.training import Settings
+from unskew.data import (
+    BENCHMARKS,
+    Examples,
+    Federation,
+    InputSpec,
+    Source,
+    concatenate,
+    has_labels,
+    load_federation,
+    load_unlabelled,
+)
+from unskew.engine.inputs import Hardware
+from unskew.engine.scoring import probabilities, scores_of
+from unskew.errors import InputError, UnskewWarning
+from unskew.metrics import METRICS, mean_of_defined
+from unskew.progress import advance
+from unskew.runs.records import prediction_rows
+from unskew.runs.trained import RunOrPath, StoredRun, open_run
+from unskew.workflows.lifecycle import describe_source
+
+BLOCK = 256
+"""Examples predicted at a time."""
+UNNAMED = "(unnamed)"
+"""The one client of a source that names none."""
+
+
+def predict(
+    run: RunOrPath,
+    inputs: Any,
+    *,
+    client: str | None = None,
+    method: Any = None,
+    backbone: Any = None,
+    device: str = "auto",
+    skip_unreadable: bool = False,
+) -> Iterator[dict[str, Any]]:
+    """Yield a row per input: `path`, `label`, `confidence`, then `p_CLASS` for each class.
+
+    Every input is checked before this returns, and rows are computed as they are asked for.
+    `pandas.DataFrame(predict(...))` makes a table of them.
+
+    Args:
+        run: A finished run, or its folder.
+        inputs: An image file, a folder of them, an .npz file with `x`, a list of those, or an
+            array with an example per row.
+        client: Whose model to use; by default the shared one.
+        method, backbone: Any code of your own that the run used.
+    """
+    stored, hardware = open_run(run, method, backbone), _hardware(device)
+    model = stored.model(client).to(hardware.device)
+    examples = load_unlabelled(inputs, stored.spec, skip_unreadable=skip_unreadable)
+    return (
+        row
+        for block, predicted in _predictions(model, examples, len(stored.classes), hardware)
+        for row in prediction_rows([str(name) for name in block.names], stored.classes, predicted)
+    )
+
+
+def evaluate(
+    run: RunOrPath,
+    source: Source,
+    *,
+    client: str | None = None,
+    method: Any = None,
+    backbone: Any = None,
+    device: str = "auto",
+    data_dir: str | os.PathLike[str] | None = None,
+    skip_unreadable: bool = False,
+) -> dict[str, Any]:
+    """Score one model on all the examples of `source`, whatever their split.
+
+    With `client`, that client's model is scored on that client's data. Without, the shared model
+    is scored on each client in `source`. Either way `source` may be one site's data alone.
+
+    Returns plain values, ready for JSON: `client` as given, `classes`, `clients` (for each the
+    metrics, `confusion` and the number of `examples`), and the unweighted `mean` of each metric.
+    """
+    stored, hardware = open_run(run, method, backbone), _hardware(device)
+    model = stored.model(client).to(hardware.device)
+    if not has_labels(source):
+        raise InputError(
+            "The data has no labels to score against. Sort it into a folder per class, or use "
+            "`unskew predict` to label it."
+        )
+    reading = gather(None, {"data_dir": data_dir, "skip_unreadable": skip_unreadable})
+    settings = validate(DataSettings, reading_settings(stored, source) | reading)
+    federation = _load_sites(stored, source, settings, client)
+    if _trained_on(stored, source) and set(federation.clients) & set(stored.clients):
+        message = (
+            "The run trained on this source, and its training examples are scored too, so the "
+            "scores are too high. Those on its test data alone are in results.json."
+        )
+        warnings.warn(message, UnskewWarning, stacklevel=2)
+
+    scores = {}
+    for name, site in federation.clients.items():
+        examples = concatenate(list(site.splits().values()))
+        blocks = _predictions(model, examples, len(stored.classes), hardware)
+        predicted = np.concatenate([each for _, each in blocks])
+        scores[name] = {"examples": len(examples), **scores_of(predicted, examples.labels)}
+    return {
+        "client": client,
+        "classes": list(stored.classes),
+        "clients": scores,
+        "mean": {metric: mean_of_defined(s[metric] for s in scores.values()) for metric in METRICS},
+    }
+
+
+def reading_settings(stored: StoredRun, source: Source) -> dict[str, Any]:
+    """The data settings to read `source` with. Only a run's own benchmark keeps all the run's."""
+    settings = stored.recipe.settings
+    if isinstance(source, str) and source in BENCHMARKS and _trained_on(stored, source):
+        return settings.model_dump(include=set(DataSettings.model_fields))
+    return DataSettings(image_size=settings.image_size, data_dir=settings.data_dir).model_dump()
+
+
+def load_labelled(
+    stored: StoredRun, source: Source, settings: DataSettings, client: str | None
+) -> Federation:
+    """A source in the form that a run's models take, with its classes numbered as theirs."""
+    federation = load_federation(
+        source,
+        settings,
+        interpolation=stored.spec.interpolation,
+        classes=stored.classes,
+        client=client,
+    )
+    if federation.spec.shape != stored.spec.shape:
+        raise InputError(
+            f"The data holds {_describe(federation.spec)}, but the models of {stored.folder.path} "
+            f"take {_describe(stored.spec)}. Give it those."
+        )
+    return federation
+
+
+def _load_sites(
+    stored: StoredRun, source: Source, settings: DataSettings, client: str | None
+) -> Federation:
+    """Without `client`, a source is one unnamed site unless it turns out to name its own."""
+    if client is None and not (isinstance(source, str) and source in BENCHMARKS):
+        try:
+            return load_labelled(stored, source, settings, UNNAMED)
+        except InputError as error:
+            if f"has no client {UNNAMED!r}" not in str(error):
+                raise
+    return load_labelled(stored, source, settings, client)
+
+
+def _predictions(
+    model: nn.Module, examples: Examples, classes: int, hardware: Hardware
+) -> Iterator[tuple[Examples, NDArray[np.float64]]]:
+    for start in range(0, len(examples), BLOCK):
+        block = examples.take(slice(start, start + BLOCK))
+        predicted = probabilities(model, block, classes, hardware)
+        if len(examples) > BLOCK:
+            advance("examples", start + len(block), len(examples))
+        yield block, predicted
+
+
+def _hardware(device: str) -> Hardware:
+    return Hardware.choose(validate(Settings, {"device": device}).device)
+
+
+def _trained_on(stored: StoredRun, source: Source) -> bool:
+    place = describe_source(source)
+    return place is not None and place == stored.manifest["data"].get("source")
+
+
+def _describe(spec: InputSpec) -> str:
+    size = spec.shape[0]
+    return f"images of {size} px" if spec.is_image else f"vectors of {size} features"
