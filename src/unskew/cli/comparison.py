@@ -10,7 +10,7 @@ import unskew
 from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, SourceArgument, with_settings
 from unskew.cli.training import mention_report
 from unskew.config.files import parse_assignments
-from unskew.errors import InputError
+from unskew.errors import InputError, UnskewError
 
 app = typer.Typer()
 
@@ -62,6 +62,8 @@ def compare(
         print(f"Only {comparison.finished} of {comparison.planned} runs have finished.")
     print(f"Each run: {out / 'results.csv'}")
     mention_report(out)
+    if diverged := comparison.summary["diverged"]:
+        raise UnskewError(f"These runs diverged and are left out: {'; '.join(diverged)}.")
 
 
 def comparison_arguments(

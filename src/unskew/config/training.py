@@ -31,7 +31,7 @@ class Settings(DataSettings):
     freeze: bool = Field(False, description="Freeze the backbone and train small branches on it.")
     init: str | None = Field(None, description="A finished run whose weights start this one.")
 
-    rounds: int = Field(30, ge=1, description="Rounds of training.")
+    rounds: int = Field(30, ge=1, description="Rounds of training; 10 with --freeze.")
     local_epochs: int = Field(1, ge=1, description="Passes over a client's data in each phase.")
     local_steps: int | None = Field(None, ge=1, description="Steps per phase, in place of epochs.")
     batch_size: int = Field(32, ge=2, description="Examples per step.")

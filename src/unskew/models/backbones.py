@@ -62,7 +62,7 @@ def cnn(shape: Shape, width: float) -> nn.Module:
 
 
 def small(shape: Shape, width: float) -> nn.Module:
-    """The default: convolutions with BatchNorm that halve the image down to 4x4, 128 features."""
+    """The default: convolutions with BatchNorm halve the image down to 4x4; 128 pooled features."""
     channels, most, features = _widen(width, 16, 64, 128)
     layers = _convolution(3, channels)
     side = shape[0]
@@ -70,7 +70,8 @@ def small(shape: Shape, width: float) -> nn.Module:
         wider = min(2 * channels, most)
         layers += _convolution(channels, wider, stride=2)
         channels, side = wider, -(-side // 2)
-    return nn.Sequential(*layers, Flatten(), *_dense(channels * side * side, features))
+    layers += _convolution(channels, features)
+    return nn.Sequential(*layers, nn.AvgPool2d(side), Flatten())
 
 
 def alexnet(shape: Shape, width: float) -> nn.Module:

@@ -84,6 +84,8 @@ class Recipe:
             elif passed not in (None, recorded[key]):
                 raise InputError(f"{folder.path} was trained with the {key} {recorded[key]}.")
         table = values.get("methods", {}).get(recorded["method"], {})
+        if "method" in table:  # it would name code in place of the method above
+            raise InputError(f"{folder.config} must not set methods.{recorded['method']}.method.")
         values["methods"] = {plugin_name(values["method"]): table}
         return cls.from_values(values | {k: v for k, v in changes.items() if v is not None})
 
@@ -149,6 +151,8 @@ def _split_table(method: type[Method], name: str, table: Values) -> tuple[Values
     """A method's table holds its own options and general settings that apply to it alone."""
     general = set(Settings.model_fields) - set(method.Options.model_fields) - {"method", "methods"}
     for_method = {key: value for key, value in table.items() if key in general}
+    if "backbone" in for_method and is_plugin(str(for_method["backbone"])):
+        raise InputError(f"Give your own backbone as --backbone, not under [methods.{name}].")
     validate(Settings, for_method, f"methods.{name}.")
     own = {key: value for key, value in table.items() if key not in {*general, "method"}}
     return for_method, validate(method.Options, own, f"methods.{name}.")

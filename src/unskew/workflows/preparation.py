@@ -17,6 +17,8 @@ from unskew.models.architecture import is_timm, preferred_input
 from unskew.runs.recipe import Recipe
 from unskew.runs.trained import Run
 
+FROZEN_ROUNDS = 10
+"""The default under `freeze`: small branches on good features converge quickly."""
 IMBALANCE = 5
 """Accuracy misleads once the commonest class is this many times the rarest."""
 
@@ -56,7 +58,9 @@ def resolve(recipe: Recipe, spec: InputSpec, clients: int) -> Recipe:
     gentle = is_timm(backbone) and starts_trained and not settings.freeze
     lr = {"sgd": 0.03, "adamw": 0.001}[settings.optimizer] / (10 if gentle else 1)
     weighting = "none" if settings.metric == "accuracy" else "balanced"
+    few_rounds = settings.freeze and "rounds" not in settings.model_fields_set
     recipe = recipe.with_settings(
+        rounds=FROZEN_ROUNDS if few_rounds else settings.rounds,
         backbone=backbone,
         image_size=spec.shape[0] if spec.is_image else None,
         lr=settings.lr or lr,

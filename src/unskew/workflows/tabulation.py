@@ -17,12 +17,13 @@ TUNING_COLUMNS = (*RUN, "setting", "validation", "validation_loss", "chosen", "r
 
 def tabulate(plan: Plan) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Write the tables, and return the rows of results.csv and the content of comparison.json."""
-    rows, clients, tuning, finals = [], [], [], []
+    rows, clients, tuning, finals, diverged = [], [], [], [], []
     for entry in plan.entries:
         tried, final = entry.runs()
         for run in filter(lambda run: run.over, tried):
             results = read_json(run.folder.results) if run.folder.finished else {}
             tuning.append(results | _identity(run) | {"chosen": run in final})
+        diverged += [str(run) for run in final if run.folder.diverged.exists()]
         for run in filter(lambda run: run.folder.finished, final):
             results = read_json(run.folder.results)
             finals.append(run)
@@ -39,6 +40,7 @@ def tabulate(plan: Plan) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         "format": FORMAT,
         "metric": plan.entries[0].runs()[0][0].recipe.settings.metric,
         **summary,
+        "diverged": diverged,
         "runs": [_identity(run) for run in finals],
     }
     rows = [{column: row[column] for column in RESULT_COLUMNS} for row in rows]

@@ -1,0 +1,149 @@
+import csv
+import importlib
+
+import pytest
+from toy import QUICK, vectors
+
+import unskew
+from unskew.analysis.summary import estimate, summarise
+
+
+def compare(out, source=None, **settings):
+    """The comparison, and how many runs it trained."""
+    rounds = []
+    settings = QUICK | {"methods": ["local", "fedavg"], "seeds": 2, "rounds": 2} | settings
+    result = unskew.compare(source or vectors(), out=out, callback=rounds.append, **settings)
+    return result, sum(record["round"] == 1 for record in rounds)
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_tables_hold_each_runs_results(tmp_path):
+    comparison, trained = compare(tmp_path / "all")
+    rows = table(tmp_path / "all/results.csv")
+    header = "method,seed,hold_out,metric,own,worst,shared,unseen,steps,seconds,megabytes"
+    assert ",".join(rows[0]) == header
+    assert [(r["method"], r["seed"]) for r in rows] == [
+        (m, s) for m in ("local", "fedavg") for s in "01"
+    ]
+    assert (trained, len(table(tmp_path / "all/clients.csv")), rows[0]["shared"]) == (4, 8, "")
+    alone = unskew.train(
+        vectors(), out=tmp_path / "one", method="fedavg", seed=1, **QUICK | {"rounds": 2}
+    )
+    assert float(rows[3]["own"]) == comparison.rows[3]["own"] == alone.results["accuracy"]["own"]
+
+
+def test_repeating_reuses_exactly_the_unchanged_runs(tmp_path):
+    assert compare(tmp_path)[1] == 4
+    assert compare(tmp_path, workers=2)[1] == 0
+    assert compare(tmp_path, seeds=3)[1] == 2
+    assert compare(tmp_path, method_settings={"fedavg": {"lr": 0.2}})[1] == 2
+    assert compare(tmp_path, vectors(seed=1))[1] == 4
+    assert compare(tmp_path)[1] == 0
+
+
+def test_a_change_to_a_methods_code_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    source = tmp_path / "edited_method.py"
+    source.write_text("import unskew\nclass Mine(unskew.Method):\n    pass\n")
+    importlib.invalidate_caches()
+    settings = {"methods": ["fedavg", "edited_method:Mine"], "seeds": 1}
+    assert [compare(tmp_path / "out", **settings)[1] for _ in range(2)] == [2, 0]
+    source.write_text(source.read_text().replace("pass", "personal_rounds = 1"))
+    assert compare(tmp_path / "out", **settings)[1] == 1
+
+
+def test_an_interrupted_comparison_goes_on(tmp_path):
+    def interrupt(record):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        unskew.compare(
+            vectors(), out=tmp_path, methods=["local"], callback=interrupt, **QUICK | {"rounds": 2}
+        )
+    comparison, started = compare(tmp_path)
+    assert (comparison.finished, started) == (4, 3)
+
+
+@pytest.mark.parametrize(("search", "tried"), [("grid", 6), ("axes", 4)])
+def test_tuning_goes_by_validation_on_the_first_seed(tmp_path, search, tried):
+    config = tmp_path / "config.toml"
+    config.write_text(f'[compare]\nsearch = "{search}"')
+    grid = {"lr": [1e-6, 0.03, 1e30], "local_epochs": [1, 2]}
+    with pytest.warns(unskew.UnskewWarning, match="lr=1e.30.* is left out"):
+        comparison, _ = compare(tmp_path / "out", methods=["fedavg"], grid=grid, config=config)
+    tuning = table(tmp_path / "out/tuning.csv")
+    (chosen,) = (row for row in tuning if row["chosen"] == "True")
+    assert len(tuning) == tried and {row["seed"] for row in tuning} == {"0"}
+    assert float(chosen["validation"]) == max(float(row["validation"] or 0) for row in tuning)
+    assert chosen["setting"].startswith("lr=0.03")
+    assert [run["setting"] for run in comparison.summary["runs"]] == [chosen["setting"]] * 2
+    assert comparison.finished == comparison.planned == tried + 1
+
+
+def test_shards_share_the_work_and_give_the_same_table(tmp_path):
+    grid = {"lr": [0.01, 0.1]}
+    whole, total = compare(tmp_path / "whole", grid=grid)
+    first, some = compare(tmp_path / "shared", grid=grid, shard=(1, 2))
+    second, others = compare(tmp_path / "shared", grid=grid, shard=(2, 2))
+    assert (some, others, total, first.finished) == (2, 4, 6, 2)
+    assert second.summary == whole.summary
+
+
+def test_each_client_is_held_out_in_turn(tmp_path):
+    comparison, _ = compare(
+        tmp_path, vectors([40] * 3), methods=["fedavg"], seeds=1, hold_out="each"
+    )
+    assert [row["hold_out"] for row in comparison.rows] == ["a", "b", "c"]
+    mean = sum(row["unseen"] for row in comparison.rows) / 3
+    assert comparison.summary["methods"]["fedavg"]["unseen"]["mean"] == pytest.approx(mean)
+
+
+def test_a_dry_run_writes_nothing_and_foretells_runs_and_disk(tmp_path):
+    plan, trained = compare(tmp_path / "out", grid={"lr": [0.01, 0.1]}, dry_run=True)
+    assert (plan.planned, trained, (tmp_path / "out").exists()) == (6, 0, False)
+    compare(tmp_path / "out", grid={"lr": [0.01, 0.1]})
+    used = sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file())
+    assert plan.disk_megabytes == pytest.approx(used / 1e6, rel=0.3)
+
+
+def test_a_named_variant_is_its_method_with_other_settings(tmp_path):
+    tables = {"dfl": {"separation": 0}, "no-peers": {"method": "dfl", "peers": 0}}
+    comparison, _ = compare(tmp_path, methods=["no-peers"], seeds=1, method_settings=tables)
+    run = unskew.load(tmp_path / comparison.summary["runs"][0]["run"])
+    assert not [
+        term for term in run.history[-1]["losses"] if term.endswith(("transfer", "separation"))
+    ]
+    assert list(comparison.summary["methods"]) == ["no-peers"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"methods": ["fedavg", "fedvag"]}, "Did you mean 'fedavg'"),
+        ({"methods": ["fedavg", "fedavg"]}, "named twice"),
+        ({"grid": {"lr": [0.1, -1]}}, "greater than 0"),
+        ({"grid": {"seed": [0, 1]}}, "cannot be tuned"),
+        ({"shard": (0, 2)}, "count from 1"),
+        ({"hold_out": "z"}, "no such client"),
+    ],
+)
+def test_bad_requests_are_refused_before_any_run(tmp_path, settings, message):
+    with pytest.raises(unskew.InputError, match=message):
+        compare(tmp_path / "out", **settings)
+    assert not (tmp_path / "out").exists()
+
+
+def test_interval_and_paired_difference_by_hand():
+    assert estimate([1, 2, 3]) == pytest.approx({"mean": 2, "deviation": 1, "interval": 2.484138})
+    own = {"weak": [0.1, 0.2], "strong": [0.5, 0.7], "ours": [0.6, 0.8], "pooled": [1.0, 1.0]}
+    blank = {"hold_out": "", "worst": None, "shared": None, "unseen": None}
+    rows = [{"method": m, "seed": s, "own": own[m][s], **blank} for m in own for s in (0, 1)]
+    summary = summarise(rows, baselines={"weak", "strong"})
+    assert summary["best_baseline"] == "strong"
+    # The seeds differ by 0.2, but pairing cancels that.
+    assert summary["methods"]["ours"]["difference"] == pytest.approx(
+        {"mean": 0.1, "deviation": 0, "interval": 0}
+    )

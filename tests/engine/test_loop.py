@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from toy import assert_same, images, stored_weights, train, vectors
+
+import unskew
+from unskew.config.training import Settings
+from unskew.engine.choice import choose
+from unskew.engine.local import learning_rate
+from unskew.methods import METHODS
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_tiny_lopsided_and_untested_clients(tmp_path, method):
+    x, y = vectors((200,))["a"]
+    clients = {
+        "one": {"train": (x[:1], y[:1]), "val": (x[1:2], y[1:2]), "test": (x[2:5], y[2:5])},
+        "five": {"train": (x[5:10], y[5:10]), "val": (x[10:12], y[10:12]), "test": (x[12:20], y[12:20])},
+        "thirty-three": {"train": (x[20:53], y[20:53]), "val": (x[53:70], y[53:70]), "test": (x[70:90], y[70:90])},
+        "one-class": {"train": (x[90:150:3], y[90:150:3]), "test": (x[150:180:3], y[150:180:3])},
+        "no-test": {"train": (x[180:], y[180:])},
+    }  # fmt: skip
+    results = train(tmp_path, clients, method=method, validation_share=0, test_share=0).results
+    sizes = {name: scores["train"] for name, scores in results["clients"].items()}
+    assert sizes == {"one": 1, "five": 5, "thirty-three": 33, "one-class": 20, "no-test": 20}
+    assert results["clients"]["no-test"]["accuracy"] is None
+    assert results["clients"]["one-class"]["auroc"] is None
+    scored = [s["accuracy"] for name, s in results["clients"].items() if name != "no-test"]
+    assert results["accuracy"]["own"] == pytest.approx(sum(scored) / 4)
+    assert results["accuracy"]["worst"] == min(scored)
+
+
+def test_the_selected_round_is_the_best_on_validation_and_its_weights_are_kept(tmp_path):
+    class Spoiled(unskew.Method):
+        """Forgets all from the third round on."""
+
+        def merge(self, server, updates, rng):
+            age = server.get("clock/age", torch.tensor(0)) + 1
+            merged = super().merge(server, updates, rng) | {"clock/age": age}
+            return merged | {"head.weight": merged["head.weight"] * (age < 3)}
+
+    settings = {"method": Spoiled, "schedule": "constant"}
+    best = train(tmp_path / "best", rounds=5, **settings)
+    scores = [record["validation"] for record in best.history]
+    chosen = best.results["selected_round"]
+    assert chosen < 3 and scores[chosen - 1] == max(scores) == best.results["validation"]
+    train(tmp_path / "short", rounds=chosen, select="last", **settings)
+    assert_same(stored_weights(tmp_path / "best"), stored_weights(tmp_path / "short"))
+    assert (
+        train(tmp_path / "last", rounds=5, select="last", **settings).results["selected_round"] == 5
+    )
+
+
+def test_sampling_steps_validation_and_traffic_are_as_asked(tmp_path):
+    seen = []
+    settings = {"rounds": 5, "evaluate_every": 2, "clients_per_round": 2, "local_steps": 3}
+    run = train(
+        tmp_path,
+        vectors([40] * 3),
+        method="fedavg",
+        backbone=nn.Identity(),
+        callback=seen.append,
+        **settings,
+    )
+    model = (6 * 3 + 3) * 4
+    assert seen == run.history
+    assert [record["steps"] for record in seen] == [6] * 5
+    assert [record["validation"] is not None for record in seen] == [False, True, False, True, True]
+    assert [record["bytes_up"] / model for record in seen] == [2] * 5
+    assert [record["bytes_down"] / model for record in seen] == [2, 2, 3, 2, 3]
+
+
+def test_a_held_out_client_never_trains_and_is_scored_on_all_its_data(tmp_path):
+    data = vectors([60] * 3)
+    held = train(tmp_path / "held", data, hold_out="b")
+    train(tmp_path / "absent", {"a": data["a"], "c": data["c"]})
+    assert_same(stored_weights(tmp_path / "held"), stored_weights(tmp_path / "absent"))
+    x, y = data["b"]
+    accuracy = (held.model()(torch.from_numpy(x)).argmax(1).numpy() == y).mean()
+    assert held.results["accuracy"]["unseen"] == accuracy
+
+
+def test_statistics_are_those_of_the_clients_training_data(tmp_path):
+    x, y = vectors((80,))["a"]
+    data = {name: {"train": (x + shift, y)} for name, shift in {"a": 0, "b": 10}.items()}
+    settings = {"method": "fedavg", "validation_share": 0, "test_share": 0}
+    with pytest.warns(unskew.UnskewWarning, match="last round is kept"):
+        own = train(tmp_path / "own", data, **settings)
+        averaged = train(tmp_path / "averaged", data, reestimate=False, **settings)
+    np.testing.assert_allclose(own.model("b").extractor[0].running_mean, x.mean(0) + 10, rtol=1e-5)
+    assert_same(averaged.model("b").state_dict(), averaged.model().state_dict())
+
+
+def test_cosine_schedule():
+    rates = [learning_rate(Settings(lr=2, rounds=4), round) for round in (1, 2, 3, 4)]
+    assert rates == pytest.approx([2, 1 + 0.5**0.5, 1, 1 - 0.5**0.5])
+
+
+def test_a_client_decides_for_itself_only_with_enough_validation_data():
+    def scores(count, metric):
+        return {"count": count, "metric": metric, "loss": [0, 0]}
+
+    choice = choose(
+        {
+            "most": scores(2000, [0.9, 0.8]),
+            "sure": scores(300, [0.5, 0.9]),
+            "unsure": scores(20, [0.8, 0.9]),
+            "tiny": scores(9, [0.0, 1.0]),
+            "undefined": scores(500, [None, None]),
+        }
+    )
+    assert choice.clients == {"most": 0, "sure": 1, "unsure": 0, "tiny": 0, "undefined": 0}
+    assert choice.of("no validation data") == 0
+    assert choice.metric == pytest.approx((0.9 + 0.9 + 0.8 + 0) / 4)
+
+
+@pytest.mark.parametrize("executor", ["clients", "stacked"])
+def test_mixed_precision_learns(tmp_path, executor):
+    run = train(tmp_path, vectors([90] * 4), precision="bfloat16", executor=executor, rounds=4)
+    assert run.results["accuracy"]["own"] > 0.7
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("executor", ["clients", "stacked"])
+@pytest.mark.parametrize("method", METHODS)
+def test_cuda_agrees_with_the_cpu(tmp_path, method, executor):
+    settings = {"method": method, "backbone": "tiny", "image_size": 8, "precision": "float64"}
+    for device in ("cpu", "cuda"):
+        train(tmp_path / device, images([30] * 4), device=device, executor=executor, **settings)
+    assert_same(stored_weights(tmp_path / "cpu"), stored_weights(tmp_path / "cuda"), 1e-6)

@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+import torch
+from toy import assert_same, changed, images, make_host, play_round, train, vectors
+
+import unskew
+from unskew.methods import METHODS
+from unskew.runs.snapshots import Snapshots
+from unskew.tensors import section, weighted_mean, weights_in
+
+pytestmark = pytest.mark.filterwarnings("ignore:No client has validation")
+PRESETS = ["dfl", "dfl-paper"]
+
+
+def after_one_round(out, method="dfl", source=None, **options):
+    host = make_host(out, source, method=method, methods={method: options})
+    _, replies, server = play_round(host, host.method.start(host.initial), 1)
+    return host, replies, server
+
+
+def private_state(host, client, round=1):
+    return Snapshots(host.folder.client(client)).read(round)
+
+
+@pytest.mark.parametrize("method", PRESETS)
+@pytest.mark.parametrize(
+    ("phase", "branch"),
+    [(0, ("specific.", "critics.separation.")), (1, ("extractor.", "head.", "critics.alignment."))],
+)
+def test_each_phase_changes_its_whole_branch_and_nothing_else(tmp_path, method, phase, branch):
+    host, _, server = after_one_round(tmp_path, method)
+    message = host.method.send(server, "a", np.random.default_rng(0))
+    sent = {name: value.clone() for name, value in message.items()}
+    start = host.initial | host.method.assemble(private_state(host, "a"), message)
+
+    only = [host.method.phases(2, message)[phase]]
+    trained = host.trainer.train({"a": (start, message)}, lambda _: only, 2, 0.1)["a"]
+
+    assert changed(start, trained.weights) == {name for name in start if name.startswith(branch)}
+    assert section(message, "peer/0/")
+    assert not changed(sent, message), "the global and the peer's extractors stay frozen"
+
+
+@pytest.mark.parametrize("method", PRESETS)
+def test_only_the_invariant_branch_is_averaged(tmp_path, method):
+    host, replies, server = after_one_round(tmp_path, method, vectors((20, 60)))
+    parts = {name.split(".")[0] for name in weights_in(server)}
+    assert parts == ({"extractor", "head"} if method == "dfl" else {"extractor"})
+    a, b = (reply.tensors["extractor.1.weight"] for reply in replies)
+    torch.testing.assert_close(server["extractor.1.weight"], a / 4 + 3 * b / 4)
+
+    # A peer's extractor arrives as its owner left it.
+    message = host.method.send(server, "a", np.random.default_rng(0))
+    theirs = section(private_state(host, "b"), "specific.extractor.")
+    assert_same(section(message, "peer/0/"), theirs)
+    assert changed(theirs, section(private_state(host, "a"), "specific.extractor."))
+
+
+def test_without_invariant_aggregation_both_extractors_are_averaged(tmp_path):
+    _, replies, server = after_one_round(tmp_path, invariant_aggregation=False)
+    offers = [section(reply.tensors, "offer/") for reply in replies]
+    assert_same(section(server, "specific.extractor."), weighted_mean(offers, [1, 1]))
+
+
+def test_server_momentum_carries_part_of_the_last_change(tmp_path):
+    method = make_host(tmp_path, methods={"dfl": {"server_momentum": 0.5}}).method
+    server = {"w": torch.tensor(0.0), "bn.running_var": torch.tensor(9.0)}
+    seen = []
+    for mean in (2.0, 3.0, 4.0):
+        update = unskew.Update("a", 1, dict.fromkeys(weights_in(server), torch.tensor(mean)))
+        server = method.merge(server, [update], np.random.default_rng(0))
+        seen.append((server["w"].item(), server["bn.running_var"].item()))
+    assert seen == [(2, 2), (3 + 1, 3), (4 + 1, 4)]
+
+
+@pytest.mark.parametrize(
+    ("option", "terms"),
+    [
+        ({"separation": 0}, {"specific/separation", "invariant/separation"}),
+        ({"alignment": 0}, {"invariant/alignment"}),
+        ({"peers": 0}, {"invariant/transfer"}),
+    ],
+)
+def test_each_published_part_has_a_switch_and_an_effect(tmp_path, option, terms):
+    whole = train(tmp_path / "whole", select="last")
+    without = train(tmp_path / "without", select="last", methods={"dfl": option})
+    assert set(whole.history[-1]["losses"]) - set(without.history[-1]["losses"]) == terms
+    assert "extractor.1.weight" in changed(whole.model().state_dict(), without.model().state_dict())
+
+
+def test_a_message_grows_with_peers_and_not_with_clients(tmp_path):
+    def peers_in_message(clients, peers):
+        host, _, server = after_one_round(tmp_path, source=vectors([9] * clients), peers=peers)
+        message = host.method.send(server, "a", np.random.default_rng(0))
+        return len({name.split("/")[0] for name in section(message, "peer/")})
+
+    assert [peers_in_message(*case) for case in [(1, 2), (2, 2), (3, 2), (8, 2)]] == [0, 1, 2, 2]
+
+
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"pooled", "local"}))
+def test_no_message_holds_images_or_features(tmp_path, method):
+    """37 examples in batches of 11: no dimension of the network has either size."""
+    settings = {"backbone": "tiny", "image_size": 8, "batch_size": 11}
+    host = make_host(tmp_path, images((37, 37)), method=method, **settings)
+    _, _, server = play_round(host, host.method.start(host.initial), 1)
+    messages, replies, _ = play_round(host, server, 2)
+    for tensors in [*messages.values(), *(reply.tensors for reply in replies)]:
+        assert tensors
+        assert not {size for value in tensors.values() for size in value.shape} & {11, 37, 44}
+    weights = {value.shape for value in host.initial.values()}
+    assert all(value.shape in weights for value in replies[0].tensors.values())
+
+
+def test_frozen_features_are_computed_once_a_round(tmp_path):
+    host, _, server = after_one_round(tmp_path, source=vectors((64, 64)))
+    host = make_host(tmp_path, vectors((64, 64)), local_epochs=3)
+    frozen_passes = []
+    for extractor in (host.resident.network.extractor, host.resident.network.specific.extractor):
+        extractor.register_forward_hook(
+            lambda *_: frozen_passes.append(not torch.is_grad_enabled())
+        )
+    play_round(host, server, 2)
+    assert sum(frozen_passes) == 2 * 2 * 3  # clients, batches, and global, specific and peer
+
+
+def test_cached_features_belong_to_the_examples_in_the_batch(tmp_path):
+    gaps = []
+
+    class Checking(unskew.Method):
+        def phases(self, round, message):
+            return [unskew.Phase("check", self.loss, frozen={"x": lambda model, message, x: x})]
+
+        def loss(self, model, batch):
+            gaps.append((batch.frozen["x"] - batch.x).abs().max().item())
+            return {"loss": batch.cross_entropy(model(batch.x))}
+
+    host = make_host(tmp_path, vectors((45,)), method=Checking, local_epochs=3)
+    play_round(host, host.method.start(host.initial), 1)
+    assert gaps == [0] * 6
+
+
+def test_validation_turns_the_specific_branch_on_where_clients_disagree(tmp_path):
+    data = vectors((200, 200))
+    data["b"] = data["b"][0], (data["b"][1] + 1) % 3
+    run = train(tmp_path, data, methods={"dfl": {"specific_weights": [0, 1], "personal_rounds": 0}})
+    assert [run.model(client).specific_weight.item() for client in "ab"] == [1, 1]
+    assert run.results["accuracy"]["shared"] < 0.6 < 0.75 < run.results["accuracy"]["own"]

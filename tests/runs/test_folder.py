@@ -1,0 +1,122 @@
+import csv
+import io
+import json
+import tomllib
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from toy import assert_same, save_npz, stored_weights, train, vectors
+
+import unskew
+from unskew.runs.files import csv_text
+from unskew.runs.folder import safe_name
+
+
+def interrupt(record):
+    raise KeyboardInterrupt
+
+
+def test_a_finished_folder_holds_exactly_the_documented_files(tmp_path):
+    results = train(tmp_path).results
+    files = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("[!.]*.*")}
+    private = ("model.safetensors", "predictions.csv", "splits.csv")
+    assert files == {
+        *("run.json", "config.toml", "metrics.jsonl", "results.json"),
+        *("initial.safetensors", "shared.safetensors"),
+        *(f"clients/{client}/{name}" for client in "ab" for name in private),
+    }
+    assert results == json.loads((tmp_path / "results.json").read_text())
+    assert (results["format"], results["task"], results["method"]) == (1, "classification", "dfl")
+    assert list(results["accuracy"]) == ["own", "worst", "shared", "unseen"]
+
+
+def test_the_saved_config_has_presets_expanded_and_repeats_the_run(tmp_path):
+    train(tmp_path / "first", method="dfl-paper", seed=3)
+    config = tmp_path / "first/config.toml"
+    saved = tomllib.loads(config.read_text())
+    assert saved["methods"]["dfl-paper"]["separation_estimator"] == "jensen-shannon"
+    assert (saved["backbone"], saved["executor"]) == ("mlp", "clients")
+    unskew.train(vectors(), out=tmp_path / "again", config=config)
+    assert_same(stored_weights(tmp_path / "first"), stored_weights(tmp_path / "again"))
+
+
+def test_nothing_is_overwritten_unasked(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(unskew.InputError, match="not empty and holds no run"):
+        train(tmp_path, overwrite=True)
+
+    out = tmp_path / "run"
+    before = train(out).results
+    (out / "notes.txt").write_text("mine")
+    with pytest.raises(unskew.InputError, match="holds a finished run"):
+        train(out, seed=1)
+    with pytest.raises(unskew.InputError, match="cannot take vectors"):
+        train(out, backbone="tiny", overwrite=True)
+    assert unskew.resume(out).results == before
+    assert train(out, seed=1, overwrite=True).results["seed"] == 1
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_resuming_refuses_changed_data_and_accepts_moved_data(tmp_path):
+    source, out = save_npz(tmp_path / "data", vectors()), tmp_path / "run"
+    with pytest.raises(KeyboardInterrupt):
+        train(out, source, callback=interrupt)
+    with pytest.raises(unskew.InputError, match="unskew resume"):
+        train(out, source)
+    save_npz(source, vectors(seed=1))
+    with pytest.raises(unskew.InputError, match="data has changed"):
+        unskew.resume(out)
+    assert unskew.resume(out, save_npz(tmp_path / "moved", vectors())).results["rounds"] == 3
+
+
+def test_snapshots_do_not_pile_up(tmp_path):
+    counts = []
+
+    def count(record):
+        counts.append(len(list(tmp_path.glob("clients/a/state-*"))))
+
+    train(tmp_path, rounds=12, callback=count, checkpoint_seconds=0)
+    assert max(counts) <= 3  # the new one, the one before, and the best
+
+
+def test_a_folder_never_makes_code_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("planted.py").write_text("open('ran', 'w')")
+    with pytest.raises(KeyboardInterrupt):
+        train("run", callback=interrupt)
+    config = Path("run/config.toml")
+    config.write_text(config.read_text().replace('method = "dfl"', 'method = "planted:X"'))
+    with pytest.raises(unskew.InputError, match="pass it again as --method"):
+        unskew.resume("run", vectors())
+    config.write_text(
+        config.read_text()
+        .replace("planted:X", "dfl")
+        .replace("[methods.dfl]", '[methods.dfl]\nmethod = "planted:X"')
+    )
+    with pytest.raises(unskew.InputError, match="methods.dfl.method"):
+        unskew.resume("run", vectors())
+    assert not Path("ran").exists()
+
+
+def test_a_later_format_is_refused(tmp_path):
+    (tmp_path / "run.json").write_text('{"format": 2}')
+    with pytest.raises(unskew.InputError, match="Upgrade unskew"):
+        unskew.load(tmp_path)
+
+
+@given(st.text(), st.text())
+def test_names_become_distinct_single_folders(first, second):
+    for other in (second, first.swapcase(), f"../{first}"):
+        assert (safe_name(first).lower() == safe_name(other).lower()) == (first == other)
+        assert (Path("run") / safe_name(other)).resolve().parent == Path("run").resolve()
+
+
+def test_text_never_becomes_a_formula_and_numbers_stay_numbers():
+    text = csv_text(["=a", "b"], [{"=a": "@SUM(1)", "b": -1.5}, {"=a": 'x,"y"\n', "b": None}])
+    assert list(csv.reader(io.StringIO(text))) == [
+        ["'=a", "b"],
+        ["'@SUM(1)", "-1.5"],
+        ['x,"y"\n', ""],
+    ]
