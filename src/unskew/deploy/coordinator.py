@@ -1,0 +1,184 @@
+"""The coordinator's side of a run: the handshake, the round loop, and the farewell."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from unskew.config.files import suggest
+from unskew.data import InputSpec
+from unskew.deploy.declaration import Declaration
+from unskew.deploy.handshake import agree, describe_sites
+from unskew.deploy.protocol import Close, Description, Join, Terms
+from unskew.deploy.remote import Patience, RemoteSites
+from unskew.deploy.roll import Dialogue, Link, call_roll
+from unskew.deploy.study import differing, terms_of
+from unskew.deploy.wire import Packet
+from unskew.engine.loop import Callback, Outcome, RoundLoop
+from unskew.errors import InputError
+from unskew.models.architecture import preferred_input
+from unskew.progress import log
+from unskew.runs.files import read_json, read_tensors, write_json
+from unskew.runs.folder import RunFolder
+from unskew.runs.recipe import Recipe
+from unskew.runs.trained import spec_in
+from unskew.tensors import prefixed
+from unskew.workflows.lifecycle import finish_run, restore_blueprint, start_run
+from unskew.workflows.preparation import resolve
+
+FAREWELL_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Coordinator:
+    study: Recipe
+    sites: Sequence[str]
+    folder: RunFolder
+    patience: Patience
+    classes: Sequence[str] = ()
+
+    def run(
+        self,
+        connect: Callable[[], AbstractContextManager[Link]],
+        overwrite: bool = False,
+        callback: Callback | None = None,
+    ) -> None:
+        """Start a run, or go on from wherever an earlier call stopped."""
+        folder, terms = self.folder, terms_of(self.study)
+        farewell = folder.path / ".farewell.json"
+        self._check_arguments()
+        with folder.locked():
+            resumes = folder.started and not overwrite
+            if resumes:
+                self._check_unchanged(terms)
+            else:
+                folder.check_vacant(overwrite)
+            if resumes and folder.finished and not farewell.exists():
+                return
+            with connect() as link:
+                gone = frozenset() if resumes else self._begin(link, terms)
+                if not folder.finished:
+                    recipe = resolve(self.study, spec_in(folder.read_manifest()), len(self.sites))
+                    outcome = self._train(link, recipe, terms, gone, callback)
+                    # Sites keep their snapshots until they hear that the run is safely over.
+                    write_json(farewell, self._farewells(outcome))
+                    finish_run(folder, recipe.settings, outcome, {})
+                if untold := self._close(link, read_json(farewell)):
+                    write_json(farewell, untold)
+                else:
+                    farewell.unlink()
+
+    def _check_arguments(self) -> None:
+        count, quorum = len(self.sites), self.patience.quorum
+        if not count:
+            raise InputError("There are no sites. Add them with `unskew deploy add`.")
+        if not 1 <= quorum <= count:
+            raise InputError(f"--quorum must be between 1 and the number of sites, {count}.")
+        per_round = self.study.settings.clients_per_round or count
+        if not count - quorum < per_round <= count:
+            raise InputError(
+                f"With {count} sites and a quorum of {quorum}, clients_per_round must be between "
+                f"{count - quorum + 1} and {count}, so that some site trains in every round."
+            )
+        if len(set(self.classes)) < len(self.classes) or not all(self.classes):
+            raise InputError("Name each class once with --class, and none with empty text.")
+
+    def _check_unchanged(self, terms: Terms) -> None:
+        manifest = self.folder.read_manifest()
+        if "deployment" not in manifest["data"]:
+            self.folder.check_vacant(overwrite=False)
+        now = terms.model_dump() | {"classes": list(self.classes or manifest["classes"])}
+        then = manifest["data"]["deployment"]["terms"] | {"classes": manifest["classes"]}
+        for key, new, old in differing(now, then):
+            raise InputError(
+                f"{self.folder.path} holds a run in which {key} was {old!r}, not {new!r}. "
+                "Put that back, or start anew with another --out or with --overwrite."
+            )
+
+    def _begin(self, link: Link, terms: Terms) -> frozenset[str]:
+        """Returns the sites that did not come."""
+        settings = self.study.settings
+        descriptions = describe_sites(link, terms, self.patience)
+        data = agree(descriptions, self.classes)
+        if isinstance(settings.class_weights, dict):
+            for name in sorted(set(settings.class_weights) - set(data.classes)):
+                hint = suggest(name, data.classes)
+                raise InputError(f"class_weights names {name!r}, which is not a class.{hint}")
+        spec = InputSpec(data.shape, preferred_input(settings.backbone)[1])
+        origin = {
+            **dict.fromkeys(["source", "fingerprint", "benchmark"]),
+            "skipped": 0,
+            "deployment": {"run": secrets.token_hex(16), "terms": terms.model_dump()},
+        }
+        recipe = resolve(self.study, spec, len(self.sites))
+        start_run(self.folder, recipe, spec, data.classes, self.sites, origin)
+        self._incidents.unlink(missing_ok=True)
+        return frozenset(self.sites) - descriptions.keys()
+
+    def _train(
+        self,
+        link: Link,
+        recipe: Recipe,
+        terms: Terms,
+        gone: frozenset[str],
+        callback: Callback | None,
+    ) -> Outcome:
+        folder, settings = self.folder, recipe.settings
+        manifest = folder.read_manifest() | {"clients": list(self.sites)}
+        write_json(folder.manifest, manifest)  # sites may have been added or revoked
+        spec, classes = spec_in(manifest), manifest["classes"]
+        blueprint = restore_blueprint(folder, recipe)
+        declaration = Declaration.of(blueprint, settings, spec, len(classes))
+
+        weights = prefixed(read_tensors(folder.initial), "initial/")
+        if blueprint.trunk is not None:
+            weights |= prefixed(read_tensors(folder.trunk), "trunk/")
+        data, invitations = Description(shape=spec.shape, classes=classes), {}
+        for site in self.sites:
+            own_terms = terms.model_copy(update={"site": site})
+            join = Join(run=self._run_id, terms=own_terms, data=data, sites=tuple(self.sites))
+            invitations[site] = Packet("join", join.model_dump(), weights)
+
+        sites = RemoteSites(
+            link, self._run_id, invitations, declaration, self.patience, self._incidents, gone
+        )
+        loop = RoundLoop(blueprint.method, settings, self.sites, sites, folder, declaration.initial)
+        return loop.run(callback)
+
+    def _farewells(self, outcome: Outcome) -> dict[str, Any]:
+        choices = {
+            site: {key: scores[key] for key in outcome.facts["choice"]}
+            for site, scores in outcome.clients.items()
+        }
+        return {"facts": outcome.facts, "choices": choices}
+
+    def _close(self, link: Link, farewells: dict[str, Any]) -> dict[str, Any] | None:
+        """Returns the farewells that are still owed. A site that has no model is owed none."""
+        history, choices = self.folder.read_history(), farewells["choices"]
+
+        def dialogue(site: str) -> Dialogue[None]:
+            facts, choice = farewells["facts"], choices.get(site, {})
+            close = Close(run=self._run_id, history=history, facts=facts, choice=choice)
+            yield Packet("close", close.model_dump())
+
+        dialogues = {site: dialogue(site) for site in self.sites}
+        timeout = min(self.patience.timeout, FAREWELL_SECONDS)
+        roll = call_roll(link, dialogues, 0, timeout, frozenset(self.sites) - choices.keys())
+        untold = (roll.absent | roll.objections.keys()) & choices.keys()
+        for site in sorted(untold):
+            log.warning(
+                "Site %r did not confirm the end of the run. If it is still waiting, "
+                "repeat this command.",
+                site,
+            )
+        return farewells | {"choices": {s: choices[s] for s in untold}} if untold else None
+
+    @property
+    def _run_id(self) -> str:
+        return str(self.folder.read_manifest()["data"]["deployment"]["run"])
+
+    @property
+    def _incidents(self) -> Path:
+        return self.folder.path / "incidents.jsonl"

@@ -1,0 +1,158 @@
+"""The coordinator's link to the sites: a SuperLink on loopback, behind nginx."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+
+import httpx
+from flwr.app import Message
+from flwr.cli.build import build_fab_from_files
+from flwr.common.serde import run_from_proto
+from flwr.proto.control_pb2 import RegisterNodeRequest, StartRunRequest, UnregisterNodeRequest
+from flwr.proto.fab_pb2 import Fab
+from flwr.proto.runtime_pb2 import PullTaskInputRequest
+from flwr.supercore.constant import TaskType
+from flwr.supercore.control import ControlHttpClient
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.task_identity import TaskIdentity
+from flwr.superlink.grid import HttpGrid
+
+from unskew.deploy.address import Address
+from unskew.deploy.flower.runtime import Server, flower_server, unwrap, wrap
+from unskew.deploy.folders import Deployment
+from unskew.deploy.keys import parse_public_key
+from unskew.deploy.proxy import check_free, find_nginx, proxy
+from unskew.errors import UnskewError
+from unskew.progress import log
+
+POLL_SECONDS = 0.3
+
+# Flower wants an app for every run. Nobody opens this one.
+_APP = b"""\
+[project]
+name = "unskew"
+version = "1.0.0"
+[tool.flwr.app]
+publisher = "unskew"
+components = { serverapp = "unused:app", clientapp = "unused:app" }
+"""
+
+
+class FlowerLink:
+    """Sites are known by their keys, never by what they say."""
+
+    def __init__(
+        self,
+        deployment: Deployment,
+        sites: Sequence[str],
+        control: ControlHttpClient,
+        grid: HttpGrid,
+        checks: Sequence[Callable[[], None]],
+    ) -> None:
+        self.deployment, self.control, self.grid, self.checks = deployment, control, grid, checks
+        self._keys = {site: key for site, key in deployment.sites.items() if site in sites}
+        self._nodes: dict[str, int] = {}
+        for site, text in self._keys.items():
+            key = public_key_to_bytes(parse_public_key(text, deployment.path / deployment.INDEX))
+            self._nodes[site] = control.RegisterNode(RegisterNodeRequest(public_key=key)).node_id
+        self._sessions: dict[str, str] = {}
+        self._waiting: dict[str, tuple[str, str | None]] = {}
+
+    def members(self) -> set[str]:
+        current = self.deployment.sites
+        for site in [site for site in self._nodes if current.get(site) != self._keys[site]]:
+            self.control.UnregisterNode(UnregisterNodeRequest(node_id=self._nodes.pop(site)))
+            log.info("Site %r is revoked.", site)
+        return set(self._nodes)
+
+    def online(self) -> set[str]:
+        for check in self.checks:
+            check()
+        since = {node.node_id: node.last_activated_at for node in self.grid.get_nodes()}
+        self._sessions = {site: since[node] for site, node in self._nodes.items() if node in since}
+        return set(self._sessions)
+
+    def send(self, site: str, content: bytes, seconds: float) -> str:
+        message = Message(wrap(content), self._nodes[site], "query", ttl=seconds)
+        self.grid.push_messages([message])
+        ticket = message.metadata.message_id
+        self._waiting[ticket] = site, self._sessions.get(site)
+        return ticket
+
+    def receive(self) -> dict[str, bytes | None]:
+        time.sleep(POLL_SECONDS)
+        # A node that has reconnected has forgotten its messages, and Flower does not say so.
+        answers: dict[str, bytes | None] = {
+            ticket: None
+            for ticket, (site, session) in self._waiting.items()
+            if self._sessions.get(site) != session
+        }
+        try:
+            for reply in self.grid.pull_messages(list(self._waiting)) if self._waiting else []:
+                ticket = reply.metadata.reply_to_message_id
+                answers[ticket] = None if reply.has_error() else unwrap(reply)
+        except ValueError:  # a reply that Flower cannot unpack takes the others with it
+            answers = dict.fromkeys(self._waiting)
+        for ticket in answers:
+            self._waiting.pop(ticket, None)
+        return answers
+
+
+@contextmanager
+def open_link(
+    deployment: Deployment,
+    sites: Sequence[str],
+    listen: Address,
+    checks: Sequence[Callable[[], None]] = (),
+) -> Iterator[FlowerLink]:
+    """`checks` are called while the link waits, and may raise to end the wait.
+
+    The SuperLink keeps no database: keys come from the folder, and progress from the checkpoint.
+    """
+    find_nginx()
+    arguments = [
+        *("--ssl-ca-certfile", deployment.authority, "--ssl-certfile", deployment.certificate),
+        *("--ssl-keyfile", deployment.key, "--enable-supernode-auth"),
+        "--disable-runtime-dependency-installation",
+    ]
+    authority = deployment.authority.read_bytes()
+    with deployment.occupied():
+        check_free(listen)
+        with flower_server("SuperLink", arguments, deployment.runtime, authority) as server:
+            server.process.wait_for(server.address)
+            try:
+                with _flower_run(server) as (control, grid):
+                    every_check = [server.process.check, *checks]
+                    link = FlowerLink(deployment, sites, control, grid, every_check)
+                    # Only now, or a site that came early would find its key unknown.
+                    with proxy(deployment, listen, server.address) as nginx:
+                        every_check.append(nginx.check)
+                        log.info("Listening on %s.", listen)
+                        yield link
+            except httpx.HTTPError as error:
+                raise UnskewError(
+                    f"Flower's SuperLink failed: {error}. See {server.process.log}, and repeat "
+                    "this command to resume."
+                ) from error
+
+
+@contextmanager
+def _flower_run(server: Server) -> Iterator[tuple[ControlHttpClient, HttpGrid]]:
+    """Start a run, and take the place of its ServerApp."""
+    address, (app, _) = str(server.address), build_fab_from_files({"pyproject.toml": _APP})
+    with ControlHttpClient.from_server_address(address, False, server.authority, []) as control:
+        fab = Fab(hash_str=hashlib.sha256(app).hexdigest(), content=app)
+        control.StartRun(StartRunRequest(fab=fab))
+        if (token := server.take_task(TaskType.SERVER_APP)) is None:
+            raise UnskewError(f"Flower did not start a run. See {server.process.log}.")
+        with (
+            server.working_on(token) as client,
+            closing(HttpGrid(address, False, server.authority, token=token)) as grid,
+        ):
+            task = client.PullTaskInput(PullTaskInputRequest())
+            TaskIdentity.task_id, TaskIdentity.run_id = task.task_id, task.run.run_id
+            TaskIdentity.node_id = task.context.node_id
+            grid.set_run(run_from_proto(task.run))
+            grid._retry_invoker.max_tries = 3  # by default it waits for a dead SuperLink forever
+            yield control, grid

@@ -1,0 +1,109 @@
+"""A site's connection: a SuperNode that is started again whenever it loses the coordinator."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+from flwr.app import Message
+from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, HEARTBEAT_PATIENCE, SubStatus
+from flwr.proto.fleet_pb2 import ActivateNodeRequest, DeactivateNodeRequest
+from flwr.supercore.constant import TaskType
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supernode.fleet_http_client import FleetHttpClient
+from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
+
+from unskew.deploy.flower.runtime import Server, flower_server, unwrap, wrap
+from unskew.deploy.folders import Kit
+from unskew.deploy.keys import read_site_key
+from unskew.errors import InputError, UnskewError
+from unskew.progress import log
+
+POLL_SECONDS = 0.3
+RETRY_SECONDS = 2
+LINGER_SECONDS = 30
+REFUSAL_SECONDS = HEARTBEAT_PATIENCE * HEARTBEAT_DEFAULT_INTERVAL + 10
+"""Flower refuses the key of a node that vanished until it has missed its heartbeats."""
+
+
+def serve(kit: Kit, key: Path, answer: Callable[[bytes], bytes], done: Callable[[], bool]) -> None:
+    arguments = [
+        *("--superlink", kit.address, "--root-certificates", kit.authority),
+        *("--auth-supernode-private-key", key, "--max-retries", 2),
+    ]
+    while not done():
+        _wait_for_admission(kit, key)
+        with flower_server("SuperNode", arguments, kit.runtime) as node:
+            node.process.wait_for(node.address)
+            log.info("Connected to %s.", kit.address)
+            with suppress(httpx.HTTPError):  # the node has stopped, or soon will be
+                while node.process.running and not done():
+                    _answer_next(node, answer)
+            # The last answer has yet to leave. The node stops when the coordinator does.
+            deadline = time.monotonic() + LINGER_SECONDS
+            while done() and node.process.running and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+
+
+def _answer_next(node: Server, answer: Callable[[bytes], bytes]) -> None:
+    if (token := node.take_task(TaskType.CLIENT_APP)) is None:
+        time.sleep(POLL_SECONDS)
+        return
+    with node.working_on(token) as client:
+        message, context, _, _ = pull_task_input(client)
+        push_message(client, Message(wrap(answer(unwrap(message))), reply_to=message), context)
+        push_task_output(client, context, SubStatus.COMPLETED, "")
+
+
+def _wait_for_admission(kit: Kit, key_file: Path) -> None:
+    """Sign in and out again, to learn what a SuperNode would only write to its log."""
+    key, address = read_site_key(key_file), kit.address
+    signer = NodeAuthHttpInterceptor(key, key.public_key())
+    request = ActivateNodeRequest(
+        public_key=public_key_to_bytes(key.public_key()),
+        heartbeat_interval=HEARTBEAT_DEFAULT_INTERVAL,
+    )
+    try:
+        authority = kit.authority.read_bytes()
+        fleet = FleetHttpClient.from_server_address(str(address), False, authority, [signer])
+    except (OSError, ValueError) as error:
+        raise InputError(f"{kit.authority} is missing or damaged: {error}") from None
+    said, since = "", 0.0
+    with fleet:
+        while True:
+            try:
+                node = fleet.ActivateNode(request).node_id
+                fleet.DeactivateNode(DeactivateNodeRequest(node_id=node))
+                return
+            except httpx.HTTPError as error:
+                status = (
+                    error.response.status_code if isinstance(error, httpx.HTTPStatusError) else 0
+                )
+                if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                    raise UnskewError(
+                        f"The server at {address} is not the coordinator that made this kit: "
+                        f"{error}. Ask for a new kit."
+                    ) from None
+            if status == httpx.codes.UNAUTHORIZED:
+                raise UnskewError(
+                    "The coordinator refused this site's signature. Set both machines' clocks: "
+                    "they must agree within 5 seconds."
+                )
+            refused = status == httpx.codes.PRECONDITION_FAILED
+            news = (
+                f"The coordinator refuses this key. Trying for {REFUSAL_SECONDS} s more, in case "
+                "it still counts an earlier start of this site as connected."
+                if refused
+                else f"Waiting for the coordinator at {address}."
+            )
+            if news != said:
+                log.info("%s", news)
+                said, since = news, time.monotonic()
+            if refused and time.monotonic() - since > REFUSAL_SECONDS:
+                raise UnskewError(
+                    "The coordinator refused this key: it is unregistered, revoked or in use. "
+                    "A site that was added later is admitted once the coordinator is restarted."
+                )
+            time.sleep(RETRY_SECONDS)

@@ -1,0 +1,57 @@
+"""Before a run starts, the sites confirm the terms and say what their data looks like."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from unskew.data.names import some
+from unskew.deploy.protocol import Description, Terms
+from unskew.deploy.remote import Patience
+from unskew.deploy.roll import Dialogue, Link, call_roll
+from unskew.deploy.wire import Packet, quoted
+from unskew.errors import InputError, UnskewError
+from unskew.progress import log
+
+
+def describe_sites(link: Link, terms: Terms, patience: Patience) -> dict[str, Description]:
+    """A site may be absent, within the quorum, but none that answers may disagree."""
+
+    def dialogue(site: str) -> Dialogue[Description]:
+        answer = yield Packet("hello", terms.model_dump() | {"site": site})
+        return Description.of(answer.body)
+
+    sites = sorted(link.members())
+    log.info("Waiting for the sites %s.", some(sites))
+    roll = call_roll(link, {site: dialogue(site) for site in sites}, len(sites), patience.timeout)
+    if roll.objections:
+        raise InputError(
+            f"{' '.join(roll.excuses())} Give every site the coordinator's settings.toml and "
+            "version of unskew, then start again."
+        )
+    if len(roll.answers) < patience.quorum:
+        raise UnskewError(
+            f"Fewer than {patience.quorum} sites came within {patience.timeout:g} s. "
+            f"{' '.join(roll.excuses())} Start them, or raise --timeout, or lower --quorum."
+        )
+    return dict(sorted(roll.answers.items()))
+
+
+def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Description:
+    """Without given `classes` the lists must be equal, or a misspelt name would become a class."""
+    shape = Counter(each.shape for each in sites.values()).most_common(1)[0][0]
+    agreed = tuple(classes) or Counter(e.classes for e in sites.values()).most_common(1)[0][0]
+    for site, own in sites.items():
+        if own.shape != shape:
+            raise InputError(
+                f"Site {site!r} has inputs of shape {own.shape}, but others have {shape}. "
+                "Give all sites images, or the same features."
+            )
+        differences = {
+            "also has": [name for name in own.classes if name not in agreed],
+            "lacks": [name for name in agreed if name not in own.classes and not classes],
+        }
+        if how := [f"{verb} {quoted(some(names))}" for verb, names in differences.items() if names]:
+            raise InputError(
+                f"The classes are {quoted(some(agreed))}, but site {site!r} {' and '.join(how)}. "
+                "Correct the names there, or name each of the run's classes with --class."
+            )
+    return Description(shape=shape, classes=agreed)

@@ -1,0 +1,109 @@
+"""The body of each packet.
+
+    hello -> Description       once, to learn the input shape and the classes
+    join  -> Joined            at each start of the coordinator, with the initial weights
+    work  -> Answer            one request of the round loop
+    close -> nothing           the run is over
+
+A site may answer any of them with an objection instead.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictInt
+
+from unskew.deploy.wire import Shape
+
+MOST_EXAMPLES = 100_000_000
+
+Count = Annotated[StrictInt, Field(ge=0, le=MOST_EXAMPLES)]
+Score = Annotated[float, Field(ge=0, le=1.000001)] | None
+Loss = Annotated[float, Field(ge=-1e30, le=1e30)]
+Label = Annotated[str, Field(min_length=1, max_length=500)]
+
+
+class Terms(Shape):
+    """What the coordinator and a site must have in common."""
+
+    site: str
+    version: str
+    code: str
+    """A hash of the method's source."""
+    settings: dict[str, Any]
+
+
+class Description(Shape):
+    shape: Annotated[tuple[Count, ...], Field(min_length=1, max_length=3)]
+    classes: Annotated[tuple[Label, ...], Field(min_length=1)]
+
+
+class Join(Shape):
+    run: str
+    terms: Terms
+    data: Description
+    sites: tuple[str, ...]
+
+
+class Joined(Shape):
+    examples: Annotated[Count, Field(ge=1)]
+
+
+class Work(Shape):
+    run: str
+    task: Literal["greet", "train", "validate", "personalise", "finish"]
+    round: Count
+    version: Count
+    keep: tuple[Count, ...]
+    validates: bool
+    candidate: StrictInt
+
+
+class Validation(Shape):
+    count: Annotated[Count, Field(ge=1)]
+    metric: list[Score]
+    loss: list[Loss]
+
+
+class Scores(Shape):
+    accuracy: Score
+    balanced_accuracy: Score
+    macro_f1: Score
+    auroc: Score
+    calibration_error: Score
+
+
+class Test(Scores):
+    confusion: list[list[Count]]
+    train: Count
+    validation: Count
+    test: Count
+    shared: Scores | None
+
+
+class Values(Shape):
+    """Every number that a site reports."""
+
+    losses: Annotated[dict[Label, Loss], Field(max_length=100)] | None = None
+    steps: Annotated[StrictInt, Field(ge=0, le=10**12)] | None = None
+    validation: Validation | None = None
+    test: Test | None = None
+
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in self.model_dump().items() if value is not None}
+
+
+class Answer(Shape):
+    run: str
+    task: str
+    round: Count
+    examples: Count
+    version: Count
+    values: Values
+
+
+class Close(Shape):
+    run: str
+    history: list[dict[str, Any]]
+    facts: dict[str, Any]
+    choice: dict[str, StrictInt]
+    """What validation chose for this site; empty if the run ended without it."""

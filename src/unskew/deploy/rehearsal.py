@@ -1,0 +1,66 @@
+"""A whole deployment on this machine: real processes and keys, over loopback."""
+
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from unskew.config.files import Values
+from unskew.deploy.address import Address
+from unskew.deploy.consent import Consent
+from unskew.deploy.folders import Deployment
+from unskew.deploy.processes import Process, supervised
+from unskew.deploy.proxy import find_nginx
+from unskew.deploy.study import draft
+from unskew.runs.folder import RunFolder
+from unskew.runs.recipe import Recipe
+from unskew.workflows.preparation import load_data, prepare
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    deployment: Deployment
+    classes: tuple[str, ...]
+    own: Values
+    """The user's code and this machine's settings, which no settings file carries."""
+    sites: list[Process]
+
+    def check(self) -> None:
+        """Raise if a site has failed, since nobody would start it again."""
+        for site in self.sites:
+            if site.keeper.poll():
+                site.check()
+
+
+@contextmanager
+def rehearsing(
+    source: str, out: Path, values: Mapping[str, Any], consent: Consent, overwrite: bool = False
+) -> Iterator[Rehearsal]:
+    """Make a deployment in `out`, and start a site for each of the source's clients."""
+    settings, recipe, folder = draft(values), Recipe.from_values(values), RunFolder(out)
+    find_nginx()
+    with folder.locked():
+        folder.check_vacant(overwrite)
+        federation = load_data(source, recipe.settings)
+        prepare(recipe, federation)
+        folder.clear()
+        shutil.rmtree(out / "rehearsal", ignore_errors=True)
+        names = list(federation.clients)
+        deployment = Deployment.create(out / "rehearsal", Address.free(), settings, names)
+
+    own = recipe.settings.model_dump(
+        include={"method", "backbone", "device", "data_dir"}, exclude_none=True
+    )
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in own.items()]
+    flags += [f"--data={source}", f"--min-count={consent.min_count}"]
+    flags += ["--share-extractor"] * consent.extractor + ["--share-statistics"] * consent.statistics
+    with ExitStack() as stack:
+        sites = []
+        for name in names:
+            kit = deployment.kit(name).path
+            command = [sys.executable, "-P", "-m", "unskew", "deploy", "site", kit, *flags]
+            sites.append(stack.enter_context(supervised(f"Site {name!r}", command, kit / "log")))
+        yield Rehearsal(deployment, federation.classes, own, sites)

@@ -1,0 +1,86 @@
+"""The round loop's executor for real sites."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from unskew.deploy.checks import checked_reply
+from unskew.deploy.declaration import Declaration
+from unskew.deploy.protocol import Joined, Work
+from unskew.deploy.roll import Dialogue, Link, Roll, call_roll
+from unskew.deploy.wire import Packet
+from unskew.engine.messages import Reply, Request
+from unskew.errors import UnskewError
+from unskew.progress import log
+
+
+@dataclass(frozen=True)
+class Patience:
+    quorum: int
+    """The fewest sites that a round goes on with."""
+    timeout: float
+    """Seconds to wait for the others."""
+
+
+class RemoteSites:
+    """A site joins when it is first asked for work, so a run need not wait for an absent one."""
+
+    def __init__(
+        self,
+        link: Link,
+        run: str,
+        invitations: Mapping[str, Packet],
+        declaration: Declaration,
+        patience: Patience,
+        incidents: Path,
+        gone: frozenset[str],
+    ) -> None:
+        self.link, self.run, self.invitations = link, run, invitations
+        self.declaration, self.patience, self.incidents = declaration, patience, incidents
+        self._gone = gone
+        self._examples: dict[str, int] = {}
+
+    def exchange(self, requests: Sequence[Request]) -> list[Reply]:
+        spare = len(self.invitations) - self.patience.quorum
+        # Only the sites that personalised are asked to finish, so some may be missing already.
+        needed = self.patience.quorum if requests[0].task == "finish" else len(requests) - spare
+        dialogues = {request.client: self._dialogue(request) for request in requests}
+        roll = call_roll(self.link, dialogues, needed, self.patience.timeout, self._gone)
+        self._gone = self._gone - dialogues.keys() | roll.absent
+        self._note(roll, requests[0].round)
+        if len(roll.answers) < needed:
+            raise UnskewError(
+                f"Fewer than {needed} sites can go on. {' '.join(roll.excuses())} The checkpoint "
+                "is kept: repeat this command to resume, if need be with a lower --quorum."
+            )
+        replies = list(roll.answers.values())
+        if requests[0].task == "personalise" and not all(reply.tensors for reply in replies):
+            # Private layers are averaged over all the sites or not at all.
+            return [replace(reply, tensors={}) for reply in replies]
+        return replies
+
+    def _dialogue(self, request: Request) -> Dialogue[Reply]:
+        site = request.client
+        if site not in self._examples:
+            self._examples[site] = Joined.of((yield self.invitations[site]).body).examples
+            log.info("Site %r joined with %d training examples.", site, self._examples[site])
+        work = Work(
+            run=self.run,
+            task=request.task,
+            round=request.round,
+            version=request.version,
+            keep=request.keep,
+            validates=request.validate,
+            candidate=request.candidate,
+        )
+        packet = yield Packet("work", work.model_dump(), request.tensors)
+        return checked_reply(packet, request, self.run, self._examples[site], self.declaration)
+
+    def _note(self, roll: Roll[Reply], round: int) -> None:
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        for excuse in roll.excuses():
+            log.warning("%s", excuse)
+            with self.incidents.open("a") as file:
+                file.write(json.dumps({"time": now, "round": round, "event": excuse}) + "\n")

@@ -1,0 +1,244 @@
+"""A site's side of a run: it answers the coordinator's packets from its own data and folder."""
+
+import hashlib
+import json
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unskew.data import Federation, Source, load_federation
+from unskew.data.names import some
+from unskew.deploy.consent import Consent
+from unskew.deploy.declaration import Declaration, check_tensors
+from unskew.deploy.protocol import Answer, Close, Description, Join, Joined, Terms, Work
+from unskew.deploy.study import check_terms, terms_of
+from unskew.deploy.wire import Objection, Packet, quoted
+from unskew.engine.features import embed
+from unskew.engine.host import Host
+from unskew.engine.inputs import Hardware
+from unskew.engine.loop import Outcome
+from unskew.engine.messages import Request
+from unskew.errors import Diverged, InputError, UnskewError
+from unskew.progress import log
+from unskew.runs.checkpoint import write_history
+from unskew.runs.files import read_json, read_tensors, write_json, write_tensors, write_text
+from unskew.runs.folder import RunFolder
+from unskew.runs.recipe import Recipe
+from unskew.tensors import Tensors, all_finite, prefixed, section, weights_in, weights_of
+from unskew.workflows.lifecycle import describe_source, finish_run, restore_blueprint, start_run
+from unskew.workflows.preparation import load_data, resolve
+
+
+@dataclass(frozen=True)
+class _Membership:
+    host: Host
+    declaration: Declaration
+
+
+class Site:
+    """All its state is in its run folder, so it may be killed at any moment and made anew."""
+
+    def __init__(
+        self, name: str, study: Recipe, source: Source, consent: Consent, out: Path, ledger: Path
+    ) -> None:
+        self.name, self.consent, self.folder, self.ledger = name, consent, RunFolder(out), ledger
+        self.terms, self.source = terms_of(study, name), describe_source(source)
+        self.data: Federation = load_data(source, study.settings, client=name)
+        self.recipe = resolve(study, self.data.spec, 1)
+        self.closed = False
+        """Whether the coordinator has ended the run."""
+        self._scores = self.folder.checkpoint / "scores.json"
+        self._run: str | None = None
+        self._overwrite = False
+
+        classes = len(self.data.classes)
+        blueprint = self.recipe.build(self.data.spec, classes)
+        self.preview = Declaration.of(blueprint, self.recipe.settings, self.data.spec, classes)
+        """The replies' form, if the run has just this site's classes."""
+        self._labels = self.data.clients[name].train.labels
+        consent.check(self.preview, np.bincount(self._labels).tolist())
+
+    def claim_folder(self, overwrite: bool) -> None:
+        """Take up the run in the folder, if there is one. `overwrite` lets a new one replace it."""
+        folder, self._overwrite = self.folder, overwrite
+        earlier = folder.read_manifest()["data"] if folder.started else {}
+        if folder.finished or "deployment" not in earlier:
+            folder.check_vacant(overwrite)
+            return
+        try:
+            check_terms(self.terms, Terms.of(earlier["deployment"]["terms"]), "in the run")
+            if earlier["fingerprint"] != self.data.fingerprint:
+                raise Objection("the data has changed")
+            self._run = earlier["deployment"]["run"]
+        except Objection as objection:
+            if not overwrite:
+                raise InputError(
+                    f"Cannot go on with the run in {folder.path}: {objection}. Put that back, "
+                    "or pass --overwrite to join a new run."
+                ) from None
+
+    def answer(self, content: bytes) -> bytes:
+        began = time.monotonic()
+        try:
+            packet = self._dispatch(Packet.decode(content))
+            encoded = packet.encode()
+        except Exception as error:
+            packet = Packet("objection", {"reason": self._explain(error)})
+            encoded = packet.encode()
+        self._record(packet, encoded, time.monotonic() - began)
+        return encoded
+
+    def _dispatch(self, packet: Packet) -> Packet:
+        match packet.kind:
+            case "hello":
+                check_terms(self.terms, Terms.of(packet.body))
+                description = Description(shape=self.data.spec.shape, classes=self.data.classes)
+                return Packet("hello", description.model_dump())
+            case "join":
+                self._join(Join.of(packet.body), packet.tensors)
+                return Packet("join", Joined(examples=len(self._labels)).model_dump())
+            case "work":
+                return self._work(Work.of(packet.body), packet.tensors)
+            case "close":
+                self._close(Close.of(packet.body))
+                return Packet("close")
+        raise Objection("the message is of an unknown kind")
+
+    def _join(self, join: Join, tensors: Tensors) -> None:
+        check_terms(self.terms, join.terms)
+        spec, classes = self.data.spec, join.data.classes
+        if join.data.shape != spec.shape:
+            raise Objection(f"its inputs have the shape {spec.shape}, not {join.data.shape}")
+        if unknown := [name for name in self.data.classes if name not in classes]:
+            raise Objection(f"it has classes that the run lacks: {some(unknown)}")
+        blueprint = self.recipe.build(spec, len(classes))
+        expected = prefixed(weights_of(blueprint.network), "initial/")
+        if blueprint.trunk is not None:
+            expected |= prefixed(weights_of(blueprint.trunk), "trunk/")
+        check_tensors(tensors, expected)
+
+        # The weights come from the coordinator, so no file is opened and nothing is downloaded.
+        recipe = self.recipe.with_settings(weights=None)
+        if self._run is None or (self._overwrite and self._run != join.run):
+            data = {
+                "source": self.source,
+                "fingerprint": self.data.fingerprint,
+                "benchmark": self.data.benchmark,
+                "skipped": len(self.data.skipped),
+                "deployment": {"run": join.run, "terms": self.terms.model_dump()},
+            }
+            untrained = recipe.with_settings(pretrained=False)
+            start_run(self.folder, untrained, spec, classes, [self.name], data)
+            self._run, self._overwrite = join.run, False
+        self._check_run(join.run)
+        write_text(self.folder.config, recipe.toml())
+        write_tensors(self.folder.initial, section(tensors, "initial/"))
+        if blueprint.trunk is not None:
+            write_tensors(self.folder.trunk, section(tensors, "trunk/"))
+        vars(self).pop("_member", None)
+        log.info("Joined a run of the sites %s.", quoted(some(join.sites)))
+
+    def _work(self, work: Work, tensors: Tensors) -> Packet:
+        self._check_run(work.run)
+        host, declaration = self._member.host, self._member.declaration
+        self._check_work(work, tensors, declaration)
+        request = Request(
+            self.name,
+            validate=work.validates,
+            tensors=tensors,
+            **work.model_dump(exclude={"run", "validates"}),
+        )
+        (reply,) = host.handle([request])
+        if work.task == "finish":
+            write_tensors(self.folder.shared, weights_in(tensors) | section(tensors, "disclosed/"))
+            write_json(self._scores, reply.values["test"])
+        if work.task == "train":
+            log.info("Trained round %d of %d.", work.round, self.recipe.settings.rounds)
+        answer = Answer(
+            run=work.run,
+            task=work.task,
+            round=work.round,
+            examples=reply.examples,
+            version=reply.version,
+            values=self.consent.values(reply.values),
+        )
+        sent = self.consent.tensors(declaration, work.task, reply.tensors)
+        return Packet("work", answer.model_dump(exclude_defaults=True), sent)
+
+    def _check_work(self, work: Work, tensors: Tensors, declaration: Declaration) -> None:
+        """Snapshots after the last round hold whole personal models: only `finish` names them."""
+        last = self.recipe.settings.rounds
+        rounds, newest = {
+            "greet": (range(1), 0),
+            "train": (range(1, last + 1), work.round - 1),
+            "validate": (range(1, last + 2), work.round - 1),
+            "personalise": (range(last, last + 1), last),
+            "finish": (range(last, last + 1), last + declaration.personal_rounds),
+        }[work.task]
+        if work.round not in rounds or work.version > newest:
+            raise Objection(f"there is no {work.task} of round {work.round} from {work.version}")
+        if not -1 <= work.candidate < declaration.candidates:
+            raise Objection(f"there is no candidate {work.candidate}")
+        weights, initial = weights_in(tensors), declaration.initial
+        check_tensors(weights, {name: initial[name] for name in weights if name in initial})
+        if not all_finite(tensors):
+            raise Objection("a tensor is not finite")
+
+    def _close(self, close: Close) -> None:
+        self._check_run(close.run)
+        if close.choice and self._scores.exists():
+            scores = {self.name: close.choice | read_json(self._scores)}
+            shared, history = read_tensors(self.folder.shared), tuple(close.history)
+            write_history(self.folder, history)
+            outcome = Outcome(shared, scores, history, close.facts)
+            finish_run(self.folder, self.recipe.settings, outcome, {})
+        self.closed = True
+
+    def _check_run(self, run: str) -> None:
+        if self._run is None:
+            raise Objection("it has not joined this run; give it the run folder that it began")
+        if self._run != run:
+            raise Objection("it holds another run; restart it with --overwrite or a new --out")
+
+    @cached_property
+    def _member(self) -> _Membership:
+        manifest, settings = self.folder.read_manifest(), self.recipe.settings
+        blueprint, classes = restore_blueprint(self.folder, self.recipe), manifest["classes"]
+        declaration = Declaration.of(blueprint, settings, self.data.spec, len(classes))
+        data = load_federation(self.data, settings, classes=classes)
+        if blueprint.trunk is not None:
+            data = embed(data, blueprint.trunk, Hardware.choose(settings.device))
+        return _Membership(Host(blueprint, data, settings, self.folder), declaration)
+
+    def _explain(self, error: Exception) -> str:
+        """Only our own words leave the site: any other error may hold a path or a value."""
+        if isinstance(error, Objection):
+            log.warning("Refused the coordinator's request: %s.", error)
+            return str(error)
+        if isinstance(error, Diverged):
+            log.warning("%s", error)
+            return "its training diverged; start again with a lower lr"
+        log.warning("Could not answer the coordinator: %s: %s", type(error).__name__, error)
+        return "it failed, and its own output says why"
+
+    def _record(self, packet: Packet, encoded: bytes, seconds: float) -> None:
+        """Written before the packet leaves, so that nothing is ever sent unrecorded."""
+        entry: dict[str, Any] = {
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "seconds": round(seconds, 3),
+            "kind": packet.kind,
+            "body": packet.body,
+            "tensors": {name: list(value.shape) for name, value in packet.tensors.items()},
+            "bytes": len(encoded),
+            "sha256": hashlib.sha256(encoded).hexdigest(),
+        }
+        try:
+            with self.ledger.open("a") as file:
+                file.write(json.dumps(entry) + "\n")
+        except OSError as error:
+            raise UnskewError(f"Cannot write {self.ledger}: {error.strerror}.") from error

@@ -1,0 +1,107 @@
+"""The settings that a deployment's members agree on. Each side trusts only its own copy."""
+
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from unskew.config.files import Values, read_toml, validate
+from unskew.config.plugins import is_plugin
+from unskew.config.training import MACHINE_SETTINGS, Settings
+from unskew.data import InputSpec
+from unskew.deploy.protocol import Terms
+from unskew.deploy.wire import Objection, quoted
+from unskew.errors import InputError
+from unskew.runs.recipe import Recipe
+from unskew.workflows.preparation import resolve
+
+
+def draft(values: Mapping[str, Any]) -> str:
+    """The text of a settings file, presets expanded, from what the user gave."""
+    recipe = _deployable(values).with_settings(device="cpu")
+    # The file will hold `rounds`, so its default is settled now. It does not depend on the data.
+    rounds = resolve(recipe, InputSpec((1,)), 1).settings.rounds
+    return tomli_w.dumps(agreed_values(recipe.with_settings(rounds=rounds)))
+
+
+def read_study(path: Path, own: Mapping[str, Any]) -> Recipe:
+    """`own` holds this machine's settings, and any method or backbone that the user passed."""
+    values = read_toml(path)
+    for key in ("method", "backbone"):
+        named = str(values.get(key))
+        if is_plugin(named) and own.get(key) != named:
+            raise InputError(
+                f"{path} names your own {key}, {named}. A settings file never imports code: "
+                f"if you trust it, pass it again as --{key}."
+            )
+        if own.get(key) not in (None, named):
+            raise InputError(f"--{key} is {own[key]}, but {path} has {named}. Leave the flag out.")
+    for name, table in validate(Settings, values).methods.items():
+        if "method" in table:  # it would name code in place of the method above
+            raise InputError(f"{path} must not set methods.{name}.method. Remove that line.")
+    machine = {key: value for key, value in own.items() if key in MACHINE_SETTINGS}
+    # A round costs far more than a checkpoint, so every one is saved.
+    return _deployable(values | machine).with_settings(checkpoint_seconds=0)
+
+
+def agreed_values(recipe: Recipe) -> Values:
+    return {key: value for key, value in recipe.values().items() if key not in MACHINE_SETTINGS}
+
+
+def terms_of(recipe: Recipe, site: str = "") -> Terms:
+    return Terms(
+        site=site,
+        version=version("unskew"),
+        code=recipe.code_hash(),
+        settings=agreed_values(recipe),
+    )
+
+
+def check_terms(ours: Terms, theirs: Terms, where: str = "at the coordinator") -> None:
+    def sides(here: object, there: object) -> str:
+        return f"{here!r} at the site and {quoted(repr(there))} {where}"
+
+    if ours.version != theirs.version:
+        raise Objection(f"the version of unskew is {sides(ours.version, theirs.version)}")
+    if ours.site != theirs.site:
+        raise Objection(f"the name of the site is {sides(ours.site, theirs.site)}")
+    if differences := [
+        f"{quoted(key)} is {sides(here, there)}"
+        for key, here, there in differing(ours.settings, theirs.settings)
+    ]:
+        raise Objection(f"the settings differ: {'; '.join(differences[:3])}")
+    if ours.code != theirs.code:
+        raise Objection(f"the method's source code is not the same at the site as {where}")
+
+
+def differing(ours: Values, theirs: Values, table: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """(key, our value, their value), general settings first."""
+    for key in dict.fromkeys([*ours, *theirs]):
+        here, there = ours.get(key), theirs.get(key)
+        if isinstance(here, dict) and isinstance(there, dict):
+            yield from differing(here, there, f"{table}{key}.")
+        elif here != there:
+            yield table + key, here, there
+
+
+def _deployable(values: Mapping[str, Any]) -> Recipe:
+    recipe = Recipe.from_values(values)
+    settings = recipe.settings
+    if recipe.method.pools_data:
+        raise InputError(
+            f"The method {settings.method} puts all data in one place, so it cannot run across "
+            "sites. Use a federated method, such as dfl or fedavg."
+        )
+    if settings.hold_out:
+        raise InputError(
+            "A deployment cannot hold out a site. Leave the site out, and afterwards run "
+            "`unskew evaluate` there on a copy of the coordinator's run folder."
+        )
+    if settings.init:
+        raise InputError("A deployment cannot start from an earlier run. Use --weights instead.")
+    if settings.executor == "stacked":
+        raise InputError("Each site trains alone, so leave out --executor stacked.")
+    # Left to `auto`, these would depend on each machine.
+    return recipe.with_settings(executor="clients", threads=settings.threads or 1)
