@@ -1,3 +1,24 @@
+"""`unskew report`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+import unskew
+
 app = typer.Typer()
+
+FolderArgument = Annotated[Path, typer.Argument(help="A run, a comparison or a reproduction.")]
+ExportOption = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Also save figures (PNG, PDF) and tables (Markdown, LaTeX)."),
+]
+
+
+@app.command()
+def report(folder: FolderArgument, export: ExportOption = None) -> None:
+    """Write report.html and report.json in a folder, finished or not."""
+    print(f"Report: {unskew.report(folder, export=export).path}")
+    if export:
+        print(f"Figures and tables: {export}")

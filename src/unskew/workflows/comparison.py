@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from unskew.config.files import gather
+from unskew.config.files import Config, gather
 from unskew.data import Source
 from unskew.engine.loop import Callback
 from unskew.errors import Diverged, InputError, UnskewWarning
@@ -20,7 +20,7 @@ from unskew.runs.folder import FolderInUse, RunFolder
 from unskew.tensors import size_in_bytes
 from unskew.workflows.plan import Plan, PlannedRun
 from unskew.workflows.tabulation import tabulate
-from unskew.workflows.training import begin, carry_on
+from unskew.workflows.training import begin, carry_on, leave_report
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def compare(
     method_settings: Mapping[str, Mapping[str, Any]] | None = None,
     shard: tuple[int, int] | None = None,
     dry_run: bool = False,
-    config: str | os.PathLike[str] | None = None,
+    config: Config = None,
     callback: Callback | None = None,
     **settings: Any,
 ) -> Comparison:
@@ -88,6 +88,8 @@ def compare(
 
     with FileLock(root / ".lock"):
         rows, summary = tabulate(plan)
+        if any(run.over and run.recipe.settings.diagnostics for run in plan.known_runs()):
+            leave_report(root)
     return Comparison(root, rows, summary, plan.size, _count_over(plan))
 
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from unskew.config.files import gather
@@ -13,6 +14,7 @@ from unskew.engine.inputs import Hardware
 from unskew.engine.loop import Callback, RoundLoop
 from unskew.engine.scoring import probabilities, scores_of
 from unskew.errors import InputError
+from unskew.progress import log
 from unskew.runs.folder import RunFolder
 from unskew.runs.recipe import Recipe
 from unskew.runs.trained import Run, spec_in
@@ -55,6 +57,8 @@ def train(
         folder.check_vacant(overwrite)
         begin(folder, recipe, federation, source)
         carry_on(folder, recipe, federation, callback)
+        if recipe.settings.diagnostics:
+            leave_report(folder.path)
     return Run(out, *recipe.own_code())
 
 
@@ -93,6 +97,8 @@ def resume(
             )
         if not folder.finished:
             carry_on(folder, recipe, federation, callback)
+            if recipe.settings.diagnostics:
+                leave_report(folder.path)
     return Run(run, method, backbone)
 
 
@@ -112,17 +118,38 @@ def carry_on(
 ) -> None:
     """Simulate a started run to its end. The caller holds the lock."""
     settings = recipe.settings
-    blueprint = restore_blueprint(folder, recipe)
+    blueprint, as_read = restore_blueprint(folder, recipe), federation
     if blueprint.trunk is not None:
         hardware = Hardware.choose(settings.device)
         federation = embed(federation, blueprint.trunk, hardware)
     members = {n: c for n, c in federation.clients.items() if n not in settings.hold_out}
     host = Host(blueprint, replace(federation, clients=members), settings, folder)
+    diagnostics = None
+    if settings.diagnostics:
+        from unskew.analysis.diagnostics import Diagnostics
+
+        diagnostics = Diagnostics(host, as_read)
+    watcher = diagnostics.watch if diagnostics else None
     with simulate(host) as executor:
-        loop = RoundLoop(host.method, settings, list(members), executor, folder, host.initial)
+        loop = RoundLoop(
+            host.method, settings, list(members), executor, folder, host.initial, watcher
+        )
         outcome = loop.run(callback)
         held_out = _score_held_out(host, federation, outcome.shared)
+        if diagnostics:
+            diagnostics.store()
     finish_run(folder, settings, outcome, held_out)
+
+
+def leave_report(folder: Path) -> None:
+    """The imports take seconds, which `diagnostics=False` is spared."""
+    from unskew.analysis.diagnostics import at_worst_a_warning
+
+    with at_worst_a_warning("Writing the report"):
+        from unskew.workflows.report import report
+
+        log.info("Writing the report")
+        report(folder)
 
 
 def _score_held_out(host: Host, federation: Federation, shared: Tensors) -> dict[str, Any]:

@@ -1,0 +1,107 @@
+"""Everything that the report shows and that needs data, stored when a simulation ends."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unskew.analysis.branches import BranchAnalysis
+from unskew.analysis.convergence import ConvergenceWatcher
+from unskew.analysis.inspection import measure_skew
+from unskew.analysis.sampling import HeldOutSample
+from unskew.data import Examples, Federation
+from unskew.engine.host import Host
+from unskew.engine.inputs import read
+from unskew.errors import UnskewWarning
+from unskew.methods.contract import Update
+from unskew.runs.checkpoint import Record, Stage
+from unskew.runs.files import write_json, write_tensors
+from unskew.runs.folder import FORMAT
+
+EXAMPLES_FILE = "examples.safetensors"
+"""In a client's private folder: all that belongs to single examples."""
+IMAGES_PER_CLIENT = 8
+LARGEST_IMAGE = 96
+
+_skews: dict[str, dict[str, Any]] = {}
+"""By the data's fingerprint, since the runs of a comparison share their data."""
+
+
+@contextmanager
+def at_worst_a_warning(what: str) -> Iterator[None]:
+    """Hours of training must not be lost to a failure in describing them."""
+    try:
+        yield
+    except Exception as error:
+        message = f"{what} failed, which does not affect the training: {error!r}"
+        warnings.warn(message, UnskewWarning, stacklevel=1)
+
+
+class Diagnostics:
+    """Of one simulation. `federation` is as it was read, before any frozen trunk."""
+
+    def __init__(self, host: Host, federation: Federation) -> None:
+        self.host, self.federation = host, federation
+
+    def watch(self, stage: Stage, updates: Sequence[Update]) -> Record:
+        with at_worst_a_warning("Measuring convergence"):
+            return self._watcher(stage, updates)
+        return {}
+
+    def store(self) -> None:
+        """Call it once the clients' models are written."""
+        stored: dict[str, Any] = {"format": FORMAT}
+        with at_worst_a_warning("Describing the data"):
+            stored["data"] = _describe(self.federation)
+        with at_worst_a_warning("Probing the models"):
+            if sample := HeldOutSample.of(self.host.federation):
+                analysis = BranchAnalysis(self.host, sample)
+                stored |= analysis.measure()
+                if self.federation.benchmark or self.host.settings.show_images:
+                    self._store_examples(analysis)
+        with at_worst_a_warning("Storing the diagnostics"):
+            write_json(self.host.folder.diagnostics, stored)
+
+    @cached_property
+    def _watcher(self) -> ConvergenceWatcher:
+        return ConvergenceWatcher(self.host)
+
+    def _store_examples(self, analysis: BranchAnalysis) -> None:
+        originals: HeldOutSample | None = analysis.sample
+        if self.host.settings.freeze:  # the same examples, as images
+            members = {name: self.federation.clients[name] for name in self.host.federation.clients}
+            originals = HeldOutSample.of(replace(self.federation, clients=members))
+        for client in analysis.sample.clients:
+            tensors = analysis.per_example(client)
+            if originals and self.federation.spec.is_image:
+                shown = originals.examples.take(originals.rows(client)[:IMAGES_PER_CLIENT])
+                tensors["images"] = _thumbnails(shown)
+            write_tensors(self.host.folder.client(client) / EXAMPLES_FILE, tensors)
+
+
+def _describe(federation: Federation) -> dict[str, Any]:
+    if federation.fingerprint not in _skews:
+        _skews[federation.fingerprint] = measure_skew(federation)
+    return {
+        "attribute": federation.attribute,
+        "class_counts": {
+            name: np.bincount(client.train.labels, minlength=len(federation.classes)).tolist()
+            for name, client in federation.clients.items()
+        },
+        "skew": _skews[federation.fingerprint],
+    }
+
+
+def _thumbnails(examples: Examples) -> Tensor:
+    images = read(examples)
+    if images.shape[1] <= LARGEST_IMAGE:
+        return images
+    smaller = F.interpolate(images.movedim(-1, 1).float(), LARGEST_IMAGE, mode="area")
+    return smaller.movedim(1, -1).round().to(torch.uint8)

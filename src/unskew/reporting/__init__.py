@@ -1,0 +1,1 @@
+"""The report: it renders what a folder stores, and needs neither data nor models."""

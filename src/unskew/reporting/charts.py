@@ -1,0 +1,221 @@
+"""The kinds of chart. Each draws plain values on a pair of axes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.patches import Ellipse
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from numpy.typing import NDArray
+from PIL import Image
+
+INK, MUTED, RULE = "#1c2430", "#5b6675", "#e3e7ec"
+PALETTE = (
+    *("#1f63c6", "#e07b1a", "#1a9a74", "#c8467e", "#7d5bc4"),
+    *("#8a6a3b", "#2aa7c9", "#a3a018", "#cf3b30", "#7c8794"),
+)
+MOST_TICKS = 24
+MOST_WRITTEN_CELLS = 12
+LEGEND_CHARACTERS = 60
+
+Values = Sequence[float]
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    colour: str
+    x: Values
+    y: Values
+    band: tuple[Values, Values] | None = None
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """A group of examples in a plane."""
+
+    label: str
+    mean: Values
+    deviation: Values
+    points: NDArray[Any]
+
+
+def colours_of(labels: Sequence[str]) -> dict[str, str]:
+    """The same in every figure: blue for dfl, orange for fedavg, grey for training alone."""
+    usual = {"dfl": PALETTE[0], "fedavg": PALETTE[1], "local": PALETTE[-1]}
+    taken = {usual[label] for label in labels if label in usual}
+    free = cycle(colour for colour in PALETTE if colour not in taken)
+    return {label: usual.get(label) or next(free) for label in labels}
+
+
+def lines(
+    axes: Axes, series: Sequence[Line], x_label: str, y_label: str, log: bool = False
+) -> None:
+    handles: list[Artist] = []
+    for line in series:
+        marker = "o" if len(line.x) <= 12 else ""
+        handles += axes.plot(line.x, line.y, color=line.colour, marker=marker, markersize=2.5)
+        if line.band and line.band[0] != line.band[1]:
+            axes.fill_between(line.x, *line.band, color=line.colour, alpha=0.16, linewidth=0)
+    values = np.concatenate([line.y for line in series])
+    if log and values.size and values.min() > 0 and values.max() > 20 * values.min():
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(numticks=6))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    if all(isinstance(x, int) for line in series for x in line.x):
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.grid(axis="y")
+    _legend(axes, handles, [line.label for line in series])
+
+
+def dots(
+    axes: Axes,
+    rows: Sequence[str],
+    series: Mapping[str, Sequence[float | None]],
+    colours: Mapping[str, str],
+    x_label: str,
+) -> None:
+    """A row per client and a dot per method, about a line at zero."""
+    handles: list[Artist] = []
+    for label, values in series.items():
+        x = np.array(values, float)
+        handles += axes.plot(x, range(len(rows)), "o", color=colours[label], markersize=5)
+    axes.axvline(0, color=INK, linewidth=0.8)
+    axes.locator_params("x", nbins=5)
+    axes.set_yticks(range(len(rows)), [_short(row) for row in rows])
+    axes.set(xlabel=x_label, ylim=(len(rows) - 0.5, -0.5))
+    axes.grid(axis="y")
+    _legend(axes, handles, list(series))
+
+
+def intervals(
+    axes: Axes, estimates: Mapping[str, Mapping[str, Any]], colours: Mapping[str, str], x_label: str
+) -> None:
+    """A row per method: its mean in %, and its interval where there is one."""
+    for row, (label, estimate) in enumerate(estimates.items()):
+        mean, interval = 100 * estimate["mean"], 100 * (estimate["interval"] or 0)
+        axes.plot([mean - interval, mean + interval], [row, row], color=colours[label], alpha=0.45)
+        axes.plot(mean, row, "o", color=colours[label], markersize=7)
+        axes.annotate(f"{mean:.1f}", (mean, row), (0, 7), textcoords="offset points", ha="center")
+    low, high = axes.get_xlim()
+    axes.set_yticks(range(len(estimates)), [_short(label) for label in estimates])
+    axes.set(xlabel=x_label, xlim=(max(low, -1), min(high, 101)), ylim=(len(estimates) - 0.5, -0.7))
+    axes.grid(axis="x")
+
+
+def bars(
+    axes: Axes,
+    groups: Sequence[str],
+    series: Mapping[str, Values],
+    colours: Mapping[str, str],
+    y_label: str,
+    chance: Values = (),
+) -> None:
+    """Percentages side by side in each group, with a dashed line at its chance level."""
+    places, width = np.arange(len(groups)), 0.8 / max(2, len(series))
+    handles: list[Any] = []
+    for index, (label, values) in enumerate(series.items()):
+        offset = (index - (len(series) - 1) / 2) * width
+        handles.append(axes.bar(places + offset, values, 0.9 * width, color=colours[label]))
+        axes.bar_label(handles[-1], fmt="%.0f", padding=2, fontsize=8)
+    labels = list(series)
+    if chance:
+        ends = places - 0.44, places + 0.44
+        handles.append(axes.hlines(chance, *ends, colors=INK, linestyles="dashed", linewidth=0.9))
+        labels.append("chance")
+    axes.set_xticks(places, [_short(group, 60 // len(groups)) for group in groups])
+    axes.set(ylabel=y_label, ylim=(0, 108))
+    _legend(axes, handles, labels)
+
+
+def matrix(
+    axes: Axes,
+    percentages: NDArray[Any],
+    rows: Sequence[str],
+    columns: Sequence[str],
+    y_label: str,
+    x_label: str,
+    highest: float = 100,
+) -> None:
+    """Cells carry their values while those fit; past that, a colour bar does."""
+    image = axes.imshow(
+        percentages, cmap="Blues", vmin=0, vmax=highest, aspect="auto", interpolation="none"
+    )
+    if max(percentages.shape) <= MOST_WRITTEN_CELLS:
+        for (row, column), value in np.ndenumerate(percentages):
+            if round(value):
+                colour = "white" if value > 0.55 * highest else INK
+                style: dict[str, Any] = {"ha": "center", "va": "center", "size": 7, "color": colour}
+                axes.text(column, row, f"{value:.0f}", in_layout=False, **style)
+    else:
+        axes.figure.colorbar(image, ax=axes, format="{x:g}%")
+    for axis, names in ((axes.yaxis, rows), (axes.xaxis, columns)):
+        ticks = range(0, len(names), 1 if len(names) <= MOST_TICKS else len(names) // 10)
+        axis.set_ticks(ticks, [_short(names[tick]) for tick in ticks], size=7.5)
+    if max(map(len, columns)) * min(len(columns), MOST_TICKS) > 40:
+        for label in axes.get_xticklabels():
+            label.set(rotation=45, ha="right", rotation_mode="anchor")
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.spines[:].set_visible(False)
+
+
+def clouds(axes: Axes, groups: Sequence[Cloud]) -> None:
+    """Each group's centre, amid its examples or, without them, an ellipse of one deviation."""
+    handles: list[Artist] = []
+    for group, colour in zip(groups, cycle(PALETTE)):
+        (x, y), (width, height) = group.mean, 2 * np.array(group.deviation)
+        if len(group.points):
+            axes.plot(*group.points.T, "o", color=colour, markersize=3, alpha=0.6, mew=0)
+        else:
+            axes.add_patch(Ellipse((x, y), width, height, color=colour, fill=False, alpha=0.7))
+        handles += axes.plot(x, y, "o", color=colour, markersize=7.5, mec="white", zorder=3)
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set_visible(True)
+    if len(groups) <= len(PALETTE):  # past that, colours repeat
+        _legend(axes, handles, [group.label for group in groups])
+
+
+def pictures(
+    axes: Axes, rows: Mapping[str, Sequence[NDArray[Any]]], columns: Sequence[str] = ()
+) -> None:
+    """A labelled row of equally large RGB images for each name."""
+    side = len(next(iter(rows.values()))[0])
+    cell = side + max(2, side // 12)
+    sheet = np.full((cell * len(rows), cell * max(map(len, rows.values())), 3), 255, np.uint8)
+    for row, images in enumerate(rows.values()):
+        for column, image in enumerate(images):
+            sheet[row * cell :, column * cell :][:side, :side] = image
+    axes.imshow(sheet, interpolation="none")
+    axes.set_yticks(np.arange(len(rows)) * cell + side / 2, [_short(row) for row in rows], size=7.5)
+    names = [_short(column, 54 // len(columns)) for column in columns]
+    axes.set_xticks(np.arange(len(columns)) * cell + side / 2, names, size=7)
+    axes.spines[:].set_visible(False)
+
+
+def heated(image: NDArray[Any], heat: NDArray[Any]) -> NDArray[Any]:
+    """The image in grey under a coarse map in [0, 1]."""
+    fine = Image.fromarray(heat).resize(image.shape[1::-1], Image.Resampling.BILINEAR)
+    glow = 255 * colormaps["inferno"](np.asarray(fine))[..., :3]
+    return np.asarray(0.3 * image.mean(2, keepdims=True) + 0.7 * glow, np.uint8)
+
+
+def _legend(axes: Axes, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+    # Matplotlib hides a label that starts with an underscore.
+    names = [f" {_short(label, 26)}" for label in labels]
+    fits_a_line = sum(len(name) + 3 for name in names) <= LEGEND_CHARACTERS
+    columns = len(names) if fits_a_line else LEGEND_CHARACTERS // (max(map(len, names)) + 3)
+    axes.figure.legend(handles, names, loc="outside upper left", ncols=columns)
+
+
+def _short(text: str, most: int = 18) -> str:
+    """Names often differ only at their end, so the middle goes."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\N{HORIZONTAL ELLIPSIS}{text[-((most - 1) // 2) :]}"

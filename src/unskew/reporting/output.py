@@ -1,0 +1,51 @@
+"""A page as one HTML file, or as a folder of figures and tables."""
+
+import base64
+import re
+from pathlib import Path
+
+import jinja2
+
+from unskew.reporting.blocks import Figure, Page
+from unskew.reporting.formats import WIDTH, latex, markdown, render
+from unskew.runs.files import write_bytes
+
+
+def html(page: Page) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("unskew.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"data_url": _data_url, "slug": _slug}
+    return environment.get_template("report.html").render(page=page, figure_width=WIDTH)
+
+
+def export(page: Page, folder: Path) -> None:
+    taken: set[str] = set()
+
+    def write(title: str, files: dict[str, bytes]) -> None:
+        stem, copy = _slug(title), 1
+        while stem in taken:
+            stem, copy = f"{_slug(title)}-{copy + 1}", copy + 1
+        taken.add(stem)
+        for suffix, content in files.items():
+            write_bytes(folder / f"{stem}.{suffix}", content)
+
+    for topic in page.topics():
+        for figure in topic.figures:
+            write(f"{topic.title} {figure.title}", render(figure, ("png", "pdf")))
+        for table in topic.tables:
+            write(table.title, {"md": markdown(table).encode(), "tex": latex(table).encode()})
+
+
+def _data_url(figure: Figure) -> str:
+    """As an image, an SVG file can run no script and clash with no other's identifiers."""
+    svg = render(figure, ["svg"])["svg"]
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+
+
+def _slug(title: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", title.lower())[:80].strip("-") or "untitled"

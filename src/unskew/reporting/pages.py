@@ -1,0 +1,88 @@
+"""The numbers and the page of each kind of folder: a run, a comparison or a reproduction."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
+
+from unskew.errors import InputError
+from unskew.reporting import charts
+from unskew.reporting.blocks import Figure, Page, Table, Topic, counted, with_content
+from unskew.reporting.numbers import gather_numbers
+from unskew.reporting.sections import branches, convergence, data, results, training
+from unskew.reporting.stored import Json, diverged_runs, inside, read_methods
+from unskew.runs.files import read_json
+from unskew.runs.folder import FORMAT
+
+
+def read_page(root: Path) -> tuple[Json, Page]:
+    if (root / "reproduction.json").exists():
+        return _reproduction(root)
+    if not (methods := read_methods(root)):
+        raise InputError(f"{root} holds no run. Give the --out of `unskew train` or `compare`.")
+    numbers = gather_numbers(methods, diverged_runs(root))
+    sections = {
+        "Results": results.topics(numbers),
+        "Data": data.topics(numbers, methods),
+        "Training": training.topics(numbers),
+        "Features": branches.topics(numbers, methods),
+        "Convergence": convergence.topics(numbers),
+    }
+    facts = [
+        counted(len(numbers["clients"]), "client"),
+        counted(len(numbers["classes"]), "class", "classes"),
+        f"{numbers['backbone']} backbone",
+        counted(sum(map(len, methods.values())), "run"),
+    ]
+    return numbers, Page(
+        numbers["benchmark"] or root.resolve().name,
+        facts,
+        results.headline(numbers),
+        results.answer(numbers),
+        numbers["warnings"],
+        with_content(sections),
+    )
+
+
+def _reproduction(root: Path) -> tuple[Json, Page]:
+    """Its own tables and sweeps, then the answer and the curves of each comparison."""
+    stored = read_json(root / "reproduction.json")
+    if stored.get("format") != FORMAT:
+        raise InputError(f"{root} has format {stored.get('format')}, not {FORMAT}. Upgrade unskew.")
+    tables = [
+        Table(each["title"], each["columns"], each["rows"], each.get("note") or "")
+        for each in stored.get("tables", [])
+    ]
+    sweeps = [_sweep(sweep) for sweep in stored.get("sweeps", [])]
+    overview = [Topic("Tables", tables=tables), Topic("Sweeps", figures=sweeps)]
+    comparisons, warnings = {}, []
+    details: list[Topic] = []
+    for name, relative in stored.get("comparisons", {}).items():
+        folder = inside(root, relative)
+        if methods := read_methods(folder):
+            numbers = comparisons[name] = gather_numbers(methods, diverged_runs(folder))
+            warnings += [f"{name}: {warning}" for warning in numbers["warnings"]]
+            link = f"./{quote(relative)}/report.html" if (folder / "report.html").exists() else None
+            details.append(_in_brief(name, numbers, link))
+    sections = with_content({"Results": overview, "Comparisons": details})
+    facts = [counted(len(comparisons), "comparison")]
+    page = Page("reproduction", facts, stored["title"], (), warnings, sections)
+    return stored | {"comparisons": comparisons}, page
+
+
+def _in_brief(name: str, numbers: Json, link: str | None) -> Topic:
+    scores = results.methods_topic(numbers)
+    return Topic(
+        name,
+        " ".join([f"{results.headline(numbers)}.", *results.answer(numbers)]),
+        [*scores.figures, *training.progress_figures(numbers, ["round"])],
+        [replace(table, title=f"{name}: {table.title}") for table in scores.tables],
+        link,
+    )
+
+
+def _sweep(sweep: Json) -> Figure:
+    colours = charts.colours_of(list(sweep["series"]))
+    series = [charts.Line(n, colours[n], s["x"], s["y"]) for n, s in sweep["series"].items()]
+    labels = {key: sweep[key] for key in ("x_label", "y_label")}
+    return Figure(sweep["title"], partial(charts.lines, series=series, **labels))

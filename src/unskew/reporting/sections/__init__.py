@@ -1,0 +1,1 @@
+"""From a report's numbers to the topics of each section."""

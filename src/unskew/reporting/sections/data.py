@@ -1,0 +1,51 @@
+"""What the clients hold, and how far they differ."""
+
+from functools import partial
+
+import numpy as np
+
+from unskew.reporting import charts
+from unskew.reporting.blocks import Figure, Table, Topic, percent
+from unskew.reporting.stored import Json, Methods
+
+
+def topics(numbers: Json, methods: Methods) -> list[Topic]:
+    if (data := numbers["data"]) is None:
+        return []
+    figures = [*_samples(methods), _balance(data["class_counts"], numbers["classes"])]
+    skews = {kind: skew for kind, skew in data["skew"].items() if skew}
+    rows = [[kind, f"{skew['score']:.2f}", skew["level"]] for kind, skew in skews.items()]
+    note = "From 0, where clients are alike, to 1, where they have nothing in common."
+    if appearance := skews.get("appearance"):
+        note += (
+            f" A linear probe tells the client from an input {appearance['probe_accuracy']:.0%} "
+            f"of the time; chance is {percent(appearance['chance'])}%."
+        )
+    table = Table("Strength of skew", ["differing in", "score", "level"], rows, note)
+    text = f"The skewed attribute is {data['attribute']}." if data["attribute"] else ""
+    return [Topic("What the clients hold", text, figures, [table] if rows else [])]
+
+
+def _samples(methods: Methods) -> list[Figure]:
+    for run in (run for runs in methods.values() for run in runs):
+        if rows := {client: e["images"] for client, e in run.examples.items() if "images" in e}:
+            draw = partial(charts.pictures, rows={name: list(row) for name, row in rows.items()})
+            return [Figure("Sample images", draw, 0.2 + 0.38 * len(rows))]
+    return []
+
+
+def _balance(class_counts: dict[str, list[int]], classes: list[str]) -> Figure:
+    counts = np.array(list(class_counts.values()))
+    shares = 100 * counts / counts.sum(1, keepdims=True)
+    draw = partial(
+        charts.matrix,
+        percentages=shares,
+        rows=list(class_counts),
+        columns=classes,
+        y_label="",
+        x_label="Class",
+        highest=min(100, max(shares.max(), 300 / len(classes))),
+    )
+    return Figure(
+        "Class balance (% of a client's training data)", draw, min(4, 1 + len(counts) / 3)
+    )

@@ -1,0 +1,153 @@
+"""The answer: which method is best, by how much, and which clients gain."""
+
+from functools import partial
+
+from unskew.analysis.summary import KINDS
+from unskew.reporting import charts
+from unskew.reporting.blocks import (
+    UNDEFINED,
+    Figure,
+    Table,
+    Topic,
+    amount,
+    counted,
+    metric_name,
+    percent,
+    with_interval,
+)
+from unskew.reporting.numbers import FEWEST_SEEDS
+from unskew.reporting.stored import Json
+
+MOST_NAMED_CLIENTS = 24
+MEANINGS = {
+    "own": "each client's model on its own test data",
+    "worst": "the lowest of those",
+    "shared": "the model that a stranger gets",
+    "unseen": "that model on held-out clients",
+}
+
+
+def headline(numbers: Json) -> str:
+    verdict, metric = numbers["verdict"], metric_name(numbers["metric"])
+    if verdict is None:
+        return "No test scores to compare yet" if _unfinished(numbers) else "Training has finished"
+    best, lead = verdict["best"], verdict["lead"]
+    if lead is None:
+        score = percent(numbers["methods"][best]["scores"]["own"]["mean"])
+        return f"{best} reaches {score}% test {metric}"
+    if percent(lead["mean"]) == "0.0":
+        return f"{best} and {verdict['runner_up']} are level"
+    standing = "is best here" if verdict["supported"] else "leads"
+    return f"{best} {standing}, {percent(lead['mean'])} points ahead of {verdict['runner_up']}"
+
+
+def answer(numbers: Json) -> list[str]:
+    sentences = [
+        f"{label} has not finished: it has done {method['rounds']['done']} of "
+        f"{method['rounds']['planned']} rounds."
+        for label, method in _unfinished(numbers).items()
+    ]
+    if (verdict := numbers["verdict"]) is None:
+        return sentences
+    best, lead = numbers["methods"][verdict["best"]], verdict["lead"]
+    if lead is None:
+        worst = percent(best["scores"]["worst"]["mean"])
+        sentences.append(f"That is the mean over clients; the worst gets {worst}%.")
+        if len(numbers["methods"]) == 1:
+            sentences.append(
+                "To set it against other methods or training alone, use unskew compare."
+            )
+    elif verdict["supported"] is None:
+        seeds = counted(verdict["seeds"], "seed")
+        sentences.append(f"With {seeds} that may be luck; run {FEWEST_SEEDS} or more to find out.")
+    else:
+        low, high = (100 * (lead["mean"] + side * lead["interval"]) for side in (-1, 1))
+        support = "support" if verdict["supported"] else "do not establish"
+        sentences.append(
+            f"The seeds {support} a lead: its 95% interval runs from {low:+.1f} to {high:+.1f} "
+            f"points of test {metric_name(numbers['metric'])}."
+        )
+    gains = {name: c["gain"]["mean"] for name, c in best["clients"].items() if c["gain"]}
+    if gains:
+        least = min(gains, key=gains.__getitem__)
+        fate = "gains least" if gains[least] > 0 else "fares worst"
+        sentences.append(
+            f"With {verdict['best']}, {sum(gain > 0 for gain in gains.values())} of "
+            f"{counted(len(gains), 'client')} do better than by training alone; {least} {fate} "
+            f"({100 * gains[least]:+.1f})."
+        )
+    return sentences
+
+
+def topics(numbers: Json) -> list[Topic]:
+    return [methods_topic(numbers), _clients_topic(numbers)]
+
+
+def methods_topic(numbers: Json) -> Topic:
+    scored = {n: m for n, m in numbers["methods"].items() if m["scores"] and m["scores"]["own"]}
+    if not scored:
+        return Topic("Methods")
+    ranked = dict(sorted(scored.items(), key=lambda item: -item[1]["scores"]["own"]["mean"]))
+    methods, metric = ranked.values(), f"Test {metric_name(numbers['metric'])}"
+    columns = {
+        "method": list(ranked),
+        **{kind: [with_interval(m["scores"][kind]) for m in methods] for kind in KINDS},
+        "seeds": [str(m["scores"]["seeds"]) for m in methods],
+        "seconds": [amount(m["cost"]["seconds"]) for m in methods],
+        "MB": [amount(m["cost"]["megabytes"], 1) for m in methods],
+        "with": [_switches(m) for m in methods],
+    }
+    kinds = [kind for kind in KINDS if any(m["scores"][kind] for m in methods)]
+    note = "; ".join(f"{kind}: {MEANINGS[kind]}" for kind in kinds) + "."
+    if any(m["scores"]["own"]["interval"] is not None for m in methods):
+        note += " ± is the 95% interval of the mean over seeds."
+    own = {label: method["scores"]["own"] for label, method in ranked.items()}
+    colours = charts.colours_of(list(numbers["methods"]))
+    draw = partial(charts.intervals, estimates=own, colours=colours, x_label=f"{metric} (%)")
+    figures = [Figure("Each client's own model", draw, 0.8 + 0.4 * len(own))] * (len(own) > 1)
+    return Topic("Methods", "", figures, [Table.of(f"{metric} by method (%)", columns, note)])
+
+
+def _clients_topic(numbers: Json) -> Topic:
+    methods = {label: m["clients"] for label, m in numbers["methods"].items() if m["clients"]}
+    names = sorted({name for clients in methods.values() for name in clients})
+    if not names:
+        return Topic("Clients")
+
+    def column(label: str, key: str) -> list[float | None]:
+        estimates = [methods[label].get(name, {}).get(key) for name in names]
+        return [estimate and 100 * estimate["mean"] for estimate in estimates]
+
+    gains = {label: column(label, "gain") for label in methods}
+    gains = {label: values for label, values in gains.items() if set(values) != {None}}
+    cells = {label: [amount(value, 1) for value in column(label, "score")] for label in methods}
+    for label, values in gains.items():
+        cells[f"{label} gain"] = [UNDEFINED if gain is None else f"{gain:+.1f}" for gain in values]
+    title = f"Test {metric_name(numbers['metric'])} by client (%)"
+    rows = list(zip(names, *cells.values(), strict=True))
+    note = "A gain is in points, over training alone with the same seed." if gains else ""
+    figures = [_gains_figure(names, gains, list(numbers["methods"]))] if gains else []
+    return Topic("Clients", "", figures, [Table(title, ["client", *cells], rows, note)])
+
+
+def _gains_figure(
+    names: list[str], gains: dict[str, list[float | None]], methods: list[str]
+) -> Figure:
+    title, axis = "Gain or loss against training alone", "Points"
+    colours = charts.colours_of(methods)
+    if len(names) <= MOST_NAMED_CLIENTS:
+        dots = partial(charts.dots, rows=names, series=gains, colours=colours, x_label=axis)
+        return Figure(title, dots, 1.1 + 0.25 * len(names))
+    ranked = {label: sorted(g for g in values if g is not None) for label, values in gains.items()}
+    series = [charts.Line(n, colours[n], range(1, len(y) + 1), y) for n, y in ranked.items()]
+    order = "Clients, from the least gain to the most"
+    return Figure(title, partial(charts.lines, series=series, x_label=order, y_label=axis))
+
+
+def _unfinished(numbers: Json) -> Json:
+    return {label: m for label, m in numbers["methods"].items() if m["finished"] < m["runs"]}
+
+
+def _switches(method: Json) -> str:
+    labels = {"reestimate": "own statistics", "restyle": "restyled"}
+    return ", ".join(label for key, label in labels.items() if method[key]) or UNDEFINED

@@ -1,0 +1,123 @@
+"""The runs that a folder holds, finished or not. Whatever a run lacks is empty."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unskew.analysis.diagnostics import EXAMPLES_FILE
+from unskew.config.files import read_toml
+from unskew.config.training import MACHINE_SETTINGS
+from unskew.errors import InputError
+from unskew.runs.files import read_json, read_tensors
+from unskew.runs.folder import RunFolder, safe_name
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    label: str
+    """Its method's name, or that of the variant in a comparison."""
+    folder: RunFolder
+
+    @cached_property
+    def manifest(self) -> Json:
+        return self.folder.read_manifest()
+
+    @cached_property
+    def config(self) -> Json:
+        return read_toml(self.folder.config)
+
+    @cached_property
+    def history(self) -> list[Json]:
+        return self.folder.read_history()
+
+    @cached_property
+    def results(self) -> Json:
+        """With the clients' confusion matrices summed, since many of them would fill the memory."""
+        results: Json = read_json(self.folder.results) if self.folder.finished else {}
+        matrices = [scores.pop("confusion", None) for scores in results.get("clients", {}).values()]
+        if any(matrices):
+            results["confusion"] = sum(np.array(matrix) for matrix in matrices if matrix)
+        return results
+
+    @cached_property
+    def diagnostics(self) -> Json:
+        return read_json(self.folder.diagnostics) if self.folder.diagnostics.exists() else {}
+
+    @cached_property
+    def examples(self) -> dict[str, dict[str, NDArray[Any]]]:
+        """Per client, what belongs to single examples."""
+        clients = self.diagnostics.get("sample", {}).get("clients", [])
+        paths = {client: self.folder.client(client) / EXAMPLES_FILE for client in clients}
+        return {
+            client: {name: value.numpy() for name, value in read_tensors(path).items()}
+            for client, path in paths.items()
+            if path.exists()
+        }
+
+    @property
+    def trial(self) -> tuple[int, str]:
+        """Runs of different methods are paired by their seed and held-out clients."""
+        return self.config["seed"], ";".join(self.config["hold_out"])
+
+
+Methods = dict[str, list[StoredRun]]
+
+
+def read_methods(root: Path) -> Methods:
+    """The runs of each method, in a run folder or a comparison."""
+    folder, listing = RunFolder(root), root / "comparison.json"
+    if folder.started:
+        runs = [StoredRun(_method_of(folder), folder)]
+    elif listing.exists() and (listed := read_json(listing)["runs"]):
+        runs = [StoredRun(run["method"], RunFolder(inside(root, run["run"]))) for run in listed]
+    else:
+        runs = _runs_so_far(root)
+    methods: Methods = defaultdict(list)
+    for run in runs:
+        methods[run.label].append(run)
+    return dict(methods)
+
+
+def diverged_runs(root: Path) -> list[str]:
+    """The runs that a comparison left out."""
+    if (listing := root / "comparison.json").exists():
+        return list(read_json(listing).get("diverged", []))
+    marks = sorted(root.glob("runs/*/*/diverged.txt"))
+    return [mark.parent.relative_to(root).as_posix() for mark in marks]
+
+
+def inside(root: Path, relative: str) -> Path:
+    """A folder is data, so it must not bring other folders into a report that gets mailed."""
+    if Path(relative).is_absolute() or ".." in Path(relative).parts:
+        raise InputError(f"{root} names {relative!r}, which lies outside it.")
+    return root / relative
+
+
+def _runs_so_far(root: Path) -> list[StoredRun]:
+    """Of each method's settings, those with the most seeds, and then the best validation."""
+    tried: dict[tuple[str, str], dict[str, list[StoredRun]]] = defaultdict(dict)
+    for manifest in sorted(root.glob("runs/*/*/run.json")):
+        folder = RunFolder(manifest.parent)
+        method, parent = _method_of(folder), folder.path.parent.name
+        run = StoredRun(method if safe_name(method) == parent else parent, folder)
+        decisive = {k: v for k, v in run.config.items() if k not in {"seed", *MACHINE_SETTINGS}}
+        setting = json.dumps([decisive, run.manifest["data"], run.manifest["code"]], sort_keys=True)
+        tried[run.label, run.trial[1]].setdefault(setting, []).append(run)
+
+    def standing(runs: list[StoredRun]) -> tuple[int, float]:
+        return len(runs), runs[0].results.get("validation") or 0.0
+
+    return [run for settings in tried.values() for run in max(settings.values(), key=standing)]
+
+
+def _method_of(folder: RunFolder) -> str:
+    folder.read_manifest()
+    return str(read_toml(folder.config)["method"])

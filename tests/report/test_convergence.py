@@ -1,0 +1,83 @@
+"""DFL through the real engine, on a strongly convex problem whose optimum is known."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from toy import train, vectors
+
+DECAY, RATE = 0.2, 0.8
+CLIENTS = {name: (x / 3, y) for name, (x, y) in vectors((24, 24, 24), features=4).items()}
+LINEAR_DFL = {"share_head": True, "separation": 0, "alignment": 0, "peers": 0}
+
+
+def cross_entropies(shared, private):
+    """Each weight matrix ends with its bias."""
+    losses = []
+    for (x, y), own in zip(CLIENTS.values(), private, strict=True):
+        inputs = F.pad(torch.from_numpy(x).double(), (0, 1), value=1)
+        losses.append(F.cross_entropy(inputs @ (shared + own).T, torch.from_numpy(y)))
+    return torch.stack(losses)
+
+
+def optimum():
+    """By Newton's method on all the weights at once: the shared ones, then each client's."""
+
+    def objective(flat):
+        shared, *private = flat.view(4, 3, 5)
+        squares = shared.square().sum() + torch.stack(private).square().sum() / len(private)
+        return cross_entropies(shared, private).mean() + DECAY / 2 * squares
+
+    weights = torch.zeros(60, dtype=torch.float64)
+    for _ in range(6):
+        gradient = torch.autograd.functional.jacobian(objective, weights)
+        weights -= torch.linalg.solve(
+            torch.autograd.functional.hessian(objective, weights), gradient
+        )
+    assert gradient.norm() < 1e-10
+    return weights.view(4, 3, 5)
+
+
+def matrix(head):
+    return torch.cat([head.weight, head.bias[:, None]], 1).detach().double()
+
+
+@pytest.mark.filterwarnings("ignore:No client has validation data")
+def test_alternating_with_partial_aggregation_reaches_the_optimum(tmp_path, no_automatic_report):
+    run = train(
+        tmp_path,
+        CLIENTS,
+        method="dfl-paper",
+        methods={"dfl-paper": LINEAR_DFL},
+        backbone=nn.Identity,
+        optimizer="sgd",
+        lr=RATE,
+        momentum=0,
+        schedule="constant",
+        weight_decay=DECAY,
+        batch_size=24,
+        local_steps=1,
+        rounds=80,
+        validation_share=0,
+        test_share=0,
+        restyle=False,
+        diagnostics=True,
+    )
+    shared, *private = optimum()
+    assert (private[0] - private[2]).norm() > 0.05  # so averaging everything would miss it
+    for client, own in zip(CLIENTS, private, strict=True):
+        model = run.model(client)
+        np.testing.assert_allclose(matrix(model.head), shared, atol=1e-5)
+        np.testing.assert_allclose(matrix(model.specific.head), own, atol=1e-5)
+
+    measured = {r["round"]: r["convergence"] for r in run.history if "convergence" in r}
+    assert list(measured) == [1, *range(8, 81, 8)]
+    # At the optimum the cross-entropy's gradient just balances the weight decay.
+    assert measured[80]["gradient_norm"] == pytest.approx(DECAY * float(shared.norm()), rel=1e-3)
+    pulls = torch.autograd.functional.jacobian(lambda w: cross_entropies(w, private), shared)
+    steps = RATE * (pulls + DECAY * shared)
+    drift = float(steps.square().sum((1, 2)).mean().sqrt())
+    assert measured[80]["drift"] == pytest.approx(drift, rel=1e-3)
+    # These extractors have no weights for the mutual information to depend on.
+    assert measured[80]["separation_moment"] == measured[80]["alignment_moment"] == 0

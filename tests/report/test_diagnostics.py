@@ -1,0 +1,135 @@
+"""What a simulation stores for the report."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from torch import nn
+from toy import assert_same, images, stored_weights, train, vectors
+
+import unskew
+from unskew.analysis.symptoms import symptoms
+from unskew.methods import METHODS
+from unskew.reporting.pages import read_page
+
+pytestmark = pytest.mark.usefixtures("no_automatic_report")
+
+
+def diagnose(out, source=None, **settings):
+    run = train(out, source, **{"diagnostics": True, "rounds": 1} | settings)
+    return run, json.loads((out / "diagnostics.json").read_text())
+
+
+def with_dropout():
+    return nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Dropout())
+
+
+@pytest.mark.parametrize(("executor", "backbone"), [("clients", with_dropout), ("stacked", "mlp")])
+def test_diagnostics_never_change_the_weights(tmp_path, executor, backbone):
+    settings = {"rounds": 5, "executor": executor, "backbone": backbone}
+    watched, _ = diagnose(tmp_path / "on", **settings)
+    train(tmp_path / "off", **settings)
+    assert_same(stored_weights(tmp_path / "on"), stored_weights(tmp_path / "off"))
+    measured = watched.history[3]["convergence"]
+    assert set(measured) == {"gradient_norm", "separation_moment", "alignment_moment", "drift"}
+    assert min(measured.values()) > 0
+    assert not (tmp_path / "off" / "diagnostics.json").exists()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_is_measured_on_the_models_that_it_stored(tmp_path, method):
+    run, stored = diagnose(tmp_path, method=method, width=0.1)
+    own = [run.results["clients"][client]["accuracy"] for client in "ab"]
+    assert np.diagonal(stored["cross_accuracy"]).tolist() == own
+    two = method.startswith("dfl")
+    assert list(stored["branches"]) == (["invariant", "specific"] if two else ["features"])
+    assert ("pair" in stored) == two
+    assert ("convergence" in run.history[0]) == (method != "local")
+    assert read_page(tmp_path)[0]["methods"][method]["cross_accuracy"] == stored["cross_accuracy"]
+
+
+def test_one_extractor_cannot_tell_apart_clients_whose_data_is_alike(tmp_path):
+    alike = {name: vectors((600,), seed=seed)["a"] for seed, name in enumerate("ab")}
+    _, stored = diagnose(tmp_path / "alike", alike, method="local", width=0.1)
+    assert stored["branches"]["features"]["probes"]["client"]["accuracy"] < 0.6
+    _, stored = diagnose(tmp_path / "shifted", vectors((600, 600)), method="local", width=0.1)
+    assert stored["branches"]["features"]["probes"]["client"]["accuracy"] > 0.75
+
+
+def test_a_users_examples_are_stored_only_when_asked_for(tmp_path):
+    source = images(sizes=(90, 90), side=32)
+    _, stored = diagnose(tmp_path, source, backbone="tiny", show_images=True)
+    kept = load_file(tmp_path / "clients" / "b" / "examples.safetensors")
+    originals = {x.tobytes(): y for x, y in zip(*source["b"], strict=True)}
+    assert [originals[x.tobytes()] for x in kept["images"]] == kept["groups/label"][:8].tolist()
+    assert {"heat/invariant", "heat/specific", "points/specific"} < set(kept)
+
+    _, private = diagnose(tmp_path, source, backbone="tiny", overwrite=True)
+    assert private == stored
+    assert not list(tmp_path.rglob("examples.*"))
+    topics = {topic.title: topic for topic in read_page(tmp_path)[1].topics()}
+    assert "Where the evidence lies" not in topics
+    assert "Sample images" not in [f.title for f in topics["What the clients hold"].figures]
+    clouds = topics["The features in a plane"].figures[0].draw.keywords["groups"]
+    assert [len(cloud.points) for cloud in clouds] == [0, 0, 0]
+
+
+def test_a_benchmark_shows_its_images_and_is_probed_for_its_attribute(tmp_path):
+    small = {"clients": 2, "examples_per_client": 40, "test_per_client": 40, "image_size": 8}
+    _, stored = diagnose(tmp_path, "demo", backbone="tiny", skew="background", **small)
+    assert stored["branches"]["specific"]["probes"]["attribute"]["chance"] == 0.5
+    assert len(list(tmp_path.rglob("examples.safetensors"))) == 2
+    assert "background colour takes up" in read_page(tmp_path)[1].sections["Features"][0].text
+
+
+def test_a_frozen_trunk_has_images_but_no_grad_cam(tmp_path):
+    _, stored = diagnose(
+        tmp_path, images(), backbone=nn.Flatten(), width=0.1, freeze=True, show_images=True
+    )
+    kept = load_file(tmp_path / "clients" / "a" / "examples.safetensors")
+    assert kept["images"].shape[1:] == (32, 32, 3)
+    assert not [name for name in kept if name.startswith("heat/")]
+    assert list(stored["branches"]) == ["invariant", "specific"]
+
+
+@pytest.mark.parametrize(
+    "part",
+    ["analysis.convergence.drift", "analysis.probes.probe", "analysis.diagnostics._describe"],
+)
+def test_a_failure_is_only_a_warning(tmp_path, monkeypatch, part):
+    monkeypatch.setattr(f"unskew.{part}", lambda *_: 1 / 0)
+    with pytest.warns(unskew.UnskewWarning, match="does not affect the training.*ZeroDivision"):
+        run, _ = diagnose(tmp_path, width=0.1)
+    assert run.results["rounds"] == 1
+    assert read_page(tmp_path)[0]["verdict"]["best"] == "dfl"
+
+
+def test_a_dead_extractor_is_called_collapsed(tmp_path):
+    diagnose(tmp_path, method="fedavg", backbone=lambda: nn.Threshold(math.inf, 1))
+    (warning,) = read_page(tmp_path)[0]["warnings"]
+    assert warning.startswith("fedavg: The extractor has collapsed.")
+
+
+@pytest.mark.parametrize(
+    ("training", "validation", "expected"),
+    [
+        ([2, 1, 0.5], [2, 1, 1.6], None),
+        ([2, 1, 0.5], [2, 1, 2.5], "Training is diverging or overfitting. The validation loss"),
+        ([2, 1, 9], [None] * 3, "Training is diverging. The training loss ended at 9"),
+    ],
+)
+def test_divergence_is_a_loss_that_ends_above_its_start(training, validation, expected):
+    history = [
+        {"losses": {"a/cross_entropy": loss, "a/alignment": -5}, "validation_loss": held_out}
+        for loss, held_out in zip(training, validation, strict=True)
+    ]
+    found = symptoms(history, {})
+    assert found["divergence"].startswith(expected) if expected else not found
+
+
+def test_a_specific_branch_overfits_only_if_it_also_does_harm():
+    pair = {"both_on_training": 1.0, "both": 0.8}
+    assert list(symptoms([], {"pair": pair | {"invariant": 0.85}})) == ["overfitting"]
+    assert not symptoms([], {"pair": pair | {"invariant": 0.75}})
