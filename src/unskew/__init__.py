@@ -13,7 +13,13 @@ if TYPE_CHECKING:
     from unskew.methods.contract import Update as Update
     from unskew.runs.trained import Run as Run
     from unskew.runs.trained import load as load
+    from unskew.workflows.adaptation import adapt as adapt
     from unskew.workflows.comparison import compare as compare
+    from unskew.workflows.export import export as export
+    from unskew.workflows.prediction import evaluate as evaluate
+    from unskew.workflows.prediction import predict as predict
+    from unskew.workflows.report import report as report
+    from unskew.workflows.reproduction import reproduce as reproduce
     from unskew.workflows.training import resume as resume
     from unskew.workflows.training import train as train
 
@@ -25,13 +31,14 @@ _HOMES = {
     "Run": "runs.trained",
     "Update": "methods.contract",
     "adapt": "workflows.adaptation",
+    "compare": "workflows.comparison",
     "evaluate": "workflows.prediction",
     "export": "workflows.export",
-    "predict": "workflows.prediction",
-    "report": "workflows.report",
-    "compare": "workflows.comparison",
     "inspect": "analysis.inspection",
     "load": "runs.trained",
+    "predict": "workflows.prediction",
+    "report": "workflows.report",
+    "reproduce": "workflows.reproduction",
     "resume": "workflows.training",
     "train": "workflows.training",
 }

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from unskew.cli import comparison, deploy, inspection, report, training, using
+from unskew.cli import comparison, deploy, inspection, report, reproduction, training, using
 from unskew.errors import InputError, UnskewError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (training, comparison, inspection, using, report):
+for module in (training, comparison, reproduction, inspection, using, report):
     app.add_typer(module.app)
 app.add_typer(deploy.app, name="deploy")
 

@@ -1,8 +1,8 @@
 """`unskew compare`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,12 +12,13 @@ from unskew.cli.training import mention_report
 from unskew.config.files import parse_assignments
 from unskew.errors import InputError, UnskewError
 
+if TYPE_CHECKING:
+    from unskew.workflows.comparison import Comparison
+
 app = typer.Typer()
 
 OutOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder of runs and tables.")]
-MethodsOption = Annotated[
-    str | None, typer.Option(metavar="A,B", help="[default: local,fedavg,fedavg-ft,fedbn,dfl]")
-]
+MethodsOption = Annotated[str | None, typer.Option(metavar="A,B", help="The methods to run.")]
 SeedsOption = Annotated[int | None, typer.Option(min=1, help="Runs per method.  [default: 3]")]
 GridOption = Annotated[
     list[str] | None,
@@ -52,17 +53,26 @@ def compare(
     with showing_progress():
         comparison = unskew.compare(source, out=out, config=config, **arguments)
     if dry_run:
-        print(
-            f"{comparison.planned} runs, {comparison.finished} of them finished. "
-            f"They need about {comparison.disk_megabytes:,.0f} MB of disk in all."
-        )
+        print_plan([comparison])
         return
     print_comparison(comparison.summary)
-    if comparison.finished < comparison.planned:
-        print(f"Only {comparison.finished} of {comparison.planned} runs have finished.")
     print(f"Each run: {out / 'results.csv'}")
     mention_report(out)
-    if diverged := comparison.summary["diverged"]:
+    check_complete([comparison])
+
+
+def print_plan(comparisons: Sequence["Comparison"]) -> None:
+    print(
+        f"{sum(each.planned for each in comparisons)} runs, "
+        f"{sum(each.finished for each in comparisons)} of them finished. They need about "
+        f"{sum(each.disk_megabytes or 0 for each in comparisons):,.0f} MB of disk in all."
+    )
+
+
+def check_complete(comparisons: Sequence["Comparison"]) -> None:
+    if waiting := sum(each.planned - each.finished for each in comparisons):
+        print(f"Not complete: {waiting} runs are left to the other shards.")
+    if diverged := [run for each in comparisons for run in each.summary["diverged"]]:
         raise UnskewError(f"These runs diverged and are left out: {'; '.join(diverged)}.")
 
 

@@ -13,6 +13,8 @@ from unskew.config.base import Options
 from unskew.errors import InputError
 
 Values = dict[str, Any]
+Config = str | os.PathLike[str] | Mapping[str, Any] | None
+"""A TOML file of settings, or its content."""
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 
@@ -56,7 +58,7 @@ def merge(low: Mapping[str, Any], high: Mapping[str, Any]) -> Values:
 
 def override(low: Mapping[str, Any], high: Mapping[str, Any]) -> Values:
     """Lay settings over others, so that one in `high` also beats a method's table in `low`."""
-    beaten = {key for key in high if key != "methods"}
+    beaten = set(high) - {"methods", "compare"}
     if "local_epochs" in high:
         beaten.add("local_steps")
 
@@ -70,14 +72,16 @@ def override(low: Mapping[str, Any], high: Mapping[str, Any]) -> Values:
     return merge(kept, high)
 
 
-def gather(config: str | os.PathLike[str] | None, keywords: Mapping[str, Any]) -> Values:
+def gather(config: Config, keywords: Mapping[str, Any]) -> Values:
     """A file's settings under those given directly. A keyword that is None was not given."""
     given = {
         key: os.fspath(value) if isinstance(value, os.PathLike) else value
         for key, value in keywords.items()
         if value is not None
     }
-    return override(read_toml(config) if config else {}, given)
+    if isinstance(config, str | os.PathLike):
+        config = read_toml(config)
+    return override(config or {}, given)
 
 
 def validate(options: type[OptionsT], values: Mapping[str, Any], table: str = "") -> OptionsT:

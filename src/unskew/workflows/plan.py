@@ -30,7 +30,7 @@ Grid = dict[str, list[Any]]
 class ComparisonOptions(Options):
     """The [compare] table of a config file."""
 
-    methods: list[Any] = Field(["local", "fedavg", "fedavg-ft", "fedbn", "dfl"], min_length=1)
+    methods: list[Any] = Field(["local", "fedavg", "fedavg-ft", "dfl"], min_length=1)
     seeds: int = Field(3, ge=1)
     search: Literal["grid", "axes"] = "grid"
     """Try every combination, or one setting after another from the first value of each."""

@@ -1,0 +1,58 @@
+"""`unskew reproduce`."""
+
+from typing import Annotated, Any
+
+import typer
+
+import unskew
+from unskew.cli import comparison
+from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, with_settings
+from unskew.cli.training import mention_report
+from unskew.config.protocol import protocol_file
+
+app = typer.Typer()
+
+
+@app.command()
+@with_settings(*TRAINING_FLAGS)
+def reproduce(
+    table: Annotated[
+        str, typer.Argument(help="verification, ablation, curves, domainnet, or a protocol file.")
+    ],
+    out: comparison.OutOption,
+    only: Annotated[
+        str | None, typer.Option(metavar="BENCHMARK", help="Run just this one.")
+    ] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="A short run, to check the set-up.")
+    ] = False,
+    source: Annotated[str | None, typer.Option(help="Run the protocol on other data.")] = None,
+    methods: comparison.MethodsOption = None,
+    seeds: comparison.SeedsOption = None,
+    grid: comparison.GridOption = None,
+    shard: comparison.ShardOption = None,
+    dry_run: comparison.DryRunOption = False,
+    config: ConfigOption = None,
+    *,
+    settings: dict[str, Any],
+) -> None:
+    """Rerun a table or figure of the DFL paper, beside the published values."""
+    print(f"Protocol: {protocol_file(table)}")
+    arguments = comparison.comparison_arguments(methods, seeds, grid, shard, dry_run, settings)
+
+    from unskew.cli.display import showing_progress
+    from unskew.cli.tables import print_table
+
+    with showing_progress():
+        done = unskew.reproduce(
+            table, out=out, only=only, quick=quick, source=source, config=config, **arguments
+        )
+    for each in done.tables:
+        print(f"\n{each['title']}")
+        print_table(each["columns"], each["rows"])
+        print(each["note"], end="\n" * bool(each["note"]))
+    if dry_run:
+        comparison.print_plan(list(done.comparisons.values()))
+        return
+    mention_report(out)
+    comparison.check_complete(list(done.comparisons.values()))

@@ -1,0 +1,95 @@
+import json
+from statistics import mean, stdev
+
+import pytest
+from toy import images, save_npz, vectors
+
+import unskew
+from unskew.config.files import override
+from unskew.config.protocol import BUILT_IN, read_protocol
+from unskew.runs.recipe import Recipe
+
+MACHINE = {"workers": 1, "device": "cpu"}
+
+
+@pytest.fixture
+def protocol(tmp_path):
+    source = save_npz(tmp_path / "data", vectors([40] * 3))
+    path = tmp_path / "mine.toml"
+    path.write_text(f"""
+        title = "Mine"
+        quick.rounds = 1
+        [settings]
+        rounds = 2
+        diagnostics = false
+        compare = {{ methods = ["fedavg", "local"], seeds = 2 }}
+        [benchmarks.plain]
+        source = '{source}'
+        published.fedavg = "12.34 ± 0.56"
+        [benchmarks.swept]
+        source = '{source}'
+        settings.compare = {{ methods = ["fedavg"], seeds = 1 }}
+        sweep.clients_per_round = [1, 3]
+        curves = ["validation_loss"]
+    """)
+    return path
+
+
+def test_published_and_measured_values_stand_side_by_side(tmp_path, protocol):
+    done = unskew.reproduce(protocol, out=tmp_path / "out", **MACHINE)
+    own = [100 * row["own"] for row in done.comparisons["plain"].rows[:2]]
+    table = done.tables[0]
+    assert table["columns"] == ["method", "published", "measured", "seeds"]
+    assert table["rows"][0] == [
+        "fedavg",
+        "12.34 ± 0.56",
+        f"{mean(own):.2f} ± {stdev(own):.2f}",
+        "2",
+    ]
+    assert table["rows"][1][:2] == ["local", "-"]
+
+    curves, sweep = json.loads((tmp_path / "out/reproduction.json").read_text())["sweeps"]
+    scores = [done.comparisons[f"swept-{count}"].rows[0]["own"] for count in (1, 3)]
+    assert sweep["series"] == {"fedavg": {"x": [1, 3], "y": scores}}
+    assert [series["x"] for series in curves["series"].values()] == [[1, 2]] * 2
+    assert "12.34" in (tmp_path / "out/report.html").read_text()
+
+    rounds = []
+    again = unskew.reproduce(protocol, out=tmp_path / "out", callback=rounds.append, **MACHINE)
+    assert (rounds, again.tables) == ([], done.tables)
+    quick = unskew.reproduce(protocol, out=tmp_path / "quick", only="plain", quick=True, **MACHINE)
+    assert "shortened" in quick.tables[-1]["note"] and "shortened" not in done.tables[-1]["note"]
+
+
+def test_the_alexnet_block_runs_on_other_data_without_published_values(tmp_path):
+    done = unskew.reproduce(
+        "domainnet",
+        out=tmp_path,
+        only="alexnet-10",
+        quick=True,
+        source=images((20, 20)),
+        methods=["fedbn"],
+        rounds=1,
+        **MACHINE,
+    )
+    assert done.tables[0]["columns"] == ["method", "figure", "a", "b", "mean", "seeds"]
+    assert [row[:2] for row in done.tables[0]["rows"]] == [["fedbn", "measured"]]
+
+
+@pytest.mark.parametrize("table", [path.stem for path in BUILT_IN.glob("*.toml")])
+def test_built_in_protocols_hold_valid_settings_for_every_published_method(table):
+    protocol = read_protocol(table)
+    for benchmark in protocol.benchmarks.values():
+        values = override(override(protocol.settings, benchmark.settings), protocol.quick)
+        methods = values.pop("compare")["methods"]
+        assert set(benchmark.published) <= set(methods)
+        for method in methods:
+            textbook = method in ("fedavg", "fedprox", "fedgen", "fedbn")
+            assert Recipe.from_values(values | {"method": method}).settings.reestimate != textbook
+
+
+def test_unknown_names_are_refused(tmp_path):
+    with pytest.raises(unskew.InputError, match="Did you mean 'verification'"):
+        unskew.reproduce("verifcation", out=tmp_path)
+    with pytest.raises(unskew.InputError, match="Did you mean 'dsprites'"):
+        unskew.reproduce("verification", out=tmp_path, only="sprites")
