@@ -29,9 +29,9 @@ from unskew.tensors import weights_of
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_blueprint, start_run
 from unskew.workflows.prediction import load_labelled, reading_settings
 
-DEFAULTS = {"rounds": 10, "local_epochs": 1, "local_steps": None, "device": "auto"}
+DEFAULTS: Values = {"rounds": 10, "local_epochs": 1, "local_steps": None, "device": "auto"}
 """Not taken from the run, whose values suited a federation and another machine."""
-ALONE = {"hold_out": (), "clients_per_round": None, "executor": "clients", "restyle": False}
+ALONE: Values = {"hold_out": (), "clients_per_round": None, "executor": "clients", "restyle": False}
 FEWEST_STEPS = 10
 """Per round, since an epoch over a handful of examples is a step or two."""
 SPLIT_FROM = 200

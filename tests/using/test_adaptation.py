@@ -1,0 +1,150 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from using.sites import files_in, images, stdout, train, vectors, write_site
+
+import unskew
+from unskew import InputError
+from unskew.errors import Diverged
+
+
+def accuracy(run, data, client=None):
+    return unskew.evaluate(run, data, client=client)["mean"]["accuracy"]
+
+
+def own_weights(run, client="new"):
+    return load_file(run.path / "clients" / client / "model.safetensors")
+
+
+def test_unlabelled_data_changes_the_statistics_and_nothing_else(vector_run, tmp_path):
+    x, _ = vectors(100, 3, offset=10)
+    adapted = unskew.adapt(vector_run, x, client="new", out=tmp_path)
+    shared, own = load_file(vector_run.path / "shared.safetensors"), own_weights(adapted)
+    changed = {name.rpartition(".")[2] for name in own if not own[name].equal(shared[name])}
+    assert changed == {"running_mean", "running_var", "num_batches_tracked"}
+    assert own["extractor.0.running_mean"] == pytest.approx(x.mean(0))
+    assert adapted.results["accuracy"]["own"] is None
+
+    later = vectors(200, 4, offset=10)
+    assert accuracy(adapted, later) < 0.6
+    assert accuracy(adapted, later, "new") > 0.7
+
+
+def test_few_labels_all_train_and_the_federations_choice_is_borrowed(vector_run, tmp_path):
+    def reversed_site(count, seed):
+        x, y = vectors(count, seed)
+        return x, 1 - y
+
+    origin = shutil.copytree(vector_run.path, tmp_path / "origin")
+    choice = {"personal_rounds": 0, "candidate": 1}
+    (origin / "results.json").write_text(json.dumps(vector_run.results | {"choice": choice}))
+    before = files_in(origin)
+    adapted = unskew.adapt(origin, reversed_site(20, 3), client="new", out=tmp_path / "new")
+
+    assert files_in(origin) == before
+    assert (adapted.path / "shared.safetensors").read_bytes() == before[
+        origin / "shared.safetensors"
+    ]
+    assert [path.name for path in (adapted.path / "clients").iterdir()] == ["new"]
+    scores = adapted.results["clients"]["new"]
+    kept = [scores[key] for key in ("train", "validation", "test", "personal_rounds", "candidate")]
+    assert kept == [20, 0, 0, 10, 1]
+    assert own_weights(adapted)["specific.head.weight"].any()
+    later = reversed_site(200, 4)
+    assert accuracy(adapted, later) < 0.3
+    assert accuracy(adapted, later, "new") > 0.7
+
+
+def test_plentiful_labels_are_split_and_validation_chooses(vector_run, tmp_path):
+    x, y = vectors(400, 3)
+    np.savez(tmp_path / "site.npz", x=x, y=1 - y)
+    out = tmp_path / "new"
+    arguments = [vector_run.path, tmp_path / "site.npz", "--client", "new", "--out", out]
+    text = stdout("adapt", *arguments, "--rounds", 3)
+    results = unskew.load(out).results
+    scores = results["clients"]["new"]
+    assert scores["train"] + scores["validation"] + scores["test"] == 400
+    assert results["validation"] > 0.7
+    assert results["accuracy"]["own"] > 0.7 > 0.3 > results["accuracy"]["shared"]
+    assert f"Scores in % on {scores['test']} test examples." in text
+
+
+def test_validation_keeps_the_shared_model_when_training_does_harm(vector_run, tmp_path):
+    x, y = vectors(40, 3)
+    site = {"train": (x, 1 - y), "val": vectors(40, 4), "test": vectors(6, 5)}
+    adapted = unskew.adapt(vector_run, site, client="new", out=tmp_path, rounds=2, lr=0.3)
+    scores = adapted.results["clients"]["new"]
+    assert [scores[key] for key in ("validation", "test", "personal_rounds")] == [40, 6, 0]
+
+
+@pytest.mark.parametrize("which", ["run", "frozen_run"])
+def test_an_adapted_run_adapts_as_its_origin_does(request, which, tmp_path):
+    run = request.getfixturevalue(which)
+    site = write_site(tmp_path / "site", *images(12, 5))
+    first = tmp_path / "first"
+    text = stdout("adapt", run.path, site, "--client", "x", "--out", first, "--unlabelled")
+    assert "statistics on 12 unlabelled examples" in text
+    assert list(unskew.predict(first, site, client="x")) != list(unskew.predict(first, site))
+
+    quick = {"client": "new", "rounds": 1, "local_steps": 2}
+    direct = own_weights(unskew.adapt(run, site, out=tmp_path / "direct", **quick))
+    chained = own_weights(unskew.adapt(first, site, out=tmp_path / "chained", **quick))
+    torch.testing.assert_close(chained, direct, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("method", ["fedavg", "fedbn", "dfl-paper"])
+def test_other_methods_adapt(method, tmp_path):
+    run = train({"a": vectors(100, 0), "b": vectors(100, 1)}, tmp_path / "run", method=method)
+    adapted = unskew.adapt(run, vectors(40, 2, 5), client="new", out=tmp_path / "new", rounds=2)
+    assert accuracy(adapted, vectors(200, 3, 5), "new") > 0.75
+
+
+def test_a_held_out_client_of_a_benchmark_joins(tmp_path):
+    small = {"clients": 2, "examples_per_client": 40, "test_per_client": 20, "backbone": "tiny"}
+    run = train("demo", tmp_path / "run", hold_out="client-1", rounds=1, **small)
+    unseen = run.results["held_out"]["client-1"]
+    with pytest.warns(unskew.UnskewWarning, match="too high"):
+        again = unskew.evaluate(run, "demo")["clients"]["client-1"]
+    assert again["confusion"] == unseen["confusion"]
+    adapted = unskew.adapt(run, "demo", client="client-1", out=tmp_path / "new", rounds=1)
+    assert [adapted.results["clients"]["client-1"][key] for key in ("train", "test")] == [40, 20]
+
+
+def test_adapt_destroys_nothing_unasked(vector_run, tmp_path):
+    x, _ = vectors(20, 0)
+    for out in (vector_run.path, vector_run.path / "clients"):
+        with pytest.raises(InputError, match="Choose another --out"):
+            unskew.adapt(vector_run, x, client="new", out=out, overwrite=True)
+    unskew.adapt(vector_run, x, client="old", out=tmp_path)
+    with pytest.raises(InputError, match="--overwrite"):
+        unskew.adapt(vector_run, x, client="new", out=tmp_path)
+    with pytest.raises(InputError, match="only 3 examples"):
+        unskew.adapt(vector_run, x[:3], client="new", out=tmp_path, overwrite=True)
+    assert unskew.load(tmp_path).clients == ("old",)
+    unskew.adapt(vector_run, x, client="new", out=tmp_path, overwrite=True)
+    assert [path.name for path in (tmp_path / "clients").iterdir()] == ["new"]
+
+
+def test_a_failed_adaptation_can_simply_be_repeated(vector_run, tmp_path):
+    with pytest.raises(Diverged):
+        unskew.adapt(vector_run, vectors(20, 0), client="new", out=tmp_path, lr=1e30)
+    assert unskew.adapt(vector_run, vectors(20, 0), client="new", out=tmp_path, rounds=1).clients
+
+
+def test_bad_requests_name_the_fix(vector_run, tmp_path):
+    site, new = vectors(20, 0), {"client": "new", "out": tmp_path / "new"}
+    with pytest.raises(InputError, match="no setting 'width'"):
+        unskew.adapt(vector_run, site, width=2, **new)
+    with pytest.raises(InputError, match="rounds = 0"):
+        unskew.adapt(vector_run, site, rounds=0, **new)
+    with pytest.raises(InputError, match="needs a name"):
+        unskew.adapt(vector_run, site, client=" ", out=tmp_path / "new")
+    alone = train({"a": vectors(40, 0)}, tmp_path / "alone", method="local", rounds=1)
+    with pytest.raises(InputError, match="no shared model with BatchNorm"):
+        unskew.adapt(alone, site[0], **new)
+    with pytest.raises(InputError, match="no shared weights"):
+        unskew.adapt(alone, site, **new)

@@ -1,0 +1,68 @@
+import json
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+from using.sites import probabilities, read_csv, stdout, train, vectors
+
+import unskew
+from unskew import InputError, UnskewError
+
+
+def open_onnx(path):
+    session = onnxruntime.InferenceSession(path)
+    return session, session.get_modelmeta().custom_metadata_map
+
+
+def test_onnxruntime_reproduces_a_clients_test_predictions(run, sites, tmp_path):
+    stdout("export", run.path, "--client", "porto", "--out", tmp_path / "porto.onnx")
+    (file,) = tmp_path.iterdir()
+    assert b"networks.py" not in file.read_bytes()
+    session, about = open_onnx(file)
+    assert about == {
+        "classes": '["benign", "malignant"]',
+        "input_shape": "[16, 16, 3]",
+        "client": '"porto"',
+        "resize": "bilinear",
+    }
+    recorded = read_csv((run.path / "clients/porto/predictions.csv").read_text())
+    pixels = [
+        Image.open(sites / row["path"]).resize((16, 16), Image.Resampling.BILINEAR)
+        for row in recorded
+    ]
+    (predicted,) = session.run(["probabilities"], {"input": np.stack(pixels)})
+    assert predicted == pytest.approx(probabilities(recorded), abs=1e-4)
+    labels = np.array(json.loads(about["classes"]))[predicted.argmax(1)]
+    assert labels.tolist() == [row["label"] for row in recorded]
+
+
+def test_the_shared_model_of_vectors(vector_run, tmp_path):
+    session, about = open_onnx(unskew.export(vector_run, out=tmp_path / "shared.onnx"))
+    assert about == {"classes": '["0", "1"]', "input_shape": "[4]", "client": "null"}
+    x, _ = vectors(7, 3)
+    (predicted,) = session.run(["probabilities"], {"input": x})
+    assert predicted == pytest.approx(probabilities(unskew.predict(vector_run, x)), abs=1e-5)
+
+
+class Unfaithful(nn.Module):
+    def forward(self, x):
+        return -x if torch.compiler.is_exporting() else x
+
+
+def test_a_graph_that_disagrees_is_not_written(tmp_path):
+    run = train({"a": vectors(40, 0)}, tmp_path / "run", method="fedavg", backbone=Unfaithful)
+    with pytest.raises(UnskewError, match="disagrees with PyTorch"):
+        unskew.export(run, out=tmp_path / "model.onnx")
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+def test_bad_requests_name_the_fix(vector_run, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match=r"such as model\.onnx"):
+        unskew.export(vector_run, out=vector_run.path / "results.json")
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(InputError, match=r"pip install 'unskew\[onnx\]'"):
+        unskew.export(vector_run, out=tmp_path / "model.onnx")

@@ -1,0 +1,49 @@
+"""Runs docs/own-data.md from top to bottom."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from using.sites import images, read_csv, stdout, write_site
+
+import unskew
+
+GUIDE = Path(__file__).parents[2] / "docs" / "own-data.md"
+
+
+def test_the_guide_runs(tmp_path, monkeypatch, timm_weights):
+    monkeypatch.chdir(tmp_path)
+    folders = ["sites/leeds", "sites/porto", "sites/turin", "later/leeds", "oslo"]
+    for seed, folder in enumerate(folders):
+        write_site(Path(folder), *images(16, 100 + seed, brightness=20 * seed))
+    Path("inbox").mkdir()
+    for number, pixels in enumerate(images(8, 99)[0], start=201):
+        Image.fromarray(pixels).save(f"inbox/{number:04}.png")
+
+    def brief_and_offline(source, train=unskew.train, **given):
+        if given.get("backbone") == "resnet18":
+            given |= {"backbone": "test_resnet", "weights": timm_weights}
+        return train(source, **given, rounds=1, workers=1, threads=1, diagnostics=False)
+
+    monkeypatch.setitem(vars(unskew), "train", brief_and_offline)
+    commands, variables = set(), {}
+    for language, block in re.findall(
+        r"^```(sh|python)\n(.*?)^```", GUIDE.read_text("utf-8"), re.M | re.S
+    ):
+        if language == "python":
+            exec(block, variables)
+            continue
+        for line in re.findall(r"^unskew (.*)", block, re.M):
+            words, _, target = line.partition(" > ")
+            printed = stdout(*shlex.split(words))
+            commands.add(words.split()[0])
+            if target:
+                Path(target).write_text(printed)
+
+    assert commands == {"inspect", "train", "predict", "evaluate", "adapt", "export"}
+    rows = read_csv(Path("labels.csv").read_text())
+    assert variables["label"] == rows[0]["label"]
+    assert variables["probabilities"][0, 0] == pytest.approx(float(rows[0]["p_benign"]), abs=1e-4)
+    assert variables["table"]["label"].tolist() == [row["label"] for row in rows]

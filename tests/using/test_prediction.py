@@ -1,0 +1,149 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from using.sites import (
+    command,
+    images,
+    probabilities,
+    read_csv,
+    stdout,
+    train,
+    vectors,
+    write_site,
+)
+
+import unskew
+from unskew import InputError, UnskewWarning
+
+
+@pytest.mark.parametrize("which", ["run", "frozen_run"])
+@pytest.mark.parametrize("client", ["leeds", "porto"])
+def test_predict_reproduces_the_recorded_scores(request, sites, which, client):
+    run = request.getfixturevalue(which)
+    recorded = read_csv((run.path / "clients" / client / "predictions.csv").read_text())
+    paths = [sites / row["path"] for row in recorded]
+    scores = run.results["clients"][client]
+
+    def accuracy(rows):
+        return np.mean([row["label"] == p.parent.name for row, p in zip(rows, paths, strict=True)])
+
+    own = read_csv(stdout("predict", run.path, *paths, "--client", client))
+    assert list(own[0]) == ["path", "label", "confidence", "p_benign", "p_malignant"]
+    assert [row["path"] for row in own] == list(map(str, paths))
+    assert probabilities(own) == pytest.approx(probabilities(recorded), abs=1e-4)
+    assert accuracy(own) == scores["accuracy"]
+    assert accuracy(unskew.predict(run, paths)) == scores["shared"]["accuracy"]
+
+
+def test_many_rows_come_in_order_under_one_header(vector_run, tmp_path):
+    x, _ = vectors(600, 5)
+    np.savez(tmp_path / "new.npz", x=x)
+    rows = read_csv(stdout("predict", vector_run.path, tmp_path / "new.npz", "--client", "a"))
+    expected = vector_run.model("a")(torch.from_numpy(x)).softmax(1).detach().numpy()
+    assert probabilities(rows) == pytest.approx(expected, abs=1e-5)
+    assert rows[-1]["path"].endswith("new.npz[599]")
+
+
+def test_rows_are_computed_as_they_are_asked_for(vector_run):
+    rows, seen = unskew.predict(vector_run, vectors(2000, 5)[0]), []
+    with torch.nn.modules.module.register_module_forward_hook(lambda _, x, y: seen.append(len(y))):
+        next(rows)
+    assert set(seen) == {256}
+    assert sum(1 for _ in rows) == 1999
+
+
+def test_a_copy_needs_no_data_weights_file_or_clients(sites, frozen, tmp_path):
+    data = shutil.copytree(sites, tmp_path / "data")
+    weights = shutil.copy(frozen["weights"], tmp_path)
+    run = train(data, tmp_path / "run", **frozen | {"weights": weights, "rounds": 1})
+    x, y = images(12, 9)
+    expected = list(unskew.predict(run, x))
+    copy = shutil.copytree(run.path, tmp_path / "copy", ignore=shutil.ignore_patterns("clients"))
+    for gone in (data, run.path):
+        shutil.rmtree(gone)
+    (tmp_path / frozen["weights"].name).unlink()
+
+    assert list(unskew.predict(copy, x)) == expected
+    assert unskew.adapt(copy, (x, y), client="c", out=tmp_path / "c", rounds=1).clients == ("c",)
+    with pytest.raises(InputError, match="'leeds' is private and not in this copy"):
+        unskew.predict(copy, x, client="leeds")
+
+
+def test_an_unreadable_image_stops_predict_unless_skipped(run, sites, tmp_path):
+    shutil.copy(sites / "leeds/benign/0020.png", tmp_path / "good.png")
+    (tmp_path / "bad.png").write_bytes(b"not an image")
+    with pytest.raises(InputError, match=r"bad\.png"):
+        unskew.predict(run, tmp_path)
+    result = command("predict", run.path, tmp_path, "--skip-unreadable")
+    assert [row["path"] for row in read_csv(result.stdout)] == [str(tmp_path / "good.png")]
+    assert "skipped: 1" in result.stderr
+
+
+def test_bad_requests_name_the_fix(run, vector_run, sites):
+    x, y = images(4, 0)
+    with pytest.raises(InputError, match=r"no client 'leds'. Did you mean 'leeds'"):
+        unskew.predict(run, x, client="leds")
+    with pytest.raises(InputError, match="device"):
+        unskew.predict(run, x, device="tpu")
+    with pytest.raises(InputError, match="no labels"):
+        unskew.evaluate(run, sites / "leeds/benign")
+    with pytest.raises(InputError, match="'cyst', which is not among the known classes"):
+        unskew.evaluate(run, (x, ["cyst"] * 4))
+    with pytest.raises(InputError, match=r"holds vectors of 3 features.*take vectors of 4"):
+        unskew.evaluate(vector_run, (np.ones((4, 3)), [0, 1, 0, 1]))
+    with pytest.raises(InputError, match="has no client 'leeds'"):
+        unskew.evaluate(run, {"porto": (x, y)}, client="leeds")
+
+
+def test_evaluate_scores_every_example_with_the_model_asked_for(vector_run):
+    source = {"a": vectors(300, 7), "stranger": vectors(50, 8, offset=1)}
+
+    def confusion(site, client):
+        x, y = source[site]
+        said = vector_run.model(client)(torch.from_numpy(x)).argmax(1).numpy()
+        return np.bincount(2 * y + said, minlength=4).reshape(2, 2).tolist()
+
+    shared = unskew.evaluate(vector_run, source)
+    own = unskew.evaluate(vector_run, source, client="a")
+    assert {name: s["confusion"] for name, s in shared["clients"].items()} == {
+        name: confusion(name, None) for name in source
+    }
+    assert {name: s["confusion"] for name, s in own["clients"].items()} == {
+        "a": confusion("a", "a")
+    }
+    assert own["mean"]["calibration_error"] != shared["clients"]["a"]["calibration_error"]
+    accuracies = [np.trace(confusion(name, None)) / len(source[name][1]) for name in source]
+    assert shared["mean"]["accuracy"] == pytest.approx(np.mean(accuracies))
+
+
+def test_evaluate_takes_one_site_that_lacks_a_class(run, tmp_path):
+    x, y = images(20, 3)
+    write_site(tmp_path, x[1::2], y[1::2])
+    (scores,) = json.loads(stdout("evaluate", run.path, tmp_path, "--json"))["clients"].values()
+    assert (scores["examples"], scores["auroc"], scores["confusion"][0]) == (10, None, [0, 0])
+    table = stdout("evaluate", run.path, tmp_path, "--client", "porto").splitlines()
+    assert table[2].split()[:2] == ["porto", "10"]
+    assert table[2].split()[5] == "-"
+    assert table[-1] == "Scores in % of the model of porto."
+
+
+def test_evaluate_warns_of_the_training_source(run, sites):
+    with pytest.warns(UnskewWarning, match="too high"):
+        assert unskew.evaluate(run, sites)["clients"]["leeds"]["examples"] == 80
+
+
+def test_names_stay_in_the_folder_and_out_of_formulas(tmp_path):
+    x, y = vectors(60, 0)
+    labels = np.array(["=SUM(A1)", "../x"])[y]
+    run = train({"../x": (x, labels), "=SUM(A1)": (x + 1, labels)}, tmp_path / "a/run", width=0.1)
+    unskew.adapt(run, (x, labels), client="../../../y", out=tmp_path / "a/new", rounds=1)
+    assert [path.name for path in tmp_path.iterdir()] == ["a"]
+    assert sorted(path.name for path in (tmp_path / "a").iterdir()) == ["new", "run"]
+
+    np.savez(tmp_path / "x.npz", x=x)
+    text = stdout("predict", tmp_path / "a/new", tmp_path / "x.npz", "--client", "../../../y")
+    assert {row["label"] for row in read_csv(text)} == {"'=SUM(A1)", "../x"}
+    assert {row["label"] for row in unskew.predict(run, x, client="../x")} == set(labels)
