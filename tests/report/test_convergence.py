@@ -1,11 +1,17 @@
-"""DFL through the real engine, on a strongly convex problem whose optimum is known."""
+"""DFL through the real engine, on linear problems whose answers are known."""
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from toy import train, vectors
+from toy import make_host, play_round, train, vectors
+
+from unskew.analysis.convergence import ConvergenceWatcher
+from unskew.methods.contract import Update
+from unskew.methods.information import CKA, InfoNCE
+from unskew.runs.checkpoint import Stage
+from unskew.runs.snapshots import Snapshots
 
 DECAY, RATE = 0.2, 0.8
 CLIENTS = {name: (x / 3, y) for name, (x, y) in vectors((24, 24, 24), features=4).items()}
@@ -81,3 +87,29 @@ def test_alternating_with_partial_aggregation_reaches_the_optimum(tmp_path, no_a
     assert measured[80]["drift"] == pytest.approx(drift, rel=1e-3)
     # These extractors have no weights for the mutual information to depend on.
     assert measured[80]["separation_moment"] == measured[80]["alignment_moment"] == 0
+
+
+@pytest.mark.filterwarnings("ignore:No client has validation data")
+def test_the_mutual_information_gradients_are_taken_where_local_training_ended(tmp_path):
+    estimators = {"separation_estimator": "cka", "alignment_estimator": "infonce"}
+    host = make_host(
+        tmp_path,
+        {"a": CLIENTS["a"]},
+        method="dfl-paper",
+        methods={"dfl-paper": estimators},
+        backbone=lambda: nn.Linear(4, 3, bias=False),
+        lr=0.5,
+    )
+    server = host.method.start(host.initial)
+    _, (reply,), _ = play_round(host, server, 1)
+    record = ConvergenceWatcher(host)(Stage(0, server, {}), [Update("a", 24, reply.tensors)])
+
+    x, y = map(torch.from_numpy, CLIENTS["a"])
+    specific = x @ Snapshots(host.folder.client("a")).read(1)["specific.extractor.0.weight"].T
+    estimates = {
+        "separation_moment": lambda w: CKA(3)(specific, x @ w.T, y),
+        "alignment_moment": lambda w: InfoNCE(3)(x @ w.T, x @ server["extractor.weight"].T, y),
+    }
+    for key, estimate in estimates.items():
+        gradient = torch.func.grad(estimate)(reply.tensors["extractor.weight"])
+        assert record["convergence"][key] == pytest.approx(float(gradient.square().sum()), rel=1e-3)

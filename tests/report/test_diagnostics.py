@@ -5,12 +5,15 @@ import math
 
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load_file
 from torch import nn
 from toy import assert_same, images, stored_weights, train, vectors
 
 import unskew
 from unskew.analysis.symptoms import symptoms
+from unskew.config.data import DataSettings
+from unskew.data import load_federation
 from unskew.methods import METHODS
 from unskew.reporting.pages import read_page
 
@@ -56,6 +59,21 @@ def test_one_extractor_cannot_tell_apart_clients_whose_data_is_alike(tmp_path):
     assert stored["branches"]["features"]["probes"]["client"]["accuracy"] < 0.6
     _, stored = diagnose(tmp_path / "shifted", vectors((600, 600)), method="local", width=0.1)
     assert stored["branches"]["features"]["probes"]["client"]["accuracy"] > 0.75
+
+
+def test_a_peers_extractor_is_swapped_in_under_the_clients_own_head(tmp_path):
+    source = vectors((200, 200))
+    settings = {"backbone": lambda: nn.Linear(6, 4), "rounds": 2, "method": "dfl-paper"}
+    run, stored = diagnose(tmp_path, source, **settings)
+    clients = load_federation(source, DataSettings()).clients
+    accuracies = []
+    for client, peer in ("ab", "ba"):
+        model, test = run.model(client), clients[client].test
+        model.specific.extractor = run.model(peer).specific.extractor
+        predicted = model(torch.from_numpy(test.inputs())).argmax(1).numpy()
+        accuracies.append(np.mean(predicted == test.labels))
+    assert stored["pair"]["swapped"] == pytest.approx(np.mean(accuracies))
+    assert stored["pair"]["swapped"] != stored["pair"]["both"]
 
 
 def test_a_users_examples_are_stored_only_when_asked_for(tmp_path):

@@ -104,7 +104,8 @@ def intervals(
         axes.plot([mean - interval, mean + interval], [row, row], color=colours[label], alpha=0.45)
         axes.plot(mean, row, "o", color=colours[label], markersize=7)
         axes.annotate(f"{mean:.1f}", (mean, row), (0, 7), textcoords="offset points", ha="center")
-    low, high = axes.get_xlim()
+    low, high = np.add(axes.get_xlim(), [-1, 1])  # so that a tiny gap does not look large
+    axes.locator_params("x", nbins=5)
     axes.set_yticks(range(len(estimates)), [_short(label) for label in estimates])
     axes.set(xlabel=x_label, xlim=(max(low, -1), min(high, 101)), ylim=(len(estimates) - 0.5, -0.7))
     axes.grid(axis="x")

@@ -6,6 +6,8 @@ from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from unskew.analysis.summary import KINDS, estimate, summarise
 from unskew.analysis.symptoms import symptoms
 from unskew.metrics import mean_of_defined, metric_key
@@ -125,7 +127,7 @@ def _describe(runs: list[StoredRun]) -> Json:
         "curves": curves(("validation", "validation_loss"), lambda record: record),
         "losses": curves(terms, lambda record: record["losses"]),
         "convergence": curves(THEOREM, lambda record: record.get("convergence", {})),
-        "confusion": sum(matrices).tolist() if matrices else None,
+        "confusion": np.sum(matrices, axis=0).tolist() if matrices else None,
         "sample": probed[0]["sample"] if probed else None,
         "cross_accuracy": _mean([each["cross_accuracy"] for each in same_sample]),
         "branches": _mean([each["branches"] for each in probed]),

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from unskew.reporting import charts
-from unskew.reporting.blocks import Figure, Table, Topic, percent
+from unskew.reporting.blocks import Figure, Table, Topic
 from unskew.reporting.stored import Json, Methods
 
 
@@ -18,8 +18,8 @@ def topics(numbers: Json, methods: Methods) -> list[Topic]:
     note = "From 0, where clients are alike, to 1, where they have nothing in common."
     if appearance := skews.get("appearance"):
         note += (
-            f" A linear probe tells the client from an input {appearance['probe_accuracy']:.0%} "
-            f"of the time; chance is {percent(appearance['chance'])}%."
+            f" A linear probe tells the client from an input {appearance['probe_accuracy']:.1%} "
+            f"of the time; chance is {appearance['chance']:.1%}."
         )
     table = Table("Strength of skew", ["differing in", "score", "level"], rows, note)
     text = f"The skewed attribute is {data['attribute']}." if data["attribute"] else ""

@@ -92,7 +92,7 @@ def _cross(numbers: Json) -> Topic:
                 y_label="Model of",
                 x_label="Data of",
             )
-            figures.append(Figure(label, draw, 3.5))
+            figures.append(Figure(label, draw, min(3.5, 1.8 + len(clients) / 4)))
             text = (
                 f"Accuracy in % on {describe_sample(sample, numbers)}. A strong diagonal means "
                 "that models are tied to their own clients."
