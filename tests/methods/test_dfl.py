@@ -62,17 +62,6 @@ def test_without_invariant_aggregation_both_extractors_are_averaged(tmp_path):
     assert_same(section(server, "specific.extractor."), weighted_mean(offers, [1, 1]))
 
 
-def test_server_momentum_carries_part_of_the_last_change(tmp_path):
-    method = make_host(tmp_path, methods={"dfl": {"server_momentum": 0.5}}).method
-    server = {"w": torch.tensor(0.0), "bn.running_var": torch.tensor(9.0)}
-    seen = []
-    for mean in (2.0, 3.0, 4.0):
-        update = unskew.Update("a", 1, dict.fromkeys(weights_in(server), torch.tensor(mean)))
-        server = method.merge(server, [update], np.random.default_rng(0))
-        seen.append((server["w"].item(), server["bn.running_var"].item()))
-    assert seen == [(2, 2), (3 + 1, 3), (4 + 1, 4)]
-
-
 @pytest.mark.parametrize(
     ("option", "terms"),
     [

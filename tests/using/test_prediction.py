@@ -147,3 +147,9 @@ def test_names_stay_in_the_folder_and_out_of_formulas(tmp_path):
     text = stdout("predict", tmp_path / "a/new", tmp_path / "x.npz", "--client", "../../../y")
     assert {row["label"] for row in read_csv(text)} == {"'=SUM(A1)", "../x"}
     assert {row["label"] for row in unskew.predict(run, x, client="../x")} == set(labels)
+
+
+def test_evaluate_takes_a_source_of_test_data_alone(vector_run):
+    x, y = vectors(30, 5)
+    scores = unskew.evaluate(vector_run, {"a": {"test": (x, y)}}, client="a")
+    assert scores == unskew.evaluate(vector_run, {"a": (x, y)}, client="a")

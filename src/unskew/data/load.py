@@ -30,18 +30,23 @@ def load_federation(
     interpolation: Literal["bilinear", "bicubic"] = "bilinear",
     classes: Sequence[str] | None = None,
     client: str | None = None,
+    trains: bool = True,
 ) -> Federation:
     """Read, check and split a source.
 
     Images get the side `settings.image_size`, else `default_size`, else a benchmark's own or 32.
     `classes` fixes the class list. With `client`, only that client is loaded, and the source may
-    be that client's data alone.
+    be that client's data alone. Unless `trains` is false, each client needs training examples.
 
     >>> demo = load_federation("demo", DataSettings(clients=2))
     >>> [len(examples) for examples in demo.clients["client-0"].splits().values()]
     [255, 45, 500]
     """
-    return survey(source, settings, default_size, interpolation, classes, client)[0]
+    federation, holdings = survey(source, settings, default_size, interpolation, classes, client)
+    for name, holding in holdings.items():
+        if trains and not len(federation.clients[name].train):
+            raise InputError(f"{holding.where} has no training examples. Put some in `train`.")
+    return federation
 
 
 def survey(
@@ -81,8 +86,6 @@ def _assemble(
     clients = {}
     for name, splits in split_holdings(holdings, settings).items():
         holding = holdings[name]
-        if not len(splits["train"]):
-            raise InputError(f"{holding.where} has no training examples. Put some in `train`.")
         parts = {}
         for split, rows in splits.items():
             entries = [holding.entries[row] for row in rows]

@@ -56,8 +56,12 @@ def refuse_case_twins(places: dict[str, str], kind: str) -> None:
             )
 
 
-def unknown_client(client: str, known: Iterable[str], where: object) -> InputError:
-    return InputError(f"{where} has no client {client!r}. Choose one of: {some(sorted(known))}.")
+class UnknownClient(InputError):
+    """The source names its clients, and the one asked for is not among them."""
+
+
+def unknown_client(client: str, known: Iterable[str], where: object) -> UnknownClient:
+    return UnknownClient(f"{where} has no client {client!r}. Choose one of: {some(sorted(known))}.")
 
 
 def some(names: Sequence[str], most: int = 12) -> str:

@@ -46,7 +46,7 @@ class Hardware:
 
 
 def read(examples: Examples, index: Indices | slice = slice(None)) -> Tensor:
-    return torch.from_numpy(np.require(examples.inputs(index), requirements="CW"))
+    return torch.from_numpy(np.require(examples.inputs(index), requirements=["C", "W"]))
 
 
 def chunks(examples: Examples, hardware: Hardware, at_least: int = 32) -> Iterator[Tensor]:

@@ -39,5 +39,5 @@ class _Folded(torch.autograd.Function):
         per_channel, options = arguments[:4], arguments[4:]
         x = x.movedim(dims[0], 1)
         # A view, so that the running statistics are updated in place.
-        folded = [None if value is None else value.view(-1) for value in per_channel]
+        folded: list[Any] = [None if value is None else value.view(-1) for value in per_channel]
         return F.batch_norm(x.flatten(1, 2), *folded, *options).unflatten(1, x.shape[1:3]), 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 from urllib.parse import quote
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.func import functional_call
 
 from unskew.methods.contract import Batch, FrozenFeatures, Method, Phase, Task, Update
 from unskew.methods.dfl_options import DFLOptions, PaperOptions
-from unskew.methods.information import ESTIMATORS
+from unskew.methods.information import ESTIMATORS, Estimator
 from unskew.models.networks import Classifier, TwoBranch
 from unskew.tensors import Tensors, prefixed, section, weights_in
 
@@ -71,23 +72,10 @@ class DFL(Method):
         self, server: Tensors, updates: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
         state = weights_in(super().merge(server, updates, rng))
-        if self.options.server_momentum:
-            state |= self._accelerate(server, state)
         offers = [update for update in updates if section(update.tensors, "offer/")]
         for index in rng.permutation(len(offers))[: max(PEER_POOL, self.options.peers + 1)]:
             owner = quote(offers[index].client, safe="")
             state |= prefixed(section(offers[index].tensors, "offer/"), f"pool/{owner}/")
-        return state
-
-    def _accelerate(self, server: Tensors, mean: Tensors) -> Tensors:
-        """Heavy-ball momentum on the change that averaging makes (FedAvgM)."""
-        state = {}
-        for name, value in mean.items():
-            # Momentum could push a variance below zero.
-            if value.is_floating_point() and ".running_" not in name:
-                carried = self.options.server_momentum * server.get(f"velocity/{name}", 0)
-                state[name] = value + carried
-                state[f"velocity/{name}"] = state[name] - server[name]
         return state
 
     # The client half
@@ -120,7 +108,7 @@ class DFL(Method):
         terms = _mixed_loss(batch, logits, model.specific.head(specific), options.invariant_alone)
         terms |= self._separation(model, specific, invariant, batch.y)
         if options.alignment:
-            terms["alignment"] = model.critics["alignment"].penalty(  # type: ignore[operator]
+            terms["alignment"] = cast(Estimator, model.critics["alignment"]).penalty(
                 invariant, batch.frozen["global"], batch.y, -options.alignment
             )
         if peers := section(batch.frozen, "peer/").values():
@@ -133,10 +121,10 @@ class DFL(Method):
     ) -> Tensors:
         if not self.options.separation:
             return {}
-        penalty = model.critics["separation"].penalty(  # type: ignore[operator]
-            specific, invariant, labels, self.options.separation
-        )
-        return {"separation": penalty}
+        estimator = cast(Estimator, model.critics["separation"])
+        return {
+            "separation": estimator.penalty(specific, invariant, labels, self.options.separation)
+        }
 
     def reply(
         self, weights: Tensors, private: Tensors, class_counts: Tensor

@@ -35,8 +35,7 @@ class DFLOptions(Options):
         min_length=1,
         description="Weights on the specific logits, among which validation chooses.",
     )
-    server_momentum: float = Field(0.0, ge=0, lt=1, description="Momentum of the averaged change.")
-    personal_rounds: int = Field(0, ge=0, description="Most rounds of fine-tuning at the end.")
+    personal_rounds: int = Field(3, ge=0, description="Most rounds of fine-tuning at the end.")
     personal_lr: float = Field(0.3, gt=0, description="Factor on `lr` while fine-tuning.")
 
 
@@ -50,7 +49,5 @@ class PaperOptions(DFLOptions):
     invariant_alone: float = Field(0.0, ge=0, le=1)
     specific_alone: float = Field(0.0, ge=0, le=1)
     normalise_specific: bool = False
-    specific_lr: float = Field(1.0, gt=0)
     specific_weights: tuple[float, ...] = Field((1.0,), min_length=1)
-    server_momentum: float = Field(0.0, ge=0, lt=1)
     personal_rounds: int = Field(0, ge=0)

@@ -47,12 +47,13 @@ def save_checkpoint(folder: RunFolder, progress: Progress) -> None:
 
 
 def load_checkpoint(folder: RunFolder) -> Progress | None:
-    now, *best = [
+    stages = [
         Stage(server=read_tensors(folder.checkpoint / f"server-{s['round']}.safetensors"), **s)
         for s in _committed(folder)
-    ] or [None]
-    if now is None:
+    ]
+    if not stages:
         return None
+    now, *best = stages
     return Progress(now, best[0] if best else None, tuple(folder.read_history()[: now.round]))
 
 

@@ -78,7 +78,7 @@ def adapt(
     folder.check_vacant(overwrite)
     given = gather(None, settings)
     recipe = _recipe(origin, source, given)
-    data: dict[str, Any] = {"source": describe_source(source), "fingerprint": None}
+    data: dict[str, Any] = {"source": describe_source(source), "fingerprint": None, "adapted": True}
     if has_labels(source):
         federation = _read_labelled(origin, source, client, recipe.settings, given)
         recipe = _with_enough_steps(recipe, len(federation.clients[client].train), given)
@@ -93,8 +93,6 @@ def adapt(
         began = time.monotonic()
         try:
             start_run(folder, recipe, origin.spec, origin.classes, [client], data)
-            # Private weights start as the first clients' did, which may be pretrained.
-            write_tensors(folder.initial, read_tensors(origin.folder.initial))
             scores, facts = join(origin, folder, recipe, client)
         except BaseException:
             folder.clear()  # there is no federation to resume, so the command is just repeated

@@ -109,7 +109,9 @@ def _inherit(
     if blueprint.trunk is not None:
         blueprint.trunk.load_state_dict(fitting(blueprint.trunk, read_tensors(earlier.trunk)))
     shared = fitting(blueprint.network, read_tensors(earlier.shared))
-    blueprint.network.load_state_dict(shared, strict=False)
+    # A new client's private weights start as the first clients' did, which may be pretrained.
+    initial = fitting(blueprint.network, read_tensors(earlier.initial))
+    blueprint.network.load_state_dict(initial | shared, strict=False)
     private = {}
     for client in clients:
         if earlier.client_model(client).exists():

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from unskew.data import (
     load_federation,
     load_unlabelled,
 )
+from unskew.data.names import UnknownClient
 from unskew.engine.inputs import Hardware
 from unskew.engine.scoring import probabilities, scores_of
 from unskew.errors import InputError, UnskewWarning
@@ -129,7 +131,11 @@ def reading_settings(stored: StoredRun, source: Source) -> dict[str, Any]:
 
 
 def load_labelled(
-    stored: StoredRun, source: Source, settings: DataSettings, client: str | None
+    stored: StoredRun,
+    source: Source,
+    settings: DataSettings,
+    client: str | None,
+    trains: bool = True,
 ) -> Federation:
     """A source in the form that a run's models take, with its classes numbered as theirs."""
     federation = load_federation(
@@ -138,6 +144,7 @@ def load_labelled(
         interpolation=stored.spec.interpolation,
         classes=stored.classes,
         client=client,
+        trains=trains,
     )
     if federation.spec.shape != stored.spec.shape:
         raise InputError(
@@ -152,12 +159,9 @@ def _load_sites(
 ) -> Federation:
     """Without `client`, a source is one unnamed site unless it turns out to name its own."""
     if client is None and not (isinstance(source, str) and source in BENCHMARKS):
-        try:
-            return load_labelled(stored, source, settings, UNNAMED)
-        except InputError as error:
-            if f"has no client {UNNAMED!r}" not in str(error):
-                raise
-    return load_labelled(stored, source, settings, client)
+        with suppress(UnknownClient):
+            return load_labelled(stored, source, settings, UNNAMED, trains=False)
+    return load_labelled(stored, source, settings, client, trains=False)
 
 
 def _predictions(

@@ -111,6 +111,9 @@ def _warn_of_traps(settings: Settings, federation: Federation, training: list[st
             UnskewWarning,
             stacklevel=1,
         )
+    if skipped := federation.skipped:
+        message = f"Skipped {len(skipped)} unreadable files, such as {skipped[0]}."
+        warnings.warn(message, UnskewWarning, stacklevel=1)
     if not any(len(client.validation) for client in clients):
         message = "No client has validation data, so the last round is kept."
         warnings.warn(message, UnskewWarning, stacklevel=1)

@@ -82,6 +82,8 @@ def resume(
     manifest = folder.read_manifest()
     if folder.finished:
         return Run(run, method, backbone)
+    if manifest["data"].get("adapted"):
+        raise InputError(f"{run} is an unfinished `unskew adapt`. Repeat that with --overwrite.")
     machine = gather(None, {"workers": workers, "device": device, "data_dir": data_dir})
     recipe = Recipe.from_folder(folder, method, backbone, **machine)
     source = manifest["data"]["source"] if source is None else source
