@@ -22,7 +22,7 @@ from unskew.deploy.study import read_study
 from unskew.errors import UnskewError, UnskewWarning
 from unskew.runs.folder import RunFolder
 from unskew.runs.trained import Run
-from unskew.workflows.report import report
+from unskew.workflows.training import leave_report
 
 
 def run_coordinator(
@@ -47,7 +47,7 @@ def run_coordinator(
     patience = Patience(len(sites) if quorum is None else quorum, timeout)
     coordinator = Coordinator(study, sites, RunFolder(out), patience, classes)
     coordinator.run(partial(open_link, deployment, sites, address, checks), overwrite)
-    report(out)
+    leave_report(out)
     return Run(out, *study.own_code())
 
 

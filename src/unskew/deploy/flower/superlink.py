@@ -15,6 +15,7 @@ from flwr.proto.runtime_pb2 import PullTaskInputRequest
 from flwr.supercore.constant import TaskType
 from flwr.supercore.control import ControlHttpClient
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.run import RunNotRunningException
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 
@@ -130,9 +131,9 @@ def open_link(
                         every_check.append(nginx.check)
                         log.info("Listening on %s.", listen)
                         yield link
-            except httpx.HTTPError as error:
+            except (httpx.HTTPError, RunNotRunningException) as error:
                 raise UnskewError(
-                    f"Flower's SuperLink failed: {error}. See {server.process.log}, and repeat "
+                    f"Flower's SuperLink failed: {error!r}. See {server.process.log}, and repeat "
                     "this command to resume."
                 ) from error
 

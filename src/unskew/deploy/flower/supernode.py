@@ -10,6 +10,7 @@ from flwr.app import Message
 from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, HEARTBEAT_PATIENCE, SubStatus
 from flwr.proto.fleet_pb2 import ActivateNodeRequest, DeactivateNodeRequest
 from flwr.supercore.constant import TaskType
+from flwr.supercore.inflatable.inflatable_utils import ObjectPullError
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
@@ -38,7 +39,8 @@ def serve(kit: Kit, key: Path, answer: Callable[[bytes], bytes], done: Callable[
         with flower_server("SuperNode", arguments, kit.runtime) as node:
             node.process.wait_for(node.address)
             log.info("Connected to %s.", kit.address)
-            with suppress(httpx.HTTPError):  # the node has stopped, or soon will be
+            # The node has stopped, or lost the coordinator halfway through a message.
+            with suppress(httpx.HTTPError, ObjectPullError, RuntimeError):
                 while node.process.running and not done():
                     _answer_next(node, answer)
             # The last answer has yet to leave. The node stops when the coordinator does.

@@ -1,0 +1,259 @@
+"""A real SuperLink, nginx and three SuperNodes, on loopback.
+
+Flower is imported inside the tests, so that the quick suite does not pay for it.
+"""
+
+import json
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from threading import Event, Thread
+
+import httpx
+import psutil
+import pytest
+from deploy.consortium import assert_equal, assert_gone, wait_until, weights
+from PIL import Image
+from toy import images, save_npz, vectors
+
+import unskew
+from unskew.deploy.address import Address
+from unskew.deploy.folders import Deployment
+from unskew.deploy.keys import make_site_key, read_site_key
+from unskew.deploy.study import draft
+
+pytestmark = pytest.mark.system
+
+GUIDE = Path(__file__).parents[2] / "docs" / "deployment.md"
+SIMULATOR = {"executor": "clients", "threads": 1, "workers": 1, "device": "cpu"}
+PATIENCE = 900
+
+
+class Command(subprocess.Popen):
+    def __init__(self, arguments, log):
+        self.log = log
+        with log.open("w") as file:
+            command = [sys.executable, "-m", "unskew", *map(str, arguments)]
+            super().__init__(command, stdout=file, stderr=file)
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def ends_with(self, status):
+        assert self.wait(PATIENCE) == status, self.output
+
+    def runs_until(self, condition):
+        wait_until(lambda: condition() or self.poll() is not None, PATIENCE)
+        assert condition(), self.output
+
+    def says(self, text):
+        self.runs_until(lambda: text in self.output)
+
+    def descendants(self):
+        return psutil.Process(self.pid).children(recursive=True)
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    # Every path holds characters that a shell, nginx or Flower could read as something else.
+    folder = tmp_path / 'it\'s "$here"; {a} #b'
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    commands, numbers = [], count()
+
+    def start(*arguments):
+        commands.append(Command(arguments, tmp_path / f"{next(numbers)}.log"))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        command.kill()
+        command.wait()
+
+
+def has_trained(kit, round):
+    lines = kit.ledger.read_text().split("\n")[:-1] if kit.ledger.exists() else []
+    bodies = [json.loads(line)["body"] for line in lines]
+    return any((body.get("task"), body.get("round")) == ("train", round) for body in bodies)
+
+
+def test_the_guide(start):
+    """Its rehearsal also shows that fedavg equals the simulator."""
+    for site, (x, y) in zip(["leeds", "osaka", "porto"], images((60,) * 3).values(), strict=True):
+        for index, pixels in enumerate(x):
+            file = Path("data", site, f"class-{y[index]}", f"{index}.png")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(file)
+    shutil.copytree("data/leeds/class-0", "new-scans")
+
+    text = GUIDE.read_text()
+    small = {
+        "fl.example.org:9443": str(Address.free()),
+        "0.0.0.0": "127.0.0.1",
+        "--rounds 30": "--rounds 2 --image-size 8",
+    }
+    for written, used in small.items():
+        text = text.replace(written, used)
+    outputs = ""
+    for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
+        commands = []
+        for line in block.splitlines():
+            commands.append(start(*shlex.split(line)[1:]))
+            if "deploy coordinator" not in block:  # else they are on different machines
+                commands[-1].ends_with(0)
+        for command in commands:
+            command.ends_with(0)
+            outputs += command.output
+
+    assert "not sent without --share-extractor" in outputs
+    assert "path,label,confidence" in outputs
+    assert unskew.load("study/run").clients == ("leeds", "osaka", "porto")
+    assert Path("study/run/report.html").exists()
+    stored = [file for file in Path("study/run").rglob("*") if file.is_file()]
+    assert not any(b"data/leeds" in file.read_bytes() for file in stored)
+    for site, opted_in in {"leeds": False, "porto": True}.items():
+        assert ("offer/" in Path(f"study/kits/{site}/sent.jsonl").read_text()) == opted_in
+
+    settings = {"method": "fedavg", "rounds": 2, "image_size": 8, "diagnostics": False}
+    simulated = unskew.train("data", out="simulated", **SIMULATOR | settings).path
+    rehearsed = weights(Path("rehearsal"), Path("rehearsal/rehearsal/kits").glob("*/run"))
+    assert_equal(rehearsed, weights(simulated, [simulated]))
+
+
+def test_dfl_equals_the_simulator_though_a_site_and_the_coordinator_are_killed(start):
+    # Wide enough for a message to be cut into pieces.
+    settings = {"rounds": 3, "restyle": True, "width": 2, "diagnostics": False}
+    data = save_npz(Path("data"), vectors((60, 70, 80), features=1500))
+    study = Deployment.create(Path("study"), Address.free(), draft(settings), ["a", "b", "c"])
+
+    def start_site(name):
+        kit = study.kit(name).path
+        return start(
+            "deploy", "site", kit, "--data", data, "--share-extractor", "--share-statistics"
+        )
+
+    sites = {"c": start_site("c")}
+    sites["c"].says("Waiting for the coordinator")
+    coordinator = start("deploy", "coordinator", study.path)
+    sites["c"].says("Connected")
+    sites |= {name: start_site(name) for name in "ba"}
+
+    # As if its machine lost power, after it saved the round and before it replied.
+    coordinator.runs_until(lambda: has_trained(study.kit("b"), 2))
+    for process in [sites["b"], *sites["b"].descendants()]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    sites["b"] = start_site("b")
+
+    coordinator.runs_until(lambda: has_trained(study.kit("a"), 3))
+    servers = coordinator.descendants()
+    assert "nginx" in {process.name() for process in servers}
+    coordinator.kill()
+    assert_gone(servers)
+    for command in [start("deploy", "coordinator", study.path), *sites.values()]:
+        command.ends_with(0)
+
+    simulated = unskew.train(data, out="simulated", **SIMULATOR | settings).path
+    deployed = weights(study.run, [study.kit(name).run for name in sites])
+    assert_equal(deployed, weights(simulated, [simulated]))
+
+
+def test_only_registered_sites_get_in_and_only_as_sites(start):
+    data = save_npz(Path("data"), vectors((60, 70, 80)))
+    settings = draft({"method": "fedavg", "rounds": 3})
+    study = Deployment.create(Path("study"), Address.free(), settings, ["a", "b", "c"])
+    coordinator = start("deploy", "coordinator", study.path, "--quorum", 2)
+    coordinator.runs_until(study.address.accepts)
+
+    stranger = Path(shutil.copytree(study.kit("a").path, "stranger"))
+    make_site_key(Path("unregistered.key"))
+    refused = start("deploy", "site", stranger, "--data", data, "--key", "unregistered.key")
+    assert_no_operator_api(study.kit("a"))
+    listening = {
+        connection.laddr.ip
+        for process in coordinator.descendants()
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    }
+    assert listening == {"127.0.0.1"}
+    refused.ends_with(1)
+    assert "unregistered, revoked or in use" in refused.output
+
+    sites = {name: start("deploy", "site", study.kit(name).path, "--data", data) for name in "abc"}
+    coordinator.runs_until(lambda: has_trained(study.kit("c"), 1))
+    sites["a"].send_signal(signal.SIGSTOP)  # holds the run open
+    study.revoke("c")
+    coordinator.says("Site 'c' is revoked")
+    sites["c"].says("The coordinator refuses this key")
+    sites["a"].send_signal(signal.SIGCONT)
+    for command in [coordinator, sites["a"], sites["b"]]:
+        command.ends_with(0)
+    assert unskew.load(study.run).clients == ("a", "b")
+    assert not has_trained(study.kit("c"), 3)
+
+
+def test_a_site_that_overruns_its_time_is_heard_again(tmp_path):
+    from unskew.deploy.flower.superlink import open_link
+    from unskew.deploy.flower.supernode import serve
+
+    study = Deployment.create(tmp_path, Address.free(), "", ["a"])
+    kit, started, overdue, over = study.kit("a"), Event(), Event(), Event()
+    kit.runtime.mkdir()
+
+    def answer(content):
+        started.set()
+        overdue.wait(PATIENCE)
+        if content == b"second":
+            over.set()
+        return content.upper()
+
+    def outcome(ticket):
+        answers = {}
+        wait_until(lambda: answers.update(link.receive()) or ticket in answers)
+        return answers[ticket]
+
+    site = Thread(target=serve, args=[kit, kit.key, answer, over.is_set], daemon=True)
+    with open_link(study, ["a"], study.address) as link:
+        site.start()
+        while not started.is_set():
+            wait_until(link.online)
+            assert outcome(link.send("a", b"first", 15)) is None
+        overdue.set()
+        assert outcome(link.send("a", b"second", PATIENCE)) == b"SECOND"
+    site.join(PATIENCE)
+
+
+def assert_no_operator_api(kit):
+    """With Flower's own clients, and all that the kit holds."""
+    from flwr.proto import control_pb2, fleet_pb2, runtime_pb2
+    from flwr.supercore.control import ControlHttpClient
+    from flwr.supercore.primitives.asymmetric import generate_key_pairs, public_key_to_bytes
+    from flwr.supercore.runtime import RuntimeHttpClient
+    from flwr.supernode.fleet_http_client import FleetHttpClient
+    from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+    key, new_key = read_site_key(kit.key), public_key_to_bytes(generate_key_pairs()[1])
+    signer = NodeAuthHttpInterceptor(key, key.public_key())
+    for client, call, request in [
+        (ControlHttpClient, "StartRun", control_pb2.StartRunRequest()),
+        (ControlHttpClient, "RegisterNode", control_pb2.RegisterNodeRequest(public_key=new_key)),
+        (FleetHttpClient, "RegisterNode", fleet_pb2.RegisterNodeFleetRequest(public_key=new_key)),
+        (RuntimeHttpClient, "AcquireTask", runtime_pb2.AcquireTaskRequest()),
+    ]:
+        authority = kit.authority.read_bytes()
+        with (
+            client.from_server_address(str(kit.address), False, authority, [signer]) as connection,
+            pytest.raises(httpx.HTTPStatusError) as refusal,
+        ):
+            getattr(connection, call)(request)
+        assert refusal.value.response.status_code == 403
+        assert "nginx" in refusal.value.response.text
