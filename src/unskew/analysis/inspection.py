@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from unskew.analysis import probes
 from unskew.config.data import DataSettings
 from unskew.data import Examples, Federation, Source
 from unskew.data.holding import Holding
@@ -16,7 +17,7 @@ from unskew.errors import InputError
 
 _PROBE_EXAMPLES_PER_CLIENT = 200
 _PROBE_EXAMPLES = 4000
-_FOLDS = 3
+_FEWEST_EXAMPLES = 6
 _THUMBNAIL = 4
 
 
@@ -114,14 +115,11 @@ def _label_skew(train: Mapping[str, Examples], classes: int) -> dict[str, Any] |
 
 def _appearance_skew(train: Mapping[str, Examples]) -> dict[str, Any] | None:
     """Cross-validated balanced accuracy of a linear probe that tells the client from an input."""
-    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-    from sklearn.model_selection import StratifiedKFold, cross_val_predict
-
-    train = {name: examples for name, examples in train.items() if len(examples) >= 2 * _FOLDS}
+    train = {name: each for name, each in train.items() if len(each) >= _FEWEST_EXAMPLES}
     if len(train) < 2:
         return None
     random = np.random.default_rng(0)
-    each = min(_PROBE_EXAMPLES_PER_CLIENT, max(2 * _FOLDS, _PROBE_EXAMPLES // len(train)))
+    each = min(_PROBE_EXAMPLES_PER_CLIENT, max(_FEWEST_EXAMPLES, _PROBE_EXAMPLES // len(train)))
     samples = [
         examples.take(random.permutation(len(examples))[:each]) for examples in train.values()
     ]
@@ -134,9 +132,7 @@ def _appearance_skew(train: Mapping[str, Examples]) -> dict[str, Any] | None:
     features = features / (features.std(axis=0) + 1e-9) + random.normal(0, 1e-3, features.shape)
 
     chance = 1 / len(train)
-    probe = LinearDiscriminantAnalysis("lsqr", shrinkage=0.01, priors=[chance] * len(train))
-    is_right = cross_val_predict(probe, features, owners, cv=StratifiedKFold(_FOLDS)) == owners
-    recalls = np.bincount(owners, is_right) / np.bincount(owners)
+    recalls = probes.recalls(features, owners)
     return _scored(max(0, (recalls.mean() - chance) / (1 - chance))) | {
         "probe_accuracy": float(recalls.mean()),
         "chance": chance,
@@ -148,16 +144,18 @@ def _features(inputs: NDArray[Any]) -> NDArray[np.float64]:
     """A vector as it is. Of an image: a thumbnail, and each channel's median, spread and edges."""
     if inputs.ndim == 2:
         return inputs.astype(np.float64)
-    return np.array([_image_features(image.astype(np.float64)) for image in inputs])
+    return np.concatenate([_image_features(part) for part in np.array_split(inputs, 4)])
 
 
-def _image_features(image: NDArray[np.float64]) -> NDArray[np.float64]:
-    cell = len(image) // _THUMBNAIL
+def _image_features(images: NDArray[Any]) -> NDArray[np.float64]:
+    planes = np.moveaxis(images, -1, 1).astype(np.float32, order="C")
+    count, cell = len(planes), planes.shape[-1] // _THUMBNAIL
     side = cell * _THUMBNAIL
-    thumbnail = image[:side, :side].reshape(_THUMBNAIL, cell, _THUMBNAIL, cell, 3).mean(axis=(1, 3))
-    edges = [np.abs(np.diff(image, axis=axis)).mean(axis=(0, 1)) for axis in (0, 1)]
-    colours = [np.median(image, axis=(0, 1)), image.std(axis=(0, 1))]
-    return np.concatenate([thumbnail.ravel(), *colours, *edges])
+    blocks = planes[..., :side, :side].reshape(count, 3, _THUMBNAIL, cell, _THUMBNAIL, cell)
+    thumbnails = blocks.mean(axis=3).mean(axis=-1).reshape(count, -1)
+    edges = [np.abs(np.diff(planes, axis=axis)).mean(axis=(2, 3)) for axis in (2, 3)]
+    colours = [np.median(planes, axis=(2, 3)), planes.std(axis=(2, 3))]
+    return np.concatenate([thumbnails, *colours, *edges], axis=1, dtype=np.float64)
 
 
 def _scored(score: float) -> dict[str, Any]:

@@ -116,6 +116,7 @@ class RunFolder:
         mark.touch()
         files = [self.manifest, self.results, self.config, self.initial, self.trunk, self.metrics]
         files += [self.shared, self.diverged, self.diagnostics, self.report]
+        files += [self.report.with_suffix(".json")]
         for file in [*files, *set(self.checkpoint.iterdir()) - {mark}]:
             file.unlink(missing_ok=True)
         shutil.rmtree(self.clients, ignore_errors=True)
