@@ -26,6 +26,7 @@ def simulate(out, data, **settings):
         {"method": "fedbn"},
         {"method": "fedgen", "methods": {"fedgen": {"generator_steps": 2}}},
         {"method": "local"},
+        {"method": "unskew.methods.fedprox:FedProx"},
     ],
     ids=lambda settings: settings["method"],
 )

@@ -1,10 +1,16 @@
+import re
+from itertools import count
+from types import SimpleNamespace
+
 import pytest
 import torch
 from deploy.consortium import Consortium, Killed, assert_equal, edited, is_work
 from toy import vectors
 
 import unskew
-from unskew.deploy.wire import Packet
+from unskew.deploy.checks import checked_reply
+from unskew.deploy.wire import Objection, Packet
+from unskew.engine.messages import Request
 from unskew.errors import InputError, UnskewError
 
 PERSONAL = {"restyle": True, "methods": {"dfl": {"personal_rounds": 1}}}
@@ -69,12 +75,14 @@ def test_a_coordinator_that_dies_resumes(tmp_path, unbroken, moment):
     assert unskew.load(tmp_path / "a").clients == ("a",)
 
 
-def test_a_resumed_coordinator_does_without_an_absent_site(tmp_path):
+def test_a_resumed_coordinator_does_without_an_absent_site(tmp_path, monkeypatch):
+    # A second passes at each look at the clock, however busy the machine is.
+    monkeypatch.setattr("unskew.deploy.roll.time", SimpleNamespace(monotonic=count().__next__))
     sites = interrupted(tmp_path, restyle=True)
     sites.offline = {"c"}
     with pytest.raises(UnskewError, match=r"Fewer than 3 sites.*Site 'c' did not answer"):
-        sites.run(timeout=0.2)
-    assert set(sites.run(quorum=2, timeout=2)["clients"]) == {"a", "b"}
+        sites.run()
+    assert set(sites.run(quorum=2)["clients"]) == {"a", "b"}
     assert [r["clients"] for r in unskew.load(sites.out).history] == [3, 2]
 
 
@@ -140,23 +148,38 @@ BAD_REPLIES = {
 
 
 @pytest.fixture(scope="module")
-def without_b_in_round_two(tmp_path_factory):
+def refused(tmp_path_factory):
+    """A run in whose second round site b refused, though it had a good reply."""
     sites = Consortium(tmp_path_factory.mktemp("refusal"), method="fedavg", select="last")
     sites.meddle = once(second_round, lambda _: Packet("objection", {"reason": "\x1b[2Jbusy"}))
     sites.run(quorum=2)
     assert sites.incidents() == ["Site 'b' refused: ?[2Jbusy."]
     assert [record["clients"] for record in unskew.load(sites.out).history] == [3, 2]
-    return sites.weights()
+    return sites
 
 
 @pytest.mark.parametrize("reason", BAD_REPLIES)
-def test_a_bad_reply_is_logged_and_never_averaged(tmp_path, without_b_in_round_two, reason):
+def test_each_kind_of_bad_reply_is_rejected(refused, reason):
+    good = next(answer for site, answer in refused.answered if site == "b" and second_round(answer))
+
+    def check(answer):
+        packet = Packet.decode(answer.encode() if isinstance(answer, Packet) else answer)
+        request, declaration = Request("b", "train", 2, validate=True), refused.sites["b"].preview
+        checked_reply(packet, request, good.body["run"], good.body["examples"], declaration)
+
+    check(good)
+    with pytest.raises(Objection, match=re.escape(reason)):
+        check(BAD_REPLIES[reason](good))
+
+
+@pytest.mark.parametrize("reason", ["counts 1000000 examples", "unreadable"])
+def test_a_bad_reply_is_logged_and_never_averaged(tmp_path, refused, reason):
     sites = Consortium(tmp_path, method="fedavg", select="last")
     sites.meddle = once(second_round, BAD_REPLIES[reason])
     sites.run(quorum=2)
     (incident,) = sites.incidents()
     assert incident.startswith("Site 'b' sent a reply that was rejected") and reason in incident
-    assert_equal(sites.weights(), without_b_in_round_two)
+    assert_equal(sites.weights(), refused.weights())
 
 
 def test_an_absurd_size_is_refused_on_joining(tmp_path):

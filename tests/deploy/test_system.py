@@ -13,7 +13,6 @@ import sys
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from threading import Event, Thread
 
 import httpx
 import psutil
@@ -201,35 +200,43 @@ def test_only_registered_sites_get_in_and_only_as_sites(start):
     assert not has_trained(study.kit("c"), 3)
 
 
-def test_a_site_that_overruns_its_time_is_heard_again(tmp_path):
+SLOW_SITE = """
+import pathlib, sys
+from unskew.deploy.flower.supernode import serve
+from unskew.deploy.folders import Kit
+
+def answer(content):
+    if content == b"first":
+        (kit.path / "started").touch()
+        sys.stdin.read()
+    return content.upper()
+
+kit = Kit(pathlib.Path(sys.argv[1]))
+with kit.occupied():
+    serve(kit, kit.key, answer, lambda: False)
+"""
+
+
+def test_a_site_that_overruns_its_time_is_heard_again(tmp_path, request):
     from unskew.deploy.flower.superlink import open_link
-    from unskew.deploy.flower.supernode import serve
 
     study = Deployment.create(tmp_path, Address.free(), "", ["a"])
-    kit, started, overdue, over = study.kit("a"), Event(), Event(), Event()
-    kit.runtime.mkdir()
+    kit = study.kit("a").path
+    site = subprocess.Popen([sys.executable, "-c", SLOW_SITE, kit], stdin=subprocess.PIPE)
+    request.addfinalizer(site.kill)
 
-    def answer(content):
-        started.set()
-        overdue.wait(PATIENCE)
-        if content == b"second":
-            over.set()
-        return content.upper()
-
-    def outcome(ticket):
-        answers = {}
+    def ask(content, seconds):
+        wait_until(link.online)
+        answers, ticket = {}, link.send("a", content, seconds)
         wait_until(lambda: answers.update(link.receive()) or ticket in answers)
         return answers[ticket]
 
-    site = Thread(target=serve, args=[kit, kit.key, answer, over.is_set], daemon=True)
     with open_link(study, ["a"], study.address) as link:
-        site.start()
-        while not started.is_set():
-            wait_until(link.online)
-            assert outcome(link.send("a", b"first", 15)) is None
-        overdue.set()
-        assert outcome(link.send("a", b"second", PATIENCE)) == b"SECOND"
-    site.join(PATIENCE)
+        wait_until(lambda: ask(b"warm", 60))
+        while not (kit / "started").exists():
+            assert ask(b"first", 10) is None
+        site.stdin.close()
+        assert ask(b"second", 300) == b"SECOND"
 
 
 def assert_no_operator_api(kit):

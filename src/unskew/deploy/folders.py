@@ -14,7 +14,7 @@ from unskew.data.names import tidy
 from unskew.deploy import keys
 from unskew.deploy.address import Address
 from unskew.errors import InputError
-from unskew.runs.files import write_text
+from unskew.runs.files import write_bytes, write_text
 from unskew.runs.folder import safe_name
 
 FORMAT = 1
@@ -124,8 +124,8 @@ class Deployment(_Folder):
         _check_name(name, list(sites))
         public = _read_public_key(public_key, sites) if public_key else None
         kit.key.unlink(missing_ok=True)  # left by a revoked site of this name
-        write_text(kit.settings, self.settings.read_text(encoding="utf-8"))
-        shutil.copyfile(self.authority, kit.authority)
+        for file in (self.settings, self.authority):
+            write_bytes(kit.path / file.name, _read_bytes(file))
         kit._write(self.address, name=name)
         self._write(self.address, sites=sites | {name: public or keys.make_site_key(kit.key)})
         return kit
@@ -146,11 +146,15 @@ def _check_name(name: str, taken: Sequence[str]) -> None:
 
 
 def _read_public_key(path: Path, sites: dict[str, str]) -> str:
-    try:
-        text = path.read_text(errors="replace")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    text = _read_bytes(path).decode(errors="replace")
     public = keys.public_text(keys.parse_public_key(text, path))
     for name in (name for name in sites if sites[name] == public):
         raise InputError(f"{path} is the key of site {name!r}. Each site needs its own.")
     return public
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None

@@ -74,7 +74,17 @@ def make_certificates(address: Address, authority: Path, certificate: Path, key:
         x509.DNSName("localhost"),
         x509.IPAddress(ip_address(LOOPBACK)),
     ]
-    signs_certificates = x509.KeyUsage(*[False] * 5, True, True, False, False)
+    signs_certificates = x509.KeyUsage(
+        key_cert_sign=True,
+        crl_sign=False,
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
     authority.write_bytes(
         _certify(signer, signer, x509.BasicConstraints(True, 0), signs_certificates)
     )

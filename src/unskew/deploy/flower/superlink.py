@@ -24,7 +24,7 @@ from unskew.deploy.flower.runtime import Server, flower_server, unwrap, wrap
 from unskew.deploy.folders import Deployment
 from unskew.deploy.keys import parse_public_key
 from unskew.deploy.proxy import check_free, find_nginx, proxy
-from unskew.errors import UnskewError
+from unskew.errors import InputError, UnskewError
 from unskew.progress import log
 
 POLL_SECONDS = 0.3
@@ -112,6 +112,9 @@ def open_link(
     The SuperLink keeps no database: keys come from the folder, and progress from the checkpoint.
     """
     find_nginx()
+    for file in (deployment.authority, deployment.certificate, deployment.key):
+        if not file.is_file():
+            raise InputError(f"{file} is missing. Restore it, or make a new deployment and kits.")
     arguments = [
         *("--ssl-ca-certfile", deployment.authority, "--ssl-certfile", deployment.certificate),
         *("--ssl-keyfile", deployment.key, "--enable-supernode-auth"),
