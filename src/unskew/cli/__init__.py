@@ -4,9 +4,12 @@ import signal
 import sys
 
 import typer
+import typer.core
 
 from unskew.cli import comparison, deploy, inspection, report, reproduction, training, using
 from unskew.errors import InputError, UnskewError
+
+typer.core.HAS_RICH = False  # else even plain help imports rich, and escapes its brackets
 
 app = typer.Typer(
     help="Federated learning for sites whose data looks different.",
@@ -37,4 +40,6 @@ def main() -> None:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except Interrupted:
-        sys.exit("Interrupted. To go on, use `unskew resume RUN`, or repeat a comparison.")
+        sys.exit(
+            "Interrupted. Go on with `unskew resume RUN` after `train`; else repeat the command."
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 Shape = tuple[int, ...]
@@ -12,6 +13,15 @@ class Flatten(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.permute(0, 2, 3, 1).flatten(1)
+
+
+class SideBySide(nn.Module):
+    def __init__(self, *paths: nn.Module) -> None:
+        super().__init__()
+        self.paths = nn.ModuleList(paths)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([path(x) for path in self.paths], dim=1)
 
 
 def _convolution(
@@ -62,16 +72,23 @@ def cnn(shape: Shape, width: float) -> nn.Module:
 
 
 def small(shape: Shape, width: float) -> nn.Module:
-    """The default: convolutions with BatchNorm halve the image down to 4x4; 128 pooled features."""
-    channels, most, features = _widen(width, 16, 64, 128)
+    """The default: convolutions with BatchNorm halve the image down to 4x4, then 160 features.
+
+    Some features know where things are and the rest are pooled over the image. Either kind alone
+    fails on some data: pooled ones on digits, and the others on shapes that move.
+    """
+    channels, most, placed, pooled = _widen(width, 16, 64, 96, 64)
     layers = _convolution(3, channels)
     side = shape[0]
     while side > 4:
         wider = min(2 * channels, most)
         layers += _convolution(channels, wider, stride=2)
         channels, side = wider, -(-side // 2)
-    layers += _convolution(channels, features)
-    return nn.Sequential(*layers, nn.AvgPool2d(side), Flatten())
+    features = SideBySide(
+        nn.Sequential(Flatten(), *_dense(channels * side * side, placed)),
+        nn.Sequential(*_convolution(channels, pooled), nn.AvgPool2d(side), Flatten()),
+    )
+    return nn.Sequential(*layers, features)
 
 
 def alexnet(shape: Shape, width: float) -> nn.Module:

@@ -30,6 +30,12 @@ def safe_name(name: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:40]}+{digest}"
 
 
+def command_behind(manifest: dict[str, Any]) -> str | None:
+    """The command that made a run which `resume` cannot continue."""
+    commands = {"deployment": "unskew deploy", "adapted": "unskew adapt --overwrite"}
+    return next((command for key, command in commands.items() if key in manifest["data"]), None)
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
@@ -95,11 +101,15 @@ class RunFolder:
         finally:
             lock.release()
 
+    def how_to_go_on(self) -> str:
+        command = command_behind(self.read_manifest()) or f"unskew resume {self.path}"
+        return f"Continue it with `{command}`."
+
     def check_vacant(self, overwrite: bool) -> None:
         """Refuse to start a run where it would destroy something."""
         if self.started and not overwrite:
             state = "a finished run" if self.finished else "an unfinished run"
-            advice = "" if self.finished else f"Continue it with `unskew resume {self.path}`. "
+            advice = "" if self.finished else f"{self.how_to_go_on()} "
             raise InputError(
                 f"{self.path} holds {state}. {advice}"
                 "To start anew, choose another --out or pass --overwrite."

@@ -30,7 +30,7 @@ class StoredRun:
         self.folder = RunFolder(path)
         self.manifest = self.folder.read_manifest()
         if not self.folder.finished:
-            raise InputError(f"{path} has not finished. Continue it with `unskew resume {path}`.")
+            raise InputError(f"{path} has not finished. {self.folder.how_to_go_on()}")
         self.method, self.backbone = method, backbone
         self.results: dict[str, Any] = read_json(self.folder.results)
         self.classes: tuple[str, ...] = tuple(self.manifest["classes"])

@@ -15,7 +15,7 @@ from unskew.engine.loop import Callback, RoundLoop
 from unskew.engine.scoring import probabilities, scores_of
 from unskew.errors import InputError
 from unskew.progress import log
-from unskew.runs.folder import RunFolder
+from unskew.runs.folder import RunFolder, command_behind
 from unskew.runs.recipe import Recipe
 from unskew.runs.trained import Run, spec_in
 from unskew.tensors import Tensors
@@ -82,8 +82,8 @@ def resume(
     manifest = folder.read_manifest()
     if folder.finished:
         return Run(run, method, backbone)
-    if manifest["data"].get("adapted"):
-        raise InputError(f"{run} is an unfinished `unskew adapt`. Repeat that with --overwrite.")
+    if command := command_behind(manifest):
+        raise InputError(f"{run} is not a simulation. To go on, repeat its `{command}` command.")
     machine = gather(None, {"workers": workers, "device": device, "data_dir": data_dir})
     recipe = Recipe.from_folder(folder, method, backbone, **machine)
     source = manifest["data"]["source"] if source is None else source
