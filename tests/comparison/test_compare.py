@@ -126,6 +126,11 @@ def test_a_named_variant_is_its_method_with_other_settings(tmp_path):
         ({"methods": ["fedavg", "fedavg"]}, "named twice"),
         ({"grid": {"lr": [0.1, -1]}}, "greater than 0"),
         ({"grid": {"seed": [0, 1]}}, "cannot be tuned"),
+        ({"grid": {"test_share": [0.1, 0.5]}}, "cannot be tuned"),
+        ({"method_settings": {"fedavg": {"metric": "auroc"}}}, "metric is set for fedavg alone"),
+        ({"method_settings": {"local": {"hold_out": "a"}}}, "hold_out is set for local alone"),
+        ({"config": {"compare": {"grids": {"fedavgg": {"lr": [1]}}}}}, "Did you mean 'fedavg'"),
+        ({"method": "fedbn"}, "takes `methods`"),
         ({"shard": (0, 2)}, "count from 1"),
         ({"hold_out": "z"}, "no such client"),
     ],
@@ -134,6 +139,20 @@ def test_bad_requests_are_refused_before_any_run(tmp_path, settings, message):
     with pytest.raises(unskew.InputError, match=message):
         compare(tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_setting_beats_the_files_grid_and_an_axis_can_be_one_methods(tmp_path):
+    config = {"compare": {"grid": {"lr": [0.01, 0.1]}, "grids": {"local": {"lr": [1, 2]}}}}
+    assert compare(tmp_path, config=config, dry_run=True)[0].planned == 6
+    assert compare(tmp_path, config=config, lr=0.5, dry_run=True)[0].planned == 4
+    grid = {"methods.local.lr": [0.01, 0.03, 0.1]}
+    assert compare(tmp_path, grid=grid, dry_run=True)[0].planned == 6
+
+
+def test_a_users_own_table_is_not_overwritten(tmp_path):
+    (tmp_path / "results.csv").write_text("mine")
+    with pytest.raises(unskew.InputError, match="would overwrite"):
+        compare(tmp_path)
 
 
 def test_interval_and_paired_difference_by_hand():

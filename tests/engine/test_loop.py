@@ -14,13 +14,14 @@ from unskew.methods import METHODS
 @pytest.mark.parametrize("method", METHODS)
 def test_tiny_lopsided_and_untested_clients(tmp_path, method):
     x, y = vectors((200,))["a"]
-    clients = {
-        "one": {"train": (x[:1], y[:1]), "val": (x[1:2], y[1:2]), "test": (x[2:5], y[2:5])},
-        "five": {"train": (x[5:10], y[5:10]), "val": (x[10:12], y[10:12]), "test": (x[12:20], y[12:20])},
-        "thirty-three": {"train": (x[20:53], y[20:53]), "val": (x[53:70], y[53:70]), "test": (x[70:90], y[70:90])},
-        "one-class": {"train": (x[90:150:3], y[90:150:3]), "test": (x[150:180:3], y[150:180:3])},
-        "no-test": {"train": (x[180:], y[180:])},
-    }  # fmt: skip
+    rows = {
+        "one": {"train": np.s_[:1], "val": np.s_[1:2], "test": np.s_[2:5]},
+        "five": {"train": np.s_[5:10], "val": np.s_[10:12], "test": np.s_[12:20]},
+        "thirty-three": {"train": np.s_[20:53], "val": np.s_[53:70], "test": np.s_[70:90]},
+        "one-class": {"train": np.s_[90:150:3], "test": np.s_[150:180:3]},
+        "no-test": {"train": np.s_[180:]},
+    }
+    clients = {name: {s: (x[i], y[i]) for s, i in splits.items()} for name, splits in rows.items()}
     results = train(tmp_path, clients, method=method, validation_share=0, test_share=0).results
     sizes = {name: scores["train"] for name, scores in results["clients"].items()}
     assert sizes == {"one": 1, "five": 5, "thirty-three": 33, "one-class": 20, "no-test": 20}

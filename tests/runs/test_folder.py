@@ -71,6 +71,41 @@ def test_resuming_refuses_changed_data_and_accepts_moved_data(tmp_path):
     assert unskew.resume(out, save_npz(tmp_path / "moved", vectors())).results["rounds"] == 3
 
 
+def test_results_never_spoil_what_they_are_made_from(tmp_path):
+    source = save_npz(tmp_path / "data", vectors())
+    with pytest.raises(unskew.InputError, match="lies in the data"):
+        train(source / "run", source)
+    first = train(tmp_path / "run", source)
+    with pytest.raises(unskew.InputError, match="is the run to start from"):
+        train(first, source, init=first, overwrite=True)
+    assert unskew.resume(first).results == first.results
+
+
+def test_what_an_earlier_run_trained_on_does_not_pass_for_test_data(tmp_path):
+    source = save_npz(tmp_path / "data", vectors())
+    first = train(tmp_path / "first", source, split_seed=4)
+    second = train(tmp_path / "second", source, init=first)
+    splits = [(run.path / "clients/a/splits.csv").read_text() for run in (first, second)]
+    assert splits[0] == splits[1]
+    with pytest.warns(unskew.UnskewWarning, match="split_seed differs"):
+        train(tmp_path / "third", source, init=first, split_seed=0)
+    with pytest.raises(unskew.InputError, match="cannot count as unseen"):
+        train(tmp_path / "fourth", source, init=first, hold_out="a")
+    with pytest.warns(unskew.UnskewWarning, match="trained on this source"):
+        unskew.evaluate(first, source / "a.npz")
+
+
+def test_resuming_notices_other_code_and_drops_a_stale_report(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, callback=interrupt)
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(manifest | {"code": "other"}))
+    (tmp_path / "report.html").write_text("unfinished")
+    with pytest.warns(unskew.UnskewWarning, match="code of the method"):
+        unskew.resume(tmp_path, vectors())
+    assert not (tmp_path / "report.html").exists()
+
+
 def test_snapshots_do_not_pile_up(tmp_path):
     counts = []
 
@@ -95,7 +130,7 @@ def test_a_folder_never_makes_code_run(tmp_path, monkeypatch):
         .replace("planted:X", "dfl")
         .replace("[methods.dfl]", '[methods.dfl]\nmethod = "planted:X"')
     )
-    with pytest.raises(unskew.InputError, match="methods.dfl.method"):
+    with pytest.raises(unskew.InputError, match="must not set"):
         unskew.resume("run", vectors())
     assert not Path("ran").exists()
 

@@ -64,5 +64,5 @@ def test_bad_requests_name_the_fix(vector_run, tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"such as model\.onnx"):
         unskew.export(vector_run, out=vector_run.path / "results.json")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(InputError, match=r"pip install 'unskew\[onnx\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[onnx\]'"):
         unskew.export(vector_run, out=tmp_path / "model.onnx")

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from using.sites import (
     command,
     images,
@@ -153,3 +154,11 @@ def test_evaluate_takes_a_source_of_test_data_alone(vector_run):
     x, y = vectors(30, 5)
     scores = unskew.evaluate(vector_run, {"a": {"test": (x, y)}}, client="a")
     assert scores == unskew.evaluate(vector_run, {"a": (x, y)}, client="a")
+
+
+def test_one_image_is_not_taken_for_a_batch_of_pixel_rows(run):
+    pixels = np.zeros((20, 20, 3), np.uint8)
+    for image in (pixels, Image.fromarray(pixels[..., 0])):
+        with pytest.raises(InputError, match="single image"):
+            unskew.predict(run, image)
+    assert len(list(unskew.predict(run, pixels[None]))) == 1

@@ -85,12 +85,13 @@ def comparison_arguments(
     settings: dict[str, Any],
 ) -> dict[str, Any]:
     """The keywords of `unskew.compare`, from the flags."""
-    axes = {}
+    axes: dict[str, list[Any]] = {}
     for axis in grid or []:
         key, _, values = axis.partition("=")
         if not values:
             raise InputError(f"Expected --grid KEY=A,B, such as lr=0.01,0.1, but got {axis!r}.")
-        axes[key] = [parse_assignments([f"v={value}"])["v"] for value in values.split(",")]
+        parsed = [parse_assignments([f"v={value}"])["v"] for value in values.split(",")]
+        axes[key] = axes.get(key, []) + parsed
     job = None
     if shard:
         index, _, count = shard.partition("/")

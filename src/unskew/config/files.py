@@ -57,7 +57,7 @@ def merge(low: Mapping[str, Any], high: Mapping[str, Any]) -> Values:
 
 
 def override(low: Mapping[str, Any], high: Mapping[str, Any]) -> Values:
-    """Lay settings over others, so that one in `high` also beats a method's table in `low`."""
+    """Lay settings over others, so that one in `high` also beats method tables and grids."""
     beaten = set(high) - {"methods", "compare"}
     if "local_epochs" in high:
         beaten.add("local_steps")
@@ -66,9 +66,19 @@ def override(low: Mapping[str, Any], high: Mapping[str, Any]) -> Values:
         is_table = isinstance(table, Mapping)
         return {key: table[key] for key in table if key not in beaten} if is_table else table
 
+    def each_unbeaten(tables: Any) -> Any:
+        is_table = isinstance(tables, Mapping)
+        return {name: unbeaten(tables[name]) for name in tables} if is_table else tables
+
     kept = unbeaten(low)
-    if isinstance(kept.get("methods"), Mapping):
-        kept["methods"] = {name: unbeaten(table) for name, table in kept["methods"].items()}
+    if "methods" in kept:
+        kept["methods"] = each_unbeaten(kept["methods"])
+    if isinstance(comparison := kept.get("compare"), Mapping):
+        kept["compare"] = comparison = dict(comparison)
+        if "grid" in comparison:
+            comparison["grid"] = unbeaten(comparison["grid"])
+        if "grids" in comparison:
+            comparison["grids"] = each_unbeaten(comparison["grids"])
     return merge(kept, high)
 
 
@@ -92,9 +102,10 @@ def validate(options: type[OptionsT], values: Mapping[str, Any], table: str = ""
         problem = error.errors()[0]
         key = str(problem["loc"][0]) if problem["loc"] else ""
         if problem["type"] == "extra_forbidden":
-            raise InputError(
-                f"Unknown setting {table + key!r}.{suggest(key, options.model_fields)}"
-            ) from None
+            hint = suggest(key, options.model_fields)
+            if not hint and "methods" in options.model_fields and not table:
+                hint = f" If it is a method's own, write methods.NAME.{key}."
+            raise InputError(f"Unknown setting {table + key!r}.{hint}") from None
         subject = f"Setting {table + key} = {problem['input']!r}: " if key else ""
         raise InputError(f"{subject}{problem['msg']}.") from None
 

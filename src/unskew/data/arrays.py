@@ -76,6 +76,8 @@ def _hold_part(data: Any, spec: InputSpec, where: str, prefix: str, split: str) 
 def _read_data_set(
     data: Any, spec: InputSpec, where: str
 ) -> tuple[NDArray[Any], list[Facts], list[str]]:
+    if hasattr(data, "batch_sampler"):
+        raise InputError(f"{where} is a DataLoader. Give its `.dataset`.")
     if hasattr(data, "__iter__") and not isinstance(data, str | bytes):
         items = iter(data)
     elif hasattr(data, "__len__") and not isinstance(data, str | bytes):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from unskew.data.arrays import read_inputs
 from unskew.data.benchmarks import BENCHMARKS
@@ -48,6 +49,14 @@ def load_unlabelled(inputs: Any, spec: InputSpec, *, skip_unreadable: bool = Fal
     if isinstance(inputs, str | os.PathLike):
         inputs = [inputs]
     if not _are_paths(inputs):
+        is_one_image = isinstance(inputs, Image.Image) or (
+            spec.is_image and _is_one_colour_image(getattr(inputs, "shape", ()))
+        )
+        if is_one_image:  # else each row of pixels would pass for a grey image
+            raise InputError(
+                "This is a single image. Give its path, or an array with an image per row, "
+                "such as numpy.asarray(image)[None]."
+            )
         return _from_array(inputs, spec, "The array", "")
 
     parts: list[Examples] = []
@@ -63,6 +72,10 @@ def load_unlabelled(inputs: Any, spec: InputSpec, *, skip_unreadable: bool = Fal
     if not sum(map(len, parts)):
         raise InputError(f"No image in {inputs[0]} can be read. Replace them.")
     return parts[0] if len(parts) == 1 else concatenate(parts)
+
+
+def _is_one_colour_image(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[-1] in (3, 4)
 
 
 def _are_paths(inputs: Any) -> bool:

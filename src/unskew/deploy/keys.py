@@ -15,7 +15,9 @@ try:
     from cryptography.hazmat.primitives.asymmetric import ec
     from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 except ImportError:
-    raise InputError("Deployment needs Flower: pip install 'unskew[flower]'.") from None
+    raise InputError(
+        "Deployment needs Flower: in unskew's folder, pip install '.[flower]'."
+    ) from None
 
 LIFETIME = timedelta(days=5 * 365)
 

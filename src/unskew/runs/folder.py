@@ -50,6 +50,7 @@ class RunFolder:
         self.diverged = self.path / "diverged.txt"
         self.diagnostics = self.path / "diagnostics.json"
         self.report = self.path / "report.html"
+        self.report_numbers = self.path / "report.json"
         self.clients = self.path / "clients"
         self.lock = self.path / ".lock"
 
@@ -125,8 +126,7 @@ class RunFolder:
         mark = self.checkpoint / ".starting"
         mark.touch()
         files = [self.manifest, self.results, self.config, self.initial, self.trunk, self.metrics]
-        files += [self.shared, self.diverged, self.diagnostics, self.report]
-        files += [self.report.with_suffix(".json")]
+        files += [self.shared, self.diverged, self.diagnostics, self.report, self.report_numbers]
         for file in [*files, *set(self.checkpoint.iterdir()) - {mark}]:
             file.unlink(missing_ok=True)
         shutil.rmtree(self.clients, ignore_errors=True)

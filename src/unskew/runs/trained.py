@@ -95,6 +95,9 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     @property
     def history(self) -> list[dict[str, Any]]:
         """The lines of metrics.jsonl, one per round."""

@@ -16,10 +16,11 @@ from unskew.engine.loop import Callback
 from unskew.errors import Diverged, InputError, UnskewWarning
 from unskew.progress import log
 from unskew.runs.files import write_text
-from unskew.runs.folder import FolderInUse, RunFolder
+from unskew.runs.folder import FolderInUse
 from unskew.tensors import size_in_bytes
 from unskew.workflows.plan import Plan, PlannedRun
-from unskew.workflows.tabulation import tabulate
+from unskew.workflows.preparation import check_out
+from unskew.workflows.tabulation import TABLES, tabulate
 from unskew.workflows.training import begin, carry_on, leave_report
 
 
@@ -67,14 +68,20 @@ def compare(
     if not 1 <= index <= count:
         raise InputError(f"There is no shard {index}/{count}: shards count from 1 to N.")
     root = Path(out)
-    if root.is_file() or RunFolder(root).started:
-        raise InputError(f"{out} is a file or a single run. Choose another --out.")
+    if settings.get("method") is not None:
+        raise InputError("A comparison takes `methods`, not `method`.")
+    check_out(root, source, None)
+    mark = root / ".comparison"
+    in_the_way = [root / name for name in (*TABLES, "report.html", "report.json", "run.json")]
+    if root.is_file() or (any(map(Path.exists, in_the_way)) and not mark.exists()):
+        raise InputError(f"A comparison would overwrite what is at {out}. Choose another --out.")
     own = {"methods": methods, "seeds": seeds, "grid": grid}
     given = {"compare": gather(None, own), "methods": method_settings}
     plan = Plan(source, root, gather(config, settings | given))
     if dry_run:
         return Comparison(root, [], {}, plan.size, _count_over(plan), _disk_needed(plan) / 1e6)
 
+    write_text(mark, "")
     # The first wave is dealt out. Runs that tuning unlocks go to whichever job sees them first.
     wave = [run for entry in plan.entries for run in entry.first_wave()]
     passed = {run for position, run in enumerate(wave) if position % count != index - 1}

@@ -43,7 +43,7 @@ def export(
     PyTorch.
     """
     if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
-        raise InputError(f"Export needs {missing[0]}. Install it: pip install 'unskew[onnx]'")
+        raise InputError(f"Export needs {missing[0]}. In unskew's folder: pip install '.[onnx]'")
     path = Path(out)
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"{path} is not the name of an ONNX file. Give one such as model.onnx.")

@@ -73,6 +73,8 @@ def finish_run(
     results = assemble_results(
         settings, outcome.clients, held_out, outcome.history, **outcome.facts
     )
+    for stale in (folder.report, folder.report_numbers):
+        stale.unlink(missing_ok=True)
     write_json(folder.results, results)
     folder.drop_checkpoints()
 

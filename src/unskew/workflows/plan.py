@@ -14,17 +14,20 @@ from pydantic import Field
 
 from unskew.config.base import Options
 from unskew.config.data import DataSettings
-from unskew.config.files import Values, override, validate
+from unskew.config.files import Values, override, suggest, validate
 from unskew.config.plugins import plugin_name
 from unskew.config.training import MACHINE_SETTINGS, Settings
 from unskew.data import Federation, Source
 from unskew.errors import InputError, UnskewWarning
+from unskew.methods import METHODS
 from unskew.runs.files import read_json
 from unskew.runs.folder import RunFolder, safe_name
 from unskew.runs.recipe import Recipe
-from unskew.workflows.preparation import load_data, make_recipe, prepare
+from unskew.workflows.preparation import inherited_from_init, load_data, make_recipe, prepare
 
 Grid = dict[str, list[Any]]
+COMMON_GROUND = {*DataSettings.model_fields, "seed", "metric", "hold_out"} - {"image_size"}
+"""These decide what is scored and how, so every run of a comparison must share them."""
 
 
 class ComparisonOptions(Options):
@@ -94,7 +97,10 @@ class Entry:
 
     @property
     def grid(self) -> Grid:
-        return self.plan.options.grid | self.plan.options.grids.get(self.label, {})
+        options, mine = self.plan.options, f"methods.{self.label}."
+        axes = [item for item in options.grid.items() if not item[0].startswith("methods.")]
+        axes += [(k.removeprefix(mine), v) for k, v in options.grid.items() if k.startswith(mine)]
+        return dict(axes) | options.grids.get(self.label, {})
 
     @property
     def budget(self) -> int:
@@ -134,6 +140,7 @@ class Entry:
             tables = values.get("methods", {}) | {self.label: table}
             own = {"method": self.method, "methods": tables, "hold_out": self.hold_out}
             recipe = make_recipe(values | own)
+            self.plan.check_comparable(recipe.settings, self)
             federation = self.plan.data(recipe.settings)
             recipe = recipe.with_settings(seed=recipe.settings.seed + seed_offset)
             recipe = prepare(recipe, federation)
@@ -158,6 +165,9 @@ class Plan:
         self.options = validate(ComparisonOptions, values.get("compare", {}), "compare.")
         self.values = {key: value for key, value in values.items() if key != "compare"}
         self._data: dict[str, Federation] = {}
+        general = {key: value for key, value in self.values.items() if key in COMMON_GROUND}
+        tables = {"methods": self.values.get("methods", {})}
+        self._common = validate(Settings, inherited_from_init(self.values) | general | tables)
         labels = [plugin_name(method) for method in self.options.methods]
         self._check(labels)
         self.entries = [
@@ -186,21 +196,35 @@ class Plan:
             self._data[key] = load_data(self.source, settings)
         return self._data[key]
 
+    def check_comparable(self, settings: Settings, entry: Entry) -> None:
+        common = self._common.model_copy(update={"hold_out": entry.hold_out})
+        for key in sorted(COMMON_GROUND):
+            if getattr(settings, key) != getattr(common, key):
+                raise InputError(
+                    f"{key} is set for {entry.label} alone, so its scores could not be compared. "
+                    "Set it for all methods."
+                )
+
     def _check(self, labels: Sequence[str]) -> None:
         if len(set(labels)) < len(labels):
             raise InputError(f"A method is named twice in {', '.join(labels)}.")
+        tuned = [*self.options.grids]
+        tuned += [k[8:].rpartition(".")[0] for k in self.options.grid if k.startswith("methods.")]
+        known = {*labels, *METHODS, *self._common.methods}
+        for name in sorted(set(tuned) - known):
+            raise InputError(f"A grid is for the unknown method {name!r}.{suggest(name, known)}")
         grids: list[Mapping[str, Any]] = [self.options.grid, *self.options.grids.values()]
         for key, values in (axis for grid in grids for axis in grid.items()):
-            if key in {"seed", "method", "metric", "hold_out", "split_seed"}:
+            if key.rpartition(".")[2] in {*COMMON_GROUND, "method"}:
                 raise InputError(f"{key} cannot be tuned: it would change what is compared.")
             if not values or len(set(map(repr, values))) < len(values):
                 raise InputError(f"The grid needs one or more different values for {key}.")
 
     def _hold_outs(self) -> list[tuple[str, ...]]:
+        if self._common.hold_out != ("each",):
+            return [self._common.hold_out]
         settings = make_recipe(self.values | {"method": self.options.methods[0]}).settings
-        if settings.hold_out == ("each",):
-            return [(client,) for client in self.data(settings).clients]
-        return [settings.hold_out]
+        return [(client,) for client in self.data(settings).clients]
 
 
 def _file_hash(path: Path) -> str:

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -101,10 +102,10 @@ def evaluate(
     reading = gather(None, {"data_dir": data_dir, "skip_unreadable": skip_unreadable})
     settings = validate(DataSettings, reading_settings(stored, source) | reading)
     federation = _load_sites(stored, source, settings, client)
-    if _trained_on(stored, source) and set(federation.clients) & set(stored.clients):
+    if _trained_on(stored, source) and _has_trainers(stored, source, federation):
         message = (
-            "The run trained on this source, and its training examples are scored too, so the "
-            "scores are too high. Those on its test data alone are in results.json."
+            "The run trained on this source, and any training examples in it make these "
+            "scores too high. Those on its test data alone are in results.json."
         )
         warnings.warn(message, UnskewWarning, stacklevel=2)
 
@@ -180,8 +181,15 @@ def _hardware(device: str) -> Hardware:
 
 
 def _trained_on(stored: StoredRun, source: Source) -> bool:
-    place = describe_source(source)
-    return place is not None and place == stored.manifest["data"].get("source")
+    """True for a part of the run's source too, such as one site's folder."""
+    place, origin = describe_source(source), stored.manifest["data"].get("source")
+    return bool(place and origin and Path(place).is_relative_to(origin))
+
+
+def _has_trainers(stored: StoredRun, source: Source, federation: Federation) -> bool:
+    """One site's folder does not name its client, but its path does."""
+    names = {*federation.clients, *Path(describe_source(source) or "").with_suffix("").parts}
+    return bool(names & set(stored.clients))
 
 
 def _describe(spec: InputSpec) -> str:

@@ -1,7 +1,9 @@
 """From what a user gave to a recipe and data that are checked and leave nothing to decide."""
 
+import os
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,29 +16,41 @@ from unskew.engine.executors import resolve_execution
 from unskew.engine.inputs import Hardware
 from unskew.errors import InputError, UnskewWarning
 from unskew.models.architecture import is_timm, preferred_input
+from unskew.runs.folder import RunFolder
 from unskew.runs.recipe import Recipe
 from unskew.runs.trained import Run
 
 FROZEN_ROUNDS = 10
 """The default under `freeze`: small branches on good features converge quickly."""
+SPLIT_SETTINGS = ("split_seed", "validation_share", "test_share")
 IMBALANCE = 5
 """Accuracy misleads once the commonest class is this many times the rarest."""
 
 
 def make_recipe(values: Mapping[str, Any]) -> Recipe:
-    """With `init`, the network's form comes from that run unless the user says otherwise."""
-    inherited: Values = {}
-    if isinstance(values.get("init"), str):
-        earlier = read_toml(Run(values["init"]).path / "config.toml")
-        form = ("backbone", "width", "freeze", "image_size", "pretrained")
-        inherited = {key: earlier[key] for key in form if key in earlier}
-        if is_plugin(str(inherited.get("backbone"))) and "backbone" not in values:
-            raise InputError(
-                f"{values['init']} used your own backbone. Pass it again as --backbone."
-            )
-    recipe = Recipe.from_values(inherited | dict(values))
+    recipe = Recipe.from_values(inherited_from_init(values) | dict(values))
     Hardware.choose(recipe.settings.device)
     return recipe
+
+
+def inherited_from_init(values: Mapping[str, Any]) -> Values:
+    """The earlier run's network, and its splits, so that what it trained on stays out of tests."""
+    if not isinstance(values.get("init"), str):
+        return {}
+    earlier = read_toml(RunFolder(Run(values["init"])).config)
+    if is_plugin(str(earlier.get("backbone"))) and "backbone" not in values:
+        raise InputError(f"{values['init']} used your own backbone. Pass it again as --backbone.")
+    form = ("backbone", "width", "freeze", "image_size", "pretrained")
+    return {key: earlier[key] for key in (*form, *SPLIT_SETTINGS) if key in earlier}
+
+
+def check_out(out: Path, source: Source, init: str | None) -> None:
+    """Refuse a place for results that would spoil what they are made from."""
+    if init and Path(init).resolve() == out.resolve():
+        raise InputError(f"{out} is the run to start from. Choose another --out.")
+    is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
+    if is_folder and out.resolve().is_relative_to(Path(str(source)).resolve()):
+        raise InputError(f"{out} lies in the data, where it would pass for a client. Move --out.")
 
 
 def load_data(source: Source, settings: Settings, **options: Any) -> Federation:
@@ -81,7 +95,8 @@ def prepare(recipe: Recipe, federation: Federation) -> Recipe:
         if client not in names:
             raise InputError(
                 f"Cannot hold out {client!r}: no such client.{suggest(client, names)} "
-                f"The clients are {', '.join(names[:10])}{', ...' * (len(names) > 10)}."
+                f"The clients are {', '.join(names[:10])}{', ...' * (len(names) > 10)}. "
+                "Repeat --hold-out for several; `each` is for `compare`."
             )
     training = [name for name in names if name not in settings.hold_out]
     if not training:
@@ -95,8 +110,24 @@ def prepare(recipe: Recipe, federation: Federation) -> Recipe:
         for name in sorted(set(settings.class_weights) - set(federation.classes)):
             hint = suggest(name, federation.classes)
             raise InputError(f"class_weights names {name!r}, which is not a class.{hint}")
+    if settings.init:
+        _check_init(settings, Run(settings.init), training)
     _warn_of_traps(settings, federation, training)
     return resolve(recipe, federation.spec, len(training))
+
+
+def _check_init(settings: Settings, earlier: Run, training: list[str]) -> None:
+    for client in sorted(set(settings.hold_out) & set(earlier.clients)):
+        raise InputError(f"{client!r} cannot count as unseen: {settings.init} was trained on it.")
+    before = read_toml(RunFolder(earlier).config)
+    changed = [key for key in SPLIT_SETTINGS if getattr(settings, key) != before.get(key)]
+    if changed and set(training) & set(earlier.clients):
+        warnings.warn(
+            f"{changed[0]} differs from that of {settings.init}. Examples that it trained on may "
+            "now be test examples, which makes the scores too high.",
+            UnskewWarning,
+            stacklevel=1,
+        )
 
 
 def _warn_of_traps(settings: Settings, federation: Federation, training: list[str]) -> None:

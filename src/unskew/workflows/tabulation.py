@@ -9,6 +9,7 @@ from unskew.runs.files import read_json, write_csv, write_json
 from unskew.runs.folder import FORMAT
 from unskew.workflows.plan import Plan, PlannedRun
 
+TABLES = ("results.csv", "clients.csv", "tuning.csv", "comparison.json")
 RUN = ("method", "seed", "hold_out")
 RESULT_COLUMNS = (*RUN, "metric", *KINDS, "steps", "seconds", "megabytes")
 CLIENT_COLUMNS = (*RUN, "client", *METRICS, "train", "validation", "test")

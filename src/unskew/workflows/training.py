@@ -1,11 +1,13 @@
 """Train one method in a simulation, or go on with a run that was interrupted."""
 
 import os
+import warnings
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from unskew.config.files import gather
+from unskew.config.files import Config, gather
 from unskew.data import Federation, Source, concatenate, load_federation
 from unskew.engine.executors import simulate
 from unskew.engine.features import embed
@@ -13,21 +15,21 @@ from unskew.engine.host import Host
 from unskew.engine.inputs import Hardware
 from unskew.engine.loop import Callback, RoundLoop
 from unskew.engine.scoring import probabilities, scores_of
-from unskew.errors import InputError
+from unskew.errors import InputError, UnskewWarning
 from unskew.progress import log
 from unskew.runs.folder import RunFolder, command_behind
 from unskew.runs.recipe import Recipe
 from unskew.runs.trained import Run, spec_in
 from unskew.tensors import Tensors
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_blueprint, start_run
-from unskew.workflows.preparation import load_data, make_recipe, prepare
+from unskew.workflows.preparation import check_out, load_data, make_recipe, prepare
 
 
 def train(
     source: Source,
     *,
     out: str | os.PathLike[str],
-    config: str | os.PathLike[str] | None = None,
+    config: Config = None,
     overwrite: bool = False,
     callback: Callback | None = None,
     **settings: Any,
@@ -46,11 +48,10 @@ def train(
     """
     recipe = make_recipe(gather(config, settings))
     folder = RunFolder(out)
-    if not folder.lock.exists():  # else the lock goes first, to tell a live run from a dead one
+    check_out(folder.path, source, recipe.settings.init)
+    # Refuse before the data is read. Only the lock tells a live run from a dead one.
+    with folder.locked() if folder.started else nullcontext():
         folder.check_vacant(overwrite)
-    else:
-        with folder.locked():
-            folder.check_vacant(overwrite)
     federation = load_data(source, recipe.settings)
     recipe = prepare(recipe, federation)
     with folder.locked():
@@ -86,6 +87,9 @@ def resume(
         raise InputError(f"{run} is not a simulation. To go on, repeat its `{command}` command.")
     machine = gather(None, {"workers": workers, "device": device, "data_dir": data_dir})
     recipe = Recipe.from_folder(folder, method, backbone, **machine)
+    if recipe.code_hash() != manifest["code"]:
+        message = f"The code of the method or backbone has changed since {folder.path} began."
+        warnings.warn(f"{message} The run will mix the two.", UnskewWarning, stacklevel=2)
     source = manifest["data"]["source"] if source is None else source
     if source is None:
         raise InputError(f"The data of {run} was not read from a file. Pass it again as `source`.")
