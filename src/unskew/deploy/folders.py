@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import tomli_w
-from filelock import FileLock, Timeout
 
 from unskew.config.files import read_toml, suggest
 from unskew.data.names import tidy
@@ -16,6 +15,7 @@ from unskew.deploy.address import Address
 from unskew.errors import InputError
 from unskew.runs.files import write_bytes, write_text
 from unskew.runs.folder import safe_name
+from unskew.runs.lock import locked
 
 FORMAT = 1
 
@@ -39,19 +39,10 @@ class _Folder:
     @contextmanager
     def occupied(self) -> Iterator[None]:
         """Take the folder for this process, with an empty `runtime`."""
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"Another process is using {self.path}.") from None
-        except OSError as error:
-            raise InputError(f"Cannot write in {self.path}: {error.strerror}.") from None
-        try:
+        with locked(self.path):
             shutil.rmtree(self.runtime, ignore_errors=True)
             self.runtime.mkdir(mode=0o700, exist_ok=True)
             yield
-        finally:
-            lock.release()
 
     def _read(self, key: str, kind: type) -> Any:
         index = self.path / self.INDEX

@@ -6,20 +6,15 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from unskew.errors import InputError
 from unskew.runs.files import read_json
+from unskew.runs.lock import locked
 
 FORMAT = 1
-
-
-class FolderInUse(InputError):
-    """Another process holds the folder's lock."""
 
 
 def safe_name(name: str) -> str:
@@ -52,7 +47,6 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.report_numbers = self.path / "report.json"
         self.clients = self.path / "clients"
-        self.lock = self.path / ".lock"
 
     def client(self, name: str) -> Path:
         return self.clients / safe_name(name)
@@ -86,21 +80,8 @@ class RunFolder:
         except ValueError as error:
             raise InputError(f"{self.metrics} is damaged: {error}") from None
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system drops the lock when its holder dies, so none is ever stale."""
-        lock = FileLock(self.lock)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise FolderInUse(f"Another process is using {self.path}.") from None
-        except OSError as error:
-            raise InputError(f"Cannot use {self.path} for a run: {error.strerror}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.path)
 
     def how_to_go_on(self) -> str:
         command = command_behind(self.read_manifest()) or f"unskew resume {self.path}"

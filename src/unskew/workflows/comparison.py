@@ -16,7 +16,7 @@ from unskew.engine.loop import Callback
 from unskew.errors import Diverged, InputError, UnskewWarning
 from unskew.progress import log
 from unskew.runs.files import write_text
-from unskew.runs.folder import FolderInUse
+from unskew.runs.lock import FolderInUse
 from unskew.tensors import size_in_bytes
 from unskew.workflows.plan import Plan, PlannedRun
 from unskew.workflows.preparation import check_out
