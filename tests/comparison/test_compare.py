@@ -1,5 +1,6 @@
 import csv
 import importlib
+import tomllib
 
 import pytest
 from toy import QUICK, vectors
@@ -81,6 +82,40 @@ def test_tuning_goes_by_validation_on_the_first_seed(tmp_path, search, tried):
     assert chosen["setting"].startswith("lr=0.03")
     assert [run["setting"] for run in comparison.summary["runs"]] == [chosen["setting"]] * 2
     assert comparison.finished == comparison.planned == tried + 1
+
+
+def test_an_ablation_takes_the_tuned_settings_but_for_its_own(tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text(
+        'compare.tuned_as = { plain = "fedprox", slow = "fedprox" }\n'
+        '[methods]\nplain = { method = "fedprox", mu = 0 }\nslow = { method = "fedprox", lr = 1e-5 }'
+    )
+    settings = {"methods": ["plain", "fedprox", "slow"], "grid": {"lr": [1e-6, 0.03]}}
+    assert compare(tmp_path / "out", config=config, dry_run=True, **settings)[0].planned == 7
+    comparison, trained = compare(tmp_path / "out", config=config, **settings)
+    assert (trained, comparison.finished) == (7, 7)
+    assert {row["method"] for row in table(tmp_path / "out/tuning.csv")} == {"fedprox"}
+    used = {}
+    for run in comparison.summary["runs"]:
+        saved = tomllib.loads((tmp_path / "out" / run["run"] / "config.toml").read_text())
+        used[run["method"], run["seed"]] = saved["lr"], saved["methods"]["fedprox"]["mu"]
+    expected = {"plain": (0.03, 0), "fedprox": (0.03, 0.01), "slow": (1e-5, 0.01)}
+    assert used == {(name, seed): each for name, each in expected.items() for seed in (0, 1)}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tuned_as": {"local": "dfl"}}, "dfl must be among the methods"),
+        ({"tuned_as": {"local": "local"}}, "tuned itself"),
+        ({"tuned_as": {"local": "fedavg", "fedavg": "local"}}, "tuned itself"),
+        ({"tuned_as": {"locl": "fedavg"}}, "unknown method 'locl'.*local"),
+        ({"tuned_as": {"local": "fedavg"}, "grids": {"local": {"lr": [1]}}}, "cannot have a grid"),
+    ],
+)
+def test_impossible_borrowed_tuning_is_refused(tmp_path, options, message):
+    with pytest.raises(unskew.InputError, match=message):
+        compare(tmp_path, config={"compare": options})
 
 
 def test_shards_share_the_work_and_give_the_same_table(tmp_path):

@@ -100,6 +100,17 @@ def test_stacked_clients_agree_with_ordinary_ones(tmp_path, monkeypatch, method,
     assert_same(stored_weights(tmp_path / "clients"), stored_weights(tmp_path / "stacked"), 1e-7)
 
 
+@pytest.mark.parametrize(("size", "stacks"), [(None, [3, 3]), (6, [6]), (2, [2, 2, 2])])
+def test_stack_size_bounds_the_clients_in_a_stack(tmp_path, monkeypatch, size, stacks):
+    from unskew.engine import trainer
+
+    seen, stack = [], trainer.Stacked
+    monkeypatch.setattr(trainer, "Stacked", lambda *a: seen.append(len(a[1])) or stack(*a))
+    settings = {"method": "fedavg", "rounds": 1, "executor": "stacked", "stack_size": size}
+    train(tmp_path, vectors([30] * 6), batch_size=4, local_steps=1, **settings)
+    assert seen == stacks
+
+
 def test_a_model_that_cannot_be_stacked_runs_the_ordinary_way(tmp_path):
     def with_dropout():
         return nn.Sequential(nn.Linear(6, 8), nn.Dropout())

@@ -66,6 +66,7 @@ class Settings(DataSettings):
     executor: Literal["auto", "clients", "stacked"] = Field(
         "auto", description="Train clients one by one, or stacked into one computation."
     )
+    stack_size: int | None = Field(None, ge=1, description="Most clients in one stack.")
     workers: int | None = Field(None, ge=1, description="Processes that train clients.")
     threads: int | None = Field(None, ge=1, description="Threads per client.")
     device: str = Field(

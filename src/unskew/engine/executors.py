@@ -54,13 +54,14 @@ class Simulation:
         return [reply for replies in answers for reply in replies]
 
     def _parcels(self, requests: Sequence[Request]) -> Iterator[list[Request]]:
-        device = self.host.hardware.device.type
-        size = STACK_SIZE[device] if self.host.settings.executor == "stacked" else 1
+        device, settings = self.host.hardware.device.type, self.host.settings
+        size = (settings.stack_size or STACK_SIZE[device]) if settings.executor == "stacked" else 1
+        fewest = 2 if device == "cpu" and not settings.stack_size else 1  # to busy two cores
         # Clients of like size take as many steps, which stacking needs.
         ordered = sorted(requests, key=lambda r: (r.task, self._work([r]), r.client))
         for _, same_task in groupby(ordered, key=lambda request: request.task):
             group = list(same_task)
-            count = max(-(-len(group) // size), min(len(group), 2 if device == "cpu" else 1))
+            count = max(-(-len(group) // size), min(len(group), fewest))
             for part in np.array_split(np.arange(len(group)), count):
                 yield [group[index] for index in part]
 

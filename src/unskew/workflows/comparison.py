@@ -118,7 +118,7 @@ def _disk_needed(plan: Plan) -> int:
     """A model per client, the initial and the shared one, and a line per example."""
     total = 0
     for entry in plan.entries:
-        run = entry.first_wave()[0]
+        run = entry.first_run()
         federation = run.federation
         blueprint = run.recipe.build(federation.spec, len(federation.classes))
         size = size_in_bytes(blueprint.network.state_dict()) * (len(federation.clients) + 2)

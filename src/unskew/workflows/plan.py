@@ -40,6 +40,8 @@ class ComparisonOptions(Options):
     grid: Grid = Field({})
     grids: dict[str, Grid] = Field({})
     """Per method: settings to add to the grid or to replace in it."""
+    tuned_as: dict[str, str] = Field({})
+    """Per method: another whose chosen settings it takes, as an ablation should."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +98,15 @@ class Entry:
         return plugin_name(self.method)
 
     @property
+    def leader(self) -> "Entry | None":
+        """The entry whose tuning this one follows."""
+        wanted = self.plan.options.tuned_as.get(self.label), self.hold_out
+        return next((e for e in self.plan.entries if (e.label, e.hold_out) == wanted), None)
+
+    @property
     def grid(self) -> Grid:
+        if self.leader:
+            return {}
         options, mine = self.plan.options, f"methods.{self.label}."
         axes = [item for item in options.grid.items() if not item[0].startswith("methods.")]
         axes += [(k.removeprefix(mine), v) for k, v in options.grid.items() if k.startswith(mine)]
@@ -109,6 +119,10 @@ class Entry:
 
     def runs(self) -> tuple[list[PlannedRun], list[PlannedRun]]:
         """The tuning runs known so far, and the final ones once tuning has decided."""
+        seeds = range(self.plan.options.seeds)
+        if self.leader:
+            chosen = [self._followed(run.point) for run in self.leader.runs()[1][:1]]
+            return [], [self.run(point, offset) for point in chosen for offset in seeds]
         best = self._start
         tuning: list[PlannedRun] = []
         for points in self._stages():
@@ -117,20 +131,26 @@ class Entry:
             if len(stage) > 1 and not all(run.over for run in stage):
                 return tuning, []
             best = max(stage, key=PlannedRun.merit).point
-        return tuning, [self.run(best, offset) for offset in range(self.plan.options.seeds)]
+        return tuning, [self.run(best, offset) for offset in seeds]
 
     def first_wave(self) -> list[PlannedRun]:
         """The runs that are known before any has finished."""
+        if self.leader:
+            return []
         if self.budget == 1:
             return self.runs()[1]
         return [self.run(self._start | point) for point in next(self._stages())]
 
     def check(self) -> None:
         """Fail now, not after hours of other runs."""
-        for point in itertools.chain(*self._stages()):
-            self.run(self._start | point)
-        run = self.run(self._start)
+        tuned = self.leader or self
+        for point in itertools.chain(*tuned._stages()):
+            self.run(self._followed(tuned._start | point))
+        run = self.first_run()
         run.recipe.build(run.federation.spec, len(run.federation.classes))
+
+    def first_run(self) -> PlannedRun:
+        return self.run(self._start)
 
     def run(self, point: Values, seed_offset: int = 0) -> PlannedRun:
         key = repr((point, seed_offset))
@@ -150,6 +170,11 @@ class Entry:
     @property
     def _start(self) -> Values:
         return {key: values[0] for key, values in self.grid.items()}
+
+    def _followed(self, point: Values) -> Values:
+        """What a follower's own table sets is what makes it differ, so that stands."""
+        own = self.plan.values.get("methods", {}).get(self.label, {}) if self.leader else {}
+        return {key: value for key, value in point.items() if key not in own}
 
     def _stages(self) -> Iterator[list[Values]]:
         grid = self.grid
@@ -208,9 +233,20 @@ class Plan:
     def _check(self, labels: Sequence[str]) -> None:
         if len(set(labels)) < len(labels):
             raise InputError(f"A method is named twice in {', '.join(labels)}.")
+        followers = self.options.tuned_as
+        for name, leader in followers.items():
+            if name in labels and (leader not in labels or leader in followers):
+                raise InputError(
+                    f"{name} is tuned as {leader}, so {leader} must be among the methods and be "
+                    f"tuned itself.{suggest(leader, set(labels) - {leader})}"
+                )
         tuned = [*self.options.grids]
         tuned += [k[8:].rpartition(".")[0] for k in self.options.grid if k.startswith("methods.")]
         known = {*labels, *METHODS, *self._common.methods}
+        for name in sorted(set(followers) - known):
+            raise InputError(f"tuned_as names the unknown method {name!r}.{suggest(name, known)}")
+        for name in sorted(set(followers) & set(tuned)):
+            raise InputError(f"{name} is tuned as {followers[name]}, so it cannot have a grid.")
         for name in sorted(set(tuned) - known):
             raise InputError(f"A grid is for the unknown method {name!r}.{suggest(name, known)}")
         grids: list[Mapping[str, Any]] = [self.options.grid, *self.options.grids.values()]

@@ -39,7 +39,7 @@ def tabulate(plan: Plan) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         method["chosen"] = " / ".join(dict.fromkeys(row["setting"] for row in mine))
     summary = {
         "format": FORMAT,
-        "metric": plan.entries[0].runs()[0][0].recipe.settings.metric,
+        "metric": plan.entries[0].first_run().recipe.settings.metric,
         **summary,
         "diverged": diverged,
         "runs": [_identity(run) for run in finals],
