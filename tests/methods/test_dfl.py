@@ -5,6 +5,7 @@ from toy import assert_same, changed, images, make_host, play_round, train, vect
 
 import unskew
 from unskew.methods import METHODS
+from unskew.methods.contract import Update
 from unskew.runs.snapshots import Snapshots
 from unskew.tensors import section, weighted_mean, weights_in
 
@@ -43,7 +44,7 @@ def test_each_phase_changes_its_whole_branch_and_nothing_else(tmp_path, method, 
 
 @pytest.mark.parametrize("method", PRESETS)
 def test_only_the_invariant_branch_is_averaged(tmp_path, method):
-    host, replies, server = after_one_round(tmp_path, method, vectors((20, 60)))
+    host, replies, server = after_one_round(tmp_path, method, vectors((20, 60)), server_momentum=0)
     parts = {name.split(".")[0] for name in weights_in(server)}
     assert parts == ({"extractor", "head"} if method == "dfl" else {"extractor"})
     a, b = (reply.tensors["extractor.1.weight"] for reply in replies)
@@ -52,14 +53,53 @@ def test_only_the_invariant_branch_is_averaged(tmp_path, method):
     # A peer's extractor arrives as its owner left it.
     message = host.method.send(server, "a", np.random.default_rng(0))
     theirs = section(private_state(host, "b"), "specific.extractor.")
-    assert_same(section(message, "peer/0/"), theirs)
+    assert_same(weights_in(section(message, "peer/0/")), theirs)
     assert changed(theirs, section(private_state(host, "a"), "specific.extractor."))
 
 
 def test_without_invariant_aggregation_both_extractors_are_averaged(tmp_path):
-    _, replies, server = after_one_round(tmp_path, invariant_aggregation=False)
+    _, replies, server = after_one_round(tmp_path, "dfl-paper", invariant_aggregation=False)
     offers = [section(reply.tensors, "offer/") for reply in replies]
     assert_same(section(server, "specific.extractor."), weighted_mean(offers, [1, 1]))
+
+
+def test_server_momentum_is_nesterovs_and_spares_statistics(tmp_path):
+    method = make_host(tmp_path, methods={"dfl": {"server_momentum": 0.5}}).method
+    names = "extractor.0.weight", "extractor.0.running_var"
+    server, seen = dict.fromkeys(names, torch.tensor(8.0)), []
+    for mean in (4.0, 0.0):
+        update = Update("a", 1, dict.fromkeys(names, torch.tensor(mean)))
+        server = method.merge(server, [update], np.random.default_rng(0))
+        seen.append([server[name].item() for name in names])
+    # The changes are -4 and -2, so the velocity is -4 both times.
+    assert seen == [[2, 4], [-2, 0]]
+    assert set(method.send(server, "a", np.random.default_rng(0))) == set(names)
+
+
+def test_a_specific_branch_starts_a_round_part_of_the_way_to_its_peers(tmp_path):
+    host, _, server = after_one_round(tmp_path, source=vectors([30] * 3), peers=2, peer_blend=0.25)
+    a, b, c = (private_state(host, client) for client in "abc")
+    message = host.method.send(server, "a", np.random.default_rng(0))
+    start, newcomer = (host.method.assemble(private, message) for private in (a, {}))
+    for name in ("specific.extractor.0.1.weight", "specific.head.weight"):
+        torch.testing.assert_close(start[name], 0.75 * a[name] + (b[name] + c[name]) / 8)
+        torch.testing.assert_close(newcomer[name], (b[name] + c[name]) / 2)
+    assert_same(weights_in(server), {name: start[name] for name in weights_in(server)})
+
+
+def test_without_blending_a_specific_head_stays_at_home(tmp_path):
+    host, replies, server = after_one_round(tmp_path, peer_blend=0)
+    assert not section(replies[0].tensors, "offer/head/")
+    kept = private_state(host, "a")
+    start = host.method.assemble(kept, host.method.send(server, "a", np.random.default_rng(0)))
+    assert_same(kept, {name: start[name] for name in kept})
+
+
+def test_a_round_validates_alike_whether_or_not_another_follows(tmp_path):
+    two, three = (
+        train(tmp_path / str(rounds), rounds=rounds, schedule="constant") for rounds in (2, 3)
+    )
+    assert two.history[1]["validation_loss"] == three.history[1]["validation_loss"]
 
 
 @pytest.mark.parametrize(
@@ -68,6 +108,7 @@ def test_without_invariant_aggregation_both_extractors_are_averaged(tmp_path):
         ({"separation": 0}, {"specific/separation", "invariant/separation"}),
         ({"alignment": 0}, {"invariant/alignment"}),
         ({"peers": 0}, {"invariant/transfer"}),
+        ({"transfer": 0}, {"invariant/transfer"}),
     ],
 )
 def test_each_published_part_has_a_switch_and_an_effect(tmp_path, option, terms):

@@ -1,5 +1,8 @@
 """What all groups of settings share."""
 
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
 from pydantic import BaseModel, ConfigDict
 
 
@@ -13,3 +16,6 @@ class Options(BaseModel):
         coerce_numbers_to_str=True,
         defer_build=True,  # `unskew --help` reads the fields and validates nothing
     )
+
+    when_not_stored: ClassVar[Mapping[str, Any]] = {}
+    """What an option means in a run folder that is older than the option."""

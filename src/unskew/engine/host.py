@@ -89,7 +89,9 @@ class Host:
                 self._snapshots(client).write(round, kept)
             values: dict[str, Any] = {"losses": result.losses, "steps": result.steps}
             if request.validate:
-                values |= self._validation(client, starts[client][0])
+                # The last round's model, untouched by what was sent for this one's training.
+                before = self.method.assemble(private[client], weights_in(request.tensors))
+                values |= self._validation(client, self.initial | before)
             replies.append(self._reply(request, round if kept else START, values, sent))
         return replies
 

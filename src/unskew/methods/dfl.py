@@ -14,7 +14,7 @@ from unskew.methods.contract import Batch, FrozenFeatures, Method, Phase, Task, 
 from unskew.methods.dfl_options import DFLOptions, PaperOptions
 from unskew.methods.information import ESTIMATORS, Estimator
 from unskew.models.networks import Classifier, TwoBranch
-from unskew.tensors import Tensors, prefixed, section, weights_in
+from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in
 
 PEER_POOL = 8
 """The server keeps this many specific extractors, however many clients there are."""
@@ -72,6 +72,8 @@ class DFL(Method):
         self, server: Tensors, updates: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
         state = weights_in(super().merge(server, updates, rng))
+        if self.options.server_momentum:
+            state |= _accelerated(server, state, self.options.server_momentum)
         offers = [update for update in updates if section(update.tensors, "offer/")]
         for index in rng.permutation(len(offers))[: max(PEER_POOL, self.options.peers + 1)]:
             owner = quote(offers[index].client, safe="")
@@ -80,11 +82,17 @@ class DFL(Method):
 
     # The client half
 
+    def assemble(self, private: Tensors, message: Tensors) -> Tensors:
+        weights, peers = super().assemble(private, message), _peers(message)
+        if self.options.peer_blend and peers:
+            weights |= _blended(weights, peers, self.options.peer_blend)
+        return weights
+
     def phases(self, round: int, message: Tensors) -> Sequence[Phase]:
         frozen: dict[str, FrozenFeatures] = {"specific": _specific_features}
         if self.options.alignment:
             frozen["global"] = _global_features
-        for peer in sorted(_owners(section(message, "peer/"))):
+        for peer in range(len(_peers(message)) if self.options.transfer else 0):
             frozen[f"peer/{peer}"] = partial(_peer_features, peer=peer)
         trains = {"extractor": 1.0, "head": 1.0, "critics.alignment": 1.0}
         return [self.specific_phase(), Phase("invariant", self.invariant_loss, trains, frozen)]
@@ -132,6 +140,8 @@ class DFL(Method):
         kept, sent = super().reply(weights, private, class_counts)
         if self.options.peers:
             sent |= prefixed(section(weights, "specific.extractor."), "offer/")
+            if self.options.peer_blend:
+                sent |= prefixed(section(weights, "specific.head."), "offer/head/")
         return kept, sent
 
     # The finished models
@@ -166,6 +176,35 @@ def _mixed_loss(batch: Batch, logits: Tensor, other_branch: Tensor, alone: float
     return terms | ({"alone": alone * batch.cross_entropy(logits)} if alone else {})
 
 
+def _accelerated(server: Tensors, mean: Tensors, momentum: float) -> Tensors:
+    """Nesterov's step, with the change from the server's weights to the mean as the gradient."""
+    state = {}
+    for name, value in mean.items():
+        # Statistics are measured, not learned: momentum could push a variance below zero.
+        if value.is_floating_point() and ".running_" not in name:
+            velocity = momentum * server.get(f"velocity/{name}", 0) + (value - server[name])
+            state |= {name: value + momentum * velocity, f"velocity/{name}": velocity}
+    return state
+
+
+def _blended(weights: Tensors, peers: Sequence[Tensors], share: float) -> Tensors:
+    """The specific branch, moved by `share` of the way to the mean of its peers'."""
+    mean = weighted_mean(peers, [1] * len(peers))
+    theirs = prefixed(weights_in(mean), "specific.extractor.")
+    theirs |= prefixed(section(mean, "head/"), "specific.head.")
+    # A client that has not trained yet has no branch of its own, and takes theirs.
+    return {
+        name: weights.get(name, value).lerp(value, share)
+        for name, value in theirs.items()
+        if value.is_floating_point()
+    }
+
+
+def _peers(message: Tensors) -> list[Tensors]:
+    count = len(_owners(section(message, "peer/")))
+    return [section(message, f"peer/{index}/") for index in range(count)]
+
+
 def _owners(tensors: Tensors) -> set[str]:
     return {name.partition("/")[0] for name in tensors}
 
@@ -180,7 +219,7 @@ def _specific_features(model: TwoBranch, message: Tensors, x: Tensor) -> Tensor:
     return features
 
 
-def _peer_features(model: TwoBranch, message: Tensors, x: Tensor, peer: str) -> Tensor:
-    weights = section(message, f"peer/{peer}/")
+def _peer_features(model: TwoBranch, message: Tensors, x: Tensor, peer: int) -> Tensor:
+    weights = weights_in(section(message, f"peer/{peer}/"))
     features: Tensor = functional_call(model.specific.extractor, weights, x)
     return features

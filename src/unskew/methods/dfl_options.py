@@ -1,5 +1,8 @@
 """DFL's switches, and the two presets that they make."""
 
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
 from pydantic import Field
 
 from unskew.config.base import Options
@@ -35,8 +38,16 @@ class DFLOptions(Options):
         min_length=1,
         description="Weights on the specific logits, among which validation chooses.",
     )
-    personal_rounds: int = Field(3, ge=0, description="Most rounds of fine-tuning at the end.")
+    peer_blend: float = Field(
+        0.5, ge=0, le=1, description="How far the specific branch moves to its peers' each round."
+    )
+    server_momentum: float = Field(
+        0.5, ge=0, lt=1, description="Nesterov momentum on the change that averaging makes."
+    )
+    personal_rounds: int = Field(5, ge=0, description="Most rounds of fine-tuning at the end.")
     personal_lr: float = Field(0.3, gt=0, description="Factor on `lr` while fine-tuning.")
+
+    when_not_stored: ClassVar[Mapping[str, Any]] = {"peer_blend": 0, "server_momentum": 0}
 
 
 class PaperOptions(DFLOptions):
@@ -50,4 +61,6 @@ class PaperOptions(DFLOptions):
     specific_alone: float = Field(0.0, ge=0, le=1)
     normalise_specific: bool = False
     specific_weights: tuple[float, ...] = Field((1.0,), min_length=1)
+    peer_blend: float = Field(0.0, ge=0, le=1)
+    server_momentum: float = Field(0.0, ge=0, lt=1)
     personal_rounds: int = Field(0, ge=0)

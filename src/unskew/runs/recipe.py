@@ -86,7 +86,8 @@ class Recipe:
         table = values.get("methods", {}).get(recorded["method"], {})
         if "method" in table:  # it would name code in place of the method above
             raise InputError(f"{folder.config} must not set methods.{recorded['method']}.method.")
-        values["methods"] = {plugin_name(values["method"]): table}
+        older = find_method(values["method"]).Options.when_not_stored
+        values["methods"] = {plugin_name(values["method"]): {**older, **table}}
         return cls.from_values(values | {k: v for k, v in changes.items() if v is not None})
 
     def own_code(self) -> tuple[type[Method] | None, OwnBackbone | None]:
