@@ -88,7 +88,8 @@ def test_an_ablation_takes_the_tuned_settings_but_for_its_own(tmp_path):
     config = tmp_path / "config.toml"
     config.write_text(
         'compare.tuned_as = { plain = "fedprox", slow = "fedprox" }\n'
-        '[methods]\nplain = { method = "fedprox", mu = 0 }\nslow = { method = "fedprox", lr = 1e-5 }'
+        '[methods]\nplain = { method = "fedprox", mu = 0 }\n'
+        'slow = { method = "fedprox", lr = 1e-5 }'
     )
     settings = {"methods": ["plain", "fedprox", "slow"], "grid": {"lr": [1e-6, 0.03]}}
     assert compare(tmp_path / "out", config=config, dry_run=True, **settings)[0].planned == 7

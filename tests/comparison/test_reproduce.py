@@ -1,3 +1,4 @@
+import csv
 import json
 from statistics import mean, stdev
 
@@ -59,6 +60,30 @@ def test_published_and_measured_values_stand_side_by_side(tmp_path, protocol):
     assert (rounds, again.tables) == ([], done.tables)
     quick = unskew.reproduce(protocol, out=tmp_path / "quick", only="plain", quick=True, **MACHINE)
     assert "shortened" in quick.tables[-1]["note"] and "shortened" not in done.tables[-1]["note"]
+
+
+def test_benchmarks_run_one_by_one_gather_in_one_folder(tmp_path, protocol):
+    out = tmp_path / "out"
+    plain = unskew.reproduce(protocol, out=out, only="plain", **MACHINE)
+    swept = unskew.reproduce(protocol, out=out, only="swept", **MACHINE)
+    results, curves = (
+        list(csv.DictReader((out / name).read_text().splitlines()))
+        for name in ("results.csv", "curves.csv")
+    )
+    comparisons = plain.comparisons | swept.comparisons
+    assert [(row["benchmark"], float(row["own"])) for row in results] == [
+        (label, row["own"]) for label, each in comparisons.items() for row in each.rows
+    ]
+    sweep = [(row["x"], row["y"]) for row in curves if row["x_label"] == "clients_per_round"]
+    assert sweep == [("1", results[4]["own"]), ("3", results[5]["own"])]
+    assert "12.34" in (out / "report.html").read_text()
+
+
+def test_a_folder_with_other_results_is_left_alone(tmp_path, protocol):
+    (tmp_path / "results.csv").write_text("mine")
+    with pytest.raises(unskew.InputError, match="would overwrite"):
+        unskew.reproduce(protocol, out=tmp_path, **MACHINE)
+    assert (tmp_path / "results.csv").read_text() == "mine"
 
 
 def test_the_alexnet_block_runs_on_other_data_without_published_values(tmp_path):

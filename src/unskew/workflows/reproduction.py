@@ -13,10 +13,9 @@ from unskew.config.training import MACHINE_SETTINGS
 from unskew.data import Source
 from unskew.errors import InputError
 from unskew.progress import log
-from unskew.runs.files import write_json
-from unskew.runs.folder import FORMAT, safe_name
+from unskew.runs.folder import safe_name
 from unskew.workflows.comparison import Comparison, compare
-from unskew.workflows.training import leave_report
+from unskew.workflows.ledger import Findings, check_folder, record
 
 
 @dataclass(frozen=True)
@@ -53,10 +52,12 @@ def reproduce(
             f"{table} has no benchmark {only!r}.{suggest(only, protocol.benchmarks)} "
             f"It has {', '.join(protocol.benchmarks)}."
         )
+    check_folder(root)
     from_file = gather(config, {})
+    changed = "The protocol was shortened or changed. " * (quick or _alters(from_file | settings))
     chosen = {name: b for name, b in protocol.benchmarks.items() if only in (None, name)}
     comparisons: dict[str, Comparison] = {}
-    tables, sweeps = [], []
+    tables = []
     for name, benchmark in chosen.items():
         values = override(protocol.settings, benchmark.settings)
         values = override(override(values, protocol.quick if quick else {}), from_file)
@@ -71,21 +72,16 @@ def reproduce(
             done[label] = folder
         if not dry_run:
             published = benchmark.published if source is None else {}
-            tables += [
-                table_of(label, folder, published, protocol.per_client)
-                for label, folder in done.items()
-            ]
-            sweeps += [curves_of(name, done, key) for key in benchmark.curves]
-            sweeps += [sweep_of(name, done, *axis) for axis in benchmark.sweep.items()]
-    if tables:
-        changed = "The protocol was shortened or changed. " * bool(
-            quick or _alters(from_file | settings)
-        )
-        tables[-1]["note"] = changed + protocol.note
-        content = {"format": FORMAT, "title": protocol.title, "tables": tables, "sweeps": sweeps}
-        folders = {label: comparison.path.name for label, comparison in comparisons.items()}
-        write_json(root / "reproduction.json", content | {"comparisons": folders})
-        leave_report(root)
+            found = Findings(
+                list(done),
+                [table_of(*each, published, protocol.per_client) for each in done.items()],
+                [curves_of(name, done, key) for key in benchmark.curves]
+                + [sweep_of(name, done, *axis) for axis in benchmark.sweep.items()],
+            )
+            is_last = name == list(chosen)[-1]
+            found.tables[-1]["note"] = (changed + protocol.note * is_last).strip()
+            record(root, protocol.title, name, found)
+            tables += found.tables
     return Reproduction(root, tables, comparisons)
 
 
