@@ -19,7 +19,7 @@ LOCAL_FLAGS = [flag for flag in ("method", *TRAINING_FLAGS) if flag not in SIMUL
 STUDY_FLAGS = [flag for flag in LOCAL_FLAGS if flag not in {*MACHINE_SETTINGS, "executor"}]
 TIMEOUT = 1800
 MIN_COUNT = 5
-EXTRACTOR_HELP = "Let the specific extractor go to the coordinator and on to other sites."
+EXTRACTOR_HELP = "Let DFL's specific branch go to the coordinator and on to other sites."
 STATISTICS_HELP = "Let input statistics (for restyle) and FedBN's local layers go likewise."
 
 FolderArgument = Annotated[Path, typer.Argument(help="The coordinator's folder.")]

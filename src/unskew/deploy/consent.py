@@ -12,7 +12,7 @@ from unskew.tensors import Tensors
 @dataclass(frozen=True)
 class Consent:
     extractor: bool = False
-    """The specific extractor may go to the coordinator and on to other sites."""
+    """The specific branch may go to the coordinator and on to other sites."""
     statistics: bool = False
     """So may the mean and deviation of the inputs, and FedBN's local layers."""
     min_count: int = 5
