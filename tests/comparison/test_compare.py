@@ -104,6 +104,15 @@ def test_an_ablation_takes_the_tuned_settings_but_for_its_own(tmp_path):
     assert used == {(name, seed): each for name, each in expected.items() for seed in (0, 1)}
 
 
+def test_an_ablation_of_a_variant_takes_its_fixed_settings_too(tmp_path):
+    tables = {"mine": {"method": "fedprox", "lr": 0.007}, "plain": {"method": "fedprox", "mu": 0}}
+    config = {"compare": {"tuned_as": {"plain": "mine"}}, "methods": tables}
+    comparison, _ = compare(tmp_path, config=config, methods=["mine", "plain"], seeds=1)
+    folder = tmp_path / comparison.summary["runs"][1]["run"]
+    saved = tomllib.loads((folder / "config.toml").read_text())
+    assert (saved["lr"], saved["methods"]["fedprox"]["mu"]) == (0.007, 0)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

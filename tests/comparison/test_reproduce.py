@@ -77,6 +77,8 @@ def test_benchmarks_run_one_by_one_gather_in_one_folder(tmp_path, protocol):
     sweep = [(row["x"], row["y"]) for row in curves if row["x_label"] == "clients_per_round"]
     assert sweep == [("1", results[4]["own"]), ("3", results[5]["own"])]
     assert "12.34" in (out / "report.html").read_text()
+    with pytest.raises(unskew.InputError, match="would overwrite"):
+        unskew.reproduce("ablation", out=out)
 
 
 def test_a_folder_with_other_results_is_left_alone(tmp_path, protocol):

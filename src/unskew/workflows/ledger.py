@@ -29,9 +29,10 @@ class Findings:
     sweeps: list[dict[str, Any]]
 
 
-def check_folder(root: Path) -> None:
+def check_folder(root: Path, title: str) -> None:
     in_the_way = [root / name for name in (*GATHERED, CURVES, "report.html", "run.json")]
-    if any(map(Path.exists, in_the_way)) and not (root / INDEX).exists():
+    is_ours = (root / INDEX).exists() and read_json(root / INDEX).get("title") == title
+    if any(map(Path.exists, in_the_way)) and not is_ours:
         raise InputError(f"A reproduction would overwrite what is at {root}. Choose another --out.")
 
 
@@ -39,7 +40,7 @@ def record(root: Path, title: str, benchmark: str, findings: Findings) -> None:
     """Add to what earlier calls found under the same protocol, and rewrite the files."""
     with FileLock(root / ".lock"):
         stored = read_json(root / INDEX) if (root / INDEX).exists() else {}
-        benchmarks = stored.get("benchmarks", {}) if stored.get("title") == title else {}
+        benchmarks = stored.get("benchmarks", {})
         benchmarks[benchmark] = asdict(findings)
         labels, tables, sweeps = (
             [item for found in benchmarks.values() for item in found[key]]

@@ -156,7 +156,9 @@ class Entry:
         key = repr((point, seed_offset))
         if key not in self._made:
             values = self.plan.values
-            table = override(values.get("methods", {}).get(self.label, {}), point)
+            fixed = self.leader._table if self.leader else {}
+            inherited = {name: value for name, value in fixed.items() if name != "method"}
+            table = override(override(inherited, self._table), point)
             tables = values.get("methods", {}) | {self.label: table}
             own = {"method": self.method, "methods": tables, "hold_out": self.hold_out}
             recipe = make_recipe(values | own)
@@ -168,12 +170,16 @@ class Entry:
         return self._made[key]
 
     @property
+    def _table(self) -> Values:
+        return dict(self.plan.values.get("methods", {}).get(self.label, {}))
+
+    @property
     def _start(self) -> Values:
         return {key: values[0] for key, values in self.grid.items()}
 
     def _followed(self, point: Values) -> Values:
         """What a follower's own table sets is what makes it differ, so that stands."""
-        own = self.plan.values.get("methods", {}).get(self.label, {}) if self.leader else {}
+        own = self._table if self.leader else {}
         return {key: value for key, value in point.items() if key not in own}
 
     def _stages(self) -> Iterator[list[Values]]:

@@ -52,7 +52,7 @@ def reproduce(
             f"{table} has no benchmark {only!r}.{suggest(only, protocol.benchmarks)} "
             f"It has {', '.join(protocol.benchmarks)}."
         )
-    check_folder(root)
+    check_folder(root, protocol.title)
     from_file = gather(config, {})
     changed = "The protocol was shortened or changed. " * (quick or _alters(from_file | settings))
     chosen = {name: b for name, b in protocol.benchmarks.items() if only in (None, name)}
