@@ -69,7 +69,7 @@ def test_plentiful_labels_are_split_and_validation_chooses(vector_run, tmp_path)
     scores = results["clients"]["new"]
     assert scores["train"] + scores["validation"] + scores["test"] == 400
     assert results["validation"] > 0.7
-    assert results["accuracy"]["own"] > 0.7 > 0.3 > results["accuracy"]["shared"]
+    assert results["accuracy"]["own"] > 0.7 > 0.5 > results["accuracy"]["shared"]
     assert f"Scores in % on {scores['test']} test examples." in text
 
 

@@ -37,9 +37,11 @@ def test_balanced_accuracy_finds_rare_positives_and_plain_accuracy_warns(tmp_pat
 def test_init_goes_on_from_shared_and_private_weights(run, sites, tmp_path):
     again = train(sites, tmp_path, init=run.path, rounds=1, lr=1e-12)
     assert again.input_shape == (3, 16, 16)
-    for client in (None, "leeds"):
-        before, after = (dict(r.model(client).named_parameters()) for r in (run, again))
-        torch.testing.assert_close(after, before)
+    before, after = (dict(r.model().named_parameters()) for r in (run, again))
+    torch.testing.assert_close(after, before)
+    # A client's fine-tuning of the shared weights is not carried over; its own branch is.
+    before, after = (dict(r.model("leeds").specific.named_parameters()) for r in (run, again))
+    torch.testing.assert_close(after, before)
 
 
 def test_init_with_other_classes_keeps_all_but_the_heads(run, tmp_path):
