@@ -178,7 +178,7 @@ def _mixed_loss(batch: Batch, logits: Tensor, other_branch: Tensor, alone: float
 
 def _accelerated(server: Tensors, mean: Tensors, momentum: float) -> Tensors:
     """Nesterov's step, with the change from the server's weights to the mean as the gradient."""
-    state = {}
+    state: Tensors = {}
     for name, value in mean.items():
         # Statistics are measured, not learned: momentum could push a variance below zero.
         if value.is_floating_point() and ".running_" not in name:
