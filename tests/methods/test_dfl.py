@@ -57,9 +57,11 @@ def test_only_the_invariant_branch_is_averaged(tmp_path, method):
     assert changed(theirs, section(private_state(host, "a"), "specific.extractor."))
 
 
-def test_without_invariant_aggregation_both_extractors_are_averaged(tmp_path):
-    _, replies, server = after_one_round(tmp_path, "dfl-paper", invariant_aggregation=False)
-    offers = [section(reply.tensors, "offer/") for reply in replies]
+@pytest.mark.parametrize("method", PRESETS)
+def test_without_invariant_aggregation_both_extractors_are_averaged(tmp_path, method):
+    options = {"invariant_aggregation": False, "server_momentum": 0}
+    _, replies, server = after_one_round(tmp_path, method, **options)
+    offers = [weights_in(section(reply.tensors, "offer/")) for reply in replies]
     assert_same(section(server, "specific.extractor."), weighted_mean(offers, [1, 1]))
 
 

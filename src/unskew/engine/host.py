@@ -56,7 +56,7 @@ class Host:
 
     def weights(self, request: Request) -> Tensors:
         """The client's model at the request's message and version."""
-        return self.initial | self.method.assemble(self._private(request), request.tensors)
+        return self._assembled(self._private(request), request.tensors)
 
     def shared_model(self, weights: Tensors) -> nn.Module | None:
         """None for a method whose server does not hold a whole model."""
@@ -74,8 +74,7 @@ class Host:
         round = requests[0].round
         private = {request.client: self._private(request) for request in requests}
         starts = {
-            r.client: (self.initial | self.method.assemble(private[r.client], r.tensors), r.tensors)
-            for r in requests
+            r.client: (self._assembled(private[r.client], r.tensors), r.tensors) for r in requests
         }
         phases = partial(self.method.phases, round)
         trained = self.trainer.train(starts, phases, round, learning_rate(self.settings, round))
@@ -90,8 +89,8 @@ class Host:
             values: dict[str, Any] = {"losses": result.losses, "steps": result.steps}
             if request.validate:
                 # The last round's model, untouched by what was sent for this one's training.
-                before = self.method.assemble(private[client], weights_in(request.tensors))
-                values |= self._validation(client, self.initial | before)
+                before = self._assembled(private[client], weights_in(request.tensors))
+                values |= self._validation(client, before)
             replies.append(self._reply(request, round if kept else START, values, sent))
         return replies
 
@@ -168,6 +167,9 @@ class Host:
         with seeded_torch(generator(0)):
             network = self.method.shared_network()
         return Resident(network.to(self.hardware.device, self.hardware.dtype))
+
+    def _assembled(self, private: Tensors, message: Tensors) -> Tensors:
+        return self.initial | self.method.assemble(private, message)
 
     def _private(self, request: Request) -> Tensors:
         return self._snapshots(request.client).read(request.version)
