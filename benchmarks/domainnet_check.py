@@ -7,7 +7,7 @@ The images are noise, so no accuracy is shown.
 """
 
 import argparse
-import gzip
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +17,7 @@ from PIL import Image
 
 import unskew
 from unskew.config.protocol import read_protocol
+from unskew.data.benchmarks.domainnet import read_list
 
 SHORT = {
     "rounds": 1,
@@ -37,11 +38,9 @@ def generate(lists: Path, root: Path) -> int:
     root.mkdir()
     for train in lists.glob("*_train.txt*"):
         for listing in (train, train.with_name(train.name.replace("_train", "_test"))):
-            content = listing.read_bytes()
-            (root / listing.name).write_bytes(content)
-            text = (gzip.decompress(content) if listing.suffix == ".gz" else content).decode()
-            for line in text.splitlines():
-                path = root / line.rsplit(maxsplit=1)[0]
+            shutil.copy(listing, root)
+            for name, _ in read_list(root / listing.name.removesuffix(".gz")):
+                path = root / name
                 if path.parent in first_of:
                     path.hardlink_to(first_of[path.parent])
                 else:

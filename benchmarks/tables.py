@@ -16,6 +16,8 @@ from statistics import fmean
 from typing import Any
 
 from unskew.analysis.summary import KINDS, summarise
+from unskew.config.protocol import read_protocol
+from unskew.methods import BASELINES
 
 Summaries = dict[str, dict[str, Any]]
 
@@ -27,7 +29,8 @@ def read_summaries(path: Path, against: str | None) -> Summaries:
             scores = {kind: 100 * float(row[kind]) if row[kind] else None for kind in KINDS}
             rows[row["benchmark"]].append(row | scores)
     methods = {row["method"] for each in rows.values() for row in each}
-    rivals = {name for name in methods if not name.startswith(("dfl", "pooled"))}
+    variants = read_protocol(Path(__file__).with_name("suite.toml")).settings["methods"]
+    rivals = {name for name in methods if variants.get(name, {}).get("method", name) in BASELINES}
     return {name: summarise(each, [against] if against else rivals) for name, each in rows.items()}
 
 

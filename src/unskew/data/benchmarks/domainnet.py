@@ -94,7 +94,7 @@ def _list_domain(root: Path, name: str, settings: DataSettings) -> Holding:
     """A domain before any image is opened. A file's name and size stand for its content."""
     entries, facts = [], []
     for split in ("train", "test"):
-        for path, label in _read_list(root / f"{name}_{split}.txt"):
+        for path, label in read_list(root / f"{name}_{split}.txt"):
             if settings.domainnet_classes == 10 and label not in _TEN_CLASSES:
                 continue
             entries.append(Entry(path, label, split))
@@ -108,7 +108,7 @@ def _list_domain(root: Path, name: str, settings: DataSettings) -> Holding:
     return Holding(str(root / name), entries, np.empty(0), facts)
 
 
-def _read_list(path: Path) -> Iterable[tuple[str, str]]:
+def read_list(path: Path) -> Iterable[tuple[str, str]]:
     """Each line is `DOMAIN/class/file number`."""
     packed = path.with_suffix(".txt.gz")
     try:
