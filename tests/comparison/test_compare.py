@@ -128,6 +128,12 @@ def test_impossible_borrowed_tuning_is_refused(tmp_path, options, message):
         compare(tmp_path, config={"compare": options})
 
 
+def test_an_option_that_a_follower_lacks_is_traced_to_its_leader(tmp_path):
+    options = {"tuned_as": {"fedavg": "fedprox"}, "grids": {"fedprox": {"mu": [0.1, 1]}}}
+    with pytest.raises(unskew.InputError, match=r"fedavg is tuned as fedprox.*mu"):
+        compare(tmp_path, config={"compare": options}, methods=["fedavg", "fedprox"])
+
+
 def test_shards_share_the_work_and_give_the_same_table(tmp_path):
     grid = {"lr": [0.01, 0.1]}
     whole, total = compare(tmp_path / "whole", grid=grid)

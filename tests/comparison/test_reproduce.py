@@ -19,6 +19,7 @@ def protocol(tmp_path):
     path = tmp_path / "mine.toml"
     path.write_text(f"""
         title = "Mine"
+        note = "Read with care."
         quick.rounds = 1
         [settings]
         rounds = 2
@@ -49,7 +50,7 @@ def test_published_and_measured_values_stand_side_by_side(tmp_path, protocol):
     ]
     assert table["rows"][1][:2] == ["local", "-"]
 
-    curves, sweep = json.loads((tmp_path / "out/reproduction.json").read_text())["sweeps"]
+    curves, sweep = json.loads((tmp_path / "out/report.json").read_text())["sweeps"]
     scores = [done.comparisons[f"swept-{count}"].rows[0]["own"] for count in (1, 3)]
     assert sweep["series"] == {"fedavg": {"x": [1, 3], "y": scores}}
     assert [series["x"] for series in curves["series"].values()] == [[1, 2]] * 2
@@ -58,8 +59,24 @@ def test_published_and_measured_values_stand_side_by_side(tmp_path, protocol):
     rounds = []
     again = unskew.reproduce(protocol, out=tmp_path / "out", callback=rounds.append, **MACHINE)
     assert (rounds, again.tables) == ([], done.tables)
-    quick = unskew.reproduce(protocol, out=tmp_path / "quick", only="plain", quick=True, **MACHINE)
-    assert "shortened" in quick.tables[-1]["note"] and "shortened" not in done.tables[-1]["note"]
+
+
+@pytest.mark.parametrize(
+    ("given", "marked"),
+    [
+        ({"methods": ["local"], "seeds": 1}, False),
+        ({"config": "checkpoint_seconds = 5"}, False),
+        ({"quick": True}, True),
+        ({"lr": 0.001}, True),
+        ({"config": "methods.fedavg.lr = 0.001"}, True),
+    ],
+)
+def test_every_table_of_a_changed_protocol_says_so(tmp_path, protocol, given, marked):
+    if "config" in given:
+        (tmp_path / "config.toml").write_text(given["config"])
+        given = {"config": tmp_path / "config.toml"}
+    done = unskew.reproduce(protocol, out=tmp_path / "out", only="swept", **given, **MACHINE)
+    assert ["changed" in table["note"] for table in done.tables] == [marked] * 2
 
 
 def test_benchmarks_run_one_by_one_gather_in_one_folder(tmp_path, protocol):
@@ -76,7 +93,8 @@ def test_benchmarks_run_one_by_one_gather_in_one_folder(tmp_path, protocol):
     ]
     sweep = [(row["x"], row["y"]) for row in curves if row["x_label"] == "clients_per_round"]
     assert sweep == [("1", results[4]["own"]), ("3", results[5]["own"])]
-    assert "12.34" in (out / "report.html").read_text()
+    html = (out / "report.html").read_text()
+    assert "12.34" in html and html.count("Read with care.") == 1
     with pytest.raises(unskew.InputError, match="would overwrite"):
         unskew.reproduce("ablation", out=out)
 
@@ -85,6 +103,8 @@ def test_a_folder_with_other_results_is_left_alone(tmp_path, protocol):
     (tmp_path / "results.csv").write_text("mine")
     with pytest.raises(unskew.InputError, match="would overwrite"):
         unskew.reproduce(protocol, out=tmp_path, **MACHINE)
+    with pytest.raises(unskew.InputError, match="reproduction would overwrite"):
+        unskew.reproduce(protocol, out=tmp_path / "results.csv", **MACHINE)
     assert (tmp_path / "results.csv").read_text() == "mine"
 
 

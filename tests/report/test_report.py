@@ -174,22 +174,21 @@ def test_many_clients_and_classes_stay_readable(tmp_path, no_automatic_report):
 def test_the_command_exports_a_reproduction(copy):
     root = copy.parent
     series = {"dfl": {"x": [5, 10], "y": [91.0, 93.5]}}
-    reproduction = {
-        "format": 1,
-        "title": "Table 1",
+    findings = {
         "tables": [
             {"title": "Scores", "columns": ["data", "dfl"], "rows": [["x", "9"]], "note": ""}
         ],
         "sweeps": [{"title": "Clients", "x_label": "$n$", "y_label": "%", "series": series}],
-        "comparisons": {"toy": "copy", "not begun": "later"},
+        "comparisons": ["copy", "not begun", f"../{root.name}/copy"],
     }
+    reproduction = {"format": 1, "title": "Table 1", "benchmarks": {"toy": findings}}
     (root / "reproduction.json").write_text(json.dumps(reproduction))
     result = CliRunner().invoke(app, ["report", str(root), "--export", str(root / "paper")])
     assert result.stdout.startswith(f"Report: {root / 'report.html'}\n")
     html = (root / "report.html").read_text()
     assert "$n$" in figures_in(html)["Sweeps: Clients"]
     assert 'href="./copy/report.html"' in html
-    assert list(json.loads((root / "report.json").read_text())["comparisons"]) == ["toy"]
+    assert list(json.loads((root / "report.json").read_text())["comparisons"]) == ["copy"]
     assert (root / "paper" / "sweeps-clients.png").read_bytes().startswith(b"\x89PNG")
     assert (root / "paper" / "sweeps-clients.pdf").read_bytes().startswith(b"%PDF")
     assert "| x | 9 |" in (root / "paper" / "scores.md").read_text()

@@ -8,7 +8,7 @@ from typing import Any
 from unskew.analysis.summary import estimate
 from unskew.metrics import mean_of_defined
 from unskew.runs.files import read_json
-from unskew.runs.folder import RunFolder
+from unskew.runs.folder import COMPARISON, RunFolder
 
 Published = Mapping[str, str | Mapping[str, str]]
 ABSENT = "-"
@@ -40,7 +40,6 @@ def table_of(title: str, folder: Path, published: Published, per_client: bool) -
         "title": f"{title}: test accuracy in % (mean ± deviation) on {data}",
         "columns": ["method", *middle, "seeds"],
         "rows": rows,
-        "note": "",
     }
 
 
@@ -68,7 +67,7 @@ def sweep_of(
 
 def _runs(folder: Path) -> dict[str, list[RunFolder]]:
     runs = defaultdict(list)
-    for run in read_json(folder / "comparison.json")["runs"]:
+    for run in read_json(folder / COMPARISON)["runs"]:
         runs[run["method"]].append(RunFolder(folder / run["run"]))
     return runs
 

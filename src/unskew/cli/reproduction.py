@@ -54,5 +54,6 @@ def reproduce(
     if dry_run:
         comparison.print_plan(list(done.comparisons.values()))
         return
+    print(f"\n{done.note}".rstrip())
     mention_report(out)
     comparison.check_complete(list(done.comparisons.values()))

@@ -59,5 +59,7 @@ def show(run: "unskew.Run") -> None:
 
 
 def mention_report(folder: Path) -> None:
-    if (folder / "report.html").exists():
-        print(f"Report: {folder / 'report.html'}")
+    from unskew.runs.folder import REPORT
+
+    if (folder / REPORT).exists():
+        print(f"Report: {folder / REPORT}")

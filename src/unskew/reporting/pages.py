@@ -10,13 +10,13 @@ from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Page, Table, Topic, counted, with_content
 from unskew.reporting.numbers import gather_numbers
 from unskew.reporting.sections import branches, convergence, data, results, training
-from unskew.reporting.stored import Json, diverged_runs, inside, read_methods
+from unskew.reporting.stored import Json, diverged_runs, read_methods
 from unskew.runs.files import read_json
-from unskew.runs.folder import FORMAT
+from unskew.runs.folder import FORMAT, REPORT, REPRODUCTION, safe_name
 
 
 def read_page(root: Path) -> tuple[Json, Page]:
-    if (root / "reproduction.json").exists():
+    if (root / REPRODUCTION).exists():
         return _reproduction(root)
     if not (methods := read_methods(root)):
         raise InputError(f"{root} holds no run. Give the --out of `unskew train` or `compare`.")
@@ -46,28 +46,32 @@ def read_page(root: Path) -> tuple[Json, Page]:
 
 def _reproduction(root: Path) -> tuple[Json, Page]:
     """Its own tables and sweeps, then the answer and the curves of each comparison."""
-    stored = read_json(root / "reproduction.json")
+    stored = read_json(root / REPRODUCTION)
     if stored.get("format") != FORMAT:
         raise InputError(f"{root} has format {stored.get('format')}, not {FORMAT}. Upgrade unskew.")
-    tables = [
-        Table(each["title"], each["columns"], each["rows"], each.get("note") or "")
-        for each in stored.get("tables", [])
+    names, tables, sweeps = (
+        [item for found in stored["benchmarks"].values() for item in found[key]]
+        for key in ("comparisons", "tables", "sweeps")
+    )
+    about = {"format": FORMAT, "title": stored["title"], "note": stored.get("note", "")}
+    printed = [Table(each["title"], each["columns"], each["rows"], each["note"]) for each in tables]
+    overview = [
+        Topic("Tables", about["note"], tables=printed),
+        Topic("Sweeps", figures=[_sweep(sweep) for sweep in sweeps]),
     ]
-    sweeps = [_sweep(sweep) for sweep in stored.get("sweeps", [])]
-    overview = [Topic("Tables", tables=tables), Topic("Sweeps", figures=sweeps)]
     comparisons, warnings = {}, []
     details: list[Topic] = []
-    for name, relative in stored.get("comparisons", {}).items():
-        folder = inside(root, relative)
+    for name in names:
+        folder = root / safe_name(name)
         if methods := read_methods(folder):
             numbers = comparisons[name] = gather_numbers(methods, diverged_runs(folder))
             warnings += [f"{name}: {warning}" for warning in numbers["warnings"]]
-            link = f"./{quote(relative)}/report.html" if (folder / "report.html").exists() else None
+            link = f"./{quote(folder.name)}/{REPORT}" if (folder / REPORT).exists() else None
             details.append(_in_brief(name, numbers, link))
     sections = with_content({"Results": overview, "Comparisons": details})
     facts = [counted(len(comparisons), "comparison")]
     page = Page("reproduction", facts, stored["title"], (), warnings, sections)
-    return stored | {"comparisons": comparisons}, page
+    return about | {"tables": tables, "sweeps": sweeps, "comparisons": comparisons}, page
 
 
 def _in_brief(name: str, numbers: Json, link: str | None) -> Topic:

@@ -15,7 +15,7 @@ from unskew.config.files import read_toml
 from unskew.config.training import MACHINE_SETTINGS
 from unskew.errors import InputError
 from unskew.runs.files import read_json, read_tensors
-from unskew.runs.folder import RunFolder, safe_name
+from unskew.runs.folder import COMPARISON, RunFolder, safe_name
 
 Json = dict[str, Any]
 
@@ -73,7 +73,7 @@ Methods = dict[str, list[StoredRun]]
 
 def read_methods(root: Path) -> Methods:
     """The runs of each method, in a run folder or a comparison."""
-    folder, listing = RunFolder(root), root / "comparison.json"
+    folder, listing = RunFolder(root), root / COMPARISON
     if folder.started:
         runs = [StoredRun(_method_of(folder), folder)]
     elif listing.exists() and (listed := read_json(listing)["runs"]):
@@ -88,7 +88,7 @@ def read_methods(root: Path) -> Methods:
 
 def diverged_runs(root: Path) -> list[str]:
     """The runs that a comparison left out."""
-    if (listing := root / "comparison.json").exists():
+    if (listing := root / COMPARISON).exists():
         return list(read_json(listing).get("diverged", []))
     marks = sorted(root.glob("runs/*/*/diverged.txt"))
     return [mark.parent.relative_to(root).as_posix() for mark in marks]

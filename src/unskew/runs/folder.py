@@ -16,6 +16,10 @@ from unskew.runs.lock import locked
 
 FORMAT = 1
 
+# What marks a folder as a run's, a comparison's or a reproduction's. Each can have a report.
+MANIFEST, COMPARISON, REPRODUCTION = "run.json", "comparison.json", "reproduction.json"
+REPORT, REPORT_NUMBERS = "report.html", "report.json"
+
 
 def safe_name(name: str) -> str:
     """One path component for any name, distinct even where the file system ignores case."""
@@ -34,7 +38,7 @@ def command_behind(manifest: dict[str, Any]) -> str | None:
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self.manifest = self.path / "run.json"
+        self.manifest = self.path / MANIFEST
         self.config = self.path / "config.toml"
         self.initial = self.path / "initial.safetensors"
         self.trunk = self.path / "trunk.safetensors"
@@ -44,8 +48,8 @@ class RunFolder:
         self.results = self.path / "results.json"
         self.diverged = self.path / "diverged.txt"
         self.diagnostics = self.path / "diagnostics.json"
-        self.report = self.path / "report.html"
-        self.report_numbers = self.path / "report.json"
+        self.report = self.path / REPORT
+        self.report_numbers = self.path / REPORT_NUMBERS
         self.clients = self.path / "clients"
 
     def client(self, name: str) -> Path:

@@ -18,8 +18,9 @@ from unskew.progress import log
 from unskew.runs.files import write_text
 from unskew.runs.lock import FolderInUse
 from unskew.tensors import size_in_bytes
-from unskew.workflows.plan import Plan, PlannedRun
-from unskew.workflows.preparation import check_out
+from unskew.workflows.entries import PlannedRun
+from unskew.workflows.plan import Plan
+from unskew.workflows.preparation import check_out, check_tables_vacant
 from unskew.workflows.tabulation import TABLES, tabulate
 from unskew.workflows.training import begin, carry_on, leave_report
 
@@ -72,9 +73,7 @@ def compare(
         raise InputError("A comparison takes `methods`, not `method`.")
     check_out(root, source, None)
     mark = root / ".comparison"
-    in_the_way = [root / name for name in (*TABLES, "report.html", "report.json", "run.json")]
-    if root.is_file() or (any(map(Path.exists, in_the_way)) and not mark.exists()):
-        raise InputError(f"A comparison would overwrite what is at {out}. Choose another --out.")
+    check_tables_vacant(root, TABLES, mark.exists(), "comparison")
     own = {"methods": methods, "seeds": seeds, "grid": grid}
     given = {"compare": gather(None, own), "methods": method_settings}
     plan = Plan(source, root, gather(config, settings | given))

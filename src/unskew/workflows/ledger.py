@@ -1,20 +1,20 @@
 """The files at the top of a reproduction's folder, which gather every benchmark run into it."""
 
 import csv
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from unskew.errors import InputError
+from unskew.config.protocol import Protocol
 from unskew.runs.files import read_json, write_csv, write_json
-from unskew.runs.folder import FORMAT, safe_name
+from unskew.runs.folder import FORMAT, REPRODUCTION, safe_name
+from unskew.workflows.preparation import check_tables_vacant
 from unskew.workflows.tabulation import RESULT_COLUMNS, TUNING_COLUMNS
 from unskew.workflows.training import leave_report
 
-INDEX = "reproduction.json"
 GATHERED = {"results.csv": RESULT_COLUMNS, "tuning.csv": TUNING_COLUMNS[:-1]}
 CURVES = "curves.csv"
 CURVE_COLUMNS = ("benchmark", "series", "x_label", "x", "y_label", "y")
@@ -29,38 +29,41 @@ class Findings:
     sweeps: list[dict[str, Any]]
 
 
-def check_folder(root: Path, title: str) -> None:
-    in_the_way = [root / name for name in (*GATHERED, CURVES, "report.html", "run.json")]
-    is_ours = (root / INDEX).exists() and read_json(root / INDEX).get("title") == title
-    if any(map(Path.exists, in_the_way)) and not is_ours:
-        raise InputError(f"A reproduction would overwrite what is at {root}. Choose another --out.")
+class Ledger:
+    def __init__(self, root: Path, protocol: Protocol) -> None:
+        self.root, self.protocol = root, protocol
+        ours = self._stored().get("title") == protocol.title
+        check_tables_vacant(root, (*GATHERED, CURVES), ours, "reproduction")
 
+    def record(self, benchmark: str, findings: Findings) -> None:
+        """Add to what earlier calls found under the same protocol, and rewrite the files."""
+        with self._lock():
+            benchmarks = self._stored().get("benchmarks", {}) | {benchmark: asdict(findings)}
+            about = {"format": FORMAT, "title": self.protocol.title, "note": self.protocol.note}
+            write_json(self.root / REPRODUCTION, about | {"benchmarks": benchmarks})
+            labels = [label for found in benchmarks.values() for label in found["comparisons"]]
+            for name, columns in GATHERED.items():
+                write_csv(self.root / name, ("benchmark", *columns), self._rows(labels, name))
+            if sweeps := [sweep for found in benchmarks.values() for sweep in found["sweeps"]]:
+                write_csv(self.root / CURVES, CURVE_COLUMNS, _points(sweeps))
 
-def record(root: Path, title: str, benchmark: str, findings: Findings) -> None:
-    """Add to what earlier calls found under the same protocol, and rewrite the files."""
-    with FileLock(root / ".lock"):
-        stored = read_json(root / INDEX) if (root / INDEX).exists() else {}
-        benchmarks = stored.get("benchmarks", {})
-        benchmarks[benchmark] = asdict(findings)
-        labels, tables, sweeps = (
-            [item for found in benchmarks.values() for item in found[key]]
-            for key in ("comparisons", "tables", "sweeps")
-        )
-        index = {"format": FORMAT, "title": title, "tables": tables, "sweeps": sweeps}
-        folders = {label: safe_name(label) for label in labels}
-        write_json(root / INDEX, index | {"comparisons": folders, "benchmarks": benchmarks})
-        for name, columns in GATHERED.items():
-            write_csv(root / name, ("benchmark", *columns), _rows(root, folders, name))
-        if sweeps:
-            write_csv(root / CURVES, CURVE_COLUMNS, _points(sweeps))
-        leave_report(root)
+    def report(self) -> None:
+        with self._lock():
+            leave_report(self.root)
 
+    def _lock(self) -> FileLock:
+        return FileLock(self.root / ".lock")
 
-def _rows(root: Path, folders: Mapping[str, str], name: str) -> Iterator[dict[str, Any]]:
-    for label, folder in folders.items():
-        if (path := root / folder / name).exists():  # a user may delete a benchmark's folder
-            with path.open(encoding="utf-8", newline="") as file:
-                yield from ({"benchmark": label, **row} for row in csv.DictReader(file))
+    def _stored(self) -> dict[str, Any]:
+        index = self.root / REPRODUCTION
+        return dict(read_json(index)) if index.exists() else {}
+
+    def _rows(self, labels: Iterable[str], name: str) -> Iterator[dict[str, Any]]:
+        for label in labels:
+            path = self.root / safe_name(label) / name
+            if path.exists():  # a user may delete a benchmark's folder
+                with path.open(encoding="utf-8", newline="") as file:
+                    yield from ({"benchmark": label, **row} for row in csv.DictReader(file))
 
 
 def _points(sweeps: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:

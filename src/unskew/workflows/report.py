@@ -9,6 +9,7 @@ from unskew.errors import InputError
 from unskew.reporting import output
 from unskew.reporting.pages import read_page
 from unskew.runs.files import write_json, write_text
+from unskew.runs.folder import REPORT, REPORT_NUMBERS
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ def report(
         numbers, page = read_page(root)
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"A file in {root} is damaged or incomplete: {error!r}") from error
-    write_text(root / "report.html", output.html(page))
-    write_json(root / "report.json", numbers)
+    write_text(root / REPORT, output.html(page))
+    write_json(root / REPORT_NUMBERS, numbers)
     if export is not None:
         output.export(page, Path(export))
-    return Report(root / "report.html", numbers)
+    return Report(root / REPORT, numbers)

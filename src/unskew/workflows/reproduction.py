@@ -15,7 +15,7 @@ from unskew.errors import InputError
 from unskew.progress import log
 from unskew.runs.folder import safe_name
 from unskew.workflows.comparison import Comparison, compare
-from unskew.workflows.ledger import Findings, check_folder, record
+from unskew.workflows.ledger import Findings, Ledger
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Reproduction:
     tables: list[dict[str, Any]]
     """Each has a `title`, `columns`, `rows` of text and a `note`."""
     comparisons: dict[str, Comparison]
+    note: str = ""
+    """The protocol's, on how to read all of its tables."""
 
 
 def reproduce(
@@ -52,9 +54,11 @@ def reproduce(
             f"{table} has no benchmark {only!r}.{suggest(only, protocol.benchmarks)} "
             f"It has {', '.join(protocol.benchmarks)}."
         )
-    check_folder(root, protocol.title)
+    ledger = Ledger(root, protocol)
     from_file = gather(config, {})
-    changed = "The protocol was shortened or changed. " * (quick or _alters(from_file | settings))
+    # As an argument, `methods` picks rows. In a file it is the table that changes them.
+    altered = quick or _alters(from_file) or _alters(settings, "methods", "seeds")
+    note = {"note": "The protocol was shortened or changed." if altered else ""}
     chosen = {name: b for name, b in protocol.benchmarks.items() if only in (None, name)}
     comparisons: dict[str, Comparison] = {}
     tables = []
@@ -74,15 +78,15 @@ def reproduce(
             published = benchmark.published if source is None else {}
             found = Findings(
                 list(done),
-                [table_of(*each, published, protocol.per_client) for each in done.items()],
+                [table_of(*each, published, protocol.per_client) | note for each in done.items()],
                 [curves_of(name, done, key) for key in benchmark.curves]
                 + [sweep_of(name, done, *axis) for axis in benchmark.sweep.items()],
             )
-            is_last = name == list(chosen)[-1]
-            found.tables[-1]["note"] = (changed + protocol.note * is_last).strip()
-            record(root, protocol.title, name, found)
+            ledger.record(name, found)
             tables += found.tables
-    return Reproduction(root, tables, comparisons)
+    if not dry_run:
+        ledger.report()
+    return Reproduction(root, tables, comparisons, protocol.note)
 
 
 def _points(name: str, sweep: Mapping[str, list[Any]]) -> dict[str, Values]:
@@ -90,6 +94,6 @@ def _points(name: str, sweep: Mapping[str, list[Any]]) -> dict[str, Values]:
     return points or {name: {}}
 
 
-def _alters(given: Values) -> bool:
-    harmless = {*MACHINE_SETTINGS, "shard", "callback", "methods", "seeds"}
+def _alters(given: Values, *selections: str) -> bool:
+    harmless = {*MACHINE_SETTINGS, "threads", "shard", "callback", *selections}
     return any(given[key] is not None for key in given.keys() - harmless)

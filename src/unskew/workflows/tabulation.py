@@ -6,10 +6,11 @@ from unskew.analysis.summary import KINDS, summarise
 from unskew.methods import BASELINES
 from unskew.metrics import METRICS, metric_key
 from unskew.runs.files import read_json, write_csv, write_json
-from unskew.runs.folder import FORMAT
-from unskew.workflows.plan import Plan, PlannedRun
+from unskew.runs.folder import COMPARISON, FORMAT
+from unskew.workflows.entries import PlannedRun
+from unskew.workflows.plan import Plan
 
-TABLES = ("results.csv", "clients.csv", "tuning.csv", "comparison.json")
+TABLES = ("results.csv", "clients.csv", "tuning.csv", COMPARISON)
 RUN = ("method", "seed", "hold_out")
 RESULT_COLUMNS = (*RUN, "metric", *KINDS, "steps", "seconds", "megabytes")
 CLIENT_COLUMNS = (*RUN, "client", *METRICS, "train", "validation", "test")
@@ -48,7 +49,7 @@ def tabulate(plan: Plan) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     write_csv(plan.root / "results.csv", RESULT_COLUMNS, rows)
     write_csv(plan.root / "clients.csv", CLIENT_COLUMNS, clients)
     write_csv(plan.root / "tuning.csv", TUNING_COLUMNS, tuning)
-    write_json(plan.root / "comparison.json", summary)
+    write_json(plan.root / COMPARISON, summary)
     return rows, summary
 
 
