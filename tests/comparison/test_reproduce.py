@@ -140,3 +140,18 @@ def test_unknown_names_are_refused(tmp_path):
         unskew.reproduce("verifcation", out=tmp_path)
     with pytest.raises(unskew.InputError, match="Did you mean 'dsprites'"):
         unskew.reproduce("verification", out=tmp_path, only="sprites")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('title = "Mine"', "", "The setting title is missing"),
+        ("source =", "# source =", "The setting benchmarks.plain.source is missing"),
+        ("curves =", "curve =", "Unknown setting 'benchmarks.swept.curve'"),
+        ('"12.34 ± 0.56"', "[1]", r"Setting benchmarks.plain.published.fedavg = \[1\]"),
+    ],
+)
+def test_a_fault_in_a_protocol_is_named_by_its_whole_key(tmp_path, protocol, old, new, message):
+    protocol.write_text(protocol.read_text().replace(old, new))
+    with pytest.raises(unskew.InputError, match=message):
+        unskew.reproduce(protocol, out=tmp_path / "out")

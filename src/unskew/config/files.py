@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -100,7 +100,10 @@ def validate(options: type[OptionsT], values: Mapping[str, Any], table: str = ""
         return options.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
-        key = str(problem["loc"][0]) if problem["loc"] else ""
+        if problem["type"] == "missing":
+            missing = ".".join(map(str, problem["loc"]))
+            raise InputError(f"The setting {table + missing} is missing.") from None
+        key = ".".join(_typed_keys(values, problem["loc"]))
         if problem["type"] == "extra_forbidden":
             hint = suggest(key, options.model_fields)
             if not hint and "methods" in options.model_fields and not table:
@@ -108,6 +111,15 @@ def validate(options: type[OptionsT], values: Mapping[str, Any], table: str = ""
             raise InputError(f"Unknown setting {table + key!r}.{hint}") from None
         subject = f"Setting {table + key} = {problem['input']!r}: " if key else ""
         raise InputError(f"{subject}{problem['msg']}.") from None
+
+
+def _typed_keys(values: Any, location: Iterable[str | int]) -> Iterator[str]:
+    """An error's location goes on past the user's keys, into lists and the members of unions."""
+    for key in location:
+        if not (isinstance(values, Mapping) and key in values):
+            return
+        values = values[key]
+        yield str(key)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
