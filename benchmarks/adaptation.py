@@ -27,7 +27,6 @@ QUIET = {"workers": 1, "threads": 1, "diagnostics": False}
 PER_CLASS = 10
 DRAWS = 3
 ROUNDS = 10
-BASE = {"rounds": ROUNDS, "methods": {"dfl": {"peer_blend": 0, "server_momentum": 0}}}
 ALONE = {"method": "local", "rounds": 10, "local_steps": 30}
 """Three times the steps of adapting: the best of 30, 100 and 300 on validation images."""
 
@@ -40,7 +39,7 @@ def draw(examples: Examples, seed: int) -> Examples:
 
 def measure(data: Federation, name: str, split: str, work: Path) -> dict[str, float]:
     """The mean accuracy of each way to a model for the client `name`."""
-    base = unskew.train(data, out=work / "base", hold_out=name, **BASE, **NETWORK, **QUIET)
+    base = unskew.train(data, out=work / "base", hold_out=name, rounds=ROUNDS, **NETWORK, **QUIET)
     scored = data.clients[name].splits()[split]
     features = trunk_features(base, scored)
 
