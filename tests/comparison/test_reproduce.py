@@ -53,7 +53,9 @@ def test_published_and_measured_values_stand_side_by_side(tmp_path, protocol):
     curves, sweep = json.loads((tmp_path / "out/report.json").read_text())["sweeps"]
     scores = [done.comparisons[f"swept-{count}"].rows[0]["own"] for count in (1, 3)]
     assert sweep["series"] == {"fedavg": {"x": [1, 3], "y": scores}}
-    assert [series["x"] for series in curves["series"].values()] == [[1, 2]] * 2
+    assert curves["title"] == "swept of fedavg"
+    lines = {label: series["x"] for label, series in curves["series"].items()}
+    assert lines == {"swept-1": [1, 2], "swept-3": [1, 2]}
     assert "12.34" in (tmp_path / "out/report.html").read_text()
 
     rounds = []

@@ -178,7 +178,7 @@ def test_the_command_exports_a_reproduction(copy):
         "tables": [
             {"title": "Scores", "columns": ["data", "dfl"], "rows": [["x", "9"]], "note": ""}
         ],
-        "sweeps": [{"title": "Clients", "x_label": "$n$", "y_label": "%", "series": series}],
+        "sweeps": [{"title": "Clients", "x_label": "$n$", "y_label": "own", "series": series}],
         "comparisons": ["copy", "not begun", f"../{root.name}/copy"],
     }
     reproduction = {"format": 1, "title": "Table 1", "benchmarks": {"toy": findings}}
@@ -186,11 +186,11 @@ def test_the_command_exports_a_reproduction(copy):
     result = CliRunner().invoke(app, ["report", str(root), "--export", str(root / "paper")])
     assert result.stdout.startswith(f"Report: {root / 'report.html'}\n")
     html = (root / "report.html").read_text()
-    assert "$n$" in figures_in(html)["Sweeps: Clients"]
+    assert "$n$" in figures_in(html)["Sweeps: Clients: own"]
     assert 'href="./copy/report.html"' in html
     assert list(json.loads((root / "report.json").read_text())["comparisons"]) == ["copy"]
-    assert (root / "paper" / "sweeps-clients.png").read_bytes().startswith(b"\x89PNG")
-    assert (root / "paper" / "sweeps-clients.pdf").read_bytes().startswith(b"%PDF")
+    assert (root / "paper" / "sweeps-clients-own.png").read_bytes().startswith(b"\x89PNG")
+    assert (root / "paper" / "sweeps-clients-own.pdf").read_bytes().startswith(b"%PDF")
     assert "| x | 9 |" in (root / "paper" / "scores.md").read_text()
     assert r"x & 9 \\" in (root / "paper" / "scores.tex").read_text()
 

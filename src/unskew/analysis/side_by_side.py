@@ -43,14 +43,17 @@ def table_of(title: str, folder: Path, published: Published, per_client: bool) -
     }
 
 
-def curves_of(name: str, folders: Mapping[str, Path], key: str) -> dict[str, Any]:
-    series = {}
+def curves_of(name: str, folders: Mapping[str, Path], key: str) -> list[dict[str, Any]]:
+    """One figure with a line per method or, for a sweep, one per method with a line per value."""
+    figures: dict[str, dict[str, Any]] = defaultdict(dict)
     for label, folder in folders.items():
         for method, runs in _runs(folder).items():
             rounds = zip(*(run.read_history() for run in runs), strict=True)
             means = {same[0]["round"]: mean_of_defined(r[key] for r in same) for same in rounds}
-            series[f"{method}, {label}" if len(folders) > 1 else method] = _series(means)
-    return {"title": name, "x_label": "round", "y_label": CURVE_LABELS[key], "series": series}
+            title, line = (f"{name} of {method}", label) if len(folders) > 1 else (name, method)
+            figures[title][line] = _series(means)
+    axes = {"x_label": "round", "y_label": CURVE_LABELS[key]}
+    return [{"title": title, **axes, "series": series} for title, series in figures.items()]
 
 
 def sweep_of(

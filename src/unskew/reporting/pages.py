@@ -55,9 +55,11 @@ def _reproduction(root: Path) -> tuple[Json, Page]:
     )
     about = {"format": FORMAT, "title": stored["title"], "note": stored.get("note", "")}
     printed = [Table(each["title"], each["columns"], each["rows"], each["note"]) for each in tables]
+    methods_shown = dict.fromkeys(row[0] for table in tables for row in table["rows"])
+    colours = charts.colours_of(list(methods_shown))
     overview = [
         Topic("Tables", about["note"], tables=printed),
-        Topic("Sweeps", figures=[_sweep(sweep) for sweep in sweeps]),
+        Topic("Sweeps", figures=[_sweep(sweep, colours) for sweep in sweeps]),
     ]
     comparisons, warnings = {}, []
     details: list[Topic] = []
@@ -85,8 +87,9 @@ def _in_brief(name: str, numbers: Json, link: str | None) -> Topic:
     )
 
 
-def _sweep(sweep: Json) -> Figure:
-    colours = charts.colours_of(list(sweep["series"]))
+def _sweep(sweep: Json, method_colours: dict[str, str]) -> Figure:
+    colours = charts.colours_of(list(sweep["series"])) | method_colours
     series = [charts.Line(n, colours[n], s["x"], s["y"]) for n, s in sweep["series"].items()]
     labels = {key: sweep[key] for key in ("x_label", "y_label")}
-    return Figure(sweep["title"], partial(charts.lines, series=series, **labels))
+    title = f"{sweep['title']}: {sweep['y_label']}"
+    return Figure(title, partial(charts.lines, series=series, **labels))

@@ -17,7 +17,7 @@ from unskew.workflows.training import leave_report
 
 GATHERED = {"results.csv": RESULT_COLUMNS, "tuning.csv": TUNING_COLUMNS[:-1]}
 CURVES = "curves.csv"
-CURVE_COLUMNS = ("benchmark", "series", "x_label", "x", "y_label", "y")
+CURVE_COLUMNS = ("figure", "series", "x_label", "x", "y_label", "y")
 
 
 @dataclass
@@ -70,4 +70,4 @@ def _points(sweeps: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     for sweep in sweeps:
         for label, series in sweep["series"].items():
             for x, y in zip(series["x"], series["y"], strict=True):
-                yield sweep | {"benchmark": sweep["title"], "series": label, "x": x, "y": y}
+                yield sweep | {"figure": sweep["title"], "series": label, "x": x, "y": y}

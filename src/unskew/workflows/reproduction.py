@@ -79,7 +79,7 @@ def reproduce(
             found = Findings(
                 list(done),
                 [table_of(*each, published, protocol.per_client) | note for each in done.items()],
-                [curves_of(name, done, key) for key in benchmark.curves]
+                [figure for key in benchmark.curves for figure in curves_of(name, done, key)]
                 + [sweep_of(name, done, *axis) for axis in benchmark.sweep.items()],
             )
             ledger.record(name, found)
