@@ -7,7 +7,7 @@ from toy import images, save_npz, vectors
 
 import unskew
 from unskew.config.files import override
-from unskew.config.protocol import BUILT_IN, read_protocol
+from unskew.config.protocol import BUILT_IN, is_edited_copy, read_protocol
 from unskew.runs.recipe import Recipe
 
 MACHINE = {"workers": 1, "device": "cpu"}
@@ -93,6 +93,7 @@ def test_benchmarks_run_one_by_one_gather_in_one_folder(tmp_path, protocol):
     assert [(row["benchmark"], float(row["own"])) for row in results] == [
         (label, row["own"]) for label, each in comparisons.items() for row in each.rows
     ]
+    assert {row["data"] for row in results} == {"data"}
     sweep = [(row["x"], row["y"]) for row in curves if row["x_label"] == "clients_per_round"]
     assert sweep == [("1", results[4]["own"]), ("3", results[5]["own"])]
     html = (out / "report.html").read_text()
@@ -149,11 +150,61 @@ def test_unknown_names_are_refused(tmp_path):
     [
         ('title = "Mine"', "", "The setting title is missing"),
         ("source =", "# source =", "The setting benchmarks.plain.source is missing"),
-        ("curves =", "curve =", "Unknown setting 'benchmarks.swept.curve'"),
+        ("curves =", "curve =", "Unknown setting 'benchmarks.swept.curve'.*mean 'curves'"),
+        ("[1, 3]", "[3, 3]", "benchmarks.swept.sweep = .*different values"),
+        ("[1, 3]", "[1, -3]", "clients_per_round = -3"),
+        ("settings.compare =", "settings.roundz = 1\nsettings.compare =", "mean 'rounds'"),
+        ("published.fedavg", "published.fedavgg", "unknown method 'fedavgg'.*mean 'fedavg'"),
+        ("quick.rounds = 1", 'extends = "mine.toml"', "mine.toml extends itself"),
         ('"12.34 ± 0.56"', "[1]", r"Setting benchmarks.plain.published.fedavg = \[1\]"),
     ],
 )
-def test_a_fault_in_a_protocol_is_named_by_its_whole_key(tmp_path, protocol, old, new, message):
+def test_a_fault_in_a_protocol_is_named_before_anything_runs(tmp_path, protocol, old, new, message):
     protocol.write_text(protocol.read_text().replace(old, new))
     with pytest.raises(unskew.InputError, match=message):
         unskew.reproduce(protocol, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_extends_follows_the_whole_chain(tmp_path):
+    benchmark = 'title = "Mine"\nbenchmarks.one.source = "demo"\n'
+    (tmp_path / "base.toml").write_text(f'extends = "curves"\nsettings.rounds = 7\n{benchmark}')
+    (tmp_path / "top.toml").write_text(f'extends = "base.toml"\n{benchmark}')
+    settings = read_protocol(tmp_path / "top.toml").settings
+    assert (settings["rounds"], settings["clients"], settings["backbone"]) == (7, 20, "tiny")
+
+
+def test_an_edited_copy_does_not_pass_for_a_built_in_protocol(tmp_path):
+    text = (BUILT_IN / "verification.toml").read_text()
+    for rounds, edited in ((200, False), (2, True)):
+        (tmp_path / "copy.toml").write_text(text.replace("rounds = 200", f"rounds = {rounds}"))
+        assert is_edited_copy(read_protocol(tmp_path / "copy.toml")) == edited
+
+
+def test_a_flag_does_not_flatten_a_sweep(tmp_path, protocol):
+    done = unskew.reproduce(protocol, out=tmp_path / "out", clients_per_round=2, **MACHINE)
+    steps = {label: each.rows[0]["steps"] for label, each in done.comparisons.items()}
+    one = steps["swept-1"]
+    assert steps == {"plain": 2 * one, "swept-1": one, "swept-3": 3 * one}
+
+
+def test_an_interrupted_sweep_has_a_report(tmp_path, protocol):
+    def stop_at_the_second_point(_):
+        if (tmp_path / "out/swept-1/results.csv").exists():
+            raise KeyboardInterrupt
+
+    options = {"only": "swept", "callback": stop_at_the_second_point, **MACHINE}
+    with pytest.raises(KeyboardInterrupt):
+        unskew.reproduce(protocol, out=tmp_path / "out", **options)
+    assert list(unskew.report(tmp_path / "out").numbers["comparisons"]) == ["swept-1", "swept-3"]
+
+
+@pytest.mark.parametrize(("absent", "shown"), [("", "2.5"), (', d = "4"', "-")])
+def test_a_published_mean_stands_only_over_the_same_clients(tmp_path, protocol, absent, shown):
+    cells = f'{{ a = "1", b = "2", c = "3", mean = "2.5"{absent} }}'
+    protocol.write_text(
+        f"per_client = true\n{protocol.read_text()}".replace('"12.34 ± 0.56"', cells)
+    )
+    options = {"only": "plain", "methods": ["fedavg"], "seeds": 1, **MACHINE}
+    (table,) = unskew.reproduce(protocol, out=tmp_path / "out", **options).tables
+    assert table["rows"][1] == ["fedavg", "published", "1", "2", "3", shown, "-"]

@@ -31,16 +31,24 @@ def table_of(title: str, folder: Path, published: Published, per_client: bool) -
             continue
         rows.append([method, "measured", *ours])
         if cells:
-            figures = [cells.get(column, ABSENT) for column in (*clients, "mean")]
-            rows.append([method, "published", *figures, ABSENT])
-    names = {run.read_manifest()["data"]["benchmark"] for each in runs.values() for run in each}
-    data = ", ".join(sorted(name or "your own data" for name in names))
+            # A mean over clients that were not measured would not compare.
+            mean = cells.get("mean", ABSENT) if cells.keys() <= {*clients, "mean"} else ABSENT
+            figures = [cells.get(client, ABSENT) for client in clients]
+            rows.append([method, "published", *figures, mean, ABSENT])
     middle = ["figure", *clients, "mean"] if per_client else ["published", "measured"]
     return {
-        "title": f"{title}: test accuracy in % (mean ± deviation) on {data}",
+        "title": f"{title}: test accuracy in % (mean ± deviation) on {data_of(folder)}",
         "columns": ["method", *middle, "seeds"],
         "rows": rows,
     }
+
+
+def data_of(*folders: Path) -> str:
+    """What the runs say they read, which tells rendered or swapped-in data from the official."""
+    runs = (run for folder in folders for each in _runs(folder).values() for run in each)
+    read = [run.read_manifest()["data"] for run in runs]
+    names = {data["benchmark"] or Path(data["source"] or "your own data").name for data in read}
+    return ", ".join(sorted(names))
 
 
 def curves_of(name: str, folders: Mapping[str, Path], key: str) -> list[dict[str, Any]]:

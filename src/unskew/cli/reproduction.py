@@ -50,7 +50,8 @@ def reproduce(
     for each in done.tables:
         print(f"\n{each['title']}")
         print_table(each["columns"], each["rows"])
-        print(each["note"], end="\n" * bool(each["note"]))
+        if each["note"]:
+            print(each["note"])
     if dry_run:
         comparison.print_plan(list(done.comparisons.values()))
         return

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from unskew.config.base import Options
 from unskew.config.files import Values, merge, read_toml, suggest, validate
@@ -23,6 +23,13 @@ class Benchmark(Options):
     curves: list[Literal["validation", "validation_loss"]] = Field([])
     """What to draw against rounds."""
 
+    @field_validator("sweep")
+    @classmethod
+    def _has_different_values(cls, sweep: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        if any(not each or len(set(map(str, each))) < len(each) for each in sweep.values()):
+            raise ValueError("a sweep needs one or more different values")
+        return sweep
+
 
 class Protocol(Options):
     title: str
@@ -34,20 +41,41 @@ class Protocol(Options):
     benchmarks: dict[str, Benchmark] = Field(min_length=1)
 
 
-def protocol_file(table: str | os.PathLike[str]) -> Path:
-    built_in = {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
-    if table not in built_in and not Path(table).is_file():
+def protocol_file(table: str | os.PathLike[str], beside: Path = Path()) -> Path:
+    built_in = _built_in()
+    if table not in built_in and not (beside / table).is_file():
         raise InputError(
             f"Unknown table {str(table)!r}.{suggest(str(table), built_in)} "
             f"Use one of {', '.join(built_in)}, or the path of a protocol file."
         )
-    return built_in.get(os.fspath(table), Path(table))
+    return built_in.get(os.fspath(table), beside / table)
 
 
 def read_protocol(table: str | os.PathLike[str]) -> Protocol:
-    """With `extends`, a file starts from the `settings` and `quick` of another protocol."""
-    values = read_toml(protocol_file(table))
-    if "extends" in values:
-        base = read_toml(protocol_file(str(values.pop("extends"))))
-        values = merge({key: base[key] for key in ("settings", "quick") if key in base}, values)
+    values = _extended(protocol_file(table))
+    if isinstance(benchmarks := values.get("benchmarks"), dict):
+        for name, each in benchmarks.items():  # one by one, so that a typo gets its suggestion
+            validate(Benchmark, each, f"benchmarks.{name}.")
     return validate(Protocol, values)
+
+
+def is_edited_copy(protocol: Protocol) -> bool:
+    """Whether it bears a built-in protocol's title over other content."""
+    originals = map(read_protocol, _built_in())
+    return any(each.title == protocol.title and each != protocol for each in originals)
+
+
+def _built_in() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
+
+
+def _extended(path: Path, extenders: tuple[Path, ...] = ()) -> Values:
+    """With `extends`, a file starts from the `settings` and `quick` of another protocol."""
+    if path.resolve() in extenders:
+        raise InputError(f"{path} extends itself.")
+    values = read_toml(path)
+    if "extends" not in values:
+        return values
+    base_file = protocol_file(str(values.pop("extends")), path.parent)
+    base = _extended(base_file, (*extenders, path.resolve()))
+    return merge({key: base[key] for key in ("settings", "quick") if key in base}, values)

@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Ellipse
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -68,8 +68,10 @@ def lines(
         axes.yaxis.set_major_locator(LogLocator(numticks=6))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter(NullFormatter())
-    if all(isinstance(x, int) for line in series for x in line.x):
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    places = {x for line in series for x in line.x}
+    if all(isinstance(x, int) for x in places):
+        spaced = MaxNLocator(6, integer=True, min_n_ticks=1)
+        axes.xaxis.set_major_locator(FixedLocator(sorted(places)) if len(places) <= 4 else spaced)
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.grid(axis="y")
     _legend(axes, handles, [line.label for line in series])

@@ -1,8 +1,8 @@
 """The files at the top of a reproduction's folder, which gather every benchmark run into it."""
 
 import csv
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,9 @@ class Findings:
     """What one benchmark of a protocol came to."""
 
     comparisons: list[str]
-    tables: list[dict[str, Any]]
-    sweeps: list[dict[str, Any]]
+    data: str = ""
+    tables: list[dict[str, Any]] = field(default_factory=list)
+    sweeps: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Ledger:
@@ -35,15 +36,21 @@ class Ledger:
         ours = self._stored().get("title") == protocol.title
         check_tables_vacant(root, (*GATHERED, CURVES), ours, "reproduction")
 
+    def announce(self, benchmark: str, comparisons: list[str]) -> None:
+        """So that `unskew report` finds a benchmark's runs before it has finished."""
+        with self._lock():
+            stored = self._stored().get("benchmarks", {})
+            if benchmark not in stored:
+                self._store(stored | {benchmark: asdict(Findings(comparisons))})
+
     def record(self, benchmark: str, findings: Findings) -> None:
         """Add to what earlier calls found under the same protocol, and rewrite the files."""
         with self._lock():
             benchmarks = self._stored().get("benchmarks", {}) | {benchmark: asdict(findings)}
-            about = {"format": FORMAT, "title": self.protocol.title, "note": self.protocol.note}
-            write_json(self.root / REPRODUCTION, about | {"benchmarks": benchmarks})
-            labels = [label for found in benchmarks.values() for label in found["comparisons"]]
+            self._store(benchmarks)
             for name, columns in GATHERED.items():
-                write_csv(self.root / name, ("benchmark", *columns), self._rows(labels, name))
+                rows = (row for found in benchmarks.values() for row in self._rows(found, name))
+                write_csv(self.root / name, ("benchmark", "data", *columns), rows)
             if sweeps := [sweep for found in benchmarks.values() for sweep in found["sweeps"]]:
                 write_csv(self.root / CURVES, CURVE_COLUMNS, _points(sweeps))
 
@@ -58,12 +65,17 @@ class Ledger:
         index = self.root / REPRODUCTION
         return dict(read_json(index)) if index.exists() else {}
 
-    def _rows(self, labels: Iterable[str], name: str) -> Iterator[dict[str, Any]]:
-        for label in labels:
+    def _store(self, benchmarks: Mapping[str, Any]) -> None:
+        about = {"format": FORMAT, "title": self.protocol.title, "note": self.protocol.note}
+        write_json(self.root / REPRODUCTION, about | {"benchmarks": benchmarks})
+
+    def _rows(self, found: Mapping[str, Any], name: str) -> Iterator[dict[str, Any]]:
+        for label in found["comparisons"]:
+            origin = {"benchmark": label, "data": found.get("data", "")}
             path = self.root / safe_name(label) / name
             if path.exists():  # a user may delete a benchmark's folder
                 with path.open(encoding="utf-8", newline="") as file:
-                    yield from ({"benchmark": label, **row} for row in csv.DictReader(file))
+                    yield from (origin | row for row in csv.DictReader(file))
 
 
 def _points(sweeps: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -16,7 +16,7 @@ from unskew.engine.executors import resolve_execution
 from unskew.engine.inputs import Hardware
 from unskew.errors import InputError, UnskewWarning
 from unskew.models.architecture import is_timm, preferred_input
-from unskew.runs.folder import MANIFEST, REPORT, REPORT_NUMBERS, RunFolder
+from unskew.runs.folder import MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
 from unskew.runs.recipe import Recipe
 from unskew.runs.trained import Run
 
@@ -55,7 +55,7 @@ def check_out(out: Path, source: Source, init: str | None) -> None:
 
 def check_tables_vacant(out: Path, tables: Iterable[str], ours: bool, work: str) -> None:
     """Refuse to write tables and a report over files that other work has left."""
-    in_the_way = (out / name for name in (*tables, MANIFEST, REPORT, REPORT_NUMBERS))
+    in_the_way = (out / name for name in (*tables, MANIFEST, REPRODUCTION, REPORT, REPORT_NUMBERS))
     if out.is_file() or (not ours and any(map(Path.exists, in_the_way))):
         raise InputError(f"A {work} would overwrite what is at {out}. Choose another --out.")
 

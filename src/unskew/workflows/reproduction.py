@@ -3,19 +3,25 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from unskew.analysis.side_by_side import curves_of, sweep_of, table_of
-from unskew.config.files import Values, gather, override, suggest
-from unskew.config.protocol import read_protocol
-from unskew.config.training import MACHINE_SETTINGS
+from unskew.analysis.side_by_side import curves_of, data_of, sweep_of, table_of
+from unskew.config.files import Values, gather, override, suggest, validate
+from unskew.config.plugins import plugin_name
+from unskew.config.protocol import Benchmark, is_edited_copy, read_protocol
+from unskew.config.training import MACHINE_SETTINGS, Settings
 from unskew.data import Source
 from unskew.errors import InputError
+from unskew.methods import METHODS
 from unskew.progress import log
 from unskew.runs.folder import safe_name
 from unskew.workflows.comparison import Comparison, compare
 from unskew.workflows.ledger import Findings, Ledger
+from unskew.workflows.plan import ComparisonOptions
+
+CHANGED = "The protocol was shortened or changed."
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ def reproduce(
         only: Run just this benchmark of the protocol.
         quick: A short run, to check the set-up.
         source: Other data to run the protocol on. Published values are then left out.
-        **settings: As for `compare`. They override the protocol's.
+        **settings: As for `compare`. They override the protocol's, but for one that it sweeps.
     """
     protocol, root = read_protocol(table), Path(out)
     if only is not None and only not in protocol.benchmarks:
@@ -58,35 +64,65 @@ def reproduce(
     from_file = gather(config, {})
     # As an argument, `methods` picks rows. In a file it is the table that changes them.
     altered = quick or _alters(from_file) or _alters(settings, "methods", "seeds")
-    note = {"note": "The protocol was shortened or changed." if altered else ""}
+    changed = CHANGED if altered or is_edited_copy(protocol) else ""
     chosen = {name: b for name, b in protocol.benchmarks.items() if only in (None, name)}
+    configs = {}
+    for name, benchmark in chosen.items():
+        layers = [protocol.settings, benchmark.settings, protocol.quick if quick else {}, from_file]
+        configs[name] = reduce(override, layers)
+        _check(name, benchmark, configs[name])
+
     comparisons: dict[str, Comparison] = {}
     tables = []
     for name, benchmark in chosen.items():
-        values = override(protocol.settings, benchmark.settings)
-        values = override(override(values, protocol.quick if quick else {}), from_file)
-        done = {}
-        for label, point in _points(name, benchmark.sweep).items():
-            log.info("Benchmark %s", label)
-            data = benchmark.source if source is None else source
-            folder = root / safe_name(label)
-            comparisons[label] = compare(
-                data, out=folder, config=override(values, point), dry_run=dry_run, **settings
-            )
-            done[label] = folder
+        points = _points(name, benchmark.sweep)
+        folders = {label: root / safe_name(label) for label in points}
         if not dry_run:
-            published = benchmark.published if source is None else {}
-            found = Findings(
-                list(done),
-                [table_of(*each, published, protocol.per_client) | note for each in done.items()],
-                [figure for key in benchmark.curves for figure in curves_of(name, done, key)]
-                + [sweep_of(name, done, *axis) for axis in benchmark.sweep.items()],
+            ledger.announce(name, list(points))
+        for label, point in points.items():
+            log.info("Benchmark %s", label)
+            comparisons[label] = compare(
+                benchmark.source if source is None else source,
+                out=folders[label],
+                config=configs[name],
+                dry_run=dry_run,
+                **override(settings, point),  # or a flag would flatten the sweep
             )
+        if not dry_run:
+            shown = benchmark if source is None else benchmark.model_copy(update={"published": {}})
+            found = _findings(name, shown, folders, protocol.per_client, changed)
             ledger.record(name, found)
             tables += found.tables
     if not dry_run:
         ledger.report()
     return Reproduction(root, tables, comparisons, protocol.note)
+
+
+def _check(name: str, benchmark: Benchmark, config: Values) -> None:
+    """What can be checked without data, so that a typo does not wait for the benchmarks before."""
+    options = validate(ComparisonOptions, config.get("compare", {}), "compare.")
+    general = {key: value for key, value in config.items() if key != "compare"}
+    for point in _points(name, benchmark.sweep).values():
+        variants = validate(Settings, override(general, point)).methods
+    known = {*METHODS, *variants, *map(plugin_name, options.methods)}
+    if unknown := min(benchmark.published.keys() - known, default=None):
+        raise InputError(
+            f"{name} has a published value for the unknown method {unknown!r}."
+            f"{suggest(unknown, known)}"
+        )
+
+
+def _findings(
+    name: str, benchmark: Benchmark, folders: Mapping[str, Path], per_client: bool, note: str
+) -> Findings:
+    tables = [table_of(*each, benchmark.published, per_client) for each in folders.items()]
+    curves = [figure for key in benchmark.curves for figure in curves_of(name, folders, key)]
+    return Findings(
+        list(folders),
+        data_of(*folders.values()),
+        [table | {"note": note} for table in tables],
+        curves + [sweep_of(name, folders, *axis) for axis in benchmark.sweep.items()],
+    )
 
 
 def _points(name: str, sweep: Mapping[str, list[Any]]) -> dict[str, Values]:
