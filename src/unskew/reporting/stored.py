@@ -77,7 +77,7 @@ def read_methods(root: Path) -> Methods:
     if folder.started:
         runs = [StoredRun(_method_of(folder), folder)]
     elif listing.exists() and (listed := read_json(listing)["runs"]):
-        runs = [StoredRun(run["method"], RunFolder(inside(root, run["run"]))) for run in listed]
+        runs = [StoredRun(run["method"], RunFolder(_inside(root, run["run"]))) for run in listed]
     else:
         runs = _runs_so_far(root)
     methods: Methods = defaultdict(list)
@@ -94,7 +94,7 @@ def diverged_runs(root: Path) -> list[str]:
     return [mark.parent.relative_to(root).as_posix() for mark in marks]
 
 
-def inside(root: Path, relative: str) -> Path:
+def _inside(root: Path, relative: str) -> Path:
     """A folder is data, so it must not bring other folders into a report that gets mailed."""
     if Path(relative).is_absolute() or ".." in Path(relative).parts:
         raise InputError(f"{root} names {relative!r}, which lies outside it.")

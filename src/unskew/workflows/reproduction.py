@@ -103,8 +103,8 @@ def _check(name: str, benchmark: Benchmark, config: Values) -> None:
     options = validate(ComparisonOptions, config.get("compare", {}), "compare.")
     general = {key: value for key, value in config.items() if key != "compare"}
     for point in _points(name, benchmark.sweep).values():
-        variants = validate(Settings, override(general, point)).methods
-    known = {*METHODS, *variants, *map(plugin_name, options.methods)}
+        validate(Settings, override(general, point))
+    known = {*METHODS, *general.get("methods", {}), *map(plugin_name, options.methods)}
     if unknown := min(benchmark.published.keys() - known, default=None):
         raise InputError(
             f"{name} has a published value for the unknown method {unknown!r}."
