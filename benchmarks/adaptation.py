@@ -18,8 +18,8 @@ import torch
 import unskew
 from unskew.config.training import Settings
 from unskew.data import Client, Examples, Federation, InputSpec
-from unskew.engine.features import embed
-from unskew.engine.inputs import Hardware
+from unskew.engine.client.features import embed
+from unskew.engine.client.inputs import Hardware
 from unskew.workflows.preparation import load_data
 
 NETWORK = {"backbone": "resnet18", "freeze": True, "image_size": 128}

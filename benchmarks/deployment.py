@@ -24,9 +24,9 @@ import torch
 
 from unskew.deploy.consent import Consent
 from unskew.deploy.coordinator import Coordinator
-from unskew.deploy.flower.superlink import open_link
+from unskew.deploy.flower.superlink import open_transport
 from unskew.deploy.rehearsal import rehearsing
-from unskew.deploy.remote import Patience
+from unskew.deploy.remote import Quorum
 from unskew.deploy.study import read_study
 from unskew.runs.folder import RunFolder
 
@@ -34,12 +34,12 @@ TIMEOUT = 600
 MOST_RATIO = 2
 
 
-def empty_exchange(link, sites):
+def empty_exchange(transport, sites):
     began = time.monotonic()
-    waiting = {link.send(site, b"", TIMEOUT) for site in sites}
+    waiting = {transport.send(site, b"", TIMEOUT) for site in sites}
     while waiting:
-        link.online()
-        answers = link.receive()
+        transport.online()
+        answers = transport.receive()
         if None in answers.values():
             sys.exit("An empty message was lost.")
         waiting -= answers.keys()
@@ -55,18 +55,20 @@ def measure(source, out, settings):
 
         @contextmanager
         def connect():
-            with open_link(deployment, sites, deployment.address, [rehearsal.check]) as link:
-                links.append(link)
-                yield link
+            with open_transport(
+                deployment, sites, deployment.address, [rehearsal.check]
+            ) as transport:
+                links.append(transport)
+                yield transport
 
         def after_the_last_round(record):
             if record["round"] == settings["rounds"]:
                 empty.extend(empty_exchange(links[0], sites) for _ in range(settings["rounds"]))
 
-        folder, patience = RunFolder(out), Patience(len(sites), TIMEOUT)
+        folder, patience = RunFolder(out), Quorum(len(sites), TIMEOUT)
         coordinator = Coordinator(study, sites, folder, patience, rehearsal.classes)
         coordinator.run(connect, callback=after_the_last_round)
-    ledgers = {site: deployment.kit(site).ledger.read_text().splitlines() for site in sites}
+    ledgers = {site: deployment.kit(site).audit_log.read_text().splitlines() for site in sites}
     return folder.read_history(), ledgers, empty
 
 

@@ -16,8 +16,8 @@ import numpy as np
 from PIL import Image
 
 import unskew
-from unskew.config.protocol import read_protocol
 from unskew.data.benchmarks.domainnet import read_list
+from unskew.experiments.protocol import read_protocol
 
 SHORT = {
     "rounds": 1,

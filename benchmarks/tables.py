@@ -16,7 +16,7 @@ from statistics import fmean
 from typing import Any
 
 from unskew.analysis.summary import KINDS, summarise
-from unskew.config.protocol import read_protocol
+from unskew.experiments.protocol import read_protocol
 from unskew.methods import BASELINES
 
 Summaries = dict[str, dict[str, Any]]

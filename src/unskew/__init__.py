@@ -7,6 +7,8 @@ from unskew.errors import InputError, UnskewError, UnskewWarning
 
 if TYPE_CHECKING:
     from unskew.analysis.inspection import inspect as inspect
+    from unskew.experiments.comparison import compare as compare
+    from unskew.experiments.reproduction import reproduce as reproduce
     from unskew.methods.contract import Batch as Batch
     from unskew.methods.contract import Method as Method
     from unskew.methods.contract import Phase as Phase
@@ -14,12 +16,10 @@ if TYPE_CHECKING:
     from unskew.runs.trained import Run as Run
     from unskew.runs.trained import load as load
     from unskew.workflows.adaptation import adapt as adapt
-    from unskew.workflows.comparison import compare as compare
     from unskew.workflows.export import export as export
     from unskew.workflows.prediction import evaluate as evaluate
     from unskew.workflows.prediction import predict as predict
     from unskew.workflows.report import report as report
-    from unskew.workflows.reproduction import reproduce as reproduce
     from unskew.workflows.training import resume as resume
     from unskew.workflows.training import train as train
 
@@ -31,14 +31,14 @@ _HOMES = {
     "Run": "runs.trained",
     "Update": "methods.contract",
     "adapt": "workflows.adaptation",
-    "compare": "workflows.comparison",
+    "compare": "experiments.comparison",
     "evaluate": "workflows.prediction",
     "export": "workflows.export",
     "inspect": "analysis.inspection",
     "load": "runs.trained",
     "predict": "workflows.prediction",
     "report": "workflows.report",
-    "reproduce": "workflows.reproduction",
+    "reproduce": "experiments.reproduction",
     "resume": "workflows.training",
     "train": "workflows.training",
 }

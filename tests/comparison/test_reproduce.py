@@ -7,8 +7,8 @@ from toy import images, save_npz, vectors
 
 import unskew
 from unskew.config.files import override
-from unskew.config.protocol import BUILT_IN, is_edited_copy, read_protocol
-from unskew.runs.recipe import Recipe
+from unskew.experiments.protocol import BUILT_IN, is_edited_copy, read_protocol
+from unskew.runs.run_config import RunConfig
 
 MACHINE = {"workers": 1, "device": "cpu"}
 
@@ -135,7 +135,9 @@ def test_built_in_protocols_hold_valid_settings_for_every_published_method(table
         assert set(benchmark.published) <= set(methods)
         for method in methods:
             textbook = method in ("fedavg", "fedprox", "fedgen", "fedbn")
-            assert Recipe.from_values(values | {"method": method}).settings.reestimate != textbook
+            assert (
+                RunConfig.from_values(values | {"method": method}).settings.reestimate != textbook
+            )
 
 
 def test_unknown_names_are_refused(tmp_path):

@@ -58,14 +58,14 @@ def test_no_row_is_dealt_twice(clients, strength, label_skew, seed):
     ],
 )
 def test_strength_is_the_share_that_goes_to_a_values_owners(clients, strength, first):
-    hands = partition(LABELS, DataSettings(skew_strength=strength), clients=clients, factor=FACTOR)
-    assert np.bincount(FACTOR[hands[0].rows], minlength=4).tolist() == first
+    parts = partition(LABELS, DataSettings(skew_strength=strength), clients=clients, factor=FACTOR)
+    assert np.bincount(FACTOR[parts[0].rows], minlength=4).tolist() == first
 
 
 def test_label_skew_applies_when_each_client_owns_a_value():
     def largest_class(alpha):
-        hands = partition(LABELS, DataSettings(label_skew=alpha), clients=4, factor=FACTOR)
-        return np.mean([np.bincount(LABELS[h.train]).max() / len(h.train) for h in hands])
+        parts = partition(LABELS, DataSettings(label_skew=alpha), clients=4, factor=FACTOR)
+        return np.mean([np.bincount(LABELS[h.train]).max() / len(h.train) for h in parts])
 
     assert largest_class(0.05) > 0.75
     assert largest_class(1000) < 0.36

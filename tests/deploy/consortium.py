@@ -13,7 +13,7 @@ from toy import vectors
 
 from unskew.deploy.consent import Consent
 from unskew.deploy.coordinator import Coordinator
-from unskew.deploy.remote import Patience
+from unskew.deploy.remote import Quorum
 from unskew.deploy.site import Site
 from unskew.deploy.study import draft, read_study
 from unskew.deploy.wire import Packet
@@ -48,16 +48,16 @@ class Consortium:
 
     def start(self, name, study=None, data=None, consent=None, overwrite=False):
         source = {name: data or self.data[name]}
-        out, ledger = self.root / name, self.root / f"{name}.jsonl"
-        site = Site(name, study or self.study, source, consent or self.consent, out, ledger)
+        out, audit_log = self.root / name, self.root / f"{name}.jsonl"
+        site = Site(name, study or self.study, source, consent or self.consent, out, audit_log)
         with site.folder.locked():
             site.claim_folder(overwrite)
         return site
 
     def run(self, quorum=None, timeout=60, classes=(), overwrite=False):
         names = sorted(self.members())
-        patience = Patience(quorum or len(names), timeout)
-        coordinator = Coordinator(self.study, names, RunFolder(self.out), patience, classes)
+        needed = Quorum(quorum or len(names), timeout)
+        coordinator = Coordinator(self.study, names, RunFolder(self.out), needed, classes)
         coordinator.run(lambda: nullcontext(self), overwrite)
         return json.loads((self.out / "results.json").read_text())
 

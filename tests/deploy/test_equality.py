@@ -85,8 +85,8 @@ def test_what_each_side_is_left_with(tmp_path):
     assert len(at_site.history) == SETTINGS["rounds"]
     assert not list((tmp_path / "a").rglob("state-*"))
 
-    ledger = [json.loads(line) for line in (tmp_path / "a.jsonl").read_text().splitlines()]
+    audit_log = [json.loads(line) for line in (tmp_path / "a.jsonl").read_text().splitlines()]
     sent = [answer for site, answer in sites.answered if site == "a"]
-    assert [(e["body"], set(e["tensors"])) for e in ledger] == [
+    assert [(e["body"], set(e["tensors"])) for e in audit_log] == [
         (answer.body, set(answer.tensors)) for answer in sent
     ]

@@ -9,7 +9,7 @@ from toy import vectors
 
 import unskew
 from unskew.deploy.checks import checked_reply
-from unskew.deploy.wire import Objection, Packet
+from unskew.deploy.wire import Packet, ProtocolError
 from unskew.engine.messages import Request
 from unskew.errors import InputError, UnskewError
 
@@ -77,7 +77,7 @@ def test_a_coordinator_that_dies_resumes(tmp_path, unbroken, moment):
 
 def test_a_resumed_coordinator_does_without_an_absent_site(tmp_path, monkeypatch):
     # A second passes at each look at the clock, however busy the machine is.
-    monkeypatch.setattr("unskew.deploy.roll.time", SimpleNamespace(monotonic=count().__next__))
+    monkeypatch.setattr("unskew.deploy.transport.time", SimpleNamespace(monotonic=count().__next__))
     sites = interrupted(tmp_path, restyle=True)
     sites.offline = {"c"}
     with pytest.raises(UnskewError, match=r"Fewer than 3 sites.*Site 'c' did not answer"):
@@ -164,11 +164,11 @@ def test_each_kind_of_bad_reply_is_rejected(refused, reason):
 
     def check(answer):
         packet = Packet.decode(answer.encode() if isinstance(answer, Packet) else answer)
-        request, declaration = Request("b", "train", 2, validate=True), refused.sites["b"].preview
-        checked_reply(packet, request, good.body["run"], good.body["examples"], declaration)
+        request, schema = Request("b", "train", 2, validate=True), refused.sites["b"].preview
+        checked_reply(packet, request, good.body["run"], good.body["examples"], schema)
 
     check(good)
-    with pytest.raises(Objection, match=re.escape(reason)):
+    with pytest.raises(ProtocolError, match=re.escape(reason)):
         check(BAD_REPLIES[reason](good))
 
 

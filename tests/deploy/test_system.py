@@ -80,7 +80,7 @@ def start(tmp_path, monkeypatch):
 
 
 def has_trained(kit, round):
-    lines = kit.ledger.read_text().split("\n")[:-1] if kit.ledger.exists() else []
+    lines = kit.audit_log.read_text().split("\n")[:-1] if kit.audit_log.exists() else []
     bodies = [json.loads(line)["body"] for line in lines]
     return any((body.get("task"), body.get("round")) == ("train", round) for body in bodies)
 
@@ -218,7 +218,7 @@ with kit.occupied():
 
 
 def test_a_site_that_overruns_its_time_is_heard_again(tmp_path, request):
-    from unskew.deploy.flower.superlink import open_link
+    from unskew.deploy.flower.superlink import open_transport
 
     study = Deployment.create(tmp_path, Address.free(), "", ["a"])
     kit = study.kit("a").path
@@ -226,12 +226,12 @@ def test_a_site_that_overruns_its_time_is_heard_again(tmp_path, request):
     request.addfinalizer(site.kill)
 
     def ask(content, seconds):
-        wait_until(link.online)
-        answers, ticket = {}, link.send("a", content, seconds)
-        wait_until(lambda: answers.update(link.receive()) or ticket in answers)
+        wait_until(transport.online)
+        answers, ticket = {}, transport.send("a", content, seconds)
+        wait_until(lambda: answers.update(transport.receive()) or ticket in answers)
         return answers[ticket]
 
-    with open_link(study, ["a"], study.address) as link:
+    with open_transport(study, ["a"], study.address) as transport:
         wait_until(lambda: ask(b"warm", 60))
         while not (kit / "started").exists():
             assert ask(b"first", 10) is None

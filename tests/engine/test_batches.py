@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from unskew.config.training import Settings
 from unskew.data import Examples
-from unskew.engine.augmentation import draw_motions, measure_style, move, style_changes
-from unskew.engine.batches import Batches
-from unskew.engine.inputs import Hardware
+from unskew.engine.client.augmentation import draw_motions, measure_style, move, style_changes
+from unskew.engine.client.batches import Batches
+from unskew.engine.client.inputs import Hardware
 
 CPU = Hardware(torch.device("cpu"))
 

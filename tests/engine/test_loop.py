@@ -6,8 +6,8 @@ from toy import assert_same, images, stored_weights, train, vectors
 
 import unskew
 from unskew.config.training import Settings
-from unskew.engine.choice import choose
-from unskew.engine.local import learning_rate
+from unskew.engine.client.local import learning_rate
+from unskew.engine.server.selection import choose
 from unskew.methods import METHODS
 
 

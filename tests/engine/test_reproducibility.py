@@ -86,10 +86,10 @@ def test_any_number_of_workers_gives_the_same_weights(tmp_path, executor):
     + [("dfl", {"optimizer": "adamw", "local_epochs": 2, "augment": [], "reestimate": False})],
 )
 def test_stacked_clients_agree_with_ordinary_ones(tmp_path, monkeypatch, method, more):
-    from unskew.engine import trainer
+    from unskew.engine.client import trainer
 
     stacks = []
-    stack = trainer.Stacked
+    stack = trainer.StackedClients
     monkeypatch.setattr(trainer, "Stacked", lambda *a: stacks.append(a) or stack(*a))
     settings = {"method": method, "backbone": "tiny", "image_size": 8, "precision": "float64"}
     settings |= {"restyle": True, "batch_size": 8, "rounds": 2, **more}
@@ -102,9 +102,9 @@ def test_stacked_clients_agree_with_ordinary_ones(tmp_path, monkeypatch, method,
 
 @pytest.mark.parametrize(("size", "stacks"), [(None, [3, 3]), (6, [6]), (2, [2, 2, 2])])
 def test_stack_size_bounds_the_clients_in_a_stack(tmp_path, monkeypatch, size, stacks):
-    from unskew.engine import trainer
+    from unskew.engine.client import trainer
 
-    seen, stack = [], trainer.Stacked
+    seen, stack = [], trainer.StackedClients
     monkeypatch.setattr(trainer, "Stacked", lambda *a: seen.append(len(a[1])) or stack(*a))
     settings = {"method": "fedavg", "rounds": 1, "executor": "stacked", "stack_size": size}
     train(tmp_path, vectors([30] * 6), batch_size=4, local_steps=1, **settings)

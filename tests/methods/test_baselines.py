@@ -4,7 +4,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
-from toy import assert_same, changed, images, make_host, play_round, stored_weights, train, vectors
+from toy import (
+    assert_same,
+    changed,
+    images,
+    make_runtime,
+    play_round,
+    stored_weights,
+    train,
+    vectors,
+)
 
 import unskew
 from unskew.methods import METHODS
@@ -22,9 +31,9 @@ TWO_CLIENTS = {
 
 
 def zeroed_host(out, **settings):
-    host = make_host(out, TWO_CLIENTS, backbone=nn.Identity(), **PLAIN_SGD | settings)
-    host.initial = {name: torch.zeros_like(value) for name, value in host.initial.items()}
-    return host
+    runtime = make_runtime(out, TWO_CLIENTS, backbone=nn.Identity(), **PLAIN_SGD | settings)
+    runtime.initial = {name: torch.zeros_like(value) for name, value in runtime.initial.items()}
+    return runtime
 
 
 def test_mean_is_weighted_by_examples_and_keeps_integer_buffers():
@@ -40,8 +49,8 @@ def test_mean_of_equal_counters_is_that_counter(counts, value):
 
 
 def test_fedavg_round_by_hand(tmp_path):
-    host = zeroed_host(tmp_path, method="fedavg")
-    _, (a, b), server = play_round(host, host.method.start(host.initial), 1)
+    runtime = zeroed_host(tmp_path, method="fedavg")
+    _, (a, b), server = play_round(runtime, runtime.method.start(runtime.initial), 1)
     assert a.tensors["head.weight"].tolist() == [[0.5, -1], [-0.5, 1]]
     assert_same({"w": b.tensors["head.weight"]}, {"w": torch.tensor([[4.0, 1], [-4, -1]])}, 1e-6)
     assert server["head.weight"][0].tolist() == pytest.approx([3.125, 0.5])
@@ -49,8 +58,8 @@ def test_fedavg_round_by_hand(tmp_path):
 
 
 def test_batchnorm_statistics_are_averaged_by_examples(tmp_path):
-    host = make_host(tmp_path, TWO_CLIENTS, method="fedavg", backbone=nn.BatchNorm1d(2))
-    _, _, server = play_round(host, host.method.start(host.initial), 1)
+    runtime = make_runtime(tmp_path, TWO_CLIENTS, method="fedavg", backbone=nn.BatchNorm1d(2))
+    _, _, server = play_round(runtime, runtime.method.start(runtime.initial), 1)
     # A tenth of the way from 0 to the clients' means, (1, 2) and (8, 2), weighted 2 to 6.
     assert server["extractor.running_mean"].tolist() == pytest.approx([0.625, 0.2])
     assert_same({"n": server["extractor.num_batches_tracked"]}, {"n": torch.tensor(1)})
@@ -58,8 +67,10 @@ def test_batchnorm_statistics_are_averaged_by_examples(tmp_path):
 
 def test_fedprox_pulls_the_second_step_back_by_mu_times_the_first(tmp_path):
     def after(method, steps, **options):
-        host = zeroed_host(tmp_path, method=method, local_steps=steps, methods={method: options})
-        return play_round(host, host.method.start(host.initial), 1)[1][0].tensors["head.weight"]
+        runtime = zeroed_host(tmp_path, method=method, local_steps=steps, methods={method: options})
+        return play_round(runtime, runtime.method.start(runtime.initial), 1)[1][0].tensors[
+            "head.weight"
+        ]
 
     pull = after("fedprox", 2, mu=0.25) - after("fedavg", 2)
     assert pull.flatten().tolist() == pytest.approx([-0.125, 0.25, 0.125, -0.25], abs=1e-6)
@@ -69,8 +80,8 @@ def test_fedbn_finds_its_layers_by_type_and_never_sends_them_in_a_round(tmp_path
     backbone = nn.Sequential()
     backbone.add_module("bn_in_name_only", nn.Linear(6, 4))
     backbone.add_module("downsample", nn.BatchNorm1d(4))
-    host = make_host(tmp_path, method="fedbn", backbone=backbone)
-    _, replies, _ = play_round(host, host.method.start(host.initial), 1)
+    runtime = make_runtime(tmp_path, method="fedbn", backbone=backbone)
+    _, replies, _ = play_round(runtime, runtime.method.start(runtime.initial), 1)
     layers = {name.rpartition(".")[0] for name in replies[0].tensors}
     assert layers == {"extractor.bn_in_name_only", "head"}
 
@@ -89,16 +100,16 @@ def test_fedbn_without_batchnorm_says_so(tmp_path):
 
 
 def test_fedgen_generator_learns_what_the_heads_know(tmp_path):
-    host = zeroed_host(tmp_path, method="fedgen", methods={"fedgen": {"generator_lr": 0.01}})
-    _, replies, server = play_round(host, host.method.start(host.initial), 1)
+    runtime = zeroed_host(tmp_path, method="fedgen", methods={"fedgen": {"generator_lr": 0.01}})
+    _, replies, server = play_round(runtime, runtime.method.start(runtime.initial), 1)
     assert [reply.tensors["labels/counts"].tolist() for reply in replies] == [[1, 1], [6, 0]]
-    host.method.generator.load_state_dict(section(server, "generator/"))
-    features = host.method.generator(torch.randn(50, 32), torch.ones(50, dtype=torch.long))
+    runtime.method.generator.load_state_dict(section(server, "generator/"))
+    features = runtime.method.generator(torch.randn(50, 32), torch.ones(50, dtype=torch.long))
     # Only client a has class 1, so its head alone teaches that class.
     assert (features @ replies[0].tensors["head.weight"].T).argmax(1).tolist() == [1] * 50
 
     # Under a zero head every prediction is uniform: cross-entropy log 2 and no divergence.
-    _, replies, _ = play_round(host, server | host.initial, 2)
+    _, replies, _ = play_round(runtime, server | runtime.initial, 2)
     assert replies[0].values["losses"] == pytest.approx(
         {
             "train/cross_entropy": np.log(2),

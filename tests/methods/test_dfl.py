@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from toy import assert_same, changed, images, make_host, play_round, train, vectors
+from toy import assert_same, changed, images, make_runtime, play_round, train, vectors
 
 import unskew
 from unskew.methods import METHODS
@@ -14,13 +14,13 @@ PRESETS = ["dfl", "dfl-paper"]
 
 
 def after_one_round(out, method="dfl", source=None, **options):
-    host = make_host(out, source, method=method, methods={method: options})
-    _, replies, server = play_round(host, host.method.start(host.initial), 1)
-    return host, replies, server
+    runtime = make_runtime(out, source, method=method, methods={method: options})
+    _, replies, server = play_round(runtime, runtime.method.start(runtime.initial), 1)
+    return runtime, replies, server
 
 
-def private_state(host, client, round=1):
-    return Snapshots(host.folder.client(client)).read(round)
+def private_state(runtime, client, round=1):
+    return Snapshots(runtime.folder.client(client)).read(round)
 
 
 @pytest.mark.parametrize("method", PRESETS)
@@ -29,13 +29,13 @@ def private_state(host, client, round=1):
     [(0, ("specific.", "critics.separation.")), (1, ("extractor.", "head.", "critics.alignment."))],
 )
 def test_each_phase_changes_its_whole_branch_and_nothing_else(tmp_path, method, phase, branch):
-    host, _, server = after_one_round(tmp_path, method)
-    message = host.method.send(server, "a", np.random.default_rng(0))
+    runtime, _, server = after_one_round(tmp_path, method)
+    message = runtime.method.send(server, "a", np.random.default_rng(0))
     sent = {name: value.clone() for name, value in message.items()}
-    start = host.initial | host.method.assemble(private_state(host, "a"), message)
+    start = runtime.initial | runtime.method.assemble(private_state(runtime, "a"), message)
 
-    only = [host.method.phases(2, message)[phase]]
-    trained = host.trainer.train({"a": (start, message)}, lambda _: only, 2, 0.1)["a"]
+    only = [runtime.method.phases(2, message)[phase]]
+    trained = runtime.trainer.train({"a": (start, message)}, lambda _: only, 2, 0.1)["a"]
 
     assert changed(start, trained.weights) == {name for name in start if name.startswith(branch)}
     assert section(message, "peer/0/")
@@ -44,17 +44,19 @@ def test_each_phase_changes_its_whole_branch_and_nothing_else(tmp_path, method, 
 
 @pytest.mark.parametrize("method", PRESETS)
 def test_only_the_invariant_branch_is_averaged(tmp_path, method):
-    host, replies, server = after_one_round(tmp_path, method, vectors((20, 60)), server_momentum=0)
+    runtime, replies, server = after_one_round(
+        tmp_path, method, vectors((20, 60)), server_momentum=0
+    )
     parts = {name.split(".")[0] for name in weights_in(server)}
     assert parts == ({"extractor", "head"} if method == "dfl" else {"extractor"})
     a, b = (reply.tensors["extractor.1.weight"] for reply in replies)
     torch.testing.assert_close(server["extractor.1.weight"], a / 4 + 3 * b / 4)
 
     # A peer's extractor arrives as its owner left it.
-    message = host.method.send(server, "a", np.random.default_rng(0))
-    theirs = section(private_state(host, "b"), "specific.extractor.")
+    message = runtime.method.send(server, "a", np.random.default_rng(0))
+    theirs = section(private_state(runtime, "b"), "specific.extractor.")
     assert_same(weights_in(section(message, "peer/0/")), theirs)
-    assert changed(theirs, section(private_state(host, "a"), "specific.extractor."))
+    assert changed(theirs, section(private_state(runtime, "a"), "specific.extractor."))
 
 
 @pytest.mark.parametrize("method", PRESETS)
@@ -66,7 +68,7 @@ def test_without_invariant_aggregation_both_extractors_are_averaged(tmp_path, me
 
 
 def test_server_momentum_is_nesterovs_and_spares_statistics(tmp_path):
-    method = make_host(tmp_path, methods={"dfl": {"server_momentum": 0.5}}).method
+    method = make_runtime(tmp_path, methods={"dfl": {"server_momentum": 0.5}}).method
     names = "extractor.0.weight", "extractor.0.running_var"
     server, seen = dict.fromkeys(names, torch.tensor(8.0)), []
     for mean in (4.0, 0.0):
@@ -79,10 +81,12 @@ def test_server_momentum_is_nesterovs_and_spares_statistics(tmp_path):
 
 
 def test_a_specific_branch_starts_a_round_part_of_the_way_to_its_peers(tmp_path):
-    host, _, server = after_one_round(tmp_path, source=vectors([30] * 3), peers=2, peer_blend=0.25)
-    a, b, c = (private_state(host, client) for client in "abc")
-    message = host.method.send(server, "a", np.random.default_rng(0))
-    start, newcomer = (host.method.assemble(private, message) for private in (a, {}))
+    runtime, _, server = after_one_round(
+        tmp_path, source=vectors([30] * 3), peers=2, peer_blend=0.25
+    )
+    a, b, c = (private_state(runtime, client) for client in "abc")
+    message = runtime.method.send(server, "a", np.random.default_rng(0))
+    start, newcomer = (runtime.method.assemble(private, message) for private in (a, {}))
     for name in ("specific.extractor.0.1.weight", "specific.head.weight"):
         torch.testing.assert_close(start[name], 0.75 * a[name] + (b[name] + c[name]) / 8)
         torch.testing.assert_close(newcomer[name], (b[name] + c[name]) / 2)
@@ -90,10 +94,12 @@ def test_a_specific_branch_starts_a_round_part_of_the_way_to_its_peers(tmp_path)
 
 
 def test_without_blending_a_specific_head_stays_at_home(tmp_path):
-    host, replies, server = after_one_round(tmp_path, peer_blend=0)
+    runtime, replies, server = after_one_round(tmp_path, peer_blend=0)
     assert not section(replies[0].tensors, "offer/head/")
-    kept = private_state(host, "a")
-    start = host.method.assemble(kept, host.method.send(server, "a", np.random.default_rng(0)))
+    kept = private_state(runtime, "a")
+    start = runtime.method.assemble(
+        kept, runtime.method.send(server, "a", np.random.default_rng(0))
+    )
     assert_same(kept, {name: start[name] for name in kept})
 
 
@@ -122,8 +128,8 @@ def test_each_published_part_has_a_switch_and_an_effect(tmp_path, option, terms)
 
 def test_a_message_grows_with_peers_and_not_with_clients(tmp_path):
     def peers_in_message(clients, peers):
-        host, _, server = after_one_round(tmp_path, source=vectors([9] * clients), peers=peers)
-        message = host.method.send(server, "a", np.random.default_rng(0))
+        runtime, _, server = after_one_round(tmp_path, source=vectors([9] * clients), peers=peers)
+        message = runtime.method.send(server, "a", np.random.default_rng(0))
         return len({name.split("/")[0] for name in section(message, "peer/")})
 
     assert [peers_in_message(*case) for case in [(1, 2), (2, 2), (3, 2), (8, 2)]] == [0, 1, 2, 2]
@@ -133,25 +139,25 @@ def test_a_message_grows_with_peers_and_not_with_clients(tmp_path):
 def test_no_message_holds_images_or_features(tmp_path, method):
     """37 examples in batches of 11: no dimension of the network has either size."""
     settings = {"backbone": "tiny", "image_size": 8, "batch_size": 11}
-    host = make_host(tmp_path, images((37, 37)), method=method, **settings)
-    _, _, server = play_round(host, host.method.start(host.initial), 1)
-    messages, replies, _ = play_round(host, server, 2)
+    runtime = make_runtime(tmp_path, images((37, 37)), method=method, **settings)
+    _, _, server = play_round(runtime, runtime.method.start(runtime.initial), 1)
+    messages, replies, _ = play_round(runtime, server, 2)
     for tensors in [*messages.values(), *(reply.tensors for reply in replies)]:
         assert tensors
         assert not {size for value in tensors.values() for size in value.shape} & {11, 37, 44}
-    weights = {value.shape for value in host.initial.values()}
+    weights = {value.shape for value in runtime.initial.values()}
     assert all(value.shape in weights for value in replies[0].tensors.values())
 
 
 def test_frozen_features_are_computed_once_a_round(tmp_path):
-    host, _, server = after_one_round(tmp_path, source=vectors((64, 64)))
-    host = make_host(tmp_path, vectors((64, 64)), local_epochs=3)
+    runtime, _, server = after_one_round(tmp_path, source=vectors((64, 64)))
+    runtime = make_runtime(tmp_path, vectors((64, 64)), local_epochs=3)
     frozen_passes = []
-    for extractor in (host.resident.network.extractor, host.resident.network.specific.extractor):
+    for extractor in (runtime.reused.network.extractor, runtime.reused.network.specific.extractor):
         extractor.register_forward_hook(
             lambda *_: frozen_passes.append(not torch.is_grad_enabled())
         )
-    play_round(host, server, 2)
+    play_round(runtime, server, 2)
     assert sum(frozen_passes) == 2 * 2 * 3  # clients, batches, and global, specific and peer
 
 
@@ -166,8 +172,8 @@ def test_cached_features_belong_to_the_examples_in_the_batch(tmp_path):
             gaps.append((batch.frozen["x"] - batch.x).abs().max().item())
             return {"loss": batch.cross_entropy(model(batch.x))}
 
-    host = make_host(tmp_path, vectors((45,)), method=Checking, local_epochs=3)
-    play_round(host, host.method.start(host.initial), 1)
+    runtime = make_runtime(tmp_path, vectors((45,)), method=Checking, local_epochs=3)
+    play_round(runtime, runtime.method.start(runtime.initial), 1)
     assert gaps == [0] * 6
 
 

@@ -5,12 +5,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from toy import make_host, play_round, train, vectors
+from toy import make_runtime, play_round, train, vectors
 
 from unskew.analysis.convergence import ConvergenceWatcher
 from unskew.methods.contract import Update
 from unskew.methods.information import CKA, InfoNCE
-from unskew.runs.checkpoint import Stage
+from unskew.runs.checkpoint import ServerState
 from unskew.runs.snapshots import Snapshots
 
 DECAY, RATE = 0.2, 0.8
@@ -92,7 +92,7 @@ def test_alternating_with_partial_aggregation_reaches_the_optimum(tmp_path, no_a
 @pytest.mark.filterwarnings("ignore:No client has validation data")
 def test_the_mutual_information_gradients_are_taken_where_local_training_ended(tmp_path):
     estimators = {"separation_estimator": "cka", "alignment_estimator": "infonce"}
-    host = make_host(
+    runtime = make_runtime(
         tmp_path,
         {"a": CLIENTS["a"]},
         method="dfl-paper",
@@ -100,12 +100,14 @@ def test_the_mutual_information_gradients_are_taken_where_local_training_ended(t
         backbone=lambda: nn.Linear(4, 3, bias=False),
         lr=0.5,
     )
-    server = host.method.start(host.initial)
-    _, (reply,), _ = play_round(host, server, 1)
-    record = ConvergenceWatcher(host)(Stage(0, server, {}), [Update("a", 24, reply.tensors)])
+    server = runtime.method.start(runtime.initial)
+    _, (reply,), _ = play_round(runtime, server, 1)
+    record = ConvergenceWatcher(runtime)(
+        ServerState(0, server, {}), [Update("a", 24, reply.tensors)]
+    )
 
     x, y = map(torch.from_numpy, CLIENTS["a"])
-    specific = x @ Snapshots(host.folder.client("a")).read(1)["specific.extractor.0.weight"].T
+    specific = x @ Snapshots(runtime.folder.client("a")).read(1)["specific.extractor.0.weight"].T
     estimates = {
         "separation_moment": lambda w: CKA(3)(specific, x @ w.T, y),
         "alignment_moment": lambda w: InfoNCE(3)(x @ w.T, x @ server["extractor.weight"].T, y),

@@ -12,7 +12,7 @@ from unskew.analysis.probes import effective_dimensions, principal_components, p
 SHAPE, COLOUR = np.arange(600) % 4, np.arange(600) // 4 % 5
 
 
-def holding(*factors, size=16, seed=0):
+def dataset(*factors, size=16, seed=0):
     """Each factor moves the features in random directions, well clear of their noise."""
     rng = np.random.default_rng(seed)
     return rng.normal(0, 0.1, (600, size)) + sum(rng.normal(size=(5, size))[f] for f in factors)
@@ -20,7 +20,7 @@ def holding(*factors, size=16, seed=0):
 
 @pytest.mark.parametrize("size", [16, 700])
 def test_disentangled_features_give_away_only_their_own_factor(size):
-    features = holding(SHAPE, size=size)
+    features = dataset(SHAPE, size=size)
     assert probe(features, SHAPE) == {"accuracy": 1.0, "chance": 0.25}
     assert probe(features, COLOUR) == {"accuracy": pytest.approx(0.2, abs=0.06), "chance": 0.2}
     assert variance_share(features, SHAPE) > 0.97
@@ -28,15 +28,15 @@ def test_disentangled_features_give_away_only_their_own_factor(size):
 
 
 def test_entangled_features_give_away_both():
-    features = holding(SHAPE, COLOUR)
+    features = dataset(SHAPE, COLOUR)
     assert probe(features, SHAPE)["accuracy"] == probe(features, COLOUR, SHAPE)["accuracy"] == 1
 
 
 def test_a_colour_that_goes_with_the_shape_is_not_read_from_the_shape():
     colour = np.where(np.random.default_rng(1).random(600) < 0.7, SHAPE, COLOUR % 4)
-    assert probe(holding(SHAPE), colour)["accuracy"] > 0.7
-    assert probe(holding(SHAPE), colour, SHAPE)["accuracy"] < 0.3
-    assert probe(holding(colour), colour, SHAPE)["accuracy"] > 0.9
+    assert probe(dataset(SHAPE), colour)["accuracy"] > 0.7
+    assert probe(dataset(SHAPE), colour, SHAPE)["accuracy"] < 0.3
+    assert probe(dataset(colour), colour, SHAPE)["accuracy"] > 0.9
 
 
 def test_a_common_value_earns_nothing_and_rare_ones_are_left_out():
@@ -53,8 +53,8 @@ def test_variance_is_shared_out_exactly():
 
 
 def test_dependence_does_not_count_the_label():
-    assert abs(dependence(holding(SHAPE), holding(SHAPE, COLOUR, seed=1), SHAPE)) < 0.02
-    assert dependence(holding(COLOUR, SHAPE), holding(COLOUR)[:, ::-1].copy(), SHAPE) > 0.99
+    assert abs(dependence(dataset(SHAPE), dataset(SHAPE, COLOUR, seed=1), SHAPE)) < 0.02
+    assert dependence(dataset(COLOUR, SHAPE), dataset(COLOUR)[:, ::-1].copy(), SHAPE) > 0.99
 
 
 def test_effective_dimensions_count_directions():

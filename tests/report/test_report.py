@@ -202,7 +202,7 @@ def test_the_command_exports_a_reproduction(copy):
         ("comparison.json", "{", "damaged"),
         ("comparison.json", "{}", "damaged"),
         ("comparison.json", '{"runs": [{"method": "a", "run": "../b"}]}', "lies outside"),
-        ("reproduction.json", '{"format": 2}', "Upgrade"),
+        ("reproduction.json", '{"format": 99}', "Upgrade"),
     ],
 )
 def test_bad_folders_are_refused_in_words(tmp_path, name, content, message):

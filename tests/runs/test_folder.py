@@ -28,7 +28,7 @@ def test_a_finished_folder_holds_exactly_the_documented_files(tmp_path):
         *(f"clients/{client}/{name}" for client in "ab" for name in private),
     }
     assert results == json.loads((tmp_path / "results.json").read_text())
-    assert (results["format"], results["task"], results["method"]) == (1, "classification", "dfl")
+    assert (results["format"], results["task"], results["method"]) == (2, "classification", "dfl")
     assert list(results["accuracy"]) == ["own", "worst", "shared", "unseen"]
 
 
@@ -136,7 +136,7 @@ def test_a_folder_never_makes_code_run(tmp_path, monkeypatch):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text('{"format": 2}')
+    (tmp_path / "run.json").write_text('{"format": 99}')
     with pytest.raises(unskew.InputError, match="Upgrade unskew"):
         unskew.load(tmp_path)
 

@@ -14,10 +14,10 @@ from unskew.analysis import probes
 from unskew.analysis.attribution import grad_cam
 from unskew.analysis.sampling import HeldOutSample, draw, of_classes, spread
 from unskew.data import Examples, Indices
-from unskew.engine.cohorts import Resident
-from unskew.engine.host import Host
-from unskew.engine.inputs import read
-from unskew.engine.scoring import fit_statistics, outputs
+from unskew.engine.client.groups import ReusedModel
+from unskew.engine.client.inputs import read
+from unskew.engine.client.runtime import ClientRuntime
+from unskew.engine.client.scoring import fit_statistics, outputs
 from unskew.methods.information import CKA
 from unskew.metrics import mean_of_defined
 from unskew.models.networks import TwoBranch
@@ -53,10 +53,10 @@ class BranchAnalysis:
     private extractor would give the client away, whatever they held.
     """
 
-    def __init__(self, host: Host, sample: HeldOutSample) -> None:
-        self.host, self.sample, self.labels = host, sample, sample.examples.labels
-        self.resident = Resident(copy.deepcopy(host.resident.network))
-        self.branches = branches_of(self.resident.network)
+    def __init__(self, runtime: ClientRuntime, sample: HeldOutSample) -> None:
+        self.runtime, self.sample, self.labels = runtime, sample, sample.examples.labels
+        self.reused = ReusedModel(copy.deepcopy(runtime.reused.network))
+        self.branches = branches_of(self.reused.network)
         self.views = {client: self._view(client) for client in sample.clients}
         self.probed = [self.views[client] for client in spread(sample.clients, PROBED_MODELS)]
         self.targets = {"label": self.labels, "client": sample.owners}
@@ -80,14 +80,14 @@ class BranchAnalysis:
             "branches": {branch: self._describe(branch) for branch in self.branches},
             "embedding": {branch: self._centres(points) for branch, points in self.points.items()},
         }
-        if isinstance(self.resident.network, TwoBranch):
+        if isinstance(self.reused.network, TwoBranch):
             pairs = [self._pair(client, clients[k - 1]) for k, client in enumerate(clients)]
             measured["pair"] = {key: mean_of_defined(p[key] for p in pairs) for key in pairs[0]}
         return measured
 
     def per_example(self, client: str) -> Tensors:
         """The client's points in each embedding, and Grad-CAM of its first example."""
-        rows, hardware = self.sample.rows(client), self.host.hardware
+        rows, hardware = self.sample.rows(client), self.runtime.hardware
         examples = self.sample.examples.take(rows)
         tensors = {f"points/{b}": torch.from_numpy(p[rows]).float() for b, p in self.points.items()}
         for target, values in self.targets.items():
@@ -152,7 +152,7 @@ class BranchAnalysis:
         """How a client's two branches work together, with the specific one at full weight."""
         view, rows = self.views[client], self.sample.rows(client)
         held_out = self.sample.examples.take(rows)
-        own = self.host.federation.clients[client].train
+        own = self.runtime.federation.clients[client].train
         train = draw(of_classes(own, self.sample.classes), TRAINING_EXAMPLES)
         invariant, specific = (view.branch_logits[name][rows] for name in self.branches)
         model = self._load(client)
@@ -174,8 +174,8 @@ class BranchAnalysis:
         if peer != client:
             part = "specific.extractor."
             model.load_state_dict(prefixed(section(self._weights(peer), part), part), strict=False)
-            if self.host.settings.reestimate:
-                fit_statistics(model.specific, train, self.host.hardware)
+            if self.runtime.settings.reestimate:
+                fit_statistics(model.specific, train, self.runtime.hardware)
             swapped = invariant + self._outputs(model.specific, held_out)
             measured["swapped"] = _accuracy(swapped, held_out.labels)
         return measured
@@ -185,13 +185,13 @@ class BranchAnalysis:
         return [_accuracy(logits[each], self.labels[each]) for each in rows]
 
     def _outputs(self, network: nn.Module, examples: Examples) -> Tensor:
-        return outputs(network, examples, self.host.hardware)
+        return outputs(network, examples, self.runtime.hardware)
 
     def _load(self, client: str) -> nn.Module:
-        return self.resident.load(self._weights(client)).eval()
+        return self.reused.load(self._weights(client)).eval()
 
     def _weights(self, client: str) -> Tensors:
-        return read_tensors(self.host.folder.client_model(client))
+        return read_tensors(self.runtime.folder.client_model(client))
 
 
 def dependence(a: probes.Features, b: probes.Features, labels: Indices) -> float:

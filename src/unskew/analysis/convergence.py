@@ -10,14 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unskew.analysis.sampling import draw, spread
-from unskew.engine.cohorts import Resident
-from unskew.engine.host import Host
-from unskew.engine.inputs import read
+from unskew.engine.client.groups import ReusedModel
+from unskew.engine.client.inputs import read
+from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import Request
 from unskew.methods.contract import Update
 from unskew.models.networks import TwoBranch
 from unskew.models.normalisation import batch_norms
-from unskew.runs.checkpoint import Record, Stage
+from unskew.runs.checkpoint import Record, ServerState
 from unskew.runs.snapshots import START
 from unskew.tensors import Tensors, weights_in
 
@@ -31,41 +31,41 @@ EXAMPLES = 32
 class ConvergenceWatcher:
     """Measures a few rounds, always on the same examples, with a network of its own."""
 
-    def __init__(self, host: Host) -> None:
-        self.host = host
-        self.every = max(FEWEST_ROUNDS_BETWEEN, math.ceil(host.settings.rounds / MEASUREMENTS))
-        self.resident = Resident(copy.deepcopy(host.resident.network))
-        clients = host.federation.clients
+    def __init__(self, runtime: ClientRuntime) -> None:
+        self.runtime = runtime
+        self.every = max(FEWEST_ROUNDS_BETWEEN, math.ceil(runtime.settings.rounds / MEASUREMENTS))
+        self.reused = ReusedModel(copy.deepcopy(runtime.reused.network))
+        clients = runtime.federation.clients
         self.clients = [name for name in clients if len(clients[name].train) > 1]  # for BatchNorm
 
-    def __call__(self, stage: Stage, updates: Sequence[Update]) -> Record:
+    def __call__(self, stage: ServerState, updates: Sequence[Update]) -> Record:
         round = stage.round + 1
-        averaged = [name for name in self.host.resident.trainable if name in stage.server]
+        averaged = [name for name in self.runtime.reused.trainable if name in stage.server]
         if not (averaged and self.clients) or (round > 1 and round % self.every):
             return {}
         with torch.enable_grad():
             measured = {"gradient_norm": self._gradient_norm(stage, averaged)}
-            if isinstance(self.resident.network, TwoBranch):
+            if isinstance(self.reused.network, TwoBranch):
                 measured |= self._information_moments(stage, updates, averaged)
-        if not self.host.method.pools_data and set(averaged) <= set(updates[0].tensors):
+        if not self.runtime.method.pools_data and set(averaged) <= set(updates[0].tensors):
             measured["drift"] = drift(stage.server, updates, averaged)
         return {"convergence": {key: v for key, v in measured.items() if math.isfinite(v)}}
 
-    def _gradient_norm(self, stage: Stage, averaged: list[str]) -> float:
+    def _gradient_norm(self, stage: ServerState, averaged: list[str]) -> float:
         """`norm(grad f(w_c))`, where f is the unweighted mean of the clients' cross-entropies."""
         clients = spread(self.clients, GRADIENT_CLIENTS)
         gradients = (self._loss_gradient(stage, client, averaged) for client in clients)
         return float(sum(gradients, torch.zeros(())).norm()) / len(clients)
 
-    def _loss_gradient(self, stage: Stage, client: str, averaged: list[str]) -> Tensor:
+    def _loss_gradient(self, stage: ServerState, client: str, averaged: list[str]) -> Tensor:
         model = self._load(client, stage.versions.get(client, START), stage.server, averaged)
         x, y = self._batch(client)
-        class_weights = self.host.hardware.place(self.host.trainer.class_weights(client))
+        class_weights = self.runtime.hardware.place(self.runtime.trainer.class_weights(client))
         loss = (F.cross_entropy(model(x), y, reduction="none") * class_weights[y]).mean()
         return self._gradient(loss, averaged)
 
     def _information_moments(
-        self, stage: Stage, updates: Sequence[Update], averaged: list[str]
+        self, stage: ServerState, updates: Sequence[Update], averaged: list[str]
     ) -> dict[str, float]:
         """The mean squared norms of `grad I_s` and `grad I_c`, where local training ended.
 
@@ -94,7 +94,7 @@ class ConvergenceWatcher:
     def _load(self, client: str, version: int, shared: Tensors, averaged: list[str]) -> nn.Module:
         """The client's model as training sees it, with the batch's statistics, but no dropout."""
         request = Request(client, "validate", version=version, tensors=weights_in(shared))
-        model = self.resident.load(self.host.weights(request)).eval().requires_grad_(False)
+        model = self.reused.load(self.runtime.weights(request)).eval().requires_grad_(False)
         for layer in batch_norms(model).values():
             layer.train()
         for name in averaged:
@@ -102,14 +102,14 @@ class ConvergenceWatcher:
         return model
 
     def _batch(self, client: str) -> tuple[Tensor, Tensor]:
-        examples = draw(self.host.federation.clients[client].train, EXAMPLES)
-        hardware = self.host.hardware
+        examples = draw(self.runtime.federation.clients[client].train, EXAMPLES)
+        hardware = self.runtime.hardware
         return hardware.network_input(read(examples)), hardware.place(examples.labels)
 
     def _gradient(self, value: Tensor, names: list[str]) -> Tensor:
         if not value.requires_grad:  # an extractor without weights
             return torch.zeros(1)
-        weights = [self.resident.network.get_parameter(name) for name in names]
+        weights = [self.reused.network.get_parameter(name) for name in names]
         parts = torch.autograd.grad(value, weights, retain_graph=True, materialize_grads=True)
         return torch.cat([part.flatten() for part in parts])
 

@@ -17,11 +17,11 @@ from unskew.analysis.convergence import ConvergenceWatcher
 from unskew.analysis.inspection import measure_skew
 from unskew.analysis.sampling import HeldOutSample
 from unskew.data import Examples, Federation
-from unskew.engine.host import Host
-from unskew.engine.inputs import read
+from unskew.engine.client.inputs import read
+from unskew.engine.client.runtime import ClientRuntime
 from unskew.errors import UnskewWarning
 from unskew.methods.contract import Update
-from unskew.runs.checkpoint import Record, Stage
+from unskew.runs.checkpoint import Record, ServerState
 from unskew.runs.files import write_json, write_tensors
 from unskew.runs.folder import FORMAT
 
@@ -47,10 +47,10 @@ def at_worst_a_warning(what: str) -> Iterator[None]:
 class Diagnostics:
     """Of one simulation. `federation` is as it was read, before any frozen trunk."""
 
-    def __init__(self, host: Host, federation: Federation) -> None:
-        self.host, self.federation = host, federation
+    def __init__(self, runtime: ClientRuntime, federation: Federation) -> None:
+        self.runtime, self.federation = runtime, federation
 
-    def watch(self, stage: Stage, updates: Sequence[Update]) -> Record:
+    def watch(self, stage: ServerState, updates: Sequence[Update]) -> Record:
         with at_worst_a_warning("Measuring convergence"):
             return self._watcher(stage, updates)
         return {}
@@ -61,29 +61,31 @@ class Diagnostics:
         with at_worst_a_warning("Describing the data"):
             stored["data"] = _describe(self.federation)
         with at_worst_a_warning("Probing the models"):
-            if sample := HeldOutSample.of(self.host.federation):
-                analysis = BranchAnalysis(self.host, sample)
+            if sample := HeldOutSample.of(self.runtime.federation):
+                analysis = BranchAnalysis(self.runtime, sample)
                 stored |= analysis.measure()
-                if self.federation.benchmark or self.host.settings.show_images:
+                if self.federation.benchmark or self.runtime.settings.show_images:
                     self._store_examples(analysis)
         with at_worst_a_warning("Storing the diagnostics"):
-            write_json(self.host.folder.diagnostics, stored)
+            write_json(self.runtime.folder.diagnostics, stored)
 
     @cached_property
     def _watcher(self) -> ConvergenceWatcher:
-        return ConvergenceWatcher(self.host)
+        return ConvergenceWatcher(self.runtime)
 
     def _store_examples(self, analysis: BranchAnalysis) -> None:
         originals: HeldOutSample | None = analysis.sample
-        if self.host.settings.freeze:  # the same examples, as images
-            members = {name: self.federation.clients[name] for name in self.host.federation.clients}
+        if self.runtime.settings.freeze:  # the same examples, as images
+            members = {
+                name: self.federation.clients[name] for name in self.runtime.federation.clients
+            }
             originals = HeldOutSample.of(replace(self.federation, clients=members))
         for client in analysis.sample.clients:
             tensors = analysis.per_example(client)
             if originals and self.federation.spec.is_image:
                 shown = originals.examples.take(originals.rows(client)[:IMAGES_PER_CLIENT])
                 tensors["images"] = _thumbnails(shown)
-            write_tensors(self.host.folder.client(client) / EXAMPLES_FILE, tensors)
+            write_tensors(self.runtime.folder.client(client) / EXAMPLES_FILE, tensors)
 
 
 def _describe(federation: Federation) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from unskew.analysis import probes
 from unskew.config.data import DataSettings
 from unskew.data import Examples, Federation, Source
-from unskew.data.holding import Holding
 from unskew.data.load import survey
+from unskew.data.raw import RawDataset
 from unskew.errors import InputError
 
 _PROBE_EXAMPLES_PER_CLIENT = 200
@@ -32,11 +32,11 @@ def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"The data setting {first['loc'][0]}: {first['msg']}.") from None
-    federation, holdings = survey(source, settings)
+    federation, datasets = survey(source, settings)
     clients = {
-        name: _describe_client(federation, name, holdings.get(name)) for name in federation.clients
+        name: _describe_client(federation, name, datasets.get(name)) for name in federation.clients
     }
-    problems = {e.name: f.problem for h in holdings.values() for e, f in h.described() if f.problem}
+    problems = {e.name: f.problem for h in datasets.values() for e, f in h.described() if f.problem}
     return {
         "benchmark": federation.benchmark,
         "attribute": federation.attribute,
@@ -48,7 +48,7 @@ def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
             for name in federation.classes
         },
         "clients": clients,
-        "duplicates": _find_duplicates(holdings),
+        "duplicates": _find_duplicates(datasets),
         "unreadable": [
             {"name": name, "problem": problems.get(name, "It is missing or damaged.")}
             for name in federation.skipped
@@ -70,31 +70,33 @@ def measure_skew(federation: Federation) -> dict[str, Any]:
     }
 
 
-def _describe_client(federation: Federation, name: str, holding: Holding | None) -> dict[str, Any]:
+def _describe_client(
+    federation: Federation, name: str, dataset: RawDataset | None
+) -> dict[str, Any]:
     splits = federation.clients[name].splits()
     labels = np.concatenate([examples.labels for examples in splits.values()])
     counts = np.bincount(labels, minlength=len(federation.classes)).tolist()
-    facts = [holding.facts[row] for row in holding.readable] if holding else []
+    infos = [dataset.infos[row] for row in dataset.readable] if dataset else []
     return {
         "examples": len(labels),
         **{split: len(examples) for split, examples in splits.items()},
         "classes": dict(zip(federation.classes, counts, strict=True)),
-        "sizes": dict(Counter(fact.size for fact in facts).most_common()),
-        "modes": dict(Counter(fact.mode for fact in facts).most_common()),
+        "sizes": dict(Counter(info.size for info in infos).most_common()),
+        "modes": dict(Counter(info.mode for info in infos).most_common()),
     }
 
 
-def _find_duplicates(holdings: Mapping[str, Holding]) -> list[dict[str, list[str]]]:
+def _find_duplicates(datasets: Mapping[str, RawDataset]) -> list[dict[str, list[str]]]:
     copies = defaultdict(list)
-    for client, holding in holdings.items():
-        for entry, facts in holding.described():
-            if not facts.problem:
-                copies[facts.digest].append((client, entry))
+    for client, dataset in datasets.items():
+        for annotation, infos in dataset.described():
+            if not infos.problem:
+                copies[infos.digest].append((client, annotation))
     return [
         {
-            "names": [entry.name for _, entry in same],
+            "names": [annotation.name for _, annotation in same],
             "clients": sorted({client for client, _ in same}),
-            "labels": sorted({entry.label for _, entry in same}),
+            "labels": sorted({annotation.label for _, annotation in same}),
         }
         for same in copies.values()
         if len(same) > 1

@@ -13,7 +13,7 @@ from unskew.config.files import parse_assignments
 from unskew.errors import InputError, UnskewError
 
 if TYPE_CHECKING:
-    from unskew.workflows.comparison import Comparison
+    from unskew.experiments.comparison import Comparison
 
 app = typer.Typer()
 

@@ -8,7 +8,7 @@ import unskew
 from unskew.cli import comparison
 from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, with_settings
 from unskew.cli.training import mention_report
-from unskew.config.protocol import protocol_file
+from unskew.experiments.protocol import protocol_file
 
 app = typer.Typer()
 

@@ -1,5 +1,7 @@
 """Settings that decide which examples each client holds."""
 
+from typing import Literal
+
 from pydantic import Field, field_validator
 
 from unskew.config.base import Options
@@ -32,6 +34,10 @@ class DataSettings(Options):
     domainnet_classes: int = Field(10, description="DomainNet: 10 or 345 classes.")
     domainnet_cache_gb: float = Field(
         8, ge=0, description="DomainNet: past this decoded size, decode while training."
+    )
+
+    edition: Literal[1, 2] = Field(
+        2, description="The rules of reading, splitting and training. A stored run keeps its own."
     )
 
     @field_validator("domainnet_classes")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from unskew.data.decoding import Facts, decode_files, digest
+from unskew.data.decoding import ExampleInfo, decode_files, digest
 from unskew.data.federation import InputSpec
 from unskew.data.images import Pixels
 from unskew.errors import UnskewError
@@ -21,7 +21,9 @@ def cache_folder() -> Path:
     return Path(os.environ.get("UNSKEW_CACHE") or platformdirs.user_cache_path("unskew"))
 
 
-def cached_images(owner: str, paths: Sequence[str], spec: InputSpec) -> tuple[Pixels, list[Facts]]:
+def cached_images(
+    owner: str, paths: Sequence[str], spec: InputSpec
+) -> tuple[Pixels, list[ExampleInfo]]:
     """The mapped pixels of `paths`. An owner has one entry per spec, replaced when files change."""
     from filelock import FileLock
 
@@ -31,10 +33,10 @@ def cached_images(owner: str, paths: Sequence[str], spec: InputSpec) -> tuple[Pi
     try:
         entry.mkdir(parents=True, exist_ok=True)
         with FileLock(entry / "lock"):
-            facts = _read_entry(entry, stamp, int(np.prod(shape)))
-            if facts is None:
-                facts = _write_entry(entry, stamp, paths, spec)
-            return np.asarray(np.memmap(entry / "pixels", np.uint8, "r", shape=shape)), facts
+            infos = _read_entry(entry, stamp, int(np.prod(shape)))
+            if infos is None:
+                infos = _write_entry(entry, stamp, paths, spec)
+            return np.asarray(np.memmap(entry / "pixels", np.uint8, "r", shape=shape)), infos
     except OSError as error:
         raise UnskewError(
             f"The image cache in {cache_folder()} cannot be written ({error}). Make room there, "
@@ -54,26 +56,28 @@ def _stamp(paths: Sequence[str]) -> str:
     return digest("\n".join(states).encode())
 
 
-def _read_entry(entry: Path, stamp: str, size: int) -> list[Facts] | None:
+def _read_entry(entry: Path, stamp: str, size: int) -> list[ExampleInfo] | None:
     try:
         index = json.loads((entry / "index.json").read_bytes())
         is_current = index["stamp"] == stamp and (entry / "pixels").stat().st_size == size
     except (FileNotFoundError, ValueError):
         return None
-    return [Facts(*row) for row in index["facts"]] if is_current else None
+    return [ExampleInfo(*row) for row in index["facts"]] if is_current else None
 
 
-def _write_entry(entry: Path, stamp: str, paths: Sequence[str], spec: InputSpec) -> list[Facts]:
+def _write_entry(
+    entry: Path, stamp: str, paths: Sequence[str], spec: InputSpec
+) -> list[ExampleInfo]:
     # The index goes first and comes last, so an interrupted entry is simply absent. The pixels are
     # unlinked, not overwritten, because a running process may have them mapped.
     (entry / "index.json").unlink(missing_ok=True)
     (entry / "pixels").unlink(missing_ok=True)
-    facts = []
+    infos = []
     with (entry / "pixels").open("wb") as file:
-        for pixels, batch_facts in decode_files(paths, spec):
+        for pixels, batch_infos in decode_files(paths, spec):
             file.write(pixels.data)
-            facts += batch_facts
+            infos += batch_infos
         file.flush()
         os.fsync(file.fileno())
-    (entry / "index.json").write_text(json.dumps({"stamp": stamp, "facts": facts}))
-    return facts
+    (entry / "index.json").write_text(json.dumps({"stamp": stamp, "facts": infos}))
+    return infos

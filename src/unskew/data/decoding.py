@@ -17,7 +17,7 @@ THREADS = min(8, os.cpu_count() or 1)
 _BATCH_BYTES = 8 << 20
 
 
-class Facts(NamedTuple):
+class ExampleInfo(NamedTuple):
     """What an example was before it was resized."""
 
     digest: str = ""
@@ -26,13 +26,17 @@ class Facts(NamedTuple):
     mode: str = ""
     problem: str = ""
     """Why it could not be read, if so."""
+    picture: str = ""
+    """Equal for images that show the same pixels, however they are stored."""
 
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def decode_files(paths: Sequence[str], spec: InputSpec) -> Iterator[tuple[Pixels, list[Facts]]]:
+def decode_files(
+    paths: Sequence[str], spec: InputSpec
+) -> Iterator[tuple[Pixels, list[ExampleInfo]]]:
     """Decode files in order, a few megabytes at a time. An unreadable file becomes black."""
     length = max(1, min(64, _BATCH_BYTES // int(np.prod(spec.shape))))
     batches = [paths[start : start + length] for start in range(0, len(paths), length)]
@@ -43,24 +47,24 @@ def decode_files(paths: Sequence[str], spec: InputSpec) -> Iterator[tuple[Pixels
             yield from threads.map(lambda batch: _decode_batch(batch, spec), window)
 
 
-def _decode_batch(paths: Sequence[str], spec: InputSpec) -> tuple[Pixels, list[Facts]]:
+def _decode_batch(paths: Sequence[str], spec: InputSpec) -> tuple[Pixels, list[ExampleInfo]]:
     pixels = np.zeros((len(paths), *spec.shape), np.uint8)
-    facts = []
+    infos = []
     for row, path in enumerate(paths):
         try:
             with open_image(path) as image, Path(path).open("rb") as file:
                 size, mode = f"{image.width}x{image.height}", image.mode
                 pixels[row] = to_pixels(image, spec)
-                facts.append(
-                    Facts(hashlib.file_digest(file, "sha256").hexdigest()[:32], size, mode)
+                infos.append(
+                    ExampleInfo(hashlib.file_digest(file, "sha256").hexdigest()[:32], size, mode)
                 )
         except InputError as error:
-            facts.append(Facts(problem=str(error)))
-    return pixels, facts
+            infos.append(ExampleInfo(problem=str(error)))
+    return pixels, infos
 
 
-def refuse_unreadable(facts: Sequence[Facts]) -> None:
-    if problems := [fact.problem for fact in facts if fact.problem]:
+def refuse_unreadable(infos: Sequence[ExampleInfo]) -> None:
+    if problems := [info.problem for info in infos if info.problem]:
         raise InputError(
             f"{problems[0]} To leave out unreadable images ({len(problems)} here), "
             "set skip_unreadable."

@@ -19,6 +19,11 @@ class InputSpec:
     """(height, width, 3) for images, which are uint8; (features,) for vectors, float32."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
 
+    @classmethod
+    def in_manifest(cls, manifest: Mapping[str, Any]) -> Self:
+        """The spec that a run's run.json records."""
+        return cls(tuple(manifest["input"]["shape"]), manifest["input"]["interpolation"])
+
     @property
     def is_image(self) -> bool:
         return len(self.shape) == 3
@@ -42,6 +47,8 @@ class Examples:
     """What a user calls each example: a path within the source, or a position in an array."""
     attributes: Indices | None = None
     """Each example's value of the skewed attribute, where a benchmark knows it."""
+    identities: NDArray[Any] | None = None
+    """Per example, a tuple of keys. Examples that share one are copies, or of one group."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -56,6 +63,7 @@ class Examples:
             labels=self.labels[index],
             names=self.names[index],
             attributes=None if self.attributes is None else self.attributes[index],
+            identities=None if self.identities is None else self.identities[index],
         )
 
 

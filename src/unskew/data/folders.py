@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unskew.data.federation import SPLITS
-from unskew.data.holding import Entry, Listing
 from unskew.data.images import is_image_name, refuse_unsupported
 from unskew.data.names import SPLIT_NAMES, split_named, tidy, unknown_client
+from unskew.data.raw import Annotation, Listing
 from unskew.errors import InputError
 
 _LAYOUT = "Arrange images as CLIENT/CLASS/IMAGE or CLIENT/train|val|test/CLASS/IMAGE"
@@ -109,7 +109,7 @@ def _list_client(folder: Path, root: Path) -> Listing:
     for split, class_folder in classes:
         label = tidy(class_folder.name)
         for path in images_under(class_folder):
-            listing.add(path, Entry(path[prefix:].replace(os.sep, "/"), label, split))
+            listing.add(path, Annotation(path[prefix:].replace(os.sep, "/"), label, split))
     if not listing.paths:
         raise InputError(f"The client {folder} holds no images. Add some, or remove the folder.")
     return listing

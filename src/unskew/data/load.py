@@ -9,13 +9,14 @@ import numpy as np
 
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks import BENCHMARKS, load_benchmark
+from unskew.data.classes import settle_classes
 from unskew.data.decoding import refuse_unreadable
 from unskew.data.federation import Client, Examples, Federation, InputSpec
 from unskew.data.fingerprint import fingerprint
-from unskew.data.holding import Holding
-from unskew.data.names import index_labels, order_classes, refuse_case_twins, tidy, unknown_client
-from unskew.data.sources import Source, read_holdings
-from unskew.data.splits import split_holdings
+from unskew.data.names import index_labels, tidy, unknown_client
+from unskew.data.raw import RawDataset
+from unskew.data.sources import Source, read_datasets
+from unskew.data.splits import identities_of, split_datasets
 from unskew.errors import InputError, UnskewWarning
 
 DEFAULT_SIZE = 32
@@ -42,10 +43,10 @@ def load_federation(
     >>> [len(examples) for examples in demo.clients["client-0"].splits().values()]
     [255, 45, 500]
     """
-    federation, holdings = survey(source, settings, default_size, interpolation, classes, client)
-    for name, holding in holdings.items():
+    federation, datasets = survey(source, settings, default_size, interpolation, classes, client)
+    for name, dataset in datasets.items():
         if trains and not len(federation.clients[name].train):
-            raise InputError(f"{holding.where} has no training examples. Put some in `train`.")
+            raise InputError(f"{dataset.where} has no training examples. Put some in `train`.")
     return federation
 
 
@@ -56,7 +57,7 @@ def survey(
     interpolation: Literal["bilinear", "bicubic"] = "bilinear",
     classes: Sequence[str] | None = None,
     client: str | None = None,
-) -> tuple[Federation, dict[str, Holding]]:
+) -> tuple[Federation, dict[str, RawDataset]]:
     """The federation and, for a user's own data, what was read on the way to it."""
     side = settings.image_size or default_size
     if isinstance(source, Federation):
@@ -65,43 +66,46 @@ def survey(
         return _narrow(load_benchmark(source, settings, side, interpolation), classes, client), {}
     _check_settings(settings)
     spec = InputSpec((side or DEFAULT_SIZE, side or DEFAULT_SIZE, 3), interpolation)
-    holdings = read_holdings(source, spec, client and tidy(client), settings.skip_unreadable)
+    datasets = read_datasets(source, spec, client and tidy(client), settings.skip_unreadable)
     if client is not None:
-        holdings = {client: holdings[tidy(client)]}
-    return _assemble(holdings, settings, spec, classes), holdings
+        datasets = {client: datasets[tidy(client)]}
+    return _assemble(datasets, settings, spec, classes), datasets
 
 
 def _assemble(
-    holdings: Mapping[str, Holding],
+    datasets: Mapping[str, RawDataset],
     settings: DataSettings,
     spec: InputSpec,
     classes: Sequence[str] | None,
 ) -> Federation:
     """Check a user's own clients against each other, and split them."""
-    _check_holdings(holdings, settings.skip_unreadable)
-    spec = replace(spec, shape=next(iter(holdings.values())).inputs.shape[1:])
-    if classes is None:
-        classes = _find_classes(holdings)
+    _check_datasets(datasets, settings.skip_unreadable)
+    spec = replace(spec, shape=next(iter(datasets.values())).inputs.shape[1:])
+    classes = settle_classes(datasets, classes)
 
     clients = {}
-    for name, splits in split_holdings(holdings, settings).items():
-        holding = holdings[name]
-        parts = {}
+    for name, splits in split_datasets(datasets, settings).items():
+        dataset = datasets[name]
+        parts, identities = {}, identities_of(dataset)
         for split, rows in splits.items():
-            entries = [holding.entries[row] for row in rows]
-            labels = index_labels([entry.label for entry in entries], classes, holding.where)
-            names = np.array([entry.name for entry in entries], object)
-            parts[split] = Examples(holding.inputs, rows, labels, names)
+            annotations = [dataset.annotations[row] for row in rows]
+            labels = index_labels(
+                [annotation.label for annotation in annotations], classes, dataset.where
+            )
+            names = np.array([annotation.name for annotation in annotations], object)
+            parts[split] = Examples(
+                dataset.inputs, rows, labels, names, identities=identities[rows]
+            )
         clients[name] = Client(**parts)
 
     def content(name: str, examples: Examples) -> bytes:
-        return "".join(holdings[name].facts[row].digest for row in examples.rows).encode()
+        return "".join(datasets[name].infos[row].digest for row in examples.rows).encode()
 
     skipped = tuple(
-        entry.name
-        for holding in holdings.values()
-        for entry, fact in holding.described()
-        if fact.problem
+        annotation.name
+        for dataset in datasets.values()
+        for annotation, info in dataset.described()
+        if info.problem
     )
     identity = fingerprint(clients, classes, spec, content)
     return Federation(clients, tuple(classes), spec, identity, skipped=skipped)
@@ -115,34 +119,25 @@ def _check_settings(settings: DataSettings) -> None:
         warnings.warn(message, UnskewWarning, stacklevel=2)
 
 
-def _check_holdings(holdings: Mapping[str, Holding], skip_unreadable: bool) -> None:
+def _check_datasets(datasets: Mapping[str, RawDataset], skip_unreadable: bool) -> None:
     if not skip_unreadable:
-        refuse_unreadable([fact for holding in holdings.values() for fact in holding.facts])
-    first = next(iter(holdings.values()))
-    for holding in holdings.values():
-        if not holding.readable:
-            raise InputError(f"{holding.where} has no readable examples. Add some, or remove it.")
-        if holding.inputs.shape[1:] != first.inputs.shape[1:]:
+        refuse_unreadable([info for dataset in datasets.values() for info in dataset.infos])
+    first = next(iter(datasets.values()))
+    for dataset in datasets.values():
+        if not dataset.readable:
+            raise InputError(f"{dataset.where} has no readable examples. Add some, or remove it.")
+        if dataset.inputs.shape[1:] != first.inputs.shape[1:]:
             raise InputError(
-                f"{first.where} has inputs of shape {first.inputs.shape[1:]}, but {holding.where} "
-                f"has {holding.inputs.shape[1:]}. Give all clients images, or the same features."
+                f"{first.where} has inputs of shape {first.inputs.shape[1:]}, but {dataset.where} "
+                f"has {dataset.inputs.shape[1:]}. Give all clients images, or the same features."
             )
-        deep = [row for row, fact in enumerate(holding.facts) if fact.mode.startswith("I")][:100]
-        if deep and holding.inputs[deep].max() <= 16:
+        deep = [row for row, info in enumerate(dataset.infos) if info.mode.startswith("I")][:100]
+        if deep and dataset.inputs[deep].max() <= 16:
             message = (
-                f"{holding.where}: the 16-bit images are nearly black at 8 bits, as 12-bit data "
+                f"{dataset.where}: the 16-bit images are nearly black at 8 bits, as 12-bit data "
                 "would be. Scale their values up to the range 0 to 65535."
             )
             warnings.warn(message, UnskewWarning, stacklevel=2)
-
-
-def _find_classes(holdings: Mapping[str, Holding]) -> tuple[str, ...]:
-    places: dict[str, str] = {}
-    for holding in holdings.values():
-        for row in holding.readable:
-            places.setdefault(holding.entries[row].label, holding.entries[row].name)
-    refuse_case_twins(places, "classes")
-    return order_classes(places)
 
 
 def _narrow(whole: Federation, classes: Sequence[str] | None, client: str | None) -> Federation:

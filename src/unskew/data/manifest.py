@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from unskew.data.holding import Entry, Listing
 from unskew.data.names import split_named, tidy, unknown_client
+from unskew.data.raw import Annotation, Listing
 from unskew.errors import InputError
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -38,8 +38,8 @@ def list_manifest(file: Path, client: str | None, skip_missing: bool) -> dict[st
                 "to the manifest), or set skip_unreadable."
             )
         split = split_named(row["split"], where) if row.get("split") else ""
-        entry = Entry(written, tidy(row["label"]), split, tidy(row.get("group", "")))
-        listings.setdefault(name, Listing(f"{file}, client {name}")).add(str(path), entry)
+        annotation = Annotation(written, tidy(row["label"]), split, tidy(row.get("group", "")))
+        listings.setdefault(name, Listing(f"{file}, client {name}")).add(str(path), annotation)
     if client is not None and others and not listings:
         raise unknown_client(client, others, file)
     if not listings:

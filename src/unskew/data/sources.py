@@ -5,31 +5,31 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from unskew.data.arrays import hold_arrays
 from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.federation import Federation, InputSpec
 from unskew.data.folders import contents, images_under, list_folder
-from unskew.data.holding import Holding
 from unskew.data.images import refuse_unsupported
+from unskew.data.in_memory import read_arrays
 from unskew.data.manifest import MANIFEST_SUFFIXES, list_manifest
 from unskew.data.names import SPLIT_NAMES, refuse_case_twins, tidy, unknown_client
 from unskew.data.npz import read_array
+from unskew.data.raw import RawDataset
 from unskew.errors import InputError
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Federation
 """A benchmark's name; a folder, manifest or .npz file; or arrays or a data set per client."""
 
 
-def read_holdings(
+def read_datasets(
     source: Source, spec: InputSpec, client: str | None, skip_missing: bool
-) -> dict[str, Holding]:
+) -> dict[str, RawDataset]:
     """A user's own data by client, in name order."""
     if isinstance(source, str | os.PathLike):
-        holdings = _read_path(Path(source).expanduser(), spec, client, skip_missing)
+        datasets = _read_path(Path(source).expanduser(), spec, client, skip_missing)
     else:
-        holdings = _read_memory(source, spec, client)
-    refuse_case_twins({name: holding.where for name, holding in holdings.items()}, "clients")
-    return dict(sorted(holdings.items()))
+        datasets = _read_memory(source, spec, client)
+    refuse_case_twins({name: dataset.where for name, dataset in datasets.items()}, "clients")
+    return dict(sorted(datasets.items()))
 
 
 def npz_files(path: Path) -> list[Path]:
@@ -40,7 +40,7 @@ def npz_files(path: Path) -> list[Path]:
 
 def _read_path(
     path: Path, spec: InputSpec, client: str | None, skip_missing: bool
-) -> dict[str, Holding]:
+) -> dict[str, RawDataset]:
     if not path.exists():
         raise InputError(
             f"{path} does not exist. Give a folder, a CSV manifest or a benchmark's name "
@@ -67,7 +67,7 @@ def _read_path(
 
 def _read_npz(
     path: Path, files: list[Path], spec: InputSpec, client: str | None
-) -> dict[str, Holding]:
+) -> dict[str, RawDataset]:
     by_client = {tidy(file.stem): file for file in files}
     if client is None and not path.is_dir():
         raise InputError(f"{path} is one client. Give the folder that holds a CLIENT.npz for each.")
@@ -76,14 +76,14 @@ def _read_npz(
             raise unknown_client(client, by_client, path)
         by_client = {client: by_client.get(client, path)}
     return {
-        name: hold_arrays(
+        name: read_arrays(
             (read_array(file, "x"), read_array(file, "y")), spec, str(file), file.name
         )
         for name, file in by_client.items()
     }
 
 
-def _read_memory(source: Any, spec: InputSpec, client: str | None) -> dict[str, Holding]:
+def _read_memory(source: Any, spec: InputSpec, client: str | None) -> dict[str, RawDataset]:
     has_clients = isinstance(source, Mapping) and not (
         source and source.keys() <= SPLIT_NAMES.keys()
     )
@@ -97,7 +97,7 @@ def _read_memory(source: Any, spec: InputSpec, client: str | None) -> dict[str, 
     if client is not None and client not in by_client:
         raise unknown_client(client, by_client, "The data")
     return {
-        name: hold_arrays(data, spec, f"Client {name}", name)
+        name: read_arrays(data, spec, f"Client {name}", name)
         for name, data in by_client.items()
         if client in (None, name)
     }

@@ -12,12 +12,14 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
 from unskew.data.federation import SPLITS, Indices
-from unskew.data.holding import Holding
+from unskew.data.raw import RawDataset
 from unskew.errors import InputError, UnskewWarning
 
 _TOLERANCE = 0.5
@@ -29,29 +31,38 @@ class Shares:
     test: float
 
 
-def split_holdings(
-    holdings: Mapping[str, Holding], settings: DataSettings
+def split_datasets(
+    datasets: Mapping[str, RawDataset], settings: DataSettings
 ) -> dict[str, dict[str, Indices]]:
     """The rows of each split of each client, in the order in which they were read."""
-    units = _find_units(holdings)
-    settled = _given_splits(holdings, units)
+    units = _find_units(datasets)
+    settled = _given_splits(datasets, units)
     result = {}
-    for name, holding in holdings.items():
-        splits = _split_client(holding, units[name], settled, settings)
-        if not splits["train"] and not any(entry.split for entry in holding.entries):
+    for name, dataset in datasets.items():
+        splits = _split_client(dataset, units[name], settled, settings)
+        if not splits["train"] and not any(annotation.split for annotation in dataset.annotations):
             # All that it holds is held out by other clients, and it must train on something.
-            splits = {"train": holding.readable, "validation": [], "test": []}
+            splits = {"train": dataset.readable, "validation": [], "test": []}
         if settings.examples_per_client is not None:
-            splits |= _cap(holding, splits, settings.examples_per_client, settings.split_seed)
+            splits |= _cap(dataset, splits, settings.examples_per_client, settings.split_seed)
         result[name] = {split: np.array(rows, np.int64) for split, rows in splits.items()}
     return result
+
+
+def identities_of(dataset: RawDataset) -> NDArray[Any]:
+    """For each row, the keys that it shares with its copies and with the rest of its group."""
+    keys = (
+        (info.picture or info.digest, *([f"#{annotation.group}"] if annotation.group else []))
+        for annotation, info in dataset.described()
+    )
+    return np.fromiter(keys, object)
 
 
 def _place(key: str, seed: int) -> float:
     return int.from_bytes(hashlib.sha256(f"{seed} {key!a}".encode()).digest()[:6]) / 2**48
 
 
-def _find_units(holdings: Mapping[str, Holding]) -> dict[str, dict[int, str]]:
+def _find_units(datasets: Mapping[str, RawDataset]) -> dict[str, dict[int, str]]:
     """The unit of each readable row. Groups that share a byte-identical file are one unit."""
     parents: dict[str, str] = {}
 
@@ -61,20 +72,20 @@ def _find_units(holdings: Mapping[str, Holding]) -> dict[str, dict[int, str]]:
             key = parent
         return key
 
-    keys = {name: _content_keys(name, holding) for name, holding in holdings.items()}
-    for name, holding in holdings.items():
+    keys = {name: _content_keys(name, dataset) for name, dataset in datasets.items()}
+    for name, dataset in datasets.items():
         for row, key in keys[name].items():
-            if group := holding.entries[row].group:
+            if group := dataset.annotations[row].group:
                 # "#" sorts before any digest, so a growing group keeps its name and its place.
                 first, second = sorted([root(f"#{group}"), root(key)])
                 parents[second] = first
-    return {name: {row: root(key) for row, key in keys[name].items()} for name in holdings}
+    return {name: {row: root(key) for row, key in keys[name].items()} for name in datasets}
 
 
-def _content_keys(client: str, holding: Holding) -> dict[int, str]:
+def _content_keys(client: str, dataset: RawDataset) -> dict[int, str]:
     """Equal images are copies of one example, but equal vectors are separate observations."""
-    keys = {row: holding.facts[row].digest for row in holding.readable}
-    if holding.inputs.ndim == 2:
+    keys = {row: dataset.infos[row].digest for row in dataset.readable}
+    if dataset.inputs.ndim == 2:
         seen: Counter[str] = Counter()
         for row, key in keys.items():
             seen[key] += 1
@@ -83,25 +94,29 @@ def _content_keys(client: str, holding: Holding) -> dict[int, str]:
 
 
 def _given_splits(
-    holdings: Mapping[str, Holding], units: Mapping[str, Mapping[int, str]]
+    datasets: Mapping[str, RawDataset], units: Mapping[str, Mapping[int, str]]
 ) -> dict[str, str]:
     """The split that the user gave each unit, after checking that none straddles two."""
     given: dict[str, tuple[str, str]] = {}
     leaks = []
-    for name, holding in holdings.items():
+    for name, dataset in datasets.items():
         groups: dict[str, str] = {}
         for row, unit in units[name].items():
-            entry = holding.entries[row]
-            if not entry.split:
+            annotation = dataset.annotations[row]
+            if not annotation.split:
                 continue
-            if entry.group and groups.setdefault(entry.group, entry.split) != entry.split:
+            if (
+                annotation.group
+                and groups.setdefault(annotation.group, annotation.split) != annotation.split
+            ):
                 raise InputError(
-                    f"{holding.where}: the group {entry.group!r} is in {groups[entry.group]} and, "
-                    f"with {entry.name}, in {entry.split}. Keep each group within one split."
+                    f"{dataset.where}: the group {annotation.group!r} is in "
+                    f"{groups[annotation.group]} and, with {annotation.name}, in "
+                    f"{annotation.split}. Keep each group within one split."
                 )
-            split, first = given.setdefault(unit, (entry.split, entry.name))
-            if split != entry.split:
-                leaks.append(f"{first} ({split}) and {entry.name} ({entry.split})")
+            split, first = given.setdefault(unit, (annotation.split, annotation.name))
+            if split != annotation.split:
+                leaks.append(f"{first} ({split}) and {annotation.name} ({annotation.split})")
     if leaks:
         warnings.warn(
             f"Your splits separate {len(leaks)} pairs of examples that are identical or share a "
@@ -113,31 +128,31 @@ def _given_splits(
 
 
 def _split_client(
-    holding: Holding, units: Mapping[int, str], settled: dict[str, str], settings: DataSettings
+    dataset: RawDataset, units: Mapping[int, str], settled: dict[str, str], settings: DataSettings
 ) -> dict[str, list[int]]:
     """Split one client. `settled` holds the units already placed, and gains this client's."""
-    entries = holding.entries
-    open_rows = [row for row in units if not entries[row].split]
+    annotations = dataset.annotations
+    open_rows = [row for row in units if not annotations[row].split]
     free = {row: units[row] for row in open_rows if units[row] not in settled}
     shares = Shares(settings.validation_share, settings.test_share)
-    settled |= _assign(holding, free, shares, settings.split_seed)
-    splits = {row: entries[row].split or settled[unit] for row, unit in units.items()}
+    settled |= _assign(dataset, free, shares, settings.split_seed)
+    splits = {row: annotations[row].split or settled[unit] for row, unit in units.items()}
 
     if not open_rows and "validation" not in splits.values():
         train = {row: units[row] for row, split in splits.items() if split == "train"}
-        carved = _assign(holding, train, Shares(settings.validation_share, 0), settings.split_seed)
+        carved = _assign(dataset, train, Shares(settings.validation_share, 0), settings.split_seed)
         splits |= {row: carved[unit] for row, unit in train.items()}
     return {split: [row for row in units if splits[row] == split] for split in SPLITS}
 
 
 def _assign(
-    holding: Holding, units: Mapping[int, str], shares: Shares, seed: int
+    dataset: RawDataset, units: Mapping[int, str], shares: Shares, seed: int
 ) -> dict[str, str]:
     """The split of each unit. A unit of several classes counts toward the rarest."""
-    sizes = Counter(holding.entries[row].label for row in units)
+    sizes = Counter(dataset.annotations[row].label for row in units)
     rarest: dict[str, tuple[int, str]] = {}
     for row, unit in units.items():
-        label = holding.entries[row].label
+        label = dataset.annotations[row].label
         rarest[unit] = min(rarest.get(unit, (sizes[label], label)), (sizes[label], label))
     strata = defaultdict(list)
     for unit, (_, label) in rarest.items():
@@ -175,7 +190,7 @@ def _count(places: list[float], shares: Shares) -> tuple[int, int, int]:
 
 
 def _cap(
-    holding: Holding, splits: Mapping[str, list[int]], most: int, seed: int
+    dataset: RawDataset, splits: Mapping[str, list[int]], most: int, seed: int
 ) -> dict[str, list[int]]:
     """Thin train and validation to `most` examples in all, keeping their proportions."""
     train, validation = splits["train"], splits["validation"]
@@ -183,16 +198,16 @@ def _cap(
         return {}
     kept = min(round(most * len(validation) / (len(train) + len(validation))), most - 1)
     return {
-        "train": sample(holding, train, most - kept, seed),
-        "validation": sample(holding, validation, kept, seed),
+        "train": sample(dataset, train, most - kept, seed),
+        "validation": sample(dataset, validation, kept, seed),
     }
 
 
-def sample(holding: Holding, rows: list[int], count: int, seed: int) -> list[int]:
+def sample(dataset: RawDataset, rows: list[int], count: int, seed: int) -> list[int]:
     """A stratified sample that starts with one of each class, and holds every smaller sample."""
     by_class = defaultdict(list)
-    for row in sorted(rows, key=lambda row: _place(f"cap {holding.facts[row].digest}", seed)):
-        by_class[holding.entries[row].label].append(row)
+    for row in sorted(rows, key=lambda row: _place(f"cap {dataset.infos[row].digest}", seed)):
+        by_class[dataset.annotations[row].label].append(row)
     turns = [
         (rank / len(members), label, row)
         for label, members in by_class.items()

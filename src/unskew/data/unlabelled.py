@@ -115,17 +115,17 @@ def _from_images(paths: list[str], spec: InputSpec, skip_unreadable: bool) -> li
     for path in paths:
         refuse_unsupported(path)
     if len(paths) * np.prod(spec.shape) > _MOST_BYTES_IN_MEMORY:
-        pixels, facts = cached_images(f"unlabelled {Path(paths[0]).resolve().parent}", paths, spec)
+        pixels, infos = cached_images(f"unlabelled {Path(paths[0]).resolve().parent}", paths, spec)
     else:
         batches = list(decode_files(paths, spec))
         pixels = np.concatenate([batch for batch, _ in batches])
-        facts = [fact for _, batch_facts in batches for fact in batch_facts]
+        infos = [info for _, batch_infos in batches for info in batch_infos]
     if not skip_unreadable:
-        refuse_unreadable(facts)
-    if problems := [fact.problem for fact in facts if fact.problem]:
+        refuse_unreadable(infos)
+    if problems := [info.problem for info in infos if info.problem]:
         message = f"Unreadable images were skipped: {len(problems)}. The first: {problems[0]}"
         warnings.warn(message, UnskewWarning, stacklevel=3)
-    readable = np.flatnonzero([not fact.problem for fact in facts])
+    readable = np.flatnonzero([not info.problem for info in infos])
     return [_without_labels(pixels, paths).take(readable)]
 
 

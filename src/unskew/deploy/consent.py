@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from unskew.deploy.declaration import CLASS_COUNTS, Declaration
 from unskew.deploy.protocol import Scores, Values
+from unskew.deploy.reply_schema import CLASS_COUNTS, ReplySchema
 from unskew.errors import InputError
 from unskew.tensors import Tensors
 
@@ -18,9 +18,9 @@ class Consent:
     min_count: int = 5
     """A count below this is sent as 0, and a score on fewer examples is not sent."""
 
-    def check(self, declaration: Declaration, class_counts: list[int]) -> None:
+    def check(self, schema: ReplySchema, class_counts: list[int]) -> None:
         """Refuse to take part where the method cannot do without what would be withheld."""
-        required = declaration.required("train")
+        required = schema.required("train")
         if not self.extractor and any(name.startswith("specific.") for name in required):
             raise InputError(
                 "These settings average the specific extractor, so it would have to leave this "
@@ -34,12 +34,12 @@ class Consent:
                 f"below --min-count {self.min_count}. Add data, or lower that."
             )
 
-    def allowed(self, declaration: Declaration, task: str) -> Tensors:
+    def allowed(self, schema: ReplySchema, task: str) -> Tensors:
         opted_in = self.extractor if task == "train" else self.statistics
-        return declaration.replies[task] if opted_in else declaration.required(task)
+        return schema.replies[task] if opted_in else schema.required(task)
 
-    def tensors(self, declaration: Declaration, task: str, tensors: Tensors) -> Tensors:
-        allowed = self.allowed(declaration, task)
+    def tensors(self, schema: ReplySchema, task: str, tensors: Tensors) -> Tensors:
+        allowed = self.allowed(schema, task)
         sent = {name: value for name, value in tensors.items() if name in allowed}
         if CLASS_COUNTS in sent:
             sent[CLASS_COUNTS] = sent[CLASS_COUNTS] * (sent[CLASS_COUNTS] >= self.min_count)

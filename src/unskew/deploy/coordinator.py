@@ -9,23 +9,22 @@ from typing import Any
 
 from unskew.config.files import suggest
 from unskew.data import InputSpec
-from unskew.deploy.declaration import Declaration
 from unskew.deploy.handshake import agree, describe_sites
 from unskew.deploy.protocol import Close, Description, Join, Terms
-from unskew.deploy.remote import Patience, RemoteSites
-from unskew.deploy.roll import Dialogue, Link, call_roll
+from unskew.deploy.remote import Quorum, RemoteSites
+from unskew.deploy.reply_schema import ReplySchema
 from unskew.deploy.study import differing, terms_of
+from unskew.deploy.transport import Dialogue, Transport, send_and_receive
 from unskew.deploy.wire import Packet
-from unskew.engine.loop import Callback, Outcome, RoundLoop
+from unskew.engine.server.loop import Callback, Outcome, RoundLoop
 from unskew.errors import InputError
 from unskew.models.architecture import preferred_input
 from unskew.progress import log
 from unskew.runs.files import read_json, read_tensors, write_json
 from unskew.runs.folder import RunFolder
-from unskew.runs.recipe import Recipe
-from unskew.runs.trained import spec_in
+from unskew.runs.run_config import RunConfig
 from unskew.tensors import prefixed
-from unskew.workflows.lifecycle import finish_run, restore_blueprint, start_run
+from unskew.workflows.lifecycle import finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import resolve
 
 FAREWELL_SECONDS = 120
@@ -33,15 +32,15 @@ FAREWELL_SECONDS = 120
 
 @dataclass(frozen=True)
 class Coordinator:
-    study: Recipe
+    study: RunConfig
     sites: Sequence[str]
     folder: RunFolder
-    patience: Patience
+    quorum: Quorum
     classes: Sequence[str] = ()
 
     def run(
         self,
-        connect: Callable[[], AbstractContextManager[Link]],
+        connect: Callable[[], AbstractContextManager[Transport]],
         overwrite: bool = False,
         callback: Callback | None = None,
     ) -> None:
@@ -57,21 +56,23 @@ class Coordinator:
                 folder.check_vacant(overwrite)
             if resumes and folder.finished and not farewell.exists():
                 return
-            with connect() as link:
-                gone = frozenset() if resumes else self._begin(link, terms)
+            with connect() as transport:
+                gone = frozenset() if resumes else self._begin(transport, terms)
                 if not folder.finished:
-                    recipe = resolve(self.study, spec_in(folder.read_manifest()), len(self.sites))
-                    outcome = self._train(link, recipe, terms, gone, callback)
+                    run_config = resolve(
+                        self.study, InputSpec.in_manifest(folder.read_manifest()), len(self.sites)
+                    )
+                    outcome = self._train(transport, run_config, terms, gone, callback)
                     # Sites keep their snapshots until they hear that the run is safely over.
                     write_json(farewell, self._farewells(outcome))
-                    finish_run(folder, recipe.settings, outcome, {})
-                if untold := self._close(link, read_json(farewell)):
+                    finish_run(folder, run_config.settings, outcome, {})
+                if untold := self._close(transport, read_json(farewell)):
                     write_json(farewell, untold)
                 else:
                     farewell.unlink()
 
     def _check_arguments(self) -> None:
-        count, quorum = len(self.sites), self.patience.quorum
+        count, quorum = len(self.sites), self.quorum.sites
         if not count:
             raise InputError("There are no sites. Add them with `unskew deploy add`.")
         if not 1 <= quorum <= count:
@@ -97,10 +98,10 @@ class Coordinator:
                 "Put that back, or start anew with another --out or with --overwrite."
             )
 
-    def _begin(self, link: Link, terms: Terms) -> frozenset[str]:
+    def _begin(self, transport: Transport, terms: Terms) -> frozenset[str]:
         """Returns the sites that did not come."""
         settings = self.study.settings
-        descriptions = describe_sites(link, terms, self.patience)
+        descriptions = describe_sites(transport, terms, self.quorum)
         data = agree(descriptions, self.classes)
         if isinstance(settings.class_weights, dict):
             for name in sorted(set(settings.class_weights) - set(data.classes)):
@@ -112,28 +113,28 @@ class Coordinator:
             "skipped": 0,
             "deployment": {"run": secrets.token_hex(16), "terms": terms.model_dump()},
         }
-        recipe = resolve(self.study, spec, len(self.sites))
-        start_run(self.folder, recipe, spec, data.classes, self.sites, origin)
+        run_config = resolve(self.study, spec, len(self.sites))
+        start_run(self.folder, run_config, spec, data.classes, self.sites, origin)
         self._incidents.unlink(missing_ok=True)
         return frozenset(self.sites) - descriptions.keys()
 
     def _train(
         self,
-        link: Link,
-        recipe: Recipe,
+        transport: Transport,
+        run_config: RunConfig,
         terms: Terms,
         gone: frozenset[str],
         callback: Callback | None,
     ) -> Outcome:
-        folder, settings = self.folder, recipe.settings
+        folder, settings = self.folder, run_config.settings
         manifest = folder.read_manifest() | {"clients": list(self.sites)}
         write_json(folder.manifest, manifest)  # sites may have been added or revoked
-        spec, classes = spec_in(manifest), manifest["classes"]
-        blueprint = restore_blueprint(folder, recipe)
-        declaration = Declaration.of(blueprint, settings, spec, len(classes))
+        spec, classes = InputSpec.in_manifest(manifest), manifest["classes"]
+        initial_model = restore_initial_model(folder, run_config)
+        schema = ReplySchema.of(initial_model, settings, spec, len(classes))
 
         weights = prefixed(read_tensors(folder.initial), "initial/")
-        if blueprint.trunk is not None:
+        if initial_model.trunk is not None:
             weights |= prefixed(read_tensors(folder.trunk), "trunk/")
         data, invitations = Description(shape=spec.shape, classes=classes), {}
         for site in self.sites:
@@ -142,9 +143,9 @@ class Coordinator:
             invitations[site] = Packet("join", join.model_dump(), weights)
 
         sites = RemoteSites(
-            link, self._run_id, invitations, declaration, self.patience, self._incidents, gone
+            transport, self._run_id, invitations, schema, self.quorum, self._incidents, gone
         )
-        loop = RoundLoop(blueprint.method, settings, self.sites, sites, folder, declaration.initial)
+        loop = RoundLoop(initial_model.method, settings, self.sites, sites, folder, schema.initial)
         return loop.run(callback)
 
     def _farewells(self, outcome: Outcome) -> dict[str, Any]:
@@ -154,7 +155,7 @@ class Coordinator:
         }
         return {"facts": outcome.facts, "choices": choices}
 
-    def _close(self, link: Link, farewells: dict[str, Any]) -> dict[str, Any] | None:
+    def _close(self, transport: Transport, farewells: dict[str, Any]) -> dict[str, Any] | None:
         """Returns the farewells that are still owed. A site that has no model is owed none."""
         history, choices = self.folder.read_history(), farewells["choices"]
 
@@ -164,9 +165,11 @@ class Coordinator:
             yield Packet("close", close.model_dump())
 
         dialogues = {site: dialogue(site) for site in self.sites}
-        timeout = min(self.patience.timeout, FAREWELL_SECONDS)
-        roll = call_roll(link, dialogues, 0, timeout, frozenset(self.sites) - choices.keys())
-        untold = (roll.absent | roll.objections.keys()) & choices.keys()
+        timeout = min(self.quorum.timeout, FAREWELL_SECONDS)
+        responses = send_and_receive(
+            transport, dialogues, 0, timeout, frozenset(self.sites) - choices.keys()
+        )
+        untold = (responses.absent | responses.objections.keys()) & choices.keys()
         for site in sorted(untold):
             log.warning(
                 "Site %r did not confirm the end of the run. If it is still waiting, "

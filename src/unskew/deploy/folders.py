@@ -72,7 +72,7 @@ class Kit(_Folder):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.key = self.path / "site.key"
-        self.ledger = self.path / "sent.jsonl"
+        self.audit_log = self.path / "sent.jsonl"
 
     @property
     def name(self) -> str:

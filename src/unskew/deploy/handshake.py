@@ -5,34 +5,36 @@ from collections.abc import Mapping, Sequence
 
 from unskew.data.names import some
 from unskew.deploy.protocol import Description, Terms
-from unskew.deploy.remote import Patience
-from unskew.deploy.roll import Dialogue, Link, call_roll
+from unskew.deploy.remote import Quorum
+from unskew.deploy.transport import Dialogue, Transport, send_and_receive
 from unskew.deploy.wire import Packet, quoted
 from unskew.errors import InputError, UnskewError
 from unskew.progress import log
 
 
-def describe_sites(link: Link, terms: Terms, patience: Patience) -> dict[str, Description]:
+def describe_sites(transport: Transport, terms: Terms, quorum: Quorum) -> dict[str, Description]:
     """A site may be absent, within the quorum, but none that answers may disagree."""
 
     def dialogue(site: str) -> Dialogue[Description]:
         answer = yield Packet("hello", terms.model_dump() | {"site": site})
         return Description.of(answer.body)
 
-    sites = sorted(link.members())
+    sites = sorted(transport.members())
     log.info("Waiting for the sites %s.", some(sites))
-    roll = call_roll(link, {site: dialogue(site) for site in sites}, len(sites), patience.timeout)
-    if roll.objections:
+    responses = send_and_receive(
+        transport, {site: dialogue(site) for site in sites}, len(sites), quorum.timeout
+    )
+    if responses.objections:
         raise InputError(
-            f"{' '.join(roll.excuses())} Give every site the coordinator's settings.toml and "
+            f"{' '.join(responses.excuses())} Give every site the coordinator's settings.toml and "
             "version of unskew, then start again."
         )
-    if len(roll.answers) < patience.quorum:
+    if len(responses.answers) < quorum.sites:
         raise UnskewError(
-            f"Fewer than {patience.quorum} sites came within {patience.timeout:g} s. "
-            f"{' '.join(roll.excuses())} Start them, or raise --timeout, or lower --quorum."
+            f"Fewer than {quorum.sites} sites came within {quorum.timeout:g} s. "
+            f"{' '.join(responses.excuses())} Start them, or raise --timeout, or lower --quorum."
         )
-    return dict(sorted(roll.answers.items()))
+    return dict(sorted(responses.answers.items()))
 
 
 def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Description:

@@ -12,11 +12,11 @@ from unskew.data import Source
 from unskew.deploy.address import LOOPBACK, Address
 from unskew.deploy.consent import Consent
 from unskew.deploy.coordinator import Coordinator
-from unskew.deploy.flower.superlink import open_link
+from unskew.deploy.flower.superlink import open_transport
 from unskew.deploy.flower.supernode import serve
 from unskew.deploy.folders import Deployment, Kit
 from unskew.deploy.keys import read_site_key
-from unskew.deploy.remote import Patience
+from unskew.deploy.remote import Quorum
 from unskew.deploy.site import Site
 from unskew.deploy.study import read_study
 from unskew.errors import UnskewError, UnskewWarning
@@ -44,9 +44,9 @@ def run_coordinator(
         warnings.warn(message, UnskewWarning, stacklevel=1)
     study = read_study(deployment.settings, {**own, "device": "cpu"})
     torch.set_num_threads(study.settings.threads or 1)
-    patience = Patience(len(sites) if quorum is None else quorum, timeout)
-    coordinator = Coordinator(study, sites, RunFolder(out), patience, classes)
-    coordinator.run(partial(open_link, deployment, sites, address, checks), overwrite)
+    needed = Quorum(len(sites) if quorum is None else quorum, timeout)
+    coordinator = Coordinator(study, sites, RunFolder(out), needed, classes)
+    coordinator.run(partial(open_transport, deployment, sites, address, checks), overwrite)
     leave_report(out)
     return Run(out, *study.own_code())
 
@@ -56,7 +56,7 @@ def open_site(
 ) -> Site:
     name, study = kit.name, read_study(kit.settings, own)
     torch.set_num_threads(study.settings.threads or 1)
-    return Site(name, study, source, consent, out, kit.ledger)
+    return Site(name, study, source, consent, out, kit.audit_log)
 
 
 def run_site(site: Site, kit: Kit, key: Path, overwrite: bool = False) -> Run:
@@ -69,4 +69,4 @@ def run_site(site: Site, kit: Kit, key: Path, overwrite: bool = False) -> Run:
             "The run ended while this site was away, so it has no model. To make one, use "
             "`unskew adapt` on a copy of the coordinator's run folder."
         )
-    return Run(site.folder.path, *site.recipe.own_code())
+    return Run(site.folder.path, *site.run_config.own_code())

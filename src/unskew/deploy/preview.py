@@ -8,9 +8,9 @@ from unskew.tensors import size_in_bytes
 
 
 def preview(site: Site) -> Iterator[str]:
-    consent, declaration, data = site.consent, site.preview, site.data
+    consent, schema, data = site.consent, site.preview, site.data
     examples = len(data.clients[site.name].train)
-    yield f"Site {site.name!r} would send, for the method {site.recipe.settings.method}:"
+    yield f"Site {site.name!r} would send, for the method {site.run_config.settings.method}:"
     stages = {
         "greet": (
             "On joining",
@@ -31,11 +31,11 @@ def preview(site: Site) -> Iterator[str]:
     for task, (when, *values) in stages.items():
         yield f"\n{when}"
         yield from (f"  {line}" for line in values)
-        sent = consent.allowed(declaration, task)
+        sent = consent.allowed(schema, task)
         if sent:
             yield f"  {len(sent)} tensors, {size_in_bytes(sent) / 1e6:.3f} MB:"
             yield from (f"    {name} {list(value.shape)}" for name, value in sent.items())
-        if withheld := len(declaration.replies[task]) - len(sent):
+        if withheld := len(schema.replies[task]) - len(sent):
             flag = "--share-extractor" if task == "train" else "--share-statistics"
             yield f"  not sent without {flag}: {withheld} tensors"
     yield f"\nCounts below {consent.min_count} are sent as 0, and scores on so few are withheld."

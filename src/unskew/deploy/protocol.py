@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictInt
 
-from unskew.deploy.wire import Shape
+from unskew.deploy.wire import Schema
 
 MOST_EXAMPLES = 100_000_000
 
@@ -22,7 +22,7 @@ Loss = Annotated[float, Field(ge=-1e30, le=1e30)]
 Label = Annotated[str, Field(min_length=1, max_length=500)]
 
 
-class Terms(Shape):
+class Terms(Schema):
     """What the coordinator and a site must have in common."""
 
     site: str
@@ -32,23 +32,23 @@ class Terms(Shape):
     settings: dict[str, Any]
 
 
-class Description(Shape):
+class Description(Schema):
     shape: Annotated[tuple[Count, ...], Field(min_length=1, max_length=3)]
     classes: Annotated[tuple[Label, ...], Field(min_length=1)]
 
 
-class Join(Shape):
+class Join(Schema):
     run: str
     terms: Terms
     data: Description
     sites: tuple[str, ...]
 
 
-class Joined(Shape):
+class Joined(Schema):
     examples: Annotated[Count, Field(ge=1)]
 
 
-class Work(Shape):
+class Work(Schema):
     run: str
     task: Literal["greet", "train", "validate", "personalise", "finish"]
     round: Count
@@ -58,13 +58,13 @@ class Work(Shape):
     candidate: StrictInt
 
 
-class Validation(Shape):
+class Validation(Schema):
     count: Annotated[Count, Field(ge=1)]
     metric: list[Score]
     loss: list[Loss]
 
 
-class Scores(Shape):
+class Scores(Schema):
     accuracy: Score
     balanced_accuracy: Score
     macro_f1: Score
@@ -80,7 +80,7 @@ class Test(Scores):
     shared: Scores | None
 
 
-class Values(Shape):
+class Values(Schema):
     """Every number that a site reports."""
 
     losses: Annotated[dict[Label, Loss], Field(max_length=100)] | None = None
@@ -92,7 +92,7 @@ class Values(Shape):
         return {key: value for key, value in self.model_dump().items() if value is not None}
 
 
-class Answer(Shape):
+class Answer(Schema):
     run: str
     task: str
     round: Count
@@ -101,7 +101,7 @@ class Answer(Shape):
     values: Values
 
 
-class Close(Shape):
+class Close(Schema):
     run: str
     history: list[dict[str, Any]]
     facts: dict[str, Any]

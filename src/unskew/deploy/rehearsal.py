@@ -16,7 +16,7 @@ from unskew.deploy.processes import Process, supervised
 from unskew.deploy.proxy import find_nginx
 from unskew.deploy.study import draft
 from unskew.runs.folder import RunFolder
-from unskew.runs.recipe import Recipe
+from unskew.runs.run_config import RunConfig
 from unskew.workflows.preparation import load_data, prepare
 
 
@@ -40,18 +40,18 @@ def rehearsing(
     source: str, out: Path, values: Mapping[str, Any], consent: Consent, overwrite: bool = False
 ) -> Iterator[Rehearsal]:
     """Make a deployment in `out`, and start a site for each of the source's clients."""
-    settings, recipe, folder = draft(values), Recipe.from_values(values), RunFolder(out)
+    settings, run_config, folder = draft(values), RunConfig.from_values(values), RunFolder(out)
     find_nginx()
     with folder.locked():
         folder.check_vacant(overwrite)
-        federation = load_data(source, recipe.settings)
-        prepare(recipe, federation)
+        federation = load_data(source, run_config.settings)
+        prepare(run_config, federation)
         folder.clear()
         shutil.rmtree(out / "rehearsal", ignore_errors=True)
         names = list(federation.clients)
         deployment = Deployment.create(out / "rehearsal", Address.free(), settings, names)
 
-    own = recipe.settings.model_dump(
+    own = run_config.settings.model_dump(
         include={"method", "backbone", "device", "data_dir"}, exclude_none=True
     )
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in own.items()]

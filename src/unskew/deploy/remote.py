@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from unskew.deploy.checks import checked_reply
-from unskew.deploy.declaration import Declaration
 from unskew.deploy.protocol import Joined, Work
-from unskew.deploy.roll import Dialogue, Link, Roll, call_roll
+from unskew.deploy.reply_schema import ReplySchema
+from unskew.deploy.transport import Dialogue, Responses, Transport, send_and_receive
 from unskew.deploy.wire import Packet
 from unskew.engine.messages import Reply, Request
 from unskew.errors import UnskewError
@@ -17,11 +17,14 @@ from unskew.progress import log
 
 
 @dataclass(frozen=True)
-class Patience:
-    quorum: int
+class Quorum:
+    sites: int
     """The fewest sites that a round goes on with."""
     timeout: float
     """Seconds to wait for the others."""
+
+
+Patience = Quorum  # its released name, which scripts that drive a Coordinator import
 
 
 class RemoteSites:
@@ -29,33 +32,36 @@ class RemoteSites:
 
     def __init__(
         self,
-        link: Link,
+        transport: Transport,
         run: str,
         invitations: Mapping[str, Packet],
-        declaration: Declaration,
-        patience: Patience,
+        schema: ReplySchema,
+        quorum: Quorum,
         incidents: Path,
         gone: frozenset[str],
     ) -> None:
-        self.link, self.run, self.invitations = link, run, invitations
-        self.declaration, self.patience, self.incidents = declaration, patience, incidents
+        self.transport, self.run, self.invitations = transport, run, invitations
+        self.schema, self.quorum, self.incidents = schema, quorum, incidents
         self._gone = gone
         self._examples: dict[str, int] = {}
 
     def exchange(self, requests: Sequence[Request]) -> list[Reply]:
-        spare = len(self.invitations) - self.patience.quorum
+        spare = len(self.invitations) - self.quorum.sites
         # Only the sites that personalised are asked to finish, so some may be missing already.
-        needed = self.patience.quorum if requests[0].task == "finish" else len(requests) - spare
+        needed = self.quorum.sites if requests[0].task == "finish" else len(requests) - spare
         dialogues = {request.client: self._dialogue(request) for request in requests}
-        roll = call_roll(self.link, dialogues, needed, self.patience.timeout, self._gone)
-        self._gone = self._gone - dialogues.keys() | roll.absent
-        self._note(roll, requests[0].round)
-        if len(roll.answers) < needed:
+        responses = send_and_receive(
+            self.transport, dialogues, needed, self.quorum.timeout, self._gone
+        )
+        self._gone = self._gone - dialogues.keys() | responses.absent
+        self._note(responses, requests[0].round)
+        if len(responses.answers) < needed:
             raise UnskewError(
-                f"Fewer than {needed} sites can go on. {' '.join(roll.excuses())} The checkpoint "
-                "is kept: repeat this command to resume, if need be with a lower --quorum."
+                f"Fewer than {needed} sites can go on. {' '.join(responses.excuses())} "
+                "The checkpoint is kept: repeat this command to resume, if need be with a lower "
+                "--quorum."
             )
-        replies = list(roll.answers.values())
+        replies = list(responses.answers.values())
         if requests[0].task == "personalise" and not all(reply.tensors for reply in replies):
             # Private layers are averaged over all the sites or not at all.
             return [replace(reply, tensors={}) for reply in replies]
@@ -76,11 +82,11 @@ class RemoteSites:
             candidate=request.candidate,
         )
         packet = yield Packet("work", work.model_dump(), request.tensors)
-        return checked_reply(packet, request, self.run, self._examples[site], self.declaration)
+        return checked_reply(packet, request, self.run, self._examples[site], self.schema)
 
-    def _note(self, roll: Roll[Reply], round: int) -> None:
+    def _note(self, responses: Responses[Reply], round: int) -> None:
         now = datetime.now(UTC).isoformat(timespec="seconds")
-        for excuse in roll.excuses():
+        for excuse in responses.excuses():
             log.warning("%s", excuse)
             with self.incidents.open("a") as file:
                 file.write(json.dumps({"time": now, "round": round, "event": excuse}) + "\n")

@@ -14,42 +14,53 @@ import numpy as np
 from unskew.data import Federation, Source, load_federation
 from unskew.data.names import some
 from unskew.deploy.consent import Consent
-from unskew.deploy.declaration import Declaration, check_tensors
 from unskew.deploy.protocol import Answer, Close, Description, Join, Joined, Terms, Work
+from unskew.deploy.reply_schema import ReplySchema, check_tensors
 from unskew.deploy.study import check_terms, terms_of
-from unskew.deploy.wire import Objection, Packet, quoted
-from unskew.engine.features import embed
-from unskew.engine.host import Host
-from unskew.engine.inputs import Hardware
-from unskew.engine.loop import Outcome
+from unskew.deploy.wire import Packet, ProtocolError, quoted
+from unskew.engine.client.features import embed
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import Request
+from unskew.engine.server.loop import Outcome
 from unskew.errors import Diverged, InputError, UnskewError
 from unskew.progress import log
 from unskew.runs.checkpoint import write_history
 from unskew.runs.files import read_json, read_tensors, write_json, write_tensors, write_text
 from unskew.runs.folder import RunFolder
-from unskew.runs.recipe import Recipe
+from unskew.runs.run_config import RunConfig
 from unskew.tensors import Tensors, all_finite, prefixed, section, weights_in, weights_of
-from unskew.workflows.lifecycle import describe_source, finish_run, restore_blueprint, start_run
+from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import load_data, resolve
 
 
 @dataclass(frozen=True)
 class _Membership:
-    host: Host
-    declaration: Declaration
+    runtime: ClientRuntime
+    schema: ReplySchema
 
 
 class Site:
     """All its state is in its run folder, so it may be killed at any moment and made anew."""
 
     def __init__(
-        self, name: str, study: Recipe, source: Source, consent: Consent, out: Path, ledger: Path
+        self,
+        name: str,
+        study: RunConfig,
+        source: Source,
+        consent: Consent,
+        out: Path,
+        audit_log: Path,
     ) -> None:
-        self.name, self.consent, self.folder, self.ledger = name, consent, RunFolder(out), ledger
+        self.name, self.consent, self.folder, self.audit_log = (
+            name,
+            consent,
+            RunFolder(out),
+            audit_log,
+        )
         self.terms, self.source = terms_of(study, name), describe_source(source)
         self.data: Federation = load_data(source, study.settings, client=name)
-        self.recipe = resolve(study, self.data.spec, 1)
+        self.run_config = resolve(study, self.data.spec, 1)
         self.closed = False
         """Whether the coordinator has ended the run."""
         self._scores = self.folder.checkpoint / "scores.json"
@@ -57,8 +68,10 @@ class Site:
         self._overwrite = False
 
         classes = len(self.data.classes)
-        blueprint = self.recipe.build(self.data.spec, classes)
-        self.preview = Declaration.of(blueprint, self.recipe.settings, self.data.spec, classes)
+        initial_model = self.run_config.build(self.data.spec, classes)
+        self.preview = ReplySchema.of(
+            initial_model, self.run_config.settings, self.data.spec, classes
+        )
         """The replies' form, if the run has just this site's classes."""
         self._labels = self.data.clients[name].train.labels
         consent.check(self.preview, np.bincount(self._labels).tolist())
@@ -73,12 +86,12 @@ class Site:
         try:
             check_terms(self.terms, Terms.of(earlier["deployment"]["terms"]), "in the run")
             if earlier["fingerprint"] != self.data.fingerprint:
-                raise Objection("the data has changed")
+                raise ProtocolError("the data has changed")
             self._run = earlier["deployment"]["run"]
-        except Objection as objection:
+        except ProtocolError as error:
             if not overwrite:
                 raise InputError(
-                    f"Cannot go on with the run in {folder.path}: {objection}. Put that back, "
+                    f"Cannot go on with the run in {folder.path}: {error}. Put that back, "
                     "or pass --overwrite to join a new run."
                 ) from None
 
@@ -107,23 +120,23 @@ class Site:
             case "close":
                 self._close(Close.of(packet.body))
                 return Packet("close")
-        raise Objection("the message is of an unknown kind")
+        raise ProtocolError("the message is of an unknown kind")
 
     def _join(self, join: Join, tensors: Tensors) -> None:
         check_terms(self.terms, join.terms)
         spec, classes = self.data.spec, join.data.classes
         if join.data.shape != spec.shape:
-            raise Objection(f"its inputs have the shape {spec.shape}, not {join.data.shape}")
+            raise ProtocolError(f"its inputs have the shape {spec.shape}, not {join.data.shape}")
         if unknown := [name for name in self.data.classes if name not in classes]:
-            raise Objection(f"it has classes that the run lacks: {some(unknown)}")
-        blueprint = self.recipe.build(spec, len(classes))
-        expected = prefixed(weights_of(blueprint.network), "initial/")
-        if blueprint.trunk is not None:
-            expected |= prefixed(weights_of(blueprint.trunk), "trunk/")
+            raise ProtocolError(f"it has classes that the run lacks: {some(unknown)}")
+        initial_model = self.run_config.build(spec, len(classes))
+        expected = prefixed(weights_of(initial_model.network), "initial/")
+        if initial_model.trunk is not None:
+            expected |= prefixed(weights_of(initial_model.trunk), "trunk/")
         check_tensors(tensors, expected)
 
         # The weights come from the coordinator, so no file is opened and nothing is downloaded.
-        recipe = self.recipe.with_settings(weights=None)
+        run_config = self.run_config.with_settings(weights=None)
         if self._run is None or (self._overwrite and self._run != join.run):
             data = {
                 "source": self.source,
@@ -132,33 +145,33 @@ class Site:
                 "skipped": len(self.data.skipped),
                 "deployment": {"run": join.run, "terms": self.terms.model_dump()},
             }
-            untrained = recipe.with_settings(pretrained=False)
+            untrained = run_config.with_settings(pretrained=False)
             start_run(self.folder, untrained, spec, classes, [self.name], data)
             self._run, self._overwrite = join.run, False
         self._check_run(join.run)
-        write_text(self.folder.config, recipe.toml())
+        write_text(self.folder.config, run_config.toml())
         write_tensors(self.folder.initial, section(tensors, "initial/"))
-        if blueprint.trunk is not None:
+        if initial_model.trunk is not None:
             write_tensors(self.folder.trunk, section(tensors, "trunk/"))
         vars(self).pop("_member", None)
         log.info("Joined a run of the sites %s.", quoted(some(join.sites)))
 
     def _work(self, work: Work, tensors: Tensors) -> Packet:
         self._check_run(work.run)
-        host, declaration = self._member.host, self._member.declaration
-        self._check_work(work, tensors, declaration)
+        runtime, schema = self._member.runtime, self._member.schema
+        self._check_work(work, tensors, schema)
         request = Request(
             self.name,
             validate=work.validates,
             tensors=tensors,
             **work.model_dump(exclude={"run", "validates"}),
         )
-        (reply,) = host.handle([request])
+        (reply,) = runtime.handle([request])
         if work.task == "finish":
             write_tensors(self.folder.shared, weights_in(tensors) | section(tensors, "disclosed/"))
             write_json(self._scores, reply.values["test"])
         if work.task == "train":
-            log.info("Trained round %d of %d.", work.round, self.recipe.settings.rounds)
+            log.info("Trained round %d of %d.", work.round, self.run_config.settings.rounds)
         answer = Answer(
             run=work.run,
             task=work.task,
@@ -167,27 +180,29 @@ class Site:
             version=reply.version,
             values=self.consent.values(reply.values),
         )
-        sent = self.consent.tensors(declaration, work.task, reply.tensors)
+        sent = self.consent.tensors(schema, work.task, reply.tensors)
         return Packet("work", answer.model_dump(exclude_defaults=True), sent)
 
-    def _check_work(self, work: Work, tensors: Tensors, declaration: Declaration) -> None:
+    def _check_work(self, work: Work, tensors: Tensors, schema: ReplySchema) -> None:
         """Snapshots after the last round hold whole personal models: only `finish` names them."""
-        last = self.recipe.settings.rounds
+        last = self.run_config.settings.rounds
         rounds, newest = {
             "greet": (range(1), 0),
             "train": (range(1, last + 1), work.round - 1),
             "validate": (range(1, last + 2), work.round - 1),
             "personalise": (range(last, last + 1), last),
-            "finish": (range(last, last + 1), last + declaration.personal_rounds),
+            "finish": (range(last, last + 1), last + schema.personal_rounds),
         }[work.task]
         if work.round not in rounds or work.version > newest:
-            raise Objection(f"there is no {work.task} of round {work.round} from {work.version}")
-        if not -1 <= work.candidate < declaration.candidates:
-            raise Objection(f"there is no candidate {work.candidate}")
-        weights, initial = weights_in(tensors), declaration.initial
+            raise ProtocolError(
+                f"there is no {work.task} of round {work.round} from {work.version}"
+            )
+        if not -1 <= work.candidate < schema.candidates:
+            raise ProtocolError(f"there is no candidate {work.candidate}")
+        weights, initial = weights_in(tensors), schema.initial
         check_tensors(weights, {name: initial[name] for name in weights if name in initial})
         if not all_finite(tensors):
-            raise Objection("a tensor is not finite")
+            raise ProtocolError("a tensor is not finite")
 
     def _close(self, close: Close) -> None:
         self._check_run(close.run)
@@ -196,28 +211,31 @@ class Site:
             shared, history = read_tensors(self.folder.shared), tuple(close.history)
             write_history(self.folder, history)
             outcome = Outcome(shared, scores, history, close.facts)
-            finish_run(self.folder, self.recipe.settings, outcome, {})
+            finish_run(self.folder, self.run_config.settings, outcome, {})
         self.closed = True
 
     def _check_run(self, run: str) -> None:
         if self._run is None:
-            raise Objection("it has not joined this run; give it the run folder that it began")
+            raise ProtocolError("it has not joined this run; give it the run folder that it began")
         if self._run != run:
-            raise Objection("it holds another run; restart it with --overwrite or a new --out")
+            raise ProtocolError("it holds another run; restart it with --overwrite or a new --out")
 
     @cached_property
     def _member(self) -> _Membership:
-        manifest, settings = self.folder.read_manifest(), self.recipe.settings
-        blueprint, classes = restore_blueprint(self.folder, self.recipe), manifest["classes"]
-        declaration = Declaration.of(blueprint, settings, self.data.spec, len(classes))
+        manifest, settings = self.folder.read_manifest(), self.run_config.settings
+        initial_model, classes = (
+            restore_initial_model(self.folder, self.run_config),
+            manifest["classes"],
+        )
+        schema = ReplySchema.of(initial_model, settings, self.data.spec, len(classes))
         data = load_federation(self.data, settings, classes=classes)
-        if blueprint.trunk is not None:
-            data = embed(data, blueprint.trunk, Hardware.choose(settings.device))
-        return _Membership(Host(blueprint, data, settings, self.folder), declaration)
+        if initial_model.trunk is not None:
+            data = embed(data, initial_model.trunk, Hardware.choose(settings.device))
+        return _Membership(ClientRuntime(initial_model, data, settings, self.folder), schema)
 
     def _explain(self, error: Exception) -> str:
         """Only our own words leave the site: any other error may hold a path or a value."""
-        if isinstance(error, Objection):
+        if isinstance(error, ProtocolError):
             log.warning("Refused the coordinator's request: %s.", error)
             return str(error)
         if isinstance(error, Diverged):
@@ -238,7 +256,7 @@ class Site:
             "sha256": hashlib.sha256(encoded).hexdigest(),
         }
         try:
-            with self.ledger.open("a") as file:
+            with self.audit_log.open("a") as file:
                 file.write(json.dumps(entry) + "\n")
         except OSError as error:
-            raise UnskewError(f"Cannot write {self.ledger}: {error.strerror}.") from error
+            raise UnskewError(f"Cannot write {self.audit_log}: {error.strerror}.") from error

@@ -12,21 +12,21 @@ from unskew.config.plugins import is_plugin
 from unskew.config.training import MACHINE_SETTINGS, Settings
 from unskew.data import InputSpec
 from unskew.deploy.protocol import Terms
-from unskew.deploy.wire import Objection, quoted
+from unskew.deploy.wire import ProtocolError, quoted
 from unskew.errors import InputError
-from unskew.runs.recipe import Recipe
+from unskew.runs.run_config import RunConfig
 from unskew.workflows.preparation import resolve
 
 
 def draft(values: Mapping[str, Any]) -> str:
     """The text of a settings file, presets expanded, from what the user gave."""
-    recipe = _deployable(values).with_settings(device="cpu")
+    run_config = _deployable(values).with_settings(device="cpu")
     # The file will hold `rounds`, so its default is settled now. It does not depend on the data.
-    rounds = resolve(recipe, InputSpec((1,)), 1).settings.rounds
-    return tomli_w.dumps(agreed_values(recipe.with_settings(rounds=rounds)))
+    rounds = resolve(run_config, InputSpec((1,)), 1).settings.rounds
+    return tomli_w.dumps(agreed_values(run_config.with_settings(rounds=rounds)))
 
 
-def read_study(path: Path, own: Mapping[str, Any]) -> Recipe:
+def read_study(path: Path, own: Mapping[str, Any]) -> RunConfig:
     """`own` holds this machine's settings, and any method or backbone that the user passed."""
     values = read_toml(path)
     for key in ("method", "backbone"):
@@ -46,16 +46,16 @@ def read_study(path: Path, own: Mapping[str, Any]) -> Recipe:
     return _deployable(values | machine).with_settings(checkpoint_seconds=0)
 
 
-def agreed_values(recipe: Recipe) -> Values:
-    return {key: value for key, value in recipe.values().items() if key not in MACHINE_SETTINGS}
+def agreed_values(run_config: RunConfig) -> Values:
+    return {key: value for key, value in run_config.values().items() if key not in MACHINE_SETTINGS}
 
 
-def terms_of(recipe: Recipe, site: str = "") -> Terms:
+def terms_of(run_config: RunConfig, site: str = "") -> Terms:
     return Terms(
         site=site,
         version=version("unskew"),
-        code=recipe.code_hash(),
-        settings=agreed_values(recipe),
+        code=run_config.code_hash(),
+        settings=agreed_values(run_config),
     )
 
 
@@ -64,16 +64,16 @@ def check_terms(ours: Terms, theirs: Terms, where: str = "at the coordinator") -
         return f"{here!r} at the site and {quoted(repr(there))} {where}"
 
     if ours.version != theirs.version:
-        raise Objection(f"the version of unskew is {sides(ours.version, theirs.version)}")
+        raise ProtocolError(f"the version of unskew is {sides(ours.version, theirs.version)}")
     if ours.site != theirs.site:
-        raise Objection(f"the name of the site is {sides(ours.site, theirs.site)}")
+        raise ProtocolError(f"the name of the site is {sides(ours.site, theirs.site)}")
     if differences := [
         f"{quoted(key)} is {sides(here, there)}"
         for key, here, there in differing(ours.settings, theirs.settings)
     ]:
-        raise Objection(f"the settings differ: {'; '.join(differences[:3])}")
+        raise ProtocolError(f"the settings differ: {'; '.join(differences[:3])}")
     if ours.code != theirs.code:
-        raise Objection(f"the method's source code is not the same at the site as {where}")
+        raise ProtocolError(f"the method's source code is not the same at the site as {where}")
 
 
 def differing(ours: Values, theirs: Values, table: str = "") -> Iterator[tuple[str, Any, Any]]:
@@ -86,10 +86,10 @@ def differing(ours: Values, theirs: Values, table: str = "") -> Iterator[tuple[s
             yield table + key, here, there
 
 
-def _deployable(values: Mapping[str, Any]) -> Recipe:
-    recipe = Recipe.from_values(values)
-    settings = recipe.settings
-    if recipe.method.pools_data:
+def _deployable(values: Mapping[str, Any]) -> RunConfig:
+    run_config = RunConfig.from_values(values)
+    settings = run_config.settings
+    if run_config.method.pools_data:
         raise InputError(
             f"The method {settings.method} puts all data in one place, so it cannot run across "
             "sites. Use a federated method, such as dfl or fedavg."
@@ -104,4 +104,4 @@ def _deployable(values: Mapping[str, Any]) -> Recipe:
     if settings.executor == "stacked":
         raise InputError("Each site trains alone, so leave out --executor stacked.")
     # Left to `auto`, these would depend on each machine.
-    return recipe.with_settings(executor="clients", threads=settings.threads or 1)
+    return run_config.with_settings(executor="clients", threads=settings.threads or 1)

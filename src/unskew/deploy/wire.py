@@ -14,11 +14,11 @@ LENGTH_BYTES = 8
 LONGEST_QUOTE = 500
 
 
-class Objection(Exception):
+class ProtocolError(Exception):
     """Why one side will not accept a packet. The other side may read it, so it names no path."""
 
 
-class Shape(BaseModel):
+class Schema(BaseModel):
     """The form of a packet's body. Keys that it does not declare are dropped."""
 
     model_config = ConfigDict(allow_inf_nan=False, frozen=True)
@@ -30,7 +30,7 @@ class Shape(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             place = ".".join(map(str, problem["loc"])) or "the body"
-            raise Objection(f"{quoted(place)} is malformed: {problem['msg']}") from None
+            raise ProtocolError(f"{quoted(place)} is malformed: {problem['msg']}") from None
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Packet:
             header = _Header.of(json.loads(content[LENGTH_BYTES:end], parse_constant=_refuse))
             return cls(header.kind, header.body, safetensors.torch.load(content[end:]))
         except (ValueError, KeyError, RuntimeError, SafetensorError):
-            raise Objection("the message is unreadable") from None
+            raise ProtocolError("the message is unreadable") from None
 
 
 def quoted(text: object) -> str:
@@ -60,10 +60,10 @@ def quoted(text: object) -> str:
     return "".join(c if c.isprintable() else "?" for c in str(text)[:LONGEST_QUOTE])
 
 
-class _Header(Shape):
+class _Header(Schema):
     kind: str
     body: dict[str, Any]
 
 
 def _refuse(constant: str) -> NoReturn:
-    raise Objection("a value is not finite")
+    raise ProtocolError("a value is not finite")

@@ -14,13 +14,16 @@ from unskew.tensors import Tensors, weighted_mean, weights_in
 
 
 @dataclass(frozen=True)
-class Task:
+class ModelSpec:
     """What a method builds its network from."""
 
     extractor: Callable[[], nn.Module]
     """Makes a new feature extractor at each call."""
     features: int
     classes: int
+
+
+Task = ModelSpec  # its released name
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ class Method:
     personal_rounds: int = 0
     """Local rounds of `personal_phases` after the federation; validation says how many count."""
 
-    def __init__(self, options: Any, task: Task) -> None:
+    def __init__(self, options: Any, task: ModelSpec) -> None:
         self.options = options
         self.task = task
 

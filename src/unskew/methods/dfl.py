@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from unskew.methods.contract import Batch, FrozenFeatures, Method, Phase, Task, Update
+from unskew.methods.contract import Batch, FrozenFeatures, Method, ModelSpec, Phase, Update
 from unskew.methods.dfl_options import DFLOptions, PaperOptions
 from unskew.methods.information import ESTIMATORS, Estimator
 from unskew.models.networks import Classifier, TwoBranch
@@ -31,7 +31,7 @@ class DFL(Method):
     Options = DFLOptions  # type: ignore[assignment]
     options: DFLOptions
 
-    def __init__(self, options: DFLOptions, task: Task) -> None:
+    def __init__(self, options: DFLOptions, task: ModelSpec) -> None:
         super().__init__(options, task)
         self.personal_rounds = options.personal_rounds
 

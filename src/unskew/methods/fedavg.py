@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from unskew.methods.contract import Method, Phase, Task, classification_loss
+from unskew.methods.contract import Method, ModelSpec, Phase, classification_loss
 
 
 class FedAvg(Method):
@@ -34,7 +34,7 @@ class FineTunedFedAvg(Method):
         personal_rounds: int = Field(5, ge=0, description="Most rounds of fine-tuning.")
         personal_lr: float = Field(0.3, gt=0, description="Factor on `lr` while fine-tuning.")
 
-    def __init__(self, options: Options, task: Task) -> None:
+    def __init__(self, options: Options, task: ModelSpec) -> None:
         super().__init__(options, task)
         self.personal_rounds = options.personal_rounds
 

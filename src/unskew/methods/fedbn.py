@@ -1,7 +1,7 @@
 """FedBN (Li et al., 2021)."""
 
 from unskew.errors import InputError
-from unskew.methods.contract import Method, Task
+from unskew.methods.contract import Method, ModelSpec
 from unskew.models.normalisation import batch_norms
 from unskew.tensors import Tensors
 
@@ -9,7 +9,7 @@ from unskew.tensors import Tensors
 class FedBN(Method):
     """FedAvg, but BatchNorm layers, weights and statistics alike, stay with their client."""
 
-    def __init__(self, options: Method.Options, task: Task) -> None:
+    def __init__(self, options: Method.Options, task: ModelSpec) -> None:
         super().__init__(options, task)
         self.local_layers = set(batch_norms(self.network()))
         if not self.local_layers:

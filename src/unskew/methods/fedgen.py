@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from unskew.methods.contract import Batch, Method, Phase, Task, Update
+from unskew.methods.contract import Batch, Method, ModelSpec, Phase, Update
 from unskew.models.networks import Classifier
 from unskew.randomness import seeded_torch
 from unskew.tensors import Tensors, prefixed, section, weights_in, weights_of
@@ -23,7 +23,7 @@ GENERATOR_BATCH = 32
 class Generator(nn.Module):
     """From noise and a label to a feature vector."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: ModelSpec) -> None:
         super().__init__()
         self.classes = task.classes
         self.layers = nn.Sequential(
@@ -48,7 +48,7 @@ class FedGen(Method):
         generator_steps: int = Field(50, ge=1, description="The server's Adam steps each round.")
         generator_lr: float = Field(3e-4, gt=0, description="The server's learning rate.")
 
-    def __init__(self, options: Options, task: Task) -> None:
+    def __init__(self, options: Options, task: ModelSpec) -> None:
         super().__init__(options, task)
         self.generator = Generator(task).eval()  # only its form: the weights come in messages
 

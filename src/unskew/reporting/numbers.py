@@ -11,7 +11,7 @@ import numpy as np
 from unskew.analysis.summary import KINDS, estimate, summarise
 from unskew.analysis.symptoms import symptoms
 from unskew.metrics import mean_of_defined, metric_key
-from unskew.reporting.stored import Json, Methods, StoredRun
+from unskew.reporting.stored import Json, Methods, ReportedRun
 from unskew.runs.folder import FORMAT
 
 COSTS = ("steps", "seconds", "megabytes")
@@ -56,7 +56,7 @@ def gather_numbers(methods: Methods, diverged: list[str]) -> Json:
     }
 
 
-def _row(run: StoredRun) -> Json:
+def _row(run: ReportedRun) -> Json:
     scores = run.results[metric_key(run.results["metric"])]
     seed, hold_out = run.trial
     return {"method": run.label, "seed": seed, "hold_out": hold_out} | {k: scores[k] for k in KINDS}
@@ -82,7 +82,7 @@ def _verdict(rows: Sequence[Json]) -> Json | None:
     }
 
 
-def _clients(runs: list[StoredRun], alone: list[StoredRun]) -> Json:
+def _clients(runs: list[ReportedRun], alone: list[ReportedRun]) -> Json:
     """Each client's score, and its gain on training alone under the same seed."""
     scores, baseline = _client_scores(runs), _client_scores(alone)
 
@@ -98,7 +98,7 @@ def _clients(runs: list[StoredRun], alone: list[StoredRun]) -> Json:
     return described
 
 
-def _client_scores(runs: list[StoredRun]) -> dict[str, dict[tuple[int, str], float]]:
+def _client_scores(runs: list[ReportedRun]) -> dict[str, dict[tuple[int, str], float]]:
     scores: dict[str, dict[tuple[int, str], float]] = defaultdict(dict)
     for run in runs:
         for client, own in run.results.get("clients", {}).items():
@@ -107,7 +107,7 @@ def _client_scores(runs: list[StoredRun]) -> dict[str, dict[tuple[int, str], flo
     return scores
 
 
-def _describe(runs: list[StoredRun]) -> Json:
+def _describe(runs: list[ReportedRun]) -> Json:
     finished = [run.results for run in runs if run.results]
     histories = [_with_totals(run.history) for run in runs]
     terms = dict.fromkeys(term for history in histories for r in history for term in r["losses"])

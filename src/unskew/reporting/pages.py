@@ -12,7 +12,7 @@ from unskew.reporting.numbers import gather_numbers
 from unskew.reporting.sections import branches, convergence, data, results, training
 from unskew.reporting.stored import Json, diverged_runs, read_methods
 from unskew.runs.files import read_json
-from unskew.runs.folder import FORMAT, REPORT, REPRODUCTION, safe_name
+from unskew.runs.folder import FORMAT, REPORT, REPRODUCTION, check_format, safe_name
 
 
 def read_page(root: Path) -> tuple[Json, Page]:
@@ -47,8 +47,7 @@ def read_page(root: Path) -> tuple[Json, Page]:
 def _reproduction(root: Path) -> tuple[Json, Page]:
     """Its own tables and sweeps, then the answer and the curves of each comparison."""
     stored = read_json(root / REPRODUCTION)
-    if stored.get("format") != FORMAT:
-        raise InputError(f"{root} has format {stored.get('format')}, not {FORMAT}. Upgrade unskew.")
+    check_format(stored, root)
     names, tables, sweeps = (
         [item for found in stored["benchmarks"].values() for item in found[key]]
         for key in ("comparisons", "tables", "sweeps")

@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class StoredRun:
+class ReportedRun:
     label: str
     """Its method's name, or that of the variant in a comparison."""
     folder: RunFolder
@@ -41,7 +41,7 @@ class StoredRun:
     @cached_property
     def results(self) -> Json:
         """With the clients' confusion matrices summed, since many of them would fill the memory."""
-        results: Json = read_json(self.folder.results) if self.folder.finished else {}
+        results: Json = self.folder.read_results() if self.folder.finished else {}
         matrices = [scores.pop("confusion", None) for scores in results.get("clients", {}).values()]
         if any(matrices):
             results["confusion"] = sum(np.array(matrix) for matrix in matrices if matrix)
@@ -68,16 +68,16 @@ class StoredRun:
         return self.config["seed"], ";".join(self.config["hold_out"])
 
 
-Methods = dict[str, list[StoredRun]]
+Methods = dict[str, list[ReportedRun]]
 
 
 def read_methods(root: Path) -> Methods:
     """The runs of each method, in a run folder or a comparison."""
     folder, listing = RunFolder(root), root / COMPARISON
     if folder.started:
-        runs = [StoredRun(_method_of(folder), folder)]
+        runs = [ReportedRun(_method_of(folder), folder)]
     elif listing.exists() and (listed := read_json(listing)["runs"]):
-        runs = [StoredRun(run["method"], RunFolder(_inside(root, run["run"]))) for run in listed]
+        runs = [ReportedRun(run["method"], RunFolder(_inside(root, run["run"]))) for run in listed]
     else:
         runs = _runs_so_far(root)
     methods: Methods = defaultdict(list)
@@ -101,18 +101,18 @@ def _inside(root: Path, relative: str) -> Path:
     return root / relative
 
 
-def _runs_so_far(root: Path) -> list[StoredRun]:
+def _runs_so_far(root: Path) -> list[ReportedRun]:
     """Of each method's settings, those with the most seeds, and then the best validation."""
-    tried: dict[tuple[str, str], dict[str, list[StoredRun]]] = defaultdict(dict)
+    tried: dict[tuple[str, str], dict[str, list[ReportedRun]]] = defaultdict(dict)
     for manifest in sorted(root.glob("runs/*/*/run.json")):
         folder = RunFolder(manifest.parent)
         method, parent = _method_of(folder), folder.path.parent.name
-        run = StoredRun(method if safe_name(method) == parent else parent, folder)
+        run = ReportedRun(method if safe_name(method) == parent else parent, folder)
         decisive = {k: v for k, v in run.config.items() if k not in {"seed", *MACHINE_SETTINGS}}
         setting = json.dumps([decisive, run.manifest["data"], run.manifest["code"]], sort_keys=True)
         tried[run.label, run.trial[1]].setdefault(setting, []).append(run)
 
-    def standing(runs: list[StoredRun]) -> tuple[int, float]:
+    def standing(runs: list[ReportedRun]) -> tuple[int, float]:
         return len(runs), runs[0].results.get("validation") or 0.0
 
     return [run for settings in tried.values() for run in max(settings.values(), key=standing)]

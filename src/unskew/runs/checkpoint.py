@@ -13,7 +13,7 @@ Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Stage:
+class ServerState:
     """The whole federation after a round."""
 
     round: int
@@ -23,16 +23,16 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Progress:
-    now: Stage
-    best: Stage | None = None
+class Checkpoint:
+    now: ServerState
+    best: ServerState | None = None
     history: tuple[Record, ...] = ()
 
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[ServerState]:
         return [self.now] if self.best is None else [self.now, self.best]
 
 
-def save_checkpoint(folder: RunFolder, progress: Progress) -> None:
+def save_checkpoint(folder: RunFolder, progress: Checkpoint) -> None:
     """Writes only the stages that are new. Replacing progress.json is what commits them."""
     files = {folder.checkpoint / f"server-{s.round}.safetensors": s for s in progress.stages()}
     committed = _committed_rounds(folder)
@@ -46,15 +46,17 @@ def save_checkpoint(folder: RunFolder, progress: Progress) -> None:
         path.unlink()
 
 
-def load_checkpoint(folder: RunFolder) -> Progress | None:
+def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
     stages = [
-        Stage(server=read_tensors(folder.checkpoint / f"server-{s['round']}.safetensors"), **s)
+        ServerState(
+            server=read_tensors(folder.checkpoint / f"server-{s['round']}.safetensors"), **s
+        )
         for s in _committed(folder)
     ]
     if not stages:
         return None
     now, *best = stages
-    return Progress(now, best[0] if best else None, tuple(folder.read_history()[: now.round]))
+    return Checkpoint(now, best[0] if best else None, tuple(folder.read_history()[: now.round]))
 
 
 def write_history(folder: RunFolder, history: tuple[Record, ...]) -> None:

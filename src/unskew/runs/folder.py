@@ -10,11 +10,13 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from unskew.config.files import Values, read_toml
 from unskew.errors import InputError
 from unskew.runs.files import read_json
 from unskew.runs.lock import locked
 
-FORMAT = 1
+FORMAT = 2
+"""What this release writes. It also reads every earlier format."""
 
 # What marks a folder as a run's, a comparison's or a reproduction's. Each can have a report.
 MANIFEST, COMPARISON, REPRODUCTION = "run.json", "comparison.json", "reproduction.json"
@@ -27,6 +29,14 @@ def safe_name(name: str) -> str:
         return name
     digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:10]
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:40]}+{digest}"
+
+
+def check_format(stored: dict[str, Any], where: Path) -> None:
+    if stored.get("format") not in range(1, FORMAT + 1):
+        raise InputError(
+            f"{where} has format {stored.get('format')}, and this version of unskew reads "
+            f"formats up to {FORMAT}. Upgrade unskew."
+        )
 
 
 def command_behind(manifest: dict[str, Any]) -> str | None:
@@ -70,12 +80,17 @@ class RunFolder:
         if not self.started:
             raise InputError(f"{self.path} is not a run folder: it has no run.json.")
         manifest: dict[str, Any] = read_json(self.manifest)
-        if manifest.get("format") != FORMAT:
-            raise InputError(
-                f"{self.path} has format {manifest.get('format')}, and this version of unskew "
-                f"reads format {FORMAT}. Upgrade unskew."
-            )
+        check_format(manifest, self.path)
         return manifest
+
+    def read_config(self) -> Values:
+        """Format 1 names no edition, since there was only one."""
+        first_edition = {"edition": 1} if self.read_manifest()["format"] == 1 else {}
+        return first_edition | read_toml(self.config)
+
+    def read_results(self) -> dict[str, Any]:
+        results: dict[str, Any] = read_json(self.results)
+        return results
 
     def read_history(self) -> list[dict[str, Any]]:
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []

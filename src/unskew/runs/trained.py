@@ -13,9 +13,9 @@ from unskew.data import InputSpec
 from unskew.data.names import some
 from unskew.errors import InputError
 from unskew.randomness import generator, seeded_torch
-from unskew.runs.files import read_json, read_tensors
+from unskew.runs.files import read_tensors
 from unskew.runs.folder import RunFolder
-from unskew.runs.recipe import Blueprint, Recipe
+from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.tensors import Tensors
 
 
@@ -32,26 +32,26 @@ class StoredRun:
         if not self.folder.finished:
             raise InputError(f"{path} has not finished. {self.folder.how_to_go_on()}")
         self.method, self.backbone = method, backbone
-        self.results: dict[str, Any] = read_json(self.folder.results)
+        self.results: dict[str, Any] = self.folder.read_results()
         self.classes: tuple[str, ...] = tuple(self.manifest["classes"])
         self.clients: tuple[str, ...] = tuple(self.results["clients"])
-        self.spec = spec_in(self.manifest)
+        self.spec = InputSpec.in_manifest(self.manifest)
 
     @cached_property
-    def recipe(self) -> Recipe:
-        return Recipe.from_folder(self.folder, self.method, self.backbone)
+    def run_config(self) -> RunConfig:
+        return RunConfig.from_folder(self.folder, self.method, self.backbone)
 
     def model(self, client: str | None) -> nn.Module:
         """A new module at each call, so that moving or training it changes no other."""
         network = self.network(client)
-        if self._blueprint.trunk is None:
+        if self._initial_model.trunk is None:
             return network
-        trunk = _restored(copy.deepcopy(self._blueprint.trunk), read_tensors(self.folder.trunk))
+        trunk = _restored(copy.deepcopy(self._initial_model.trunk), read_tensors(self.folder.trunk))
         return nn.Sequential(trunk, network).eval()
 
     def network(self, client: str | None) -> nn.Module:
         """The part of a model that was trained: all of it but a frozen trunk."""
-        method = self._blueprint.method
+        method = self._initial_model.method
         weights = read_tensors(self.folder.shared if client is None else self._client_file(client))
         # A client that joined without labels has the shared network, with statistics of its own.
         is_shared = client is None or "unlabelled" in self.results["clients"][client]
@@ -76,8 +76,8 @@ class StoredRun:
         return path
 
     @cached_property
-    def _blueprint(self) -> Blueprint:
-        return self.recipe.build(self.spec, len(self.classes))
+    def _initial_model(self) -> InitialModel:
+        return self.run_config.build(self.spec, len(self.classes))
 
 
 class Run:
@@ -134,10 +134,6 @@ def open_run(run: RunOrPath, method: Any = None, backbone: Any = None) -> Stored
         run._stored.method if method is None else method,
         run._stored.backbone if backbone is None else backbone,
     )
-
-
-def spec_in(manifest: dict[str, Any]) -> InputSpec:
-    return InputSpec(tuple(manifest["input"]["shape"]), manifest["input"]["interpolation"])
 
 
 def _restored(network: nn.Module, weights: Tensors) -> nn.Module:

@@ -9,13 +9,13 @@ from typing import Any
 from unskew.config.files import Values, gather, suggest, validate
 from unskew.config.training import Settings
 from unskew.data import SPLITS, Client, Examples, Federation, has_labels, load_unlabelled
-from unskew.engine.choice import FEWEST_EXAMPLES, choose
-from unskew.engine.features import embed
-from unskew.engine.host import Host
-from unskew.engine.inputs import Hardware
-from unskew.engine.loop import Outcome
+from unskew.engine.client.features import embed
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.runtime import ClientRuntime
+from unskew.engine.client.scoring import STATISTICS_FEWEST, STATISTICS_MOST, fit_statistics
 from unskew.engine.messages import Request
-from unskew.engine.scoring import STATISTICS_FEWEST, STATISTICS_MOST, fit_statistics
+from unskew.engine.server.loop import Outcome
+from unskew.engine.server.selection import FEWEST_EXAMPLES, choose
 from unskew.errors import InputError
 from unskew.metrics import METRICS
 from unskew.models.normalisation import batch_norms
@@ -23,10 +23,10 @@ from unskew.progress import log
 from unskew.randomness import generator
 from unskew.runs.files import read_tensors, write_tensors
 from unskew.runs.folder import RunFolder
-from unskew.runs.recipe import Recipe
+from unskew.runs.run_config import RunConfig
 from unskew.runs.trained import NoSharedModel, Run, RunOrPath, StoredRun, open_run
 from unskew.tensors import weights_of
-from unskew.workflows.lifecycle import describe_source, finish_run, restore_blueprint, start_run
+from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.prediction import load_labelled, reading_settings
 
 DEFAULTS: Values = {"rounds": 10, "local_epochs": 1, "local_steps": None, "device": "auto"}
@@ -77,34 +77,34 @@ def adapt(
         raise InputError(f"Adapting leaves {origin.folder.path} as it is. Choose another --out.")
     folder.check_vacant(overwrite)
     given = gather(None, settings)
-    recipe = _recipe(origin, source, given)
+    run_config = _run_config(origin, source, given)
     data: dict[str, Any] = {"source": describe_source(source), "fingerprint": None, "adapted": True}
     if has_labels(source):
-        federation = _read_labelled(origin, source, client, recipe.settings, given)
-        recipe = _with_enough_steps(recipe, len(federation.clients[client].train), given)
+        federation = _read_labelled(origin, source, client, run_config.settings, given)
+        run_config = _with_enough_steps(run_config, len(federation.clients[client].train), given)
         data |= {"fingerprint": federation.fingerprint, "benchmark": federation.benchmark}
         data |= {"skipped": len(federation.skipped)}
         join = partial(_train, federation)
     else:
-        join = partial(_fit_statistics, _read_unlabelled(origin, source, recipe.settings))
+        join = partial(_fit_statistics, _read_unlabelled(origin, source, run_config.settings))
 
     with folder.locked():
         folder.check_vacant(overwrite)
         began = time.monotonic()
         try:
-            start_run(folder, recipe, origin.spec, origin.classes, [client], data)
-            scores, facts = join(origin, folder, recipe, client)
+            start_run(folder, run_config, origin.spec, origin.classes, [client], data)
+            scores, facts = join(origin, folder, run_config, client)
         except BaseException:
             folder.clear()  # there is no federation to resume, so the command is just repeated
             raise
         facts |= {key: origin.results[key] for key in ("selected_round", "choice")}
         facts |= {"adapted": True, "seconds": time.monotonic() - began, "megabytes": 0.0}
         outcome = Outcome(read_tensors(origin.folder.shared), {client: scores}, (), facts)
-        finish_run(folder, recipe.settings, outcome, held_out={})
-    return Run(out, *recipe.own_code())
+        finish_run(folder, run_config.settings, outcome, held_out={})
+    return Run(out, *run_config.own_code())
 
 
-def _recipe(origin: StoredRun, source: Any, given: Values) -> Recipe:
+def _run_config(origin: StoredRun, source: Any, given: Values) -> RunConfig:
     for key in sorted(given.keys() - ADJUSTABLE):
         raise InputError(
             f"Adapting has no setting {key!r}.{suggest(key, ADJUSTABLE)} "
@@ -113,20 +113,20 @@ def _recipe(origin: StoredRun, source: Any, given: Values) -> Recipe:
     changes = reading_settings(origin, source) | DEFAULTS | ALONE
     changes |= validate(Settings, given).model_dump(include=set(given))
     changes["init"] = str(origin.folder.path)
-    earlier = origin.recipe.settings
+    earlier = origin.run_config.settings
     if changes.get("metric", earlier.metric) != earlier.metric:
         changes["class_weights"] = "none" if changes["metric"] == "accuracy" else "balanced"
     if earlier.freeze or not origin.spec.is_image:
         changes["augment"] = ()
     Hardware.choose(changes["device"])
-    return origin.recipe.with_settings(**changes)
+    return origin.run_config.with_settings(**changes)
 
 
-def _with_enough_steps(recipe: Recipe, examples: int, given: Values) -> Recipe:
+def _with_enough_steps(run_config: RunConfig, examples: int, given: Values) -> RunConfig:
     is_open = not given.keys() & {"local_epochs", "local_steps"}
-    if is_open and examples < FEWEST_STEPS * recipe.settings.batch_size:
-        return recipe.with_settings(local_steps=FEWEST_STEPS)
-    return recipe
+    if is_open and examples < FEWEST_STEPS * run_config.settings.batch_size:
+        return run_config.with_settings(local_steps=FEWEST_STEPS)
+    return run_config
 
 
 def _read_labelled(
@@ -161,12 +161,12 @@ def _read_unlabelled(origin: StoredRun, source: Any, settings: Settings) -> Exam
 
 
 def _fit_statistics(
-    examples: Examples, origin: StoredRun, folder: RunFolder, recipe: Recipe, client: str
+    examples: Examples, origin: StoredRun, folder: RunFolder, run_config: RunConfig, client: str
 ) -> tuple[Values, Values]:
     """Store the shared model with the client's statistics. Without labels it has no scores."""
-    hardware = Hardware.choose(recipe.settings.device)
+    hardware = Hardware.choose(run_config.settings.device)
     count = len(examples)
-    if (trunk := restore_blueprint(folder, recipe).trunk) is not None:
+    if (trunk := restore_initial_model(folder, run_config).trunk) is not None:
         nothing = examples.take(slice(0))
         sample = examples.take(generator(0, "sample").permutation(count)[:STATISTICS_MOST])
         alone = Federation({client: Client(sample, nothing, nothing)}, (), origin.spec, "")
@@ -179,18 +179,18 @@ def _fit_statistics(
 
 
 def _train(
-    federation: Federation, origin: StoredRun, folder: RunFolder, recipe: Recipe, client: str
+    federation: Federation, origin: StoredRun, folder: RunFolder, run_config: RunConfig, client: str
 ) -> tuple[Values, Values]:
     """The two exchanges that close a federation, for one client and with `rounds` personal ones."""
-    settings = recipe.settings
-    blueprint = restore_blueprint(folder, recipe)
-    if blueprint.trunk is not None:
-        federation = embed(federation, blueprint.trunk, Hardware.choose(settings.device))
-    blueprint.method.personal_rounds = settings.rounds
-    host = Host(blueprint, federation, settings, folder)
+    settings = run_config.settings
+    initial_model = restore_initial_model(folder, run_config)
+    if initial_model.trunk is not None:
+        federation = embed(federation, initial_model.trunk, Hardware.choose(settings.device))
+    initial_model.method.personal_rounds = settings.rounds
+    runtime = ClientRuntime(initial_model, federation, settings, folder)
     request = Request(client, "personalise", tensors=read_tensors(origin.folder.shared))
     log.info("Training %s for %d rounds", client, settings.rounds)
-    (trained,) = host.handle([request])
+    (trained,) = runtime.handle([request])
 
     facts = {"validation": None, "validation_loss": None, "steps": trained.values["steps"]}
     # The federation's number of personal rounds is not borrowed: its clients had trained already.
@@ -201,5 +201,7 @@ def _train(
         candidates = len(validation["loss"]) // (settings.rounds + 1)
         rounds, candidate = divmod(choice.of(client), candidates)
         facts |= {"validation": choice.metric, "validation_loss": choice.loss}
-    (tested,) = host.handle([replace(request, task="finish", version=rounds, candidate=candidate)])
+    (tested,) = runtime.handle(
+        [replace(request, task="finish", version=rounds, candidate=candidate)]
+    )
     return tested.values["test"] | {"personal_rounds": rounds, "candidate": candidate}, facts

@@ -12,34 +12,33 @@ from torch import nn
 
 from unskew.config.training import Settings
 from unskew.data import BENCHMARKS, InputSpec
-from unskew.engine.loop import Outcome
+from unskew.engine.server.loop import Outcome
 from unskew.errors import InputError
 from unskew.runs.files import read_tensors, write_json, write_tensors, write_text
 from unskew.runs.folder import FORMAT, RunFolder
-from unskew.runs.recipe import Blueprint, Recipe
 from unskew.runs.results import assemble_results
+from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.runs.snapshots import START, Snapshots
-from unskew.runs.trained import spec_in
 from unskew.tensors import Tensors, weights_of
 
 
 def start_run(
     folder: RunFolder,
-    recipe: Recipe,
+    run_config: RunConfig,
     spec: InputSpec,
     classes: Sequence[str],
     clients: Sequence[str],
     data: Mapping[str, Any],
 ) -> None:
     """Write all that a run needs to go on alone. The caller holds the lock."""
-    init = recipe.settings.init
-    blueprint = recipe.build(spec, len(classes), load_weights=not init)
-    private = _inherit(blueprint, RunFolder(init), classes, clients) if init else {}
+    init = run_config.settings.init
+    initial_model = run_config.build(spec, len(classes), load_weights=not init)
+    private = _inherit(initial_model, RunFolder(init), classes, clients) if init else {}
     folder.clear()
-    write_text(folder.config, recipe.toml())
-    write_tensors(folder.initial, weights_of(blueprint.network))
-    if blueprint.trunk is not None:
-        write_tensors(folder.trunk, weights_of(blueprint.trunk))
+    write_text(folder.config, run_config.toml())
+    write_tensors(folder.initial, weights_of(initial_model.network))
+    if initial_model.trunk is not None:
+        write_tensors(folder.trunk, weights_of(initial_model.trunk))
     for client, weights in private.items():
         Snapshots(folder.client(client)).write(START, weights)
     versions = {name: version(name) for name in ("unskew", "torch", "numpy")}
@@ -49,20 +48,20 @@ def start_run(
         "clients": list(clients),
         "input": asdict(spec),
         "data": data,
-        "code": recipe.code_hash(),
+        "code": run_config.code_hash(),
         "versions": versions | {"python": platform.python_version()},
     }
     write_json(folder.manifest, manifest)
 
 
-def restore_blueprint(folder: RunFolder, recipe: Recipe) -> Blueprint:
+def restore_initial_model(folder: RunFolder, run_config: RunConfig) -> InitialModel:
     """The run's method, with its network at the initial weights."""
     manifest = folder.read_manifest()
-    blueprint = recipe.build(spec_in(manifest), len(manifest["classes"]))
-    blueprint.network.load_state_dict(read_tensors(folder.initial))
-    if blueprint.trunk is not None:
-        blueprint.trunk.load_state_dict(read_tensors(folder.trunk))
-    return blueprint
+    initial_model = run_config.build(InputSpec.in_manifest(manifest), len(manifest["classes"]))
+    initial_model.network.load_state_dict(read_tensors(folder.initial))
+    if initial_model.trunk is not None:
+        initial_model.trunk.load_state_dict(read_tensors(folder.trunk))
+    return initial_model
 
 
 def finish_run(
@@ -87,7 +86,7 @@ def describe_source(source: Any) -> str | None:
 
 
 def _inherit(
-    blueprint: Blueprint, earlier: RunFolder, classes: Sequence[str], clients: Sequence[str]
+    initial_model: InitialModel, earlier: RunFolder, classes: Sequence[str], clients: Sequence[str]
 ) -> dict[str, Tensors]:
     """Load an earlier run's shared weights, and return the private ones of returning clients."""
     same_classes = earlier.read_manifest()["classes"] == list(classes)
@@ -106,19 +105,21 @@ def _inherit(
             )
         return kept
 
-    if (blueprint.trunk is not None) != earlier.trunk.exists():
+    if (initial_model.trunk is not None) != earlier.trunk.exists():
         raise InputError(f"With --init, --freeze must be as it was in {earlier.path}.")
-    if blueprint.trunk is not None:
-        blueprint.trunk.load_state_dict(fitting(blueprint.trunk, read_tensors(earlier.trunk)))
-    shared = fitting(blueprint.network, read_tensors(earlier.shared))
+    if initial_model.trunk is not None:
+        initial_model.trunk.load_state_dict(
+            fitting(initial_model.trunk, read_tensors(earlier.trunk))
+        )
+    shared = fitting(initial_model.network, read_tensors(earlier.shared))
     # A new client's private weights start as the first clients' did, which may be pretrained.
-    initial = fitting(blueprint.network, read_tensors(earlier.initial))
-    blueprint.network.load_state_dict(initial | shared, strict=False)
+    initial = fitting(initial_model.network, read_tensors(earlier.initial))
+    initial_model.network.load_state_dict(initial | shared, strict=False)
     private = {}
     for client in clients:
         if earlier.client_model(client).exists():
-            own = fitting(blueprint.network, read_tensors(earlier.client_model(client)))
-            private[client] = {n: v for n, v in own.items() if blueprint.method.is_private(n)}
+            own = fitting(initial_model.network, read_tensors(earlier.client_model(client)))
+            private[client] = {n: v for n, v in own.items() if initial_model.method.is_private(n)}
     if not shared and not any(private.values()):
         raise InputError(f"{earlier.path} has no shared weights to start from.")
     return private

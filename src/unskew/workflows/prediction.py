@@ -26,8 +26,8 @@ from unskew.data import (
     load_unlabelled,
 )
 from unskew.data.names import UnknownClient
-from unskew.engine.inputs import Hardware
-from unskew.engine.scoring import probabilities, scores_of
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.scoring import probabilities, scores_of
 from unskew.errors import InputError, UnskewWarning
 from unskew.metrics import METRICS, mean_of_defined
 from unskew.progress import advance
@@ -125,7 +125,7 @@ def evaluate(
 
 def reading_settings(stored: StoredRun, source: Source) -> dict[str, Any]:
     """The data settings to read `source` with. Only a run's own benchmark keeps all the run's."""
-    settings = stored.recipe.settings
+    settings = stored.run_config.settings
     if isinstance(source, str) and source in BENCHMARKS and _trained_on(stored, source):
         return settings.model_dump(include=set(DataSettings.model_fields))
     return DataSettings(image_size=settings.image_size, data_dir=settings.data_dir).model_dump()

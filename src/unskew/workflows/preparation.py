@@ -1,4 +1,4 @@
-"""From what a user gave to a recipe and data that are checked and leave nothing to decide."""
+"""From what a user gave to settings and data that are checked and leave nothing to decide."""
 
 import os
 import warnings
@@ -12,12 +12,12 @@ from unskew.config.files import Values, read_toml, suggest
 from unskew.config.plugins import is_plugin
 from unskew.config.training import Settings
 from unskew.data import Federation, InputSpec, Source, load_federation
-from unskew.engine.executors import resolve_execution
-from unskew.engine.inputs import Hardware
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.simulation.executors import resolve_execution
 from unskew.errors import InputError, UnskewWarning
 from unskew.models.architecture import is_timm, preferred_input
 from unskew.runs.folder import MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
-from unskew.runs.recipe import Recipe
+from unskew.runs.run_config import RunConfig
 from unskew.runs.trained import Run
 
 FROZEN_ROUNDS = 10
@@ -27,10 +27,10 @@ IMBALANCE = 5
 """Accuracy misleads once the commonest class is this many times the rarest."""
 
 
-def make_recipe(values: Mapping[str, Any]) -> Recipe:
-    recipe = Recipe.from_values(inherited_from_init(values) | dict(values))
-    Hardware.choose(recipe.settings.device)
-    return recipe
+def make_run_config(values: Mapping[str, Any]) -> RunConfig:
+    run_config = RunConfig.from_values(inherited_from_init(values) | dict(values))
+    Hardware.choose(run_config.settings.device)
+    return run_config
 
 
 def inherited_from_init(values: Mapping[str, Any]) -> Values:
@@ -67,11 +67,11 @@ def load_data(source: Source, settings: Settings, **options: Any) -> Federation:
     )
 
 
-def resolve(recipe: Recipe, spec: InputSpec, clients: int) -> Recipe:
+def resolve(run_config: RunConfig, spec: InputSpec, clients: int) -> RunConfig:
     """Fill in the settings that depend on the data, the backbone or the machine."""
-    settings = recipe.settings
+    settings = run_config.settings
     backbone = settings.backbone or ("small" if spec.is_image else "mlp")
-    starts_trained = bool(settings.weights or settings.init or recipe.own_backbone) or (
+    starts_trained = bool(settings.weights or settings.init or run_config.own_backbone) or (
         is_timm(backbone) and settings.pretrained
     )
     if settings.freeze and not starts_trained:
@@ -80,7 +80,7 @@ def resolve(recipe: Recipe, spec: InputSpec, clients: int) -> Recipe:
     lr = {"sgd": 0.03, "adamw": 0.001}[settings.optimizer] / (10 if gentle else 1)
     weighting = "none" if settings.metric == "accuracy" else "balanced"
     few_rounds = settings.freeze and "rounds" not in settings.model_fields_set
-    recipe = recipe.with_settings(
+    run_config = run_config.with_settings(
         rounds=FROZEN_ROUNDS if few_rounds else settings.rounds,
         backbone=backbone,
         image_size=spec.shape[0] if spec.is_image else None,
@@ -89,15 +89,15 @@ def resolve(recipe: Recipe, spec: InputSpec, clients: int) -> Recipe:
         augment=settings.augment if spec.is_image and not settings.freeze else (),
     )
     per_round = (
-        1 if recipe.method.pools_data else min(clients, settings.clients_per_round or clients)
+        1 if run_config.method.pools_data else min(clients, settings.clients_per_round or clients)
     )
     device = Hardware.choose(settings.device).device
-    return recipe.with_settings(**resolve_execution(recipe.settings, per_round, device))
+    return run_config.with_settings(**resolve_execution(run_config.settings, per_round, device))
 
 
-def prepare(recipe: Recipe, federation: Federation) -> Recipe:
+def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
     """Check the settings against the data, and resolve them."""
-    settings, names = recipe.settings, list(federation.clients)
+    settings, names = run_config.settings, list(federation.clients)
     for client in settings.hold_out:
         if client not in names:
             raise InputError(
@@ -120,7 +120,7 @@ def prepare(recipe: Recipe, federation: Federation) -> Recipe:
     if settings.init:
         _check_init(settings, Run(settings.init), training)
     _warn_of_traps(settings, federation, training)
-    return resolve(recipe, federation.spec, len(training))
+    return resolve(run_config, federation.spec, len(training))
 
 
 def _check_init(settings: Settings, earlier: Run, training: list[str]) -> None:

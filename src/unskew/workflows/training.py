@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from unskew.config.files import Config, gather
-from unskew.data import Federation, Source, concatenate, load_federation
-from unskew.engine.executors import simulate
-from unskew.engine.features import embed
-from unskew.engine.host import Host
-from unskew.engine.inputs import Hardware
-from unskew.engine.loop import Callback, RoundLoop
-from unskew.engine.scoring import probabilities, scores_of
+from unskew.data import Federation, InputSpec, Source, concatenate, load_federation
+from unskew.engine.client.features import embed
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.runtime import ClientRuntime
+from unskew.engine.client.scoring import probabilities, scores_of
+from unskew.engine.server.loop import Callback, RoundLoop
+from unskew.engine.simulation.executors import simulate
 from unskew.errors import InputError, UnskewWarning
 from unskew.progress import log
 from unskew.runs.folder import RunFolder, command_behind
-from unskew.runs.recipe import Recipe
-from unskew.runs.trained import Run, spec_in
+from unskew.runs.run_config import RunConfig
+from unskew.runs.trained import Run
 from unskew.tensors import Tensors
-from unskew.workflows.lifecycle import describe_source, finish_run, restore_blueprint, start_run
-from unskew.workflows.preparation import check_out, load_data, make_recipe, prepare
+from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
+from unskew.workflows.preparation import check_out, load_data, make_run_config, prepare
 
 
 def train(
@@ -46,21 +46,21 @@ def train(
         **settings: Any setting, such as `method="fedavg"` or `rounds=50`. `method` may also be a
             subclass of `Method`, and `backbone` an `nn.Module` or a function that makes one.
     """
-    recipe = make_recipe(gather(config, settings))
+    run_config = make_run_config(gather(config, settings))
     folder = RunFolder(out)
-    check_out(folder.path, source, recipe.settings.init)
+    check_out(folder.path, source, run_config.settings.init)
     # Refuse before the data is read. Only the lock tells a live run from a dead one.
     with folder.locked() if folder.started else nullcontext():
         folder.check_vacant(overwrite)
-    federation = load_data(source, recipe.settings)
-    recipe = prepare(recipe, federation)
+    federation = load_data(source, run_config.settings)
+    run_config = prepare(run_config, federation)
     with folder.locked():
         folder.check_vacant(overwrite)
-        begin(folder, recipe, federation, source)
-        carry_on(folder, recipe, federation, callback)
-        if recipe.settings.diagnostics:
+        begin(folder, run_config, federation, source)
+        carry_on(folder, run_config, federation, callback)
+        if run_config.settings.diagnostics:
             leave_report(folder.path)
-    return Run(out, *recipe.own_code())
+    return Run(out, *run_config.own_code())
 
 
 def resume(
@@ -86,62 +86,62 @@ def resume(
     if command := command_behind(manifest):
         raise InputError(f"{run} is not a simulation. To go on, repeat its `{command}` command.")
     machine = gather(None, {"workers": workers, "device": device, "data_dir": data_dir})
-    recipe = Recipe.from_folder(folder, method, backbone, **machine)
-    if recipe.code_hash() != manifest["code"]:
+    run_config = RunConfig.from_folder(folder, method, backbone, **machine)
+    if run_config.code_hash() != manifest["code"]:
         message = f"The code of the method or backbone has changed since {folder.path} began."
         warnings.warn(f"{message} The run will mix the two.", UnskewWarning, stacklevel=2)
     source = manifest["data"]["source"] if source is None else source
     if source is None:
         raise InputError(f"The data of {run} was not read from a file. Pass it again as `source`.")
     with folder.locked():
-        interpolation = spec_in(manifest).interpolation
-        federation = load_federation(source, recipe.settings, interpolation=interpolation)
+        interpolation = InputSpec.in_manifest(manifest).interpolation
+        federation = load_federation(source, run_config.settings, interpolation=interpolation)
         if federation.fingerprint != manifest["data"]["fingerprint"]:
             raise InputError(
                 f"The data has changed since {run} began, so it cannot be resumed. "
                 "Put the data back, or start a new run."
             )
         if not folder.finished:
-            carry_on(folder, recipe, federation, callback)
-            if recipe.settings.diagnostics:
+            carry_on(folder, run_config, federation, callback)
+            if run_config.settings.diagnostics:
                 leave_report(folder.path)
     return Run(run, method, backbone)
 
 
-def begin(folder: RunFolder, recipe: Recipe, federation: Federation, source: Source) -> None:
+def begin(folder: RunFolder, run_config: RunConfig, federation: Federation, source: Source) -> None:
     data = {
         "source": describe_source(source),
         "fingerprint": federation.fingerprint,
         "benchmark": federation.benchmark,
         "skipped": len(federation.skipped),
     }
-    clients = [name for name in federation.clients if name not in recipe.settings.hold_out]
-    start_run(folder, recipe, federation.spec, federation.classes, clients, data)
+    clients = [name for name in federation.clients if name not in run_config.settings.hold_out]
+    start_run(folder, run_config, federation.spec, federation.classes, clients, data)
 
 
 def carry_on(
-    folder: RunFolder, recipe: Recipe, federation: Federation, callback: Callback | None
+    folder: RunFolder, run_config: RunConfig, federation: Federation, callback: Callback | None
 ) -> None:
     """Simulate a started run to its end. The caller holds the lock."""
-    settings = recipe.settings
-    blueprint, as_read = restore_blueprint(folder, recipe), federation
-    if blueprint.trunk is not None:
+    settings = run_config.settings
+    initial_model, as_read = restore_initial_model(folder, run_config), federation
+    if initial_model.trunk is not None:
         hardware = Hardware.choose(settings.device)
-        federation = embed(federation, blueprint.trunk, hardware)
+        federation = embed(federation, initial_model.trunk, hardware)
     members = {n: c for n, c in federation.clients.items() if n not in settings.hold_out}
-    host = Host(blueprint, replace(federation, clients=members), settings, folder)
+    runtime = ClientRuntime(initial_model, replace(federation, clients=members), settings, folder)
     diagnostics = None
     if settings.diagnostics:
         from unskew.analysis.diagnostics import Diagnostics
 
-        diagnostics = Diagnostics(host, as_read)
+        diagnostics = Diagnostics(runtime, as_read)
     watcher = diagnostics.watch if diagnostics else None
-    with simulate(host) as executor:
+    with simulate(runtime) as executor:
         loop = RoundLoop(
-            host.method, settings, list(members), executor, folder, host.initial, watcher
+            runtime.method, settings, list(members), executor, folder, runtime.initial, watcher
         )
         outcome = loop.run(callback)
-        held_out = _score_held_out(host, federation, outcome.shared)
+        held_out = _score_held_out(runtime, federation, outcome.shared)
         if diagnostics:
             diagnostics.store()
     finish_run(folder, settings, outcome, held_out)
@@ -158,13 +158,15 @@ def leave_report(folder: Path) -> None:
         report(folder)
 
 
-def _score_held_out(host: Host, federation: Federation, shared: Tensors) -> dict[str, Any]:
-    model = host.shared_model(shared)
+def _score_held_out(
+    runtime: ClientRuntime, federation: Federation, shared: Tensors
+) -> dict[str, Any]:
+    model = runtime.shared_model(shared)
     if model is None:
         return {}
     scores = {}
-    for name in host.settings.hold_out:
+    for name in runtime.settings.hold_out:
         examples = concatenate(list(federation.clients[name].splits().values()))
-        predicted = probabilities(model, examples, len(federation.classes), host.hardware)
+        predicted = probabilities(model, examples, len(federation.classes), runtime.hardware)
         scores[name] = scores_of(predicted, examples.labels) | {"examples": len(examples)}
     return scores

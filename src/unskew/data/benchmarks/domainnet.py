@@ -12,13 +12,13 @@ import numpy as np
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks.files import data_folder
 from unskew.data.cache import cached_images
-from unskew.data.decoding import Facts, decode_files, digest, refuse_unreadable
+from unskew.data.decoding import ExampleInfo, decode_files, digest, refuse_unreadable
 from unskew.data.federation import Client, Examples, Federation, InputSpec, Store
 from unskew.data.fingerprint import fingerprint
-from unskew.data.holding import Entry, Holding
 from unskew.data.names import index_labels
 from unskew.data.on_demand import ImagesOnDemand
-from unskew.data.splits import sample, split_holdings
+from unskew.data.raw import Annotation, RawDataset
+from unskew.data.splits import sample, split_datasets
 from unskew.errors import InputError, UnskewWarning
 
 _URL = "http://csr.bu.edu/ftp/visda/2019/multi-source/"
@@ -33,42 +33,44 @@ def load_domainnet(settings: DataSettings, spec: InputSpec) -> Federation:
         if getattr(settings, key) is not None:
             raise InputError(f"domainnet has one client per domain. Leave out the setting {key}.")
     root = (data_folder(settings.data_dir) / "domainnet").absolute()
-    holdings = {name: _list_domain(root, name, settings) for name in _find_domains(root)}
-    classes = sorted({entry.label for holding in holdings.values() for entry in holding.entries})
+    datasets = {name: _list_domain(root, name, settings) for name in _find_domains(root)}
+    classes = sorted(
+        {annotation.label for dataset in datasets.values() for annotation in dataset.annotations}
+    )
     chosen = {
         name: {split: rows.tolist() for split, rows in splits.items()}
-        for name, splits in split_holdings(holdings, settings).items()
+        for name, splits in split_datasets(datasets, settings).items()
     }
     if (tests := settings.test_per_client) is not None:
         for name, splits in chosen.items():
-            splits["test"] = sample(holdings[name], splits["test"], tests, settings.split_seed)
+            splits["test"] = sample(datasets[name], splits["test"], tests, settings.split_seed)
     count = sum(len(rows) for splits in chosen.values() for rows in splits.values())
     fits_cache = count * math.prod(spec.shape) <= settings.domainnet_cache_gb * 1e9
 
     clients, identities = {}, {}
-    skipped = [e.name for h in holdings.values() for e, f in h.described() if f.problem]
+    skipped = [e.name for h in datasets.values() for e, f in h.described() if f.problem]
     for number, (name, splits) in enumerate(chosen.items()):
-        holding = holdings[name]
+        dataset = datasets[name]
         rows = [row for split_rows in splits.values() for row in split_rows]
-        entries = [holding.entries[row] for row in rows]
-        paths = [f"{root}/{entry.name}" for entry in entries]
-        store, facts = _open(f"{root} {name}", paths, spec, fits_cache, settings.skip_unreadable)
+        annotations = [dataset.annotations[row] for row in rows]
+        paths = [f"{root}/{annotation.name}" for annotation in annotations]
+        store, infos = _open(f"{root} {name}", paths, spec, fits_cache, settings.skip_unreadable)
         examples = Examples(
             store,
             np.arange(len(rows)),
-            index_labels([entry.label for entry in entries], classes, holding.where),
-            np.array([entry.name for entry in entries], object),
+            index_labels([annotation.label for annotation in annotations], classes, dataset.where),
+            np.array([annotation.name for annotation in annotations], object),
             np.full(len(rows), number),
         )
-        readable = np.array([not fact.problem for fact in facts], bool)
+        readable = np.array([not info.problem for info in infos], bool)
         skipped += examples.names[~readable].tolist()
         parts = np.repeat(list(splits), [len(split_rows) for split_rows in splits.values()])
         clients[name] = Client(
             *(examples.take(np.flatnonzero(readable & (parts == s))) for s in splits)
         )
         if not len(clients[name].train):
-            raise InputError(f"{holding.where} has no training images. Unpack them from {_URL}")
-        identities[name] = np.array([holding.facts[row].digest for row in rows], "S32")
+            raise InputError(f"{dataset.where} has no training images. Unpack them from {_URL}")
+        identities[name] = np.array([dataset.infos[row].digest for row in rows], "S32")
 
     identity = fingerprint(clients, classes, spec, lambda n, e: identities[n][e.rows].tobytes())
     return Federation(
@@ -90,22 +92,22 @@ def _find_domains(root: Path) -> list[str]:
     return present
 
 
-def _list_domain(root: Path, name: str, settings: DataSettings) -> Holding:
+def _list_domain(root: Path, name: str, settings: DataSettings) -> RawDataset:
     """A domain before any image is opened. A file's name and size stand for its content."""
-    entries, facts = [], []
+    annotations, infos = [], []
     for split in ("train", "test"):
         for path, label in read_list(root / f"{name}_{split}.txt"):
             if settings.domainnet_classes == 10 and label not in _TEN_CLASSES:
                 continue
-            entries.append(Entry(path, label, split))
+            annotations.append(Annotation(path, label, split))
             try:
-                facts.append(Facts(digest(f"{path} {(root / path).stat().st_size}".encode())))
+                infos.append(ExampleInfo(digest(f"{path} {(root / path).stat().st_size}".encode())))
             except OSError:
                 advice = f"Unpack {name}.zip from {_URL} in {root}."
-                facts.append(Facts(problem=f"{root / path} is missing. {advice}"))
+                infos.append(ExampleInfo(problem=f"{root / path} is missing. {advice}"))
     if not settings.skip_unreadable:
-        refuse_unreadable(facts)
-    return Holding(str(root / name), entries, np.empty(0), facts)
+        refuse_unreadable(infos)
+    return RawDataset(str(root / name), annotations, np.empty(0), infos)
 
 
 def read_list(path: Path) -> Iterable[tuple[str, str]]:
@@ -123,13 +125,13 @@ def read_list(path: Path) -> Iterable[tuple[str, str]]:
 
 def _open(
     owner: str, paths: list[str], spec: InputSpec, fits_cache: bool, skip_unreadable: bool
-) -> tuple[Store, list[Facts]]:
+) -> tuple[Store, list[ExampleInfo]]:
     if fits_cache and paths:
-        pixels, facts = cached_images(owner, paths, spec)
+        pixels, infos = cached_images(owner, paths, spec)
         if not skip_unreadable:
-            refuse_unreadable(facts)
-        return pixels, facts
-    facts = [Facts()] * len(paths)
+            refuse_unreadable(infos)
+        return pixels, infos
+    infos = [ExampleInfo()] * len(paths)
     if skip_unreadable:  # only decoding tells which they are
-        facts = [fact for _, batch in decode_files(paths, InputSpec((8, 8, 3))) for fact in batch]
-    return ImagesOnDemand(paths, spec), facts
+        infos = [info for _, batch in decode_files(paths, InputSpec((8, 8, 3))) for info in batch]
+    return ImagesOnDemand(paths, spec), infos

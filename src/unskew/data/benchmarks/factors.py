@@ -27,14 +27,14 @@ class FactorData:
     ) -> Federation:
         """Clients skewed by one factor: by default one client for each of its values."""
         factor = self.factors[skew]
-        hands = partition(
+        parts = partition(
             self.labels,
             settings,
             clients=settings.clients or clients or len(np.unique(factor)),
             factor=factor,
             default_examples=DEFAULT_EXAMPLES_PER_CLIENT,
         )
-        wanted = np.sort(np.concatenate([hand.rows for hand in hands]))
+        wanted = np.sort(np.concatenate([part.rows for part in parts]))
         images = _select(self.slabs, wanted, spec)
 
         def examples(rows: Indices) -> Examples:
@@ -43,7 +43,7 @@ class FactorData:
                 images, wanted.searchsorted(rows), self.labels[rows], names, factor[rows]
             )
 
-        members = [hand.client(examples(hand.rows)) for hand in hands]
+        members = [part.client(examples(part.rows)) for part in parts]
         return federate(members, self.classes, spec, self.name, skew.replace("-", " "))
 
 

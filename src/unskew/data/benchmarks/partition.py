@@ -15,7 +15,7 @@ DEFAULT_TEST_PER_CLIENT = 500
 
 
 @dataclass(frozen=True)
-class Hand:
+class Partition:
     """The rows of a data set that one client gets."""
 
     train: Indices
@@ -42,7 +42,7 @@ def partition(
     factor: Indices | None = None,
     is_test: NDArray[np.bool_] | None = None,
     default_examples: int | None = None,
-) -> list[Hand]:
+) -> list[Partition]:
     """Give each client its own rows, none of them twice.
 
     Each client owns a run of the factor's values, or shares one value if there are more clients
@@ -77,7 +77,7 @@ def partition(
         both = zip(deal(np.flatnonzero(~is_test)), deal(np.flatnonzero(is_test)), strict=True)
         pairs = [(pile, test[:tests]) for pile, test in both]
 
-    hands = []
+    parts = []
     for pile, test in pairs:
         if not len(kept := pile[:most]):
             raise InputError(
@@ -85,8 +85,8 @@ def partition(
                 "test_per_client, or raise label_skew."
             )
         train = max(1, len(kept) - round(len(kept) * settings.validation_share))
-        hands.append(Hand(kept[:train], kept[train:], test))
-    return hands
+        parts.append(Partition(kept[:train], kept[train:], test))
+    return parts
 
 
 def choose_skew(settings: DataSettings, benchmark: str, skews: Sequence[str], default: str) -> str:

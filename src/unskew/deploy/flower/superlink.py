@@ -40,7 +40,7 @@ components = { serverapp = "unused:app", clientapp = "unused:app" }
 """
 
 
-class FlowerLink:
+class FlowerTransport:
     """Sites are known by their keys, never by what they say."""
 
     def __init__(
@@ -101,12 +101,12 @@ class FlowerLink:
 
 
 @contextmanager
-def open_link(
+def open_transport(
     deployment: Deployment,
     sites: Sequence[str],
     listen: Address,
     checks: Sequence[Callable[[], None]] = (),
-) -> Iterator[FlowerLink]:
+) -> Iterator[FlowerTransport]:
     """`checks` are called while the link waits, and may raise to end the wait.
 
     The SuperLink keeps no database: keys come from the folder, and progress from the checkpoint.
@@ -128,12 +128,12 @@ def open_link(
             try:
                 with _flower_run(server) as (control, grid):
                     every_check = [server.process.check, *checks]
-                    link = FlowerLink(deployment, sites, control, grid, every_check)
+                    transport = FlowerTransport(deployment, sites, control, grid, every_check)
                     # Only now, or a site that came early would find its key unknown.
                     with proxy(deployment, listen, server.address) as nginx:
                         every_check.append(nginx.check)
                         log.info("Listening on %s.", listen)
-                        yield link
+                        yield transport
             except (httpx.HTTPError, RunNotRunningException) as error:
                 raise UnskewError(
                     f"Flower's SuperLink failed: {error!r}. See {server.process.log}, and repeat "

@@ -7,7 +7,7 @@ import numpy as np
 from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Table, Topic, amount, percent
 from unskew.reporting.sections.training import describe_sample
-from unskew.reporting.stored import Json, Methods, StoredRun
+from unskew.reporting.stored import Json, Methods, ReportedRun
 
 MOST_HEAT_MAPS = 6
 BRANCH_COLOURS = {"invariant": charts.PALETTE[0], "specific": charts.PALETTE[3]}
@@ -134,7 +134,7 @@ def _pairs(pairs: dict[str, Json]) -> Topic:
     return Topic("The two branches together", tables=tables)
 
 
-def _embeddings(numbers: Json, runs: dict[str, StoredRun]) -> Topic:
+def _embeddings(numbers: Json, runs: dict[str, ReportedRun]) -> Topic:
     figures = []
     for target, heading in (_target_names(numbers) | {"label": "class"}).items():
         for label, run in runs.items():
@@ -161,12 +161,12 @@ def _embeddings(numbers: Json, runs: dict[str, StoredRun]) -> Topic:
     return Topic("The features in a plane", text, figures)
 
 
-def _points(run: StoredRun, branch: str, target: str, group: int) -> np.ndarray:
+def _points(run: ReportedRun, branch: str, target: str, group: int) -> np.ndarray:
     parts = [e[f"points/{branch}"][e[f"groups/{target}"] == group] for e in run.examples.values()]
     return np.concatenate([np.empty((0, 2)), *parts])
 
 
-def _heat_maps(classes: list[str], runs: dict[str, StoredRun]) -> Topic:
+def _heat_maps(classes: list[str], runs: dict[str, ReportedRun]) -> Topic:
     figures = []
     for label, run in runs.items():
         branches = list(run.diagnostics["branches"])

@@ -12,16 +12,16 @@ from filelock import FileLock
 
 from unskew.config.files import Config, gather
 from unskew.data import Source
-from unskew.engine.loop import Callback
+from unskew.engine.server.loop import Callback
 from unskew.errors import Diverged, InputError, UnskewWarning
+from unskew.experiments.plan import Plan
+from unskew.experiments.tabulation import TABLES, tabulate
+from unskew.experiments.trials import Trial
 from unskew.progress import log
 from unskew.runs.files import write_text
 from unskew.runs.lock import FolderInUse
 from unskew.tensors import size_in_bytes
-from unskew.workflows.entries import PlannedRun
-from unskew.workflows.plan import Plan
 from unskew.workflows.preparation import check_out, check_tables_vacant
-from unskew.workflows.tabulation import TABLES, tabulate
 from unskew.workflows.training import begin, carry_on, leave_report
 
 
@@ -82,7 +82,7 @@ def compare(
 
     write_text(mark, "")
     # The first wave is dealt out. Runs that tuning unlocks go to whichever job sees them first.
-    wave = [run for entry in plan.entries for run in entry.first_wave()]
+    wave = [run for tuned in plan.tuned_methods for run in tuned.first_wave()]
     passed = {run for position, run in enumerate(wave) if position % count != index - 1}
     shared_with_other_jobs = [FolderInUse] if shard else []
     while run := next((r for r in plan.known_runs() if not (r in passed or r.over)), None):
@@ -94,16 +94,16 @@ def compare(
 
     with FileLock(root / ".lock"):
         rows, summary = tabulate(plan)
-        if any(run.over and run.recipe.settings.diagnostics for run in plan.known_runs()):
+        if any(run.over and run.run_config.settings.diagnostics for run in plan.known_runs()):
             leave_report(root)
     return Comparison(root, rows, summary, plan.size, _count_over(plan))
 
 
-def _carry_out(run: PlannedRun, source: Source, callback: Callback | None) -> None:
+def _carry_out(run: Trial, source: Source, callback: Callback | None) -> None:
     if not run.folder.started:
-        begin(run.folder, run.recipe, run.federation, source)
+        begin(run.folder, run.run_config, run.federation, source)
     try:
-        carry_on(run.folder, run.recipe, run.federation, callback)
+        carry_on(run.folder, run.run_config, run.federation, callback)
     except Diverged as error:  # one bad point of a grid must not end the comparison
         write_text(run.folder.diverged, f"{error}\n")
         warnings.warn(f"{run} is left out. {error}", UnskewWarning, stacklevel=1)
@@ -116,14 +116,18 @@ def _count_over(plan: Plan) -> int:
 def _disk_needed(plan: Plan) -> int:
     """A model per client, the initial and the shared one, and a line per example."""
     total = 0
-    for entry in plan.entries:
-        run = entry.first_run()
+    for tuned in plan.tuned_methods:
+        run = tuned.first_run()
         federation = run.federation
-        blueprint = run.recipe.build(federation.spec, len(federation.classes))
-        size = size_in_bytes(blueprint.network.state_dict()) * (len(federation.clients) + 2)
-        size += size_in_bytes(blueprint.trunk.state_dict()) if blueprint.trunk is not None else 0
+        initial_model = run.run_config.build(federation.spec, len(federation.classes))
+        size = size_in_bytes(initial_model.network.state_dict()) * (len(federation.clients) + 2)
+        size += (
+            size_in_bytes(initial_model.trunk.state_dict())
+            if initial_model.trunk is not None
+            else 0
+        )
         for client in federation.clients.values():
             size += 40 * (len(client.train) + len(client.validation))
             size += (80 + 8 * len(federation.classes)) * len(client.test)
-        total += size * (entry.budget + plan.options.seeds - 1)
+        total += size * (tuned.budget + plan.options.seeds - 1)
     return total

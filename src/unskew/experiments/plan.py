@@ -15,9 +15,9 @@ from unskew.config.plugins import plugin_name
 from unskew.config.training import Settings
 from unskew.data import Federation, Source
 from unskew.errors import InputError, UnskewWarning
+from unskew.experiments.trials import Ablation, Grid, Trial, TunedMethod
 from unskew.methods import METHODS
-from unskew.workflows.entries import Entry, Follower, Grid, PlannedRun
-from unskew.workflows.preparation import inherited_from_init, load_data, make_recipe
+from unskew.workflows.preparation import inherited_from_init, load_data, make_run_config
 
 COMMON_GROUND = {*DataSettings.model_fields, "seed", "metric", "hold_out"} - {"image_size"}
 """These decide what is scored and how, so every run of a comparison must share them."""
@@ -48,21 +48,23 @@ class Plan:
         self._common = validate(Settings, inherited_from_init(self.values) | general | tables)
         labels = [plugin_name(method) for method in self.options.methods]
         self._check(labels)
-        self.entries = [entry for hold_out in self._hold_outs() for entry in self._enter(hold_out)]
+        self.tuned_methods = [
+            tuned for hold_out in self._hold_outs() for tuned in self._enter(hold_out)
+        ]
         # Leaders first, so that a fault in their settings is not laid at a follower's door.
-        for entry in sorted(self.entries, key=lambda entry: isinstance(entry, Follower)):
-            entry.check()
-        if len({entry.budget for entry in self.entries} - {1}) > 1:
-            budgets = ", ".join({f"{e.label} {e.budget}": None for e in self.entries})
+        for tuned in sorted(self.tuned_methods, key=lambda tuned: isinstance(tuned, Ablation)):
+            tuned.check()
+        if len({tuned.budget for tuned in self.tuned_methods} - {1}) > 1:
+            budgets = ", ".join({f"{e.label} {e.budget}": None for e in self.tuned_methods})
             message = f"The methods get unequal numbers of tuning runs: {budgets}."
             warnings.warn(message, UnskewWarning, stacklevel=1)
 
     @property
     def size(self) -> int:
-        return sum(entry.budget + self.options.seeds - 1 for entry in self.entries)
+        return sum(tuned.budget + self.options.seeds - 1 for tuned in self.tuned_methods)
 
-    def known_runs(self) -> list[PlannedRun]:
-        runs = (run for entry in self.entries for run in itertools.chain(*entry.runs()))
+    def known_runs(self) -> list[Trial]:
+        runs = (run for tuned in self.tuned_methods for run in itertools.chain(*tuned.runs()))
         return list(dict.fromkeys(runs))
 
     def data(self, settings: Settings) -> Federation:
@@ -71,12 +73,12 @@ class Plan:
             self._data[key] = load_data(self.source, settings)
         return self._data[key]
 
-    def check_comparable(self, settings: Settings, entry: Entry) -> None:
-        common = self._common.model_copy(update={"hold_out": entry.hold_out})
+    def check_comparable(self, settings: Settings, tuned: TunedMethod) -> None:
+        common = self._common.model_copy(update={"hold_out": tuned.hold_out})
         for key in sorted(COMMON_GROUND):
             if getattr(settings, key) != getattr(common, key):
                 raise InputError(
-                    f"{key} is set for {entry.label} alone, so its scores could not be compared. "
+                    f"{key} is set for {tuned.label} alone, so its scores could not be compared. "
                     "Set it for all methods."
                 )
 
@@ -106,16 +108,20 @@ class Plan:
             if not values or len(set(map(repr, values))) < len(values):
                 raise InputError(f"The grid needs one or more different values for {key}.")
 
-    def _enter(self, hold_out: tuple[str, ...]) -> list[Entry]:
-        entries = {plugin_name(each): Entry(self, each, hold_out) for each in self.options.methods}
+    def _enter(self, hold_out: tuple[str, ...]) -> list[TunedMethod]:
+        tuned_methods = {
+            plugin_name(each): TunedMethod(self, each, hold_out) for each in self.options.methods
+        }
         for label, leader in self.options.tuned_as.items():
-            if label in entries:
-                method = entries[label].method
-                entries[label] = Follower(self, method, hold_out, leader=entries[leader])
-        return list(entries.values())
+            if label in tuned_methods:
+                method = tuned_methods[label].method
+                tuned_methods[label] = Ablation(
+                    self, method, hold_out, leader=tuned_methods[leader]
+                )
+        return list(tuned_methods.values())
 
     def _hold_outs(self) -> list[tuple[str, ...]]:
         if self._common.hold_out != ("each",):
             return [self._common.hold_out]
-        settings = make_recipe(self.values | {"method": self.options.methods[0]}).settings
+        settings = make_run_config(self.values | {"method": self.options.methods[0]}).settings
         return [(client,) for client in self.data(settings).clients]

@@ -3,12 +3,12 @@
 from typing import Any
 
 from unskew.analysis.summary import KINDS, summarise
+from unskew.experiments.plan import Plan
+from unskew.experiments.trials import Trial
 from unskew.methods import BASELINES
 from unskew.metrics import METRICS, metric_key
 from unskew.runs.files import read_json, write_csv, write_json
 from unskew.runs.folder import COMPARISON, FORMAT
-from unskew.workflows.entries import PlannedRun
-from unskew.workflows.plan import Plan
 
 TABLES = ("results.csv", "clients.csv", "tuning.csv", COMPARISON)
 RUN = ("method", "seed", "hold_out")
@@ -20,8 +20,8 @@ TUNING_COLUMNS = (*RUN, "setting", "validation", "validation_loss", "chosen", "r
 def tabulate(plan: Plan) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Write the tables, and return the rows of results.csv and the content of comparison.json."""
     rows, clients, tuning, finals, diverged = [], [], [], [], []
-    for entry in plan.entries:
-        tried, final = entry.runs()
+    for tuned in plan.tuned_methods:
+        tried, final = tuned.runs()
         for run in filter(lambda run: run.over, tried):
             results = read_json(run.folder.results) if run.folder.finished else {}
             tuning.append(results | _identity(run) | {"chosen": run in final})
@@ -32,7 +32,7 @@ def tabulate(plan: Plan) -> tuple[list[dict[str, Any]], dict[str, Any]]:
             rows.append(results | results[metric_key(results["metric"])] | _identity(run))
             clients += [s | _identity(run) | {"client": c} for c, s in results["clients"].items()]
 
-    baselines = {run.label for run in finals if run.recipe.settings.method in BASELINES}
+    baselines = {run.label for run in finals if run.run_config.settings.method in BASELINES}
     summary = summarise(rows, baselines)
     for label, method in summary["methods"].items():
         mine = [row for row in rows if row["method"] == label]
@@ -40,7 +40,7 @@ def tabulate(plan: Plan) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         method["chosen"] = " / ".join(dict.fromkeys(row["setting"] for row in mine))
     summary = {
         "format": FORMAT,
-        "metric": plan.entries[0].first_run().recipe.settings.metric,
+        "metric": plan.tuned_methods[0].first_run().run_config.settings.metric,
         **summary,
         "diverged": diverged,
         "runs": [_identity(run) for run in finals],
@@ -53,11 +53,11 @@ def tabulate(plan: Plan) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     return rows, summary
 
 
-def _identity(run: PlannedRun) -> dict[str, Any]:
+def _identity(run: Trial) -> dict[str, Any]:
     return {
         "method": run.label,
-        "seed": run.recipe.settings.seed,
-        "hold_out": ";".join(run.recipe.settings.hold_out),
+        "seed": run.run_config.settings.seed,
+        "hold_out": ";".join(run.run_config.settings.hold_out),
         "setting": " ".join(f"{key}={value}" for key, value in run.point.items()),
         "run": run.folder.path.relative_to(run.root).as_posix(),
     }

@@ -7,19 +7,19 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from unskew.analysis.side_by_side import curves_of, data_of, sweep_of, table_of
 from unskew.config.files import Values, gather, override, suggest, validate
 from unskew.config.plugins import plugin_name
-from unskew.config.protocol import Benchmark, is_edited_copy, read_protocol
 from unskew.config.training import MACHINE_SETTINGS, Settings
 from unskew.data import Source
 from unskew.errors import InputError
+from unskew.experiments.comparison import Comparison, compare
+from unskew.experiments.plan import ComparisonOptions
+from unskew.experiments.protocol import Benchmark, is_edited_copy, read_protocol
+from unskew.experiments.results_index import Findings, ResultsIndex
+from unskew.experiments.side_by_side import curves_of, data_of, sweep_of, table_of
 from unskew.methods import METHODS
 from unskew.progress import log
 from unskew.runs.folder import safe_name
-from unskew.workflows.comparison import Comparison, compare
-from unskew.workflows.ledger import Findings, Ledger
-from unskew.workflows.plan import ComparisonOptions
 
 CHANGED = "The protocol was shortened or changed."
 
@@ -60,7 +60,7 @@ def reproduce(
             f"{table} has no benchmark {only!r}.{suggest(only, protocol.benchmarks)} "
             f"It has {', '.join(protocol.benchmarks)}."
         )
-    ledger = Ledger(root, protocol)
+    index = ResultsIndex(root, protocol)
     from_file = gather(config, {})
     # As an argument, `methods` picks rows. In a file it is the table that changes them.
     altered = quick or _alters(from_file) or _alters(settings, "methods", "seeds")
@@ -78,7 +78,7 @@ def reproduce(
         points = _points(name, benchmark.sweep)
         folders = {label: root / safe_name(label) for label in points}
         if not dry_run:
-            ledger.announce(name, list(points))
+            index.announce(name, list(points))
         for label, point in points.items():
             log.info("Benchmark %s", label)
             comparisons[label] = compare(
@@ -91,10 +91,10 @@ def reproduce(
         if not dry_run:
             shown = benchmark if source is None else benchmark.model_copy(update={"published": {}})
             found = _findings(name, shown, folders, protocol.per_client, changed)
-            ledger.record(name, found)
+            index.record(name, found)
             tables += found.tables
     if not dry_run:
-        ledger.report()
+        index.report()
     return Reproduction(root, tables, comparisons, protocol.note)
 
 

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from unskew.config.training import Settings
 from unskew.data import Examples
-from unskew.engine.augmentation import measure_style
-from unskew.engine.batches import Batches
-from unskew.engine.cohorts import Alone, Resident, Stacked
-from unskew.engine.inputs import Hardware, read
-from unskew.engine.local import Job, LocalTraining
+from unskew.engine.client.augmentation import measure_style
+from unskew.engine.client.batches import Batches
+from unskew.engine.client.groups import ReusedModel, SingleClient, StackedClients
+from unskew.engine.client.inputs import Hardware, read
+from unskew.engine.client.local import Job, LocalTraining
 from unskew.engine.messages import POOL
 from unskew.errors import Diverged, UnskewWarning
 from unskew.methods.contract import Phase
@@ -38,13 +38,13 @@ class Trained:
 class Trainer:
     def __init__(
         self,
-        resident: Resident,
+        reused: ReusedModel,
         data: Mapping[str, Examples],
         classes: Sequence[str],
         settings: Settings,
         hardware: Hardware,
     ) -> None:
-        self.resident, self.data, self.classes = resident, data, classes
+        self.reused, self.data, self.classes = reused, data, classes
         self.settings, self.hardware = settings, hardware
         self.stacks = settings.executor == "stacked"
         self._styles: dict[str, Tensors] = {}
@@ -62,12 +62,12 @@ class Trainer:
         rate: float,
     ) -> dict[str, Trained]:
         """One round for each client, from its (weights, message)."""
-        cohorts: dict[Any, dict[str, Job]] = defaultdict(dict)
+        groups: dict[Any, dict[str, Job]] = defaultdict(dict)
         for client, start in starts.items():
             job = self._job(client, round, *start)
-            cohorts[job.form() if self.stacks else client][client] = job
+            groups[job.form() if self.stacks else client][client] = job
         trained: dict[str, Trained] = {}
-        for jobs in cohorts.values():
+        for jobs in groups.values():
             try:
                 trained |= self._train_together(jobs, phases, round, rate)
             except RuntimeError as error:
@@ -114,18 +114,18 @@ class Trainer:
     ) -> dict[str, Trained]:
         members = list(jobs.values())
         first = members[0]
-        cohort = (
-            Stacked(self.resident, [job.weights for job in members])
+        group = (
+            StackedClients(self.reused, [job.weights for job in members])
             if len(members) > 1
-            else Alone(self.resident, first.weights)
+            else SingleClient(self.reused, first.weights)
         )
         declared = phases(first.message)
-        training = LocalTraining(cohort, members, self.settings, self.hardware)
+        training = LocalTraining(group, members, self.settings, self.hardware)
         dropout = generator(self.settings.seed, round, next(iter(jobs)), "dropout")
         with seeded_torch(dropout, self.hardware.device):
             losses = training.run(declared, rate)
         trained = {}
-        for client, weights, terms in zip(jobs, cohort.weights(), losses, strict=True):
+        for client, weights, terms in zip(jobs, group.weights(), losses, strict=True):
             if not (all(map(math.isfinite, terms.values())) and all_finite(weights)):
                 raise Diverged(
                     f"Training diverged in round {round} at client "

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from unskew.config.training import Settings
-from unskew.engine.host import Host
+from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import Executor, Reply, Request
-from unskew.engine.workers import Workers
+from unskew.engine.simulation.workers import Workers
 
 STACK_SIZE = {"cpu": 10, "cuda": 100}
 
@@ -45,16 +45,16 @@ def resolve_execution(
 class Simulation:
     """Cuts an exchange into parcels. They never depend on the workers, so neither do results."""
 
-    def __init__(self, host: Host, workers: Workers | None) -> None:
-        self.host, self.workers = host, workers
+    def __init__(self, runtime: ClientRuntime, workers: Workers | None) -> None:
+        self.runtime, self.workers = runtime, workers
 
     def exchange(self, requests: Sequence[Request]) -> list[Reply]:
         parcels = sorted(self._parcels(requests), key=self._work, reverse=True)
-        answers = self.workers.map(parcels) if self.workers else map(self.host.handle, parcels)
+        answers = self.workers.map(parcels) if self.workers else map(self.runtime.handle, parcels)
         return [reply for replies in answers for reply in replies]
 
     def _parcels(self, requests: Sequence[Request]) -> Iterator[list[Request]]:
-        device, settings = self.host.hardware.device.type, self.host.settings
+        device, settings = self.runtime.hardware.device.type, self.runtime.settings
         size = (settings.stack_size or STACK_SIZE[device]) if settings.executor == "stacked" else 1
         fewest = 2 if device == "cpu" and not settings.stack_size else 1  # to busy two cores
         # Clients of like size take as many steps, which stacking needs.
@@ -66,21 +66,21 @@ class Simulation:
                 yield [group[index] for index in part]
 
     def _work(self, parcel: list[Request]) -> int:
-        data = self.host.trainer.data
+        data = self.runtime.trainer.data
         return sum(len(data[r.client]) * (4 if r.task == "train" else 1) for r in parcel)
 
 
 @contextmanager
-def simulate(host: Host) -> Iterator[Executor]:
-    settings = host.settings
-    count = min(settings.workers or cores(), len(host.federation.clients))
+def simulate(runtime: ClientRuntime) -> Iterator[Executor]:
+    settings = runtime.settings
+    count = min(settings.workers or cores(), len(runtime.federation.clients))
     before = torch.get_num_threads()
     torch.set_num_threads(settings.threads or 1)
     try:
         if count > 1 and settings.threads == 1 and can_fork():
-            with closing(Workers(host.handle, count)) as workers:
-                yield Simulation(host, workers)
+            with closing(Workers(runtime.handle, count)) as workers:
+                yield Simulation(runtime, workers)
         else:
-            yield Simulation(host, None)
+            yield Simulation(runtime, None)
     finally:
         torch.set_num_threads(before)

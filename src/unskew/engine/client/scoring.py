@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from unskew.data import Examples
-from unskew.engine.inputs import Hardware, chunks
+from unskew.engine.client.inputs import Hardware, chunks
 from unskew.metrics import all_scores, confusion, metric_key, score
 from unskew.models.normalisation import reestimate
 from unskew.randomness import generator

@@ -16,26 +16,26 @@ from unskew.data import Federation
 from unskew.errors import InputError
 from unskew.runs.files import read_json
 from unskew.runs.folder import RunFolder, safe_name
-from unskew.runs.recipe import Recipe
-from unskew.workflows.preparation import make_recipe, prepare
+from unskew.runs.run_config import RunConfig
+from unskew.workflows.preparation import make_run_config, prepare
 
 if TYPE_CHECKING:
-    from unskew.workflows.plan import Plan
+    from unskew.experiments.plan import Plan
 
 Grid = dict[str, list[Any]]
 
 
 @dataclass(frozen=True, eq=False)
-class PlannedRun:
+class Trial:
     label: str
     point: Values
     """Its place in the grid."""
-    recipe: Recipe
+    run_config: RunConfig
     federation: Federation
     root: Path
 
     def __str__(self) -> str:
-        settings = self.recipe.settings
+        settings = self.run_config.settings
         details = [f"{key}={value}" for key, value in self.point.items()]
         details += [f"without {client}" for client in settings.hold_out]
         return ", ".join([self.label, *details, f"seed {settings.seed}"])
@@ -43,15 +43,15 @@ class PlannedRun:
     @cached_property
     def folder(self) -> RunFolder:
         """Named by all that decides the result, so a run is reused exactly when it can be."""
-        values = self.recipe.values()
+        values = self.run_config.values()
         decisive = {key: values[key] for key in values.keys() - MACHINE_SETTINGS - {"threads"}}
-        identity = [decisive, self.federation.fingerprint, self.recipe.code_hash()]
-        if init := self.recipe.settings.init:
+        identity = [decisive, self.federation.fingerprint, self.run_config.code_hash()]
+        if init := self.run_config.settings.init:
             identity.append(_file_hash(RunFolder(init).results))
-        elif weights := self.recipe.settings.weights:
+        elif weights := self.run_config.settings.weights:
             identity.append(_file_hash(Path(weights)))
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
-        name = f"seed{self.recipe.settings.seed}-{digest}"
+        name = f"seed{self.run_config.settings.seed}-{digest}"
         return RunFolder(self.root / "runs" / safe_name(self.label) / name)
 
     @property
@@ -66,13 +66,13 @@ class PlannedRun:
 
 
 @dataclass
-class Entry:
+class TunedMethod:
     """One method under one hold-out: tuned on the first seed, then run on every seed."""
 
     plan: "Plan"
     method: Any
     hold_out: tuple[str, ...]
-    _made: dict[str, PlannedRun] = field(default_factory=dict)
+    _made: dict[str, Trial] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -90,19 +90,19 @@ class Entry:
         """The number of tuning runs."""
         return 1 + sum(len(points) - 1 for points in self._stages())
 
-    def runs(self) -> tuple[list[PlannedRun], list[PlannedRun]]:
+    def runs(self) -> tuple[list[Trial], list[Trial]]:
         """The tuning runs known so far, and the final ones once tuning has decided."""
         best = self._start
-        tuning: list[PlannedRun] = []
+        tuning: list[Trial] = []
         for points in self._stages():
             stage = [self.run(best | point) for point in points]
             tuning += [run for run in stage if run not in tuning]
             if len(stage) > 1 and not all(run.over for run in stage):
                 return tuning, []
-            best = max(stage, key=PlannedRun.merit).point
+            best = max(stage, key=Trial.merit).point
         return tuning, self._on_every_seed(best)
 
-    def first_wave(self) -> list[PlannedRun]:
+    def first_wave(self) -> list[Trial]:
         """The runs that are known before any has finished."""
         if self.budget == 1:
             return self.runs()[1]
@@ -113,23 +113,23 @@ class Entry:
         for point in self._trials():
             self.run(point)
         run = self.first_run()
-        run.recipe.build(run.federation.spec, len(run.federation.classes))
+        run.run_config.build(run.federation.spec, len(run.federation.classes))
 
-    def first_run(self) -> PlannedRun:
+    def first_run(self) -> Trial:
         return self.run(self._start)
 
-    def run(self, point: Values, seed_offset: int = 0) -> PlannedRun:
+    def run(self, point: Values, seed_offset: int = 0) -> Trial:
         key = repr((point, seed_offset))
         if key not in self._made:
             values = self.plan.values
             tables = values.get("methods", {}) | {self.label: override(self._table, point)}
             own = {"method": self.method, "methods": tables, "hold_out": self.hold_out}
-            recipe = make_recipe(values | own)
-            self.plan.check_comparable(recipe.settings, self)
-            federation = self.plan.data(recipe.settings)
-            recipe = recipe.with_settings(seed=recipe.settings.seed + seed_offset)
-            recipe = prepare(recipe, federation)
-            self._made[key] = PlannedRun(self.label, point, recipe, federation, self.plan.root)
+            run_config = make_run_config(values | own)
+            self.plan.check_comparable(run_config.settings, self)
+            federation = self.plan.data(run_config.settings)
+            run_config = run_config.with_settings(seed=run_config.settings.seed + seed_offset)
+            run_config = prepare(run_config, federation)
+            self._made[key] = Trial(self.label, point, run_config, federation, self.plan.root)
         return self._made[key]
 
     @property
@@ -140,7 +140,7 @@ class Entry:
     def _start(self) -> Values:
         return {key: values[0] for key, values in self.grid.items()}
 
-    def _on_every_seed(self, point: Values) -> list[PlannedRun]:
+    def _on_every_seed(self, point: Values) -> list[Trial]:
         return [self.run(point, offset) for offset in range(self.plan.options.seeds)]
 
     def _trials(self) -> list[Values]:
@@ -156,20 +156,20 @@ class Entry:
 
 
 @dataclass(kw_only=True)
-class Follower(Entry):
+class Ablation(TunedMethod):
     """An ablation: it takes another entry's settings, but for those that its own table sets."""
 
-    leader: Entry
+    leader: TunedMethod
 
     @property
     def grid(self) -> Grid:
         return {}
 
-    def runs(self) -> tuple[list[PlannedRun], list[PlannedRun]]:
+    def runs(self) -> tuple[list[Trial], list[Trial]]:
         decided = self.leader.runs()[1]
         return [], self._on_every_seed(self._followed(decided[0].point)) if decided else []
 
-    def first_wave(self) -> list[PlannedRun]:
+    def first_wave(self) -> list[Trial]:
         return []
 
     def check(self) -> None:

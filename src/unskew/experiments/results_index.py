@@ -8,11 +8,11 @@ from typing import Any
 
 from filelock import FileLock
 
-from unskew.config.protocol import Protocol
+from unskew.experiments.protocol import Protocol
+from unskew.experiments.tabulation import RESULT_COLUMNS, TUNING_COLUMNS
 from unskew.runs.files import read_json, write_csv, write_json
 from unskew.runs.folder import FORMAT, REPRODUCTION, safe_name
 from unskew.workflows.preparation import check_tables_vacant
-from unskew.workflows.tabulation import RESULT_COLUMNS, TUNING_COLUMNS
 from unskew.workflows.training import leave_report
 
 GATHERED = {"results.csv": RESULT_COLUMNS, "tuning.csv": TUNING_COLUMNS[:-1]}
@@ -30,7 +30,7 @@ class Findings:
     sweeps: list[dict[str, Any]] = field(default_factory=list)
 
 
-class Ledger:
+class ResultsIndex:
     def __init__(self, root: Path, protocol: Protocol) -> None:
         self.root, self.protocol = root, protocol
         ours = self._stored().get("title") == protocol.title

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from unskew.engine.stacked_norm import FoldedBatchNorm
+from unskew.engine.client.stacked_norm import FoldedBatchNorm
 from unskew.tensors import Tensors, prefixed, weights_of
 
 
-class Resident:
+class ReusedModel:
     """The one network that a process keeps, and reloads for each client."""
 
     def __init__(self, network: nn.Module) -> None:
@@ -28,10 +28,10 @@ class Resident:
         return self.network
 
 
-class Alone:
-    def __init__(self, resident: Resident, weights: Tensors) -> None:
-        self.network = resident.load(weights)
-        self.trainable: dict[str, Tensor] = dict(resident.trainable)
+class SingleClient:
+    def __init__(self, reused: ReusedModel, weights: Tensors) -> None:
+        self.network = reused.load(weights)
+        self.trainable: dict[str, Tensor] = dict(reused.trainable)
 
     def join(self, values: Sequence[Tensor], memory_dim: int = 0) -> Tensor:
         return values[0]
@@ -46,17 +46,17 @@ class Alone:
         return [weights_of(self.network)]
 
 
-class Stacked:
+class StackedClients:
     """Every tensor gains a leading dimension of clients, over which functions are vectorised."""
 
-    def __init__(self, resident: Resident, members: Sequence[Tensors]) -> None:
-        self.network = resident.network
+    def __init__(self, reused: ReusedModel, members: Sequence[Tensors]) -> None:
+        self.network = reused.network
         self.size = len(members)
         self.state = {
             name: torch.stack([member[name] for member in members]).to(like)
-            for name, like in resident.state.items()
+            for name, like in reused.state.items()
         }
-        self.trainable = {name: self.state[name] for name in resident.trainable}
+        self.trainable = {name: self.state[name] for name in reused.trainable}
         self._caller = _Caller(self.network)
         self._caller_state = prefixed(self.state, "network.")
 
@@ -81,7 +81,7 @@ class Stacked:
         return [{name: v[k].clone() for name, v in state.items()} for k in range(self.size)]
 
 
-Cohort = Alone | Stacked
+ClientGroup = SingleClient | StackedClients
 
 
 class _Caller(nn.Module):

@@ -8,42 +8,48 @@ from torch import nn
 
 from unskew.config.training import Settings
 from unskew.data import Federation, concatenate
-from unskew.engine.cohorts import Resident
-from unskew.engine.inputs import Hardware
-from unskew.engine.local import learning_rate
-from unskew.engine.messages import POOL, Reply, Request
-from unskew.engine.scoring import (
+from unskew.engine.client.groups import ReusedModel
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.local import learning_rate
+from unskew.engine.client.scoring import (
     fit_statistics,
     outputs,
     probabilities,
     scores_of,
     validation_scores,
 )
-from unskew.engine.trainer import Trainer
+from unskew.engine.client.trainer import Trainer
+from unskew.engine.messages import POOL, Reply, Request
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.files import write_tensors
 from unskew.runs.folder import RunFolder
-from unskew.runs.recipe import Blueprint
 from unskew.runs.records import write_client_records
+from unskew.runs.run_config import InitialModel
 from unskew.runs.snapshots import START, Snapshots
 from unskew.tensors import Tensors, prefixed, section, weights_in, weights_of
 
 
-class Host:
+class ClientRuntime:
     """Answers requests from a client's data and from its private state in the run folder."""
 
     def __init__(
-        self, blueprint: Blueprint, federation: Federation, settings: Settings, folder: RunFolder
+        self,
+        initial_model: InitialModel,
+        federation: Federation,
+        settings: Settings,
+        folder: RunFolder,
     ) -> None:
-        self.method, self.federation = blueprint.method, federation
+        self.method, self.federation = initial_model.method, federation
         self.settings, self.folder = settings, folder
         self.hardware = Hardware.choose(settings.device, settings.precision)
-        self.resident = Resident(blueprint.network.to(self.hardware.device, self.hardware.dtype))
-        self.initial = weights_of(blueprint.network)
+        self.reused = ReusedModel(
+            initial_model.network.to(self.hardware.device, self.hardware.dtype)
+        )
+        self.initial = weights_of(initial_model.network)
         data = {name: client.train for name, client in federation.clients.items()}
         if self.method.pools_data:
             data[POOL] = concatenate(list(data.values()))
-        self.trainer = Trainer(self.resident, data, federation.classes, settings, self.hardware)
+        self.trainer = Trainer(self.reused, data, federation.classes, settings, self.hardware)
 
     def handle(self, requests: Sequence[Request]) -> list[Reply]:
         """Requests of one task and round. Those that train may be stacked."""
@@ -60,8 +66,8 @@ class Host:
 
     def shared_model(self, weights: Tensors) -> nn.Module | None:
         """None for a method whose server does not hold a whole model."""
-        resident = self._shared_resident
-        return resident.load(weights).eval() if set(resident.state) <= set(weights) else None
+        reused = self._shared_reused
+        return reused.load(weights).eval() if set(reused.state) <= set(weights) else None
 
     def _greet(self, request: Request) -> Reply:
         style = self.trainer.style(request.client) if self.settings.restyle else {}
@@ -157,16 +163,16 @@ class Host:
         return {"validation": scores}
 
     def _model(self, client: str, weights: Tensors) -> nn.Module:
-        model = self.resident.load(weights).eval()
+        model = self.reused.load(weights).eval()
         if self.settings.reestimate:
             fit_statistics(model, self.federation.clients[client].train, self.hardware)
         return model
 
     @cached_property
-    def _shared_resident(self) -> Resident:
+    def _shared_reused(self) -> ReusedModel:
         with seeded_torch(generator(0)):
             network = self.method.shared_network()
-        return Resident(network.to(self.hardware.device, self.hardware.dtype))
+        return ReusedModel(network.to(self.hardware.device, self.hardware.dtype))
 
     def _assembled(self, private: Tensors, message: Tensors) -> Tensors:
         return self.initial | self.method.assemble(private, message)

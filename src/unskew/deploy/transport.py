@@ -5,14 +5,14 @@ from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
-from unskew.deploy.wire import Objection, Packet, quoted
+from unskew.deploy.wire import Packet, ProtocolError, quoted
 
 T = TypeVar("T")
 Dialogue = Generator[Packet, Packet, T]
-"""Yields packets for one site, is sent its answers, and raises Objection at a bad one."""
+"""Yields packets for one site, is sent its answers, and raises ProtocolError at a bad one."""
 
 
-class Link(Protocol):
+class Transport(Protocol):
     """A way to the sites, by name."""
 
     def members(self) -> set[str]:
@@ -28,7 +28,7 @@ class Link(Protocol):
 
 
 @dataclass
-class Roll(Generic[T]):
+class Responses(Generic[T]):
     answers: dict[str, T] = field(default_factory=dict)
     objections: dict[str, str] = field(default_factory=dict)
     """The sites that refused, or whose answer was rejected, and why."""
@@ -39,50 +39,50 @@ class Roll(Generic[T]):
         return [f"Site {site!r} {excuse}." for site, excuse in sorted(excuses.items())]
 
 
-def call_roll(
-    link: Link,
+def send_and_receive(
+    transport: Transport,
     dialogues: Mapping[str, Dialogue[T]],
     needed: int,
     timeout: float,
     gone: frozenset[str] = frozenset(),
-) -> Roll[T]:
+) -> Responses[T]:
     """Wait for every site until the timeout, or until `needed` answers are out of reach.
 
     Once enough have answered, sites that are `gone` and still offline are not waited for.
     """
-    roll: Roll[T] = Roll()
+    responses: Responses[T] = Responses()
     deadline = time.monotonic() + timeout
     asking = {site: next(dialogue) for site, dialogue in dialogues.items()}
     tickets: dict[str, str] = {}
     while (left := deadline - time.monotonic()) > 0:
-        for site in asking.keys() - link.members():
-            roll.objections[site] = "was revoked"
+        for site in asking.keys() - transport.members():
+            responses.objections[site] = "was revoked"
             del asking[site]
-        online = link.online()
-        enough = len(roll.answers) >= needed and asking.keys() <= gone - online
-        if not asking or enough or len(roll.answers) + len(asking) < needed:
+        online = transport.online()
+        enough = len(responses.answers) >= needed and asking.keys() <= gone - online
+        if not asking or enough or len(responses.answers) + len(asking) < needed:
             break
         for site in sorted((asking.keys() & online) - set(tickets.values())):
-            tickets[link.send(site, asking[site].encode(), left)] = site
-        for ticket, content in link.receive().items():
+            tickets[transport.send(site, asking[site].encode(), left)] = site
+        for ticket, content in transport.receive().items():
             sender = tickets.pop(ticket, None)  # None for an answer to an earlier call
             if sender is None or sender not in asking or content is None:
                 continue
             try:
                 answer = Packet.decode(content)
                 if answer.kind == "objection":
-                    roll.objections[sender] = f"refused: {quoted(answer.body.get('reason'))}"
+                    responses.objections[sender] = f"refused: {quoted(answer.body.get('reason'))}"
                     del asking[sender]
                 elif answer.kind != asking[sender].kind:
-                    raise Objection("it answers another question")
+                    raise ProtocolError("it answers another question")
                 else:
                     asking[sender] = dialogues[sender].send(answer)
             except StopIteration as end:
-                roll.answers[sender] = end.value
+                responses.answers[sender] = end.value
                 del asking[sender]
-            except Objection as objection:
-                roll.objections[sender] = f"sent a reply that was rejected: {objection}"
+            except ProtocolError as error:
+                responses.objections[sender] = f"sent a reply that was rejected: {error}"
                 del asking[sender]
-    if len(roll.answers) + len(asking) >= needed:  # else they were not given their time
-        roll.absent = set(asking)
-    return roll
+    if len(responses.answers) + len(asking) >= needed:  # else they were not given their time
+        responses.absent = set(asking)
+    return responses

@@ -1,4 +1,4 @@
-"""The one local training loop: a cohort of clients goes through a round's phases."""
+"""The one local training loop: a group of clients goes through a round's phases."""
 
 import math
 from collections import defaultdict
@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from unskew.config.training import Settings
-from unskew.engine.batches import Batches
-from unskew.engine.cohorts import Cohort
-from unskew.engine.inputs import Hardware
+from unskew.engine.client.batches import Batches
+from unskew.engine.client.groups import ClientGroup
+from unskew.engine.client.inputs import Hardware
 from unskew.methods.contract import Batch, Phase
 from unskew.models.normalisation import frozen_mode
 from unskew.tensors import Tensors
@@ -43,38 +43,38 @@ def learning_rate(settings: Settings, round: int) -> float:
 
 class LocalTraining:
     def __init__(
-        self, cohort: Cohort, jobs: Sequence[Job], settings: Settings, hardware: Hardware
+        self, group: ClientGroup, jobs: Sequence[Job], settings: Settings, hardware: Hardware
     ) -> None:
-        self.cohort, self.settings, self.hardware = cohort, settings, hardware
+        self.group, self.settings, self.hardware = group, settings, hardware
         self.batches = [job.batches for job in jobs]
-        self.labels = cohort.join([batches.labels for batches in self.batches], 1)
-        self.class_weights = cohort.join([hardware.place(job.class_weights) for job in jobs])
+        self.labels = group.join([batches.labels for batches in self.batches], 1)
+        self.class_weights = group.join([hardware.place(job.class_weights) for job in jobs])
         self.message = {
-            name: cohort.join([hardware.place(job.message[name]) for job in jobs])
+            name: group.join([hardware.place(job.message[name]) for job in jobs])
             for name in jobs[0].message
         }
         self.frozen: dict[str, list[Tensor]] = defaultdict(list)
 
     def run(self, phases: Sequence[Phase], rate: float) -> list[dict[str, float]]:
         """Train, and return each client's mean of every loss term, as `phase/term`."""
-        self.cohort.network.train()
+        self.group.network.train()
         means: Tensors = {}
         for phase in phases:
             means |= {f"{phase.name}/{term}": v for term, v in self._train(phase, rate).items()}
         # Only now is anything read back, so a GPU never waits between steps.
-        by_term = {term: self.cohort.split(value.cpu()) for term, value in means.items()}
+        by_term = {term: self.group.split(value.cpu()) for term, value in means.items()}
         return [{t: float(v[k]) for t, v in by_term.items()} for k in range(len(self.batches))]
 
     def _train(self, phase: Phase, rate: float) -> Tensors:
         optimiser = self._optimiser(phase, rate)
         steps = self.batches[0].steps
-        noise = self.cohort.join([batches.noise(phase.noise) for batches in self.batches], 1)
+        noise = self.group.join([batches.noise(phase.noise) for batches in self.batches], 1)
         totals: Tensors = {}
         for step in range(steps):
             x = self._inputs(step)
             with self.hardware.autocast():
                 frozen = self._frozen_features(phase, step, x)
-                terms = self.cohort.call(
+                terms = self.group.call(
                     partial(_loss, phase),
                     self._restyled(x, step) if phase.restyled else x,
                     self.labels.select(-2, step),
@@ -92,7 +92,7 @@ class LocalTraining:
     def _optimiser(self, phase: Phase, rate: float) -> torch.optim.Optimizer:
         """A new one for each phase. Both kinds work value by value, so stacking changes nothing."""
         groups: dict[float, list[Tensor]] = defaultdict(list)
-        for name, weight in self.cohort.trainable.items():
+        for name, weight in self.group.trainable.items():
             factors = [f for part, f in phase.trains.items() if _lies_in(name, part)]
             weight.requires_grad_(bool(factors))
             if factors:
@@ -108,27 +108,27 @@ class LocalTraining:
     def _inputs(self, step: int) -> Tensor:
         stored = [batches.stored_inputs(step) for batches in self.batches]
         beside_channels = 3 if stored[0].ndim == 4 else 0
-        return self.hardware.network_input(self.cohort.join(stored, beside_channels))
+        return self.hardware.network_input(self.group.join(stored, beside_channels))
 
     def _restyled(self, x: Tensor, step: int) -> Tensor:
         styles = [batches.styles for batches in self.batches if batches.styles]
         if not styles:
             return x
-        scale, shift = (self.cohort.join([s[part][step] for s in styles], 1) for part in (0, 1))
+        scale, shift = (self.group.join([s[part][step] for s in styles], 1) for part in (0, 1))
         pixels = (..., *[None] * (x.ndim - scale.ndim))
         return torch.addcmul(shift[pixels], x, scale[pixels])
 
     def _frozen_features(self, phase: Phase, step: int, x: Tensor) -> Tensors:
         if step >= self.batches[0].fresh_steps and phase.frozen:
-            places = self.cohort.join([batches.first_seen[step] for batches in self.batches])
+            places = self.group.join([batches.first_seen[step] for batches in self.batches])
             return {
                 name: torch.cat(self.frozen[name], -2).take_along_dim(places[..., None], -2)
                 for name in phase.frozen
             }
         if missing := [name for name in phase.frozen if len(self.frozen[name]) <= step]:
-            with frozen_mode(self.cohort.network, self.settings.reestimate):
+            with frozen_mode(self.group.network, self.settings.reestimate):
                 for name in missing:
-                    self.frozen[name].append(self.cohort.call(phase.frozen[name], self.message, x))
+                    self.frozen[name].append(self.group.call(phase.frozen[name], self.message, x))
         return {name: self.frozen[name][step] for name in phase.frozen}
 
 

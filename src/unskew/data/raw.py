@@ -7,13 +7,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from unskew.data.cache import cached_images
-from unskew.data.decoding import Facts
+from unskew.data.decoding import ExampleInfo
 from unskew.data.federation import InputSpec
 from unskew.data.images import refuse_unsupported
 
 
 @dataclass
-class Entry:
+class Annotation:
     """What the user said about one example."""
 
     name: str
@@ -24,21 +24,21 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Holding:
+class RawDataset:
     """A client's examples, unreadable ones included. Row i of each field is the same example."""
 
     where: str
     """How a message refers to this client's data."""
-    entries: list[Entry]
+    annotations: list[Annotation]
     inputs: NDArray[Any]
-    facts: list[Facts]
+    infos: list[ExampleInfo]
 
     @property
     def readable(self) -> list[int]:
-        return [row for row, fact in enumerate(self.facts) if not fact.problem]
+        return [row for row, info in enumerate(self.infos) if not info.problem]
 
-    def described(self) -> Iterator[tuple[Entry, Facts]]:
-        return zip(self.entries, self.facts, strict=True)
+    def described(self) -> Iterator[tuple[Annotation, ExampleInfo]]:
+        return zip(self.annotations, self.infos, strict=True)
 
 
 @dataclass
@@ -46,13 +46,13 @@ class Listing:
     """A client's image files, not yet decoded."""
 
     where: str
-    entries: list[Entry] = field(default_factory=list)
+    annotations: list[Annotation] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
 
-    def add(self, path: str, entry: Entry) -> None:
+    def add(self, path: str, annotation: Annotation) -> None:
         refuse_unsupported(path)
         self.paths.append(path)
-        self.entries.append(entry)
+        self.annotations.append(annotation)
 
-    def decode(self, owner: str, spec: InputSpec) -> Holding:
-        return Holding(self.where, self.entries, *cached_images(owner, self.paths, spec))
+    def decode(self, owner: str, spec: InputSpec) -> RawDataset:
+        return RawDataset(self.where, self.annotations, *cached_images(owner, self.paths, spec))

@@ -9,8 +9,8 @@ import numpy as np
 from torch import nn
 
 from unskew.data import Client, Examples, Federation, InputSpec, cache_folder
-from unskew.engine.inputs import Hardware
-from unskew.engine.scoring import outputs
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.scoring import outputs
 from unskew.errors import UnskewError
 from unskew.progress import advance
 from unskew.tensors import fingerprint

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from unskew.config.training import Settings
 from unskew.data import InputSpec
-from unskew.deploy.wire import Objection, quoted
-from unskew.engine.inputs import Hardware
-from unskew.runs.recipe import Blueprint
+from unskew.deploy.wire import ProtocolError, quoted
+from unskew.engine.client.inputs import Hardware
+from unskew.runs.run_config import InitialModel
 from unskew.runs.snapshots import START
 from unskew.tensors import Tensors, all_finite, weights_of
 
@@ -21,7 +21,7 @@ OFFER = "offer/"
 
 
 @dataclass(frozen=True)
-class Declaration:
+class ReplySchema:
     initial: Tensors
     """The network's first weights, in the precision of training."""
     replies: dict[str, Tensors]
@@ -33,11 +33,16 @@ class Declaration:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, blueprint: Blueprint, settings: Settings, spec: InputSpec, classes: int) -> Self:
-        method, dtype = blueprint.method, Hardware(torch.device("cpu"), settings.precision).dtype
-        network = copy.deepcopy(blueprint.network).to(dtype).eval()
+    def of(
+        cls, initial_model: InitialModel, settings: Settings, spec: InputSpec, classes: int
+    ) -> Self:
+        method, dtype = (
+            initial_model.method,
+            Hardware(torch.device("cpu"), settings.precision).dtype,
+        )
+        network = copy.deepcopy(initial_model.network).to(dtype).eval()
         x = torch.zeros(2, spec.shape[-1], *spec.shape[:-1])
-        x = x if blueprint.trunk is None else blueprint.trunk(x)
+        x = x if initial_model.trunk is None else initial_model.trunk(x)
         initial = weights_of(network)
         kept, sent = method.reply(initial, {}, torch.zeros(classes, dtype=torch.int64))
         style = dict.fromkeys(["style/mean", "style/deviation"], torch.zeros(x.shape[1]))
@@ -69,14 +74,14 @@ class Declaration:
 def check_tensors(tensors: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
     for name in sorted(tensors.keys() ^ expected.keys()):
         problem = "missing" if name in expected else "not declared"
-        raise Objection(f"the tensor {quoted(name)} is {problem}")
+        raise ProtocolError(f"the tensor {quoted(name)} is {problem}")
     for name, value in tensors.items():
         if _form(value) != _form(expected[name]):
-            raise Objection(f"the tensor {name} is {_form(value)}, not {_form(expected[name])}")
+            raise ProtocolError(f"the tensor {name} is {_form(value)}, not {_form(expected[name])}")
         if not all_finite({name: value}):
-            raise Objection(f"the tensor {name} is not finite")
+            raise ProtocolError(f"the tensor {name} is not finite")
         if name.endswith((".running_var", "/deviation", CLASS_COUNTS)) and (value < 0).any():
-            raise Objection(f"the tensor {name} is negative")
+            raise ProtocolError(f"the tensor {name} is negative")
 
 
 def _form(tensor: Tensor) -> str:

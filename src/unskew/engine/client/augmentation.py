@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unskew.data import Examples
-from unskew.engine.inputs import Hardware, chunks
+from unskew.engine.client.inputs import Hardware, chunks
 from unskew.tensors import Tensors
 
 MOST_SHIFT = 1 / 12

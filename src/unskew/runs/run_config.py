@@ -13,13 +13,13 @@ import tomli_w
 from torch import nn
 
 from unskew.config.base import Options
-from unskew.config.files import Values, override, read_toml, validate
+from unskew.config.files import Values, override, validate
 from unskew.config.plugins import import_plugin, is_plugin, plugin_name
 from unskew.config.training import Settings
 from unskew.data import InputSpec
 from unskew.errors import InputError
 from unskew.methods import find_method
-from unskew.methods.contract import Method, Task
+from unskew.methods.contract import Method, ModelSpec
 from unskew.models.architecture import Architecture, OwnBackbone
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.folder import RunFolder
@@ -27,7 +27,7 @@ from unskew.tensors import fingerprint
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class InitialModel:
     """A method made for some data, with its network at the initial weights."""
 
     method: Method
@@ -36,7 +36,7 @@ class Blueprint:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class RunConfig:
     settings: Settings
     method: type[Method]
     options: Options
@@ -70,8 +70,7 @@ class Recipe:
         cls, folder: RunFolder, method: Any = None, backbone: Any = None, **changes: Any
     ) -> Self:
         """A folder is data, so code that it names is used only if the user passes it again."""
-        folder.read_manifest()
-        values = read_toml(folder.config)
+        values = folder.read_config()
         recorded = {key: str(values.get(key)) for key in ("method", "backbone")}
         for key, passed in {"method": method, "backbone": backbone}.items():
             if is_plugin(recorded[key]) and passed is None:
@@ -125,16 +124,16 @@ class Recipe:
             digest.update(fingerprint(backbone).encode())
         return digest.hexdigest()
 
-    def build(self, spec: InputSpec, classes: int, load_weights: bool = False) -> Blueprint:
+    def build(self, spec: InputSpec, classes: int, load_weights: bool = False) -> InitialModel:
         """`load_weights` fetches pretrained weights, which a run folder already holds."""
         seed = self.settings.seed
         architecture = Architecture(self.settings, spec, self.own_backbone, load_weights)
         with seeded_torch(generator(0, "trunk")):
             trunk = architecture.trunk
-            task = Task(architecture.extractor, architecture.features, classes)
+            task = ModelSpec(architecture.extractor, architecture.features, classes)
             method = self.method(self.options, task)
         with seeded_torch(generator(seed, "weights")):
-            return Blueprint(method, method.network(), trunk)
+            return InitialModel(method, method.network(), trunk)
 
 
 def _expand_variant(values: Values) -> Values:

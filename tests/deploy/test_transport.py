@@ -1,6 +1,6 @@
 import time
 
-from unskew.deploy.roll import call_roll
+from unskew.deploy.transport import send_and_receive
 from unskew.deploy.wire import Packet
 
 
@@ -36,15 +36,17 @@ def ask(*sites):
 
 
 def test_a_late_answer_does_not_count_for_the_next_call():
-    link = Echo()
+    transport = Echo()
     for _ in range(2):
-        roll = call_roll(link, ask("quick", "slow"), 1, 0.2)
-        assert (roll.answers, roll.absent) == ({"quick": "ping"}, {"slow"})
+        responses = send_and_receive(transport, ask("quick", "slow"), 1, 0.2)
+        assert (responses.answers, responses.absent) == ({"quick": "ping"}, {"slow"})
 
 
 def test_only_a_site_that_was_gone_before_is_not_waited_for():
     began = time.monotonic()
-    call_roll(Echo(), ask("quick", "off"), 1, 0.2)
+    send_and_receive(Echo(), ask("quick", "off"), 1, 0.2)
     assert time.monotonic() - began >= 0.2
-    assert call_roll(Echo(), ask("quick", "off"), 1, 60, frozenset({"off"})).absent == {"off"}
+    assert send_and_receive(Echo(), ask("quick", "off"), 1, 60, frozenset({"off"})).absent == {
+        "off"
+    }
     assert time.monotonic() - began < 30

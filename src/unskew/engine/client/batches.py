@@ -6,8 +6,8 @@ from torch import Tensor
 
 from unskew.config.training import Settings
 from unskew.data import Examples
-from unskew.engine.augmentation import draw_motions, move, style_changes
-from unskew.engine.inputs import Hardware, read
+from unskew.engine.client.augmentation import draw_motions, move, style_changes
+from unskew.engine.client.inputs import Hardware, read
 from unskew.tensors import Tensors
 
 
@@ -20,9 +20,9 @@ class Batches:
         settings: Settings,
         hardware: Hardware,
         rng: np.random.Generator,
-        resident: Tensor | None = None,
+        on_device: Tensor | None = None,
     ) -> None:
-        self.examples, self.hardware, self.rng, self.resident = examples, hardware, rng, resident
+        self.examples, self.hardware, self.rng, self.on_device = examples, hardware, rng, on_device
         count = len(examples)
         size = max(2, min(settings.batch_size, count))  # BatchNorm cannot train on one example
         steps_per_epoch = -(-count // size)
@@ -30,7 +30,7 @@ class Batches:
         shuffles = [rng.permutation(count) for _ in range(-(-self.steps * size // count))]
         self.index = np.concatenate(shuffles)[: self.steps * size].reshape(self.steps, size)
         self.labels = hardware.place(examples.labels[self.index])
-        self.resident_index = hardware.place(self.index)
+        self.device_index = hardware.place(self.index)
 
         self.motions = None
         if settings.augment:
@@ -56,8 +56,8 @@ class Batches:
         return self.hardware.place(self.rng.standard_normal((*self.index.shape, per_example)))
 
     def stored_inputs(self, step: int) -> Tensor:
-        if self.resident is not None:
-            x = self.resident[self.resident_index[step]]
+        if self.on_device is not None:
+            x = self.on_device[self.device_index[step]]
         else:
             x = read(self.examples, self.index[step]).to(self.hardware.device)
             if prefetch := getattr(self.examples.store, "prefetch", None):

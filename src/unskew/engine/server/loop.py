@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from unskew.config.training import Settings
-from unskew.engine.choice import choose
 from unskew.engine.messages import POOL, Executor, Reply, Request
+from unskew.engine.server.selection import choose
 from unskew.errors import UnskewError
 from unskew.methods.contract import Method, Update
 from unskew.metrics import mean_of_defined
 from unskew.progress import advance
 from unskew.randomness import generator
-from unskew.runs.checkpoint import Progress, Record, Stage, load_checkpoint, save_checkpoint
+from unskew.runs.checkpoint import Checkpoint, Record, ServerState, load_checkpoint, save_checkpoint
 from unskew.runs.folder import RunFolder
 from unskew.runs.snapshots import START
 from unskew.tensors import Tensors, prefixed, size_in_bytes, weighted_mean, weights_in
@@ -25,7 +25,7 @@ MOST_STYLES = 16
 """Styles in a message, so that traffic does not grow with the number of clients."""
 
 Callback = Callable[[Record], None]
-Watcher = Callable[[Stage, Sequence[Update]], Record]
+Watcher = Callable[[ServerState, Sequence[Update]], Record]
 """From the stage before a round and that round's updates, more entries for its record."""
 
 
@@ -54,7 +54,9 @@ class RoundLoop:
     ) -> None:
         self.method, self.settings, self.executor, self.folder = method, settings, executor, folder
         self.clients, self.watcher = sorted(clients), watcher
-        self.progress = load_checkpoint(folder) or Progress(Stage(0, method.start(initial), {}))
+        self.progress = load_checkpoint(folder) or Checkpoint(
+            ServerState(0, method.start(initial), {})
+        )
         self._saved, self._saved_at = self.progress, time.monotonic()
         self._styles: list[Tensors] = []
         self._cost = {"steps": 0.0, "bytes_down": 0.0, "bytes_up": 0.0}
@@ -87,7 +89,7 @@ class RoundLoop:
         if callback and history:
             callback(dict(history[-1]))
 
-    def _advance(self, train: bool) -> Progress:
+    def _advance(self, train: bool) -> Checkpoint:
         """One exchange: validate the last round where that is due, and train the next."""
         now, best, history = self.progress.now, self.progress.best, list(self.progress.history)
         round = now.round + 1
@@ -117,9 +119,11 @@ class RoundLoop:
             watched = self.watcher(now, updates) if self.watcher else {}
             rng = generator(self.settings.seed, round, "merge")
             versions = {reply.client: reply.version for reply in trained if reply.version != START}
-            now = Stage(round, self.method.merge(now.server, updates, rng), now.versions | versions)
+            now = ServerState(
+                round, self.method.merge(now.server, updates, rng), now.versions | versions
+            )
             history.append(self._record(round, trained) | watched)
-        return Progress(now, best, tuple(history))
+        return Checkpoint(now, best, tuple(history))
 
     def _sample(self, round: int) -> list[str]:
         if self.method.pools_data:
@@ -127,7 +131,7 @@ class RoundLoop:
         order = generator(self.settings.seed, round, "sample").permutation(len(self.clients))
         return [self.clients[index] for index in sorted(order[: self.settings.clients_per_round])]
 
-    def _message(self, now: Stage, client: str, round: int) -> Tensors:
+    def _message(self, now: ServerState, client: str, round: int) -> Tensors:
         rng = generator(self.settings.seed, round, client, "message")
         message = dict(self.method.send(now.server, client, rng))
         if self._styles:
@@ -175,7 +179,7 @@ class RoundLoop:
         }
         return Outcome(weights_in(stage.server) | disclosed, scores, progress.history, facts)
 
-    def _request(self, stage: Stage, client: str, task: Any, round: int) -> Request:
+    def _request(self, stage: ServerState, client: str, task: Any, round: int) -> Request:
         stages = [*self.progress.stages(), *self._saved.stages()]
         keep = tuple(sorted({each.versions.get(client, START) for each in stages}))
         version = stage.versions.get(client, START)

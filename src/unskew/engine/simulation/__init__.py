@@ -1,0 +1,1 @@
+"""Every client on one machine: how requests are grouped and spread over processes."""
