@@ -1,6 +1,7 @@
 """A user's own method or backbone, named as module:name."""
 
 import importlib
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from unskew.errors import InputError
 
 
 def is_plugin(name: str) -> bool:
-    return ":" in name
+    """A name on a model hub has a colon too."""
+    return ":" in name and not re.fullmatch(r"hf([-_]hub)?:[^/]+/.+|hf-hub:.*", name)
 
 
 def import_plugin(name: str) -> Any:

@@ -14,6 +14,7 @@ from unskew.config.files import Values, read_toml
 from unskew.errors import InputError
 from unskew.runs.files import read_json
 from unskew.runs.lock import locked
+from unskew.runs.results_file import read_results
 
 FORMAT = 2
 """What this release writes. It also reads every earlier format."""
@@ -89,8 +90,7 @@ class RunFolder:
         return first_edition | read_toml(self.config)
 
     def read_results(self) -> dict[str, Any]:
-        results: dict[str, Any] = read_json(self.results)
-        return results
+        return read_results(self)
 
     def read_history(self) -> list[dict[str, Any]]:
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []

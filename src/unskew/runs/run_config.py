@@ -124,6 +124,10 @@ class RunConfig:
             digest.update(fingerprint(backbone).encode())
         return digest.hexdigest()
 
+    def same_code_as(self, manifest: Mapping[str, Any]) -> bool:
+        """Whether a run with this run.json began with the code that is loaded now."""
+        return bool(self.code_hash() == manifest["code"])
+
     def build(self, spec: InputSpec, classes: int, load_weights: bool = False) -> InitialModel:
         """`load_weights` fetches pretrained weights, which a run folder already holds."""
         seed = self.settings.seed

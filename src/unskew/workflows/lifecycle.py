@@ -17,6 +17,7 @@ from unskew.errors import InputError
 from unskew.runs.files import read_tensors, write_json, write_tensors, write_text
 from unskew.runs.folder import FORMAT, RunFolder
 from unskew.runs.results import assemble_results
+from unskew.runs.results_file import write_results
 from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.runs.snapshots import START, Snapshots
 from unskew.tensors import Tensors, weights_of
@@ -74,7 +75,7 @@ def finish_run(
     )
     for stale in (folder.report, folder.report_numbers):
         stale.unlink(missing_ok=True)
-    write_json(folder.results, results)
+    write_results(folder, results)
     folder.drop_checkpoints()
 
 
