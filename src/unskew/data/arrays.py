@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from unskew.data.decoding import ExampleInfo, digest
+from unskew.data.decoding import ExampleInfo, digest, picture_digest
 from unskew.data.federation import InputSpec
-from unskew.data.images import Pixels, resize_all, to_pixels
+from unskew.data.images import Pixels, resize, resize_all, to_picture
 from unskew.errors import InputError
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -35,13 +35,18 @@ def read_inputs(x: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list
     images = _to_eight_bits(_channels_last(values, where), where)
     _, height, width, channels = images.shape
     infos = _describe(images, f"{width}x{height}", _MODES[channels])
-    return resize_all(images[..., 0] if channels == 1 else images, spec), infos
+    images = images[..., 0] if channels == 1 else images
+    return resize_all(images, spec), [
+        info._replace(picture=picture_digest(to_picture(Image.fromarray(image))))
+        for info, image in zip(infos, images, strict=True)
+    ]
 
 
 def read_item(item: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list[ExampleInfo]]:
     if isinstance(item, Image.Image):
         infos = ExampleInfo(digest(item.tobytes()), f"{item.width}x{item.height}", item.mode)
-        return to_pixels(item, spec)[None], [infos]
+        picture = to_picture(item)
+        return resize(picture, spec)[None], [infos._replace(picture=picture_digest(picture))]
     return read_inputs(to_numpy(item, where)[None], spec, where)
 
 

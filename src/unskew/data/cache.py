@@ -13,7 +13,7 @@ from unskew.data.federation import InputSpec
 from unskew.data.images import Pixels
 from unskew.errors import UnskewError
 
-_FORMAT = 1  # Raise it whenever the same file would decode to other pixels.
+_FORMAT = 2  # Raise it whenever the same file would decode to other pixels.
 
 
 def cache_folder() -> Path:

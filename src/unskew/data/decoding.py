@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from unskew.data.federation import InputSpec
-from unskew.data.images import Pixels, open_image, to_pixels
+from unskew.data.images import Pixels, open_image, resize, to_picture
 from unskew.errors import InputError
 
 THREADS = min(8, os.cpu_count() or 1)
@@ -34,6 +35,10 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
+def picture_digest(picture: Image.Image) -> str:
+    return digest(ascii(picture.size).encode() + picture.tobytes())
+
+
 def decode_files(
     paths: Sequence[str], spec: InputSpec
 ) -> Iterator[tuple[Pixels, list[ExampleInfo]]]:
@@ -54,10 +59,10 @@ def _decode_batch(paths: Sequence[str], spec: InputSpec) -> tuple[Pixels, list[E
         try:
             with open_image(path) as image, Path(path).open("rb") as file:
                 size, mode = f"{image.width}x{image.height}", image.mode
-                pixels[row] = to_pixels(image, spec)
-                infos.append(
-                    ExampleInfo(hashlib.file_digest(file, "sha256").hexdigest()[:32], size, mode)
-                )
+                picture = to_picture(image)
+                pixels[row] = resize(picture, spec)
+                stored = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+                infos.append(ExampleInfo(stored, size, mode, picture=picture_digest(picture)))
         except InputError as error:
             infos.append(ExampleInfo(problem=str(error)))
     return pixels, infos

@@ -67,15 +67,23 @@ def open_image(path: str) -> Iterator[Image.Image]:
 
 
 def to_pixels(image: Image.Image, spec: InputSpec) -> Pixels:
-    """Turn an image upright, bring it to 8-bit RGB, and resize the whole of it to the spec."""
+    return resize(to_picture(image), spec)
+
+
+def to_picture(image: Image.Image) -> Image.Image:
+    """Turn an image upright, and bring it to 8-bit RGB."""
     image = ImageOps.exif_transpose(image) or image
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_to_eight_bits(np.asarray(image)))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def resize(picture: Image.Image, spec: InputSpec) -> Pixels:
     resample = Image.Resampling[spec.interpolation.upper()]
-    return np.asarray(image.convert("RGB").resize((spec.shape[1], spec.shape[0]), resample))
+    return np.asarray(picture.resize((spec.shape[1], spec.shape[0]), resample))
 
 
 def resize_all(images: Pixels, spec: InputSpec) -> Pixels:
