@@ -62,6 +62,24 @@ def test_an_interrupted_or_cut_entry_is_rebuilt(two_clients, write, cache, monke
     assert pixels(two_clients) == expected
 
 
+@pytest.mark.parametrize("name", ["pixels", "index.json", "seal"])
+@pytest.mark.parametrize("damage", ["a digit", "zeros", "emptied", "removed"])
+def test_a_damaged_entry_is_rebuilt(two_clients, cache, name, damage):
+    def read():
+        federation = load_federation(two_clients, DataSettings(image_size=8))
+        return federation.fingerprint, pixels(two_clients)
+
+    expected = read()
+    for file in cache.rglob(name):
+        content = file.read_bytes()
+        digit = b"1" if content[5:6] == b"0" else b"0"
+        damaged = {"a digit": content[:5] + digit + content[6:], "zeros": bytes(len(content))}
+        file.unlink()
+        if damage != "removed":
+            file.write_bytes(damaged.get(damage, b""))
+    assert read() == expected
+
+
 def test_processes_can_fill_the_cache_together(two_clients):
     with FORK.Pool(3) as pool:
         results = pool.map(pixels, [two_clients] * 3)

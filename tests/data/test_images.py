@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from unskew.config.data import DataSettings
-from unskew.data import InputSpec, has_labels, load_federation, load_unlabelled
+from unskew.data import InputSpec, has_labels, load_unlabelled
 from unskew.errors import InputError, UnskewWarning
 
 SPEC = InputSpec((16, 16, 3))
@@ -93,13 +92,6 @@ def test_a_tiff_stack_is_refused(tmp_path):
     page.save(tmp_path / "stack.tif", save_all=True, append_images=[page])
     with pytest.raises(InputError, match=r"stack\.tif has several pages"):
         pixels(tmp_path)
-
-
-def test_twelve_bit_data_gets_a_warning(root, write):
-    (path,) = write("a/cat")
-    Image.fromarray(GREY.astype(np.uint16) * 16).save(path)
-    with pytest.warns(UnskewWarning, match="nearly black"):
-        load_federation(root, DataSettings())
 
 
 def test_unlabelled_inputs_keep_their_order_and_names(root, write, monkeypatch):

@@ -112,9 +112,16 @@ def adapt(
 
     flags = {"rounds": rounds, "method": method, "backbone": backbone}
     settings |= {name: value for name, value in flags.items() if value is not None}
-    data = [source] if unlabelled else source
     with showing_progress():
-        adapted = unskew.adapt(run, data, client=client, out=out, overwrite=overwrite, **settings)
+        adapted = unskew.adapt(
+            run,
+            source,
+            client=client,
+            out=out,
+            unlabelled=unlabelled,
+            overwrite=overwrite,
+            **settings,
+        )
     _print_adaptation(client, adapted.results["clients"][client])
     print(f"The model of {client} is in {out}.")
 

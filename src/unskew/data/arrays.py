@@ -1,25 +1,32 @@
 """Arrays of inputs, checked and brought to the form that a model takes."""
 
+import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from unskew.data.decoding import ExampleInfo, digest, picture_digest
+from unskew.data import first_edition
+from unskew.data.columns import column_order
+from unskew.data.decoding import ExampleInfo, digest, render
 from unskew.data.federation import InputSpec
-from unskew.data.images import Pixels, resize, resize_all, to_picture
-from unskew.errors import InputError
+from unskew.data.images import Pixels, from_pillow, read_file, reading
+from unskew.data.raster import MODES, Raster
+from unskew.data.scales import UNIT, Levels
+from unskew.errors import InputError, UnskewWarning
 
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_CHANNELS = (1, 3, 4)
 
 
 def read_inputs(x: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list[ExampleInfo]]:
-    """Images become uint8 in the spec's shape. Vectors become float32, whatever the spec."""
+    """Images become uint8 in the spec's shape, each at its own scale. Vectors become float32."""
     if isinstance(x, list | tuple) and x and (isinstance(x[0], Image.Image) or np.ndim(x[0]) > 1):
         return stack(
             [read_item(item, spec, f"{where}, item {i}") for i, item in enumerate(x)], where
         )
+    order = column_order(x, spec.columns, where)
     values = to_numpy(x, where)
     if values.dtype.kind not in "buif" or values.ndim == 0 or 0 in values.shape[1:]:
         raise InputError(
@@ -27,27 +34,20 @@ def read_inputs(x: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list
             "row per example."
         )
     if values.ndim <= 2:
-        with np.errstate(over="ignore"):
-            vectors = (values[:, None] if values.ndim == 1 else values).astype(np.float32)
-        _refuse_non_finite(vectors, where)
-        return vectors, _describe(vectors, str(vectors.shape[1]), "vector")
+        return _read_vectors(values if order is None else values[:, order], where)
     _refuse_non_finite(values, where)
-    images = _to_eight_bits(_channels_last(values, where), where)
-    _, height, width, channels = images.shape
-    infos = _describe(images, f"{width}x{height}", _MODES[channels])
-    images = images[..., 0] if channels == 1 else images
-    return resize_all(images, spec), [
-        info._replace(picture=picture_digest(to_picture(Image.fromarray(image))))
-        for info, image in zip(infos, images, strict=True)
-    ]
+    return _read_images(_channels_last(values, spec.edition, where), spec, where)
 
 
 def read_item(item: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list[ExampleInfo]]:
     if isinstance(item, Image.Image):
-        infos = ExampleInfo(digest(item.tobytes()), f"{item.width}x{item.height}", item.mode)
-        picture = to_picture(item)
-        return resize(picture, spec)[None], [infos._replace(picture=picture_digest(picture))]
-    return read_inputs(to_numpy(item, where)[None], spec, where)
+        with reading(where):
+            pixels, info = _read_pillow(item, spec)
+        inputs = pixels[None]
+    else:
+        inputs, (info,) = read_inputs(to_numpy(item, where)[None], spec, where)
+    # Most data sets yield floats from 0 to 1, and all of those at full size would fill the memory.
+    return inputs, [info._replace(read_at=None) if info.scale == UNIT else info]
 
 
 def stack(
@@ -78,36 +78,72 @@ def _refuse_non_finite(values: NDArray[Any], where: str) -> None:
         raise InputError(f"{where}: x[{row}] holds NaN or infinity. Fill it in, or drop that row.")
 
 
-def _channels_last(images: NDArray[Any], where: str) -> NDArray[Any]:
+def _read_vectors(values: NDArray[Any], where: str) -> tuple[NDArray[Any], list[ExampleInfo]]:
+    with np.errstate(over="ignore"):
+        vectors = (values[:, None] if values.ndim == 1 else values).astype(np.float32)
+    _refuse_non_finite(vectors, where)
+    size = str(vectors.shape[1])
+    return vectors, [ExampleInfo(digest(row.tobytes()), size, "vector") for row in vectors]
+
+
+def _channels_last(images: NDArray[Any], edition: int, where: str) -> NDArray[Any]:
     if images.ndim == 3:
         return images[..., None]
-    if images.ndim == 4 and images.shape[3] in _MODES:
-        return images
-    if images.ndim == 4 and images.shape[1] in _MODES:
-        return images.transpose(0, 2, 3, 1)
-    raise InputError(
-        f"{where}: x has shape {images.shape}, and 3-D data is not supported yet. Give 2-D slices "
-        "as (N, H, W), (N, H, W, C) or (N, C, H, W), with 1, 3 or 4 channels."
-    )
-
-
-def _to_eight_bits(images: NDArray[Any], where: str) -> Pixels:
-    if images.dtype == np.uint8 or not len(images):
-        return np.ascontiguousarray(images, np.uint8)
-    low, high = float(images.min()), float(images.max())
-    if images.dtype.kind == "u" and images.dtype.itemsize == 2:
-        scale = 1 / 257
-    elif images.dtype.kind in "bf" and low >= -1e-3 and high <= 1 + 1e-3:
-        scale = 255
-    elif low >= 0 and high <= 255:
-        scale = 1
-    else:
+    _, first, middle, last, *more = images.shape
+    if more or (first not in _CHANNELS and last not in _CHANNELS):
         raise InputError(
-            f"{where}: pixel values run from {low:g} to {high:g}. Give them unnormalised: from 0 "
-            "to 1, from 0 to 255, or as uint16."
+            f"{where}: x has shape {images.shape}, and 3-D data is not supported yet, nor are "
+            "other numbers of channels than 1, 3 and 4. Give 2-D images as (N, H, W), "
+            "(N, H, W, C) or (N, C, H, W)."
         )
-    return np.ascontiguousarray((images.astype(np.float32) * scale).round(), np.uint8)
+    is_last = last in _CHANNELS
+    if is_last and first in _CHANNELS and edition > 1:
+        if (first == middle) != (middle == last):  # only one reading gives a square
+            is_last = first == middle
+        else:
+            message = (
+                f"Images of shape {images.shape[1:]} may have their channels first or last, and "
+                "were read as (H, W, C). If that is wrong, move the channels to the end."
+            )
+            warnings.warn(message, UnskewWarning, stacklevel=2)
+    return images if is_last else images.transpose(0, 2, 3, 1)
 
 
-def _describe(rows: NDArray[Any], size: str, mode: str) -> list[ExampleInfo]:
-    return [ExampleInfo(digest(row.tobytes()), size, mode) for row in rows]
+def _read_images(
+    images: NDArray[Any], spec: InputSpec, where: str
+) -> tuple[Pixels, list[ExampleInfo]]:
+    scale = first_edition.array_scale(images, where) if spec.edition == 1 else None
+    pixels, infos = np.empty((len(images), *spec.shape), np.uint8), []
+    for row, samples in enumerate(images):
+        try:
+            pixels[row], info = _render(Raster(samples, MODES[samples.shape[-1]]), spec, "", scale)
+        except ValueError as error:
+            raise InputError(f"{where}: x[{row}] is not an image: {error}.") from None
+        infos.append(info)
+    return pixels, infos
+
+
+def _read_pillow(image: Image.Image, spec: InputSpec) -> tuple[Pixels, ExampleInfo]:
+    path = getattr(image, "filename", "")
+    is_unread = path and getattr(image, "tile", None) and not image.tell()
+    if spec.edition > 1 and is_unread and image.format in ("PNG", "TIFF"):
+        # Pillow would misread some of these. The user's image stays unread, for the next time.
+        raster, scale = read_file(path, spec.edition)
+        with Image.open(path) as copy:
+            return _render(raster, spec, digest(copy.tobytes()), scale)
+    stored = digest(image.tobytes())
+    raster, scale = (
+        (from_pillow(image), None) if spec.edition > 1 else first_edition.from_pillow(image)
+    )
+    return _render(raster, spec, stored, scale)
+
+
+def _render(
+    raster: Raster, spec: InputSpec, stored: str, scale: Levels | None
+) -> tuple[Pixels, ExampleInfo]:
+    """Without a `stored` digest, that of the image in bytes is taken."""
+    pixels, info = render(raster, spec, scale)
+    return pixels, info._replace(
+        digest=stored or digest(raster.in_bytes(info.scale).tobytes()),
+        read_at=info.extent and partial(_render, raster, spec, stored),
+    )

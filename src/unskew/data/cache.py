@@ -1,8 +1,11 @@
 """Images are decoded once, into a file that later runs map into memory."""
 
+import hashlib
 import json
 import os
 from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +14,11 @@ import platformdirs
 from unskew.data.decoding import ExampleInfo, decode_files, digest
 from unskew.data.federation import InputSpec
 from unskew.data.images import Pixels
+from unskew.data.rescaling import rescale
+from unskew.data.scales import Levels
 from unskew.errors import UnskewError
 
-_FORMAT = 2  # Raise it whenever the same file would decode to other pixels.
+_FORMAT = 3  # Raise it whenever the same file would decode to other pixels.
 
 
 def cache_folder() -> Path:
@@ -33,10 +38,10 @@ def cached_images(
     try:
         entry.mkdir(parents=True, exist_ok=True)
         with FileLock(entry / "lock"):
-            infos = _read_entry(entry, stamp, int(np.prod(shape)))
-            if infos is None:
-                infos = _write_entry(entry, stamp, paths, spec)
-            return np.asarray(np.memmap(entry / "pixels", np.uint8, "r", shape=shape)), infos
+            if not _is_sound(entry, stamp):
+                _write_entry(entry, stamp, paths, spec)
+            pixels = np.memmap(entry / "pixels", np.uint8, "r", shape=shape)
+            return np.asarray(pixels), _read_index(entry)
     except OSError as error:
         raise UnskewError(
             f"The image cache in {cache_folder()} cannot be written ({error}). Make room there, "
@@ -46,7 +51,7 @@ def cached_images(
 
 def _stamp(paths: Sequence[str]) -> str:
     """Changes with any file. The change time catches a copy that keeps the modification time."""
-    states = [f"format {_FORMAT}"]
+    states = [_decoders()]
     for path in paths:
         try:
             stat = os.stat(path)  # noqa: PTH116 (three times faster than through Path)
@@ -56,28 +61,49 @@ def _stamp(paths: Sequence[str]) -> str:
     return digest("\n".join(states).encode())
 
 
-def _read_entry(entry: Path, stamp: str, size: int) -> list[ExampleInfo] | None:
+@cache
+def _decoders() -> str:
+    return ascii([_FORMAT, *map(version, ("pillow", "tifffile", "imagecodecs"))])
+
+
+def _is_sound(entry: Path, stamp: str) -> bool:
+    """Whether an entry was made from these files, and every byte of it is as it was written."""
     try:
-        index = json.loads((entry / "index.json").read_bytes())
-        is_current = index["stamp"] == stamp and (entry / "pixels").stat().st_size == size
-    except (FileNotFoundError, ValueError):
-        return None
-    return [ExampleInfo(*row) for row in index["facts"]] if is_current else None
+        seal = (entry / "seal").read_bytes()
+        return seal.startswith(stamp.encode()) and seal == _seal(entry, stamp)
+    except FileNotFoundError:
+        return False
 
 
-def _write_entry(
-    entry: Path, stamp: str, paths: Sequence[str], spec: InputSpec
-) -> list[ExampleInfo]:
-    # The index goes first and comes last, so an interrupted entry is simply absent. The pixels are
+def _seal(entry: Path, stamp: str) -> bytes:
+    parts = [stamp]
+    for name in ("index.json", "pixels"):
+        with (entry / name).open("rb") as file:
+            parts.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return " ".join(parts).encode()
+
+
+def _read_index(entry: Path) -> list[ExampleInfo]:
+    return [
+        ExampleInfo(*texts)._replace(
+            extent=extent and Levels(*extent), scale=scale and Levels(*scale)
+        )
+        for *texts, extent, scale in json.loads((entry / "index.json").read_bytes())
+    ]
+
+
+def _write_entry(entry: Path, stamp: str, paths: Sequence[str], spec: InputSpec) -> None:
+    # The seal goes first and comes last, so an interrupted entry is simply absent. The pixels are
     # unlinked, not overwritten, because a running process may have them mapped.
-    (entry / "index.json").unlink(missing_ok=True)
+    (entry / "seal").unlink(missing_ok=True)
     (entry / "pixels").unlink(missing_ok=True)
     infos = []
     with (entry / "pixels").open("wb") as file:
         for pixels, batch_infos in decode_files(paths, spec):
             file.write(pixels.data)
             infos += batch_infos
-        file.flush()
-        os.fsync(file.fileno())
-    (entry / "index.json").write_text(json.dumps({"stamp": stamp, "facts": infos}))
-    return infos
+    mapped = np.memmap(entry / "pixels", np.uint8, "r+", shape=(len(paths), *spec.shape))
+    infos = rescale(mapped, infos, spec)
+    mapped.flush()
+    (entry / "index.json").write_text(json.dumps([info[:-1] for info in infos]))  # not `read_at`
+    (entry / "seal").write_bytes(_seal(entry, stamp))

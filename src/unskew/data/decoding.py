@@ -2,20 +2,24 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from unskew.data.federation import InputSpec
-from unskew.data.images import Pixels, open_image, resize, to_picture
+from unskew.data.images import Pixels, read_file, reading, resize
+from unskew.data.raster import Raster
+from unskew.data.scales import Levels, own_scale
 from unskew.errors import InputError
 
 THREADS = min(8, os.cpu_count() or 1)
 _BATCH_BYTES = 8 << 20
+_MISREAD_FROM = 4
+"""In grey levels, on average. Decoders may round differently."""
 
 
 class ExampleInfo(NamedTuple):
@@ -29,14 +33,30 @@ class ExampleInfo(NamedTuple):
     """Why it could not be read, if so."""
     picture: str = ""
     """Equal for images that show the same pixels, however they are stored."""
+    misread: bool = False
+    """Whether edition 1's rules give another picture than the file holds."""
+    extent: Levels | None = None
+    """The values in an image that does not hold bytes."""
+    scale: Levels | None = None
+    """The values that were taken for black and white."""
+    read_at: Callable[[Levels], tuple[Pixels, "ExampleInfo"]] | None = None
+    """Reads such an image again, at another scale."""
 
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def picture_digest(picture: Image.Image) -> str:
-    return digest(ascii(picture.size).encode() + picture.tobytes())
+def render(raster: Raster, spec: InputSpec, scale: Levels | None) -> tuple[Pixels, ExampleInfo]:
+    """What a model sees of an image, at `scale` or else at its own. It has no `digest` yet."""
+    extent = raster.extent()
+    scale = scale or (extent and own_scale(extent))
+    picture = raster.picture(scale)
+    shown = digest(ascii(picture.size).encode() + picture.tobytes())
+    info = ExampleInfo(
+        "", raster.size, raster.stored_mode, picture=shown, extent=extent, scale=scale
+    )
+    return resize(picture, spec), info
 
 
 def decode_files(
@@ -57,15 +77,33 @@ def _decode_batch(paths: Sequence[str], spec: InputSpec) -> tuple[Pixels, list[E
     infos = []
     for row, path in enumerate(paths):
         try:
-            with open_image(path) as image, Path(path).open("rb") as file:
-                size, mode = f"{image.width}x{image.height}", image.mode
-                picture = to_picture(image)
-                pixels[row] = resize(picture, spec)
-                stored = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-                infos.append(ExampleInfo(stored, size, mode, picture=picture_digest(picture)))
+            pixels[row], info = _decode(path, spec)
         except InputError as error:
-            infos.append(ExampleInfo(problem=str(error)))
+            info = ExampleInfo(problem=str(error))
+        infos.append(info)
     return pixels, infos
+
+
+def _decode(path: str, spec: InputSpec, scale: Levels | None = None) -> tuple[Pixels, ExampleInfo]:
+    with reading(path), Path(path).open("rb") as file:
+        raster, fixed = read_file(path, spec.edition)
+        pixels, info = render(raster, spec, scale or fixed)
+        stored = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    if spec.edition == 1 and path.lower().endswith((".tif", ".tiff")):
+        info = info._replace(misread=_is_misread(path, spec, pixels, fixed))
+    return pixels, info._replace(
+        digest=stored, read_at=info.extent and partial(_decode, path, spec)
+    )
+
+
+def _is_misread(path: str, spec: InputSpec, pixels: Pixels, scale: Levels | None) -> bool:
+    try:
+        with reading(path):
+            raster, _ = read_file(path, edition=2)
+            right, _ = render(raster, spec, raster.extent() and scale)
+    except InputError:
+        return False
+    return bool(np.abs(right.astype(int) - pixels).mean() > _MISREAD_FROM)
 
 
 def refuse_unreadable(infos: Sequence[ExampleInfo]) -> None:

@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from unskew.data.scales import Levels
+
 Indices = NDArray[np.int64]
 SPLITS = ("train", "validation", "test")
 
@@ -18,11 +20,29 @@ class InputSpec:
     shape: tuple[int, ...]
     """(height, width, 3) for images, which are uint8; (features,) for vectors, float32."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    edition: int = 2
+    """The rules by which pixels are read."""
+    scales: tuple[tuple[str, Levels], ...] = ()
+    """What was black and white at each client whose images are not bytes."""
+    columns: tuple[str, ...] = ()
+    """The names of a vector's features, if they came from a table."""
 
     @classmethod
     def in_manifest(cls, manifest: Mapping[str, Any]) -> Self:
-        """The spec that a run's run.json records."""
-        return cls(tuple(manifest["input"]["shape"]), manifest["input"]["interpolation"])
+        """The spec that a run's run.json records. Format 1 has only the first two fields."""
+        stored = manifest["input"]
+        return cls(
+            tuple(stored["shape"]),
+            stored["interpolation"],
+            stored.get("edition", 1),
+            tuple((client, Levels(*scale)) for client, scale in stored.get("scales", ())),
+            tuple(stored.get("columns", ())),
+        )
+
+    def of_client(self, client: str | None) -> Self:
+        """With only that client's scales, if it has any."""
+        own = tuple(entry for entry in self.scales if entry[0] == client)
+        return replace(self, scales=own or self.scales)
 
     @property
     def is_image(self) -> bool:

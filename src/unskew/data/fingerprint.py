@@ -15,7 +15,9 @@ def fingerprint(
     content: Callable[[str, Examples], bytes],
 ) -> str:
     """`content` gives bytes that stand for the inputs of some of a named client's examples."""
-    state = hashlib.sha256(ascii((tuple(classes), spec)).encode())
+    # Stored runs resume only while this text stays as it is.
+    form = f"InputSpec(shape={spec.shape}, interpolation={spec.interpolation!a})"
+    state = hashlib.sha256(f"({tuple(classes)!a}, {form})".encode())
     for name, client in clients.items():
         for split, examples in client.splits().items():
             state.update(ascii((name, split, len(examples))).encode())

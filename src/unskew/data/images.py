@@ -1,4 +1,4 @@
-"""The one way from an image to the pixels that a model sees, in training and prediction alike."""
+"""Image files and Pillow's images: what is accepted, and how their samples are got at."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from unskew.data import bmp, first_edition, tiff
 from unskew.data.federation import InputSpec
+from unskew.data.raster import MODES, Raster, check_size, several_pages, too_large
+from unskew.data.scales import Levels
 from unskew.errors import InputError
 
 Pixels = NDArray[np.uint8]
 
-MAX_PIXELS = 80_000_000
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp")
 _HOW_TO_CONVERT = {
@@ -29,6 +31,9 @@ _HOW_TO_CONVERT = {
         "this image format is not supported. Convert it to PNG, for example with ImageMagick"
     ),
 }
+_SIGNATURES = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG"} | dict.fromkeys(tiff.SIGNATURES, "TIFF")
+_PNG_DEPTH = 24
+"""The place of the byte that holds it."""
 
 
 def is_image_name(name: str) -> bool:
@@ -43,73 +48,96 @@ def refuse_unsupported(path: str) -> None:
 
 
 @contextmanager
-def open_image(path: str) -> Iterator[Image.Image]:
-    """Open a file without unpacking it. Any failure, in the body too, becomes an InputError."""
-    too_large = f"{path} has more than {MAX_PIXELS:,} pixels. Shrink it or cut it into tiles."
+def reading(name: str) -> Iterator[None]:
+    """Any failure to read an image becomes an InputError."""
     try:
-        with Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise InputError(too_large)
-            if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
-                raise InputError(
-                    f"{path} has several pages, and 3-D images are not supported yet. Save each "
-                    "page by itself, for example with `magick IN.tif OUT-%d.png`."
-                )
-            yield image
-    except InputError:
+        yield
+    except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError:
-        raise InputError(too_large) from None
+        raise too_large(name) from None
     except UnidentifiedImageError:
-        raise InputError(_explain_unidentified(path)) from None
-    except Exception as error:  # on damaged files, Pillow's parsers raise almost anything
-        raise InputError(f"{path} cannot be read ({error}). Replace or remove it.") from error
+        raise InputError(_explain_unidentified(name)) from None
+    except Exception as error:  # on damaged files, parsers raise almost anything
+        raise InputError(f"{name} cannot be read ({error}). Replace or remove it.") from error
 
 
-def to_pixels(image: Image.Image, spec: InputSpec) -> Pixels:
-    return resize(to_picture(image), spec)
+def read_file(path: str, edition: int) -> tuple[Raster, Levels | None]:
+    """A file's samples, and their scale if the edition leaves no choice. Call it in `reading`."""
+    head = _head(path)
+    if edition > 1 and head.startswith(tiff.SIGNATURES):
+        return tiff.read_tiff(path), None
+    try:
+        opened = Image.open(path, formats=FORMATS)
+    except OSError:
+        if edition == 1 or not bmp.has_bit_fields(head):
+            raise
+        return bmp.read_bit_fields(path, head), None
+    with opened as image:
+        check_size(path, image.width * image.height)
+        if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+            raise several_pages(path)
+        if edition == 1:
+            return first_edition.from_pillow(image)
+        # A camera's JPEG often has further frames too, but they are previews and depth maps.
+        if image.format in ("PNG", "WEBP") and getattr(image, "n_frames", 1) > 1:
+            raise InputError(
+                f"{path} is an animation, which is not supported. Save each frame by itself, for "
+                "example with `magick IN -coalesce OUT-%d.png`."
+            )
+        raster = from_pillow(image)
+        if image.format == "PNG" and head[_PNG_DEPTH] == 16:  # Pillow drops half of each colour
+            from imagecodecs import png_decode
+
+            samples = np.atleast_3d(png_decode(Path(path).read_bytes()))
+            raster = Raster(samples, MODES[samples.shape[-1]], raster.orientation)
+        return raster, None
 
 
-def to_picture(image: Image.Image) -> Image.Image:
-    """Turn an image upright, and bring it to 8-bit RGB."""
-    image = ImageOps.exif_transpose(image) or image
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_eight_bits(np.asarray(image)))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")
+def from_pillow(image: Image.Image) -> Raster:
+    image.load()
+    if not image.mode.startswith(("I", "F")):
+        return Raster(image, image.mode, _orientation(image))
+    # Pillow inverts a TIFF in which white is zero only if it has 8 bits or fewer.
+    is_negative = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+    return Raster(np.asarray(image)[..., None], "L", _orientation(image), is_negative)
 
 
 def resize(picture: Image.Image, spec: InputSpec) -> Pixels:
+    """The whole of a picture, without cropping."""
     resample = Image.Resampling[spec.interpolation.upper()]
     return np.asarray(picture.resize((spec.shape[1], spec.shape[0]), resample))
 
 
 def resize_all(images: Pixels, spec: InputSpec) -> Pixels:
-    """`to_pixels` for an array of grey, RGB or RGBA images."""
+    """`resize` for an array of grey or RGB images."""
     if images.shape[1:] == spec.shape:
         return images
     if images.shape[1:] == spec.shape[:2]:
         return np.repeat(images[..., None], 3, axis=-1)
     resized = np.empty((len(images), *spec.shape), np.uint8)
     for row, image in enumerate(images):
-        resized[row] = to_pixels(Image.fromarray(image), spec)
+        resized[row] = resize(Image.fromarray(image).convert("RGB"), spec)
     return resized
 
 
-def _to_eight_bits(values: NDArray[Any]) -> Pixels:
-    """Scale a 16-bit, 32-bit or float image. Pillow's own conversion would clip it at 255."""
-    if not np.isfinite(values).all():
-        raise ValueError("it holds NaN or infinity")
-    black = min(float(values.min()), 0)
-    white = max(float(values.max()), 1 if values.dtype.kind == "f" else 65535)
-    scaled = (values.astype(np.float32) - black) * (255 / (white - black))
-    return np.asarray(scaled.round(), np.uint8)
+def _orientation(image: Image.Image) -> Any:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # viewers, too, show an image with damaged EXIF as it lies
+        return None
+
+
+def _head(path: str) -> bytes:
+    with Path(path).open("rb") as file:
+        return file.read(132)
 
 
 def _explain_unidentified(path: str) -> str:
-    with Path(path).open("rb") as file:
-        if file.read(132)[128:] == b"DICM":  # scanners often leave the suffix out
-            return f"{path}: {next(iter(_HOW_TO_CONVERT.values()))}."
+    head = _head(path)
+    if head[128:] == b"DICM":  # scanners often leave the suffix out
+        return f"{path}: {next(iter(_HOW_TO_CONVERT.values()))}."
+    for signature, name in _SIGNATURES.items():
+        if head.startswith(signature):
+            return f"{path} is a {name} that is damaged, or of a rare kind. Save it again as PNG."
     return f"{path} is not a JPEG, PNG, TIFF, BMP or WebP image. Replace or remove it."

@@ -10,11 +10,13 @@ import numpy as np
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks import BENCHMARKS, load_benchmark
 from unskew.data.classes import settle_classes
+from unskew.data.columns import first_columns
 from unskew.data.decoding import refuse_unreadable
 from unskew.data.federation import Client, Examples, Federation, InputSpec
 from unskew.data.fingerprint import fingerprint
 from unskew.data.names import index_labels, tidy, unknown_client
 from unskew.data.raw import RawDataset
+from unskew.data.rescaling import rescale, scales_in, warn_of_scales
 from unskew.data.sources import Source, read_datasets
 from unskew.data.splits import identities_of, split_datasets
 from unskew.errors import InputError, UnskewWarning
@@ -32,18 +34,22 @@ def load_federation(
     classes: Sequence[str] | None = None,
     client: str | None = None,
     trains: bool = True,
+    like: InputSpec | None = None,
 ) -> Federation:
     """Read, check and split a source.
 
     Images get the side `settings.image_size`, else `default_size`, else a benchmark's own or 32.
     `classes` fixes the class list. With `client`, only that client is loaded, and the source may
     be that client's data alone. Unless `trains` is false, each client needs training examples.
+    With `like`, a stored model's spec, pixels are scaled and columns ordered as they were for it.
 
     >>> demo = load_federation("demo", DataSettings(clients=2))
     >>> [len(examples) for examples in demo.clients["client-0"].splits().values()]
     [255, 45, 500]
     """
-    federation, datasets = survey(source, settings, default_size, interpolation, classes, client)
+    federation, datasets = survey(
+        source, settings, default_size, interpolation, classes, client, like
+    )
     for name, dataset in datasets.items():
         if trains and not len(federation.clients[name].train):
             raise InputError(f"{dataset.where} has no training examples. Put some in `train`.")
@@ -57,6 +63,7 @@ def survey(
     interpolation: Literal["bilinear", "bicubic"] = "bilinear",
     classes: Sequence[str] | None = None,
     client: str | None = None,
+    like: InputSpec | None = None,
 ) -> tuple[Federation, dict[str, RawDataset]]:
     """The federation and, for a user's own data, what was read on the way to it."""
     side = settings.image_size or default_size
@@ -65,10 +72,18 @@ def survey(
     if isinstance(source, str) and source in BENCHMARKS:
         return _narrow(load_benchmark(source, settings, side, interpolation), classes, client), {}
     _check_settings(settings)
-    spec = InputSpec((side or DEFAULT_SIZE, side or DEFAULT_SIZE, 3), interpolation)
+    shape = (side or DEFAULT_SIZE, side or DEFAULT_SIZE, 3)
+    like = like or InputSpec(shape, edition=settings.edition)
+    spec = replace(like.of_client(client), shape=shape, interpolation=interpolation)
+    if spec.edition > 1 and not spec.columns:
+        spec = replace(spec, columns=first_columns(source))
     datasets = read_datasets(source, spec, client and tidy(client), settings.skip_unreadable)
     if client is not None:
         datasets = {client: datasets[tidy(client)]}
+    datasets = {
+        name: replace(dataset, infos=rescale(dataset.inputs, dataset.infos, spec))
+        for name, dataset in datasets.items()
+    }
     return _assemble(datasets, settings, spec, classes), datasets
 
 
@@ -80,7 +95,12 @@ def _assemble(
 ) -> Federation:
     """Check a user's own clients against each other, and split them."""
     _check_datasets(datasets, settings.skip_unreadable)
-    spec = replace(spec, shape=next(iter(datasets.values())).inputs.shape[1:])
+    warn_of_scales({dataset.where: dataset.infos for dataset in datasets.values()})
+    spec = replace(
+        spec,
+        shape=next(iter(datasets.values())).inputs.shape[1:],
+        scales=tuple((name, s) for name in datasets for s in scales_in(datasets[name].infos, spec)),
+    )
     classes = settle_classes(datasets, classes)
 
     clients = {}
@@ -125,19 +145,13 @@ def _check_datasets(datasets: Mapping[str, RawDataset], skip_unreadable: bool) -
     first = next(iter(datasets.values()))
     for dataset in datasets.values():
         if not dataset.readable:
-            raise InputError(f"{dataset.where} has no readable examples. Add some, or remove it.")
+            advice = dataset.infos[0].problem if dataset.infos else "Add some, or remove it."
+            raise InputError(f"{dataset.where} has no readable examples. {advice}")
         if dataset.inputs.shape[1:] != first.inputs.shape[1:]:
             raise InputError(
                 f"{first.where} has inputs of shape {first.inputs.shape[1:]}, but {dataset.where} "
                 f"has {dataset.inputs.shape[1:]}. Give all clients images, or the same features."
             )
-        deep = [row for row, info in enumerate(dataset.infos) if info.mode.startswith("I")][:100]
-        if deep and dataset.inputs[deep].max() <= 16:
-            message = (
-                f"{dataset.where}: the 16-bit images are nearly black at 8 bits, as 12-bit data "
-                "would be. Scale their values up to the range 0 to 65535."
-            )
-            warnings.warn(message, UnskewWarning, stacklevel=2)
 
 
 def _narrow(whole: Federation, classes: Sequence[str] | None, client: str | None) -> Federation:

@@ -10,7 +10,8 @@ import numpy as np
 
 from unskew.data.decoding import THREADS
 from unskew.data.federation import Indices, InputSpec
-from unskew.data.images import Pixels, open_image, to_pixels
+from unskew.data.images import Pixels, read_file, reading, resize
+from unskew.data.scales import own_scale
 
 _MOST_PREFETCHED = 1024
 
@@ -61,5 +62,7 @@ class ImagesOnDemand:
         return _threads(self._process).submit(self._decode, self._paths[row])
 
     def _decode(self, path: str) -> Pixels:
-        with open_image(path) as image:
-            return to_pixels(image, self._spec)
+        with reading(path):
+            raster, scale = read_file(path, self._spec.edition)
+            extent = raster.extent()
+            return resize(raster.picture(scale or (extent and own_scale(extent))), self._spec)

@@ -40,10 +40,12 @@ class Chain:
 def concatenate(parts: Sequence[Examples]) -> Examples:
     """All the examples of `parts`, in order. No input is copied."""
     attributes = [part.attributes for part in parts if part.attributes is not None]
+    identities = [part.identities for part in parts if part.identities is not None]
     return Examples(
         store=Chain(tuple(parts)),
         rows=np.arange(sum(map(len, parts))),
         labels=np.concatenate([part.labels for part in parts]),
         names=np.concatenate([part.names for part in parts]),
         attributes=np.concatenate(attributes) if len(attributes) == len(parts) else None,
+        identities=np.concatenate(identities) if len(identities) == len(parts) else None,
     )

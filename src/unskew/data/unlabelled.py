@@ -3,6 +3,8 @@
 import os
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +14,22 @@ from PIL import Image
 from unskew.data.arrays import read_inputs
 from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.cache import cached_images
-from unskew.data.decoding import decode_files, refuse_unreadable
+from unskew.data.decoding import ExampleInfo, decode_files, refuse_unreadable
 from unskew.data.federation import Examples, Federation, InputSpec, Store
 from unskew.data.folders import contents, images_under
 from unskew.data.images import is_image_name, refuse_unsupported
+from unskew.data.manifest import MANIFEST_SUFFIXES
+from unskew.data.names import some
 from unskew.data.npz import array_names, read_array
+from unskew.data.rescaling import rescale, scales_in, warn_of_scales
+from unskew.data.scales import Levels, common_scales
 from unskew.data.sources import npz_files
 from unskew.data.stores import concatenate
 from unskew.errors import InputError, UnskewWarning
 
 _MOST_BYTES_IN_MEMORY = 256 << 20
+
+_Part = tuple[Examples, list[ExampleInfo]]
 
 
 def has_labels(source: Any) -> bool:
@@ -46,36 +54,52 @@ def has_labels(source: Any) -> bool:
 
 def load_unlabelled(inputs: Any, spec: InputSpec, *, skip_unreadable: bool = False) -> Examples:
     """Image files, folders of them, .npz files with `x`, or an array. Every label is -1."""
+    return read_unlabelled(inputs, spec, skip_unreadable)[0]
+
+
+def read_unlabelled(
+    inputs: Any, spec: InputSpec, skip_unreadable: bool
+) -> tuple[Examples, list[Levels]]:
+    """`load_unlabelled`, with the scales that the images were read at."""
     if isinstance(inputs, str | os.PathLike):
         inputs = [inputs]
-    if not _are_paths(inputs):
-        is_one_image = isinstance(inputs, Image.Image) or (
-            spec.is_image and _is_one_colour_image(getattr(inputs, "shape", ()))
+    if _are_paths(inputs):
+        where = some([os.fspath(given) for given in inputs], most=1)
+        parts = _from_paths([path for given in inputs for path in _expand(os.fspath(given))], spec)
+    else:
+        where = "The array"
+        _check_is_batch(inputs, spec)
+        parts = [_from_array(inputs, spec, where, "")]
+    infos = [info for _, part_infos in parts for info in part_infos]
+    if not skip_unreadable:
+        refuse_unreadable(infos)
+    problems = [info.problem for info in infos if info.problem]
+    if len(problems) == len(infos):
+        raise InputError(f"No image in {where} can be read. The first: {problems[0]}")
+    if problems:
+        message = f"Unreadable images were skipped: {len(problems)}. The first: {problems[0]}"
+        warnings.warn(message, UnskewWarning, stacklevel=3)
+    warn_of_scales({where: infos})
+    examples = parts[0][0] if len(parts) == 1 else concatenate([part for part, _ in parts])
+    readable = np.flatnonzero([not info.problem for info in infos])
+    return examples.take(readable), scales_in(infos, spec)
+
+
+def _check_is_batch(inputs: Any, spec: InputSpec) -> None:
+    """The pixel rows or the channels of one image would pass for several grey images."""
+    shape = getattr(inputs, "shape", ())
+    is_stack = spec.is_image and len(shape) == 3
+    if isinstance(inputs, Image.Image) or (is_stack and shape[-1] in (1, 3, 4)):
+        raise InputError(
+            "This is a single image. Give its path, or an array with an image per row, "
+            "such as numpy.asarray(image)[None]."
         )
-        if is_one_image:  # else each row of pixels would pass for a grey image
-            raise InputError(
-                "This is a single image. Give its path, or an array with an image per row, "
-                "such as numpy.asarray(image)[None]."
-            )
-        return _from_array(inputs, spec, "The array", "")
-
-    parts: list[Examples] = []
-    images: list[str] = []  # neighbouring images are decoded together
-    for path in (path for given in inputs for path in _expand(os.fspath(given))):
-        if path.lower().endswith(".npz"):
-            parts += _from_images(images, spec, skip_unreadable)
-            parts.append(_from_array(read_array(Path(path), "x"), spec, path, path))
-            images = []
-        else:
-            images.append(path)
-    parts += _from_images(images, spec, skip_unreadable)
-    if not sum(map(len, parts)):
-        raise InputError(f"No image in {inputs[0]} can be read. Replace them.")
-    return parts[0] if len(parts) == 1 else concatenate(parts)
-
-
-def _is_one_colour_image(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and shape[-1] in (3, 4)
+    if is_stack and shape[0] == 3 and hasattr(inputs, "detach"):
+        message = (
+            f"The tensor of shape {tuple(shape)} was read as three grey images. If it is one "
+            "colour image, give x[None]."
+        )
+        warnings.warn(message, UnskewWarning, stacklevel=4)
 
 
 def _are_paths(inputs: Any) -> bool:
@@ -88,15 +112,41 @@ def _expand(given: str) -> list[str]:
     if not path.exists():
         raise InputError(f"{given} does not exist. Give images, folders of them, or .npz files.")
     if not path.is_dir():
+        if path.suffix.lower() in MANIFEST_SUFFIXES:
+            raise InputError(
+                f"{given} is a manifest or a table, which is not taken here. Give the images "
+                "themselves, their folder, or an .npz file with `x`; to score the labels of a "
+                "manifest, use `unskew evaluate`."
+            )
         return [given]
-    if found := list(images_under(path)) or [str(file) for file in npz_files(path)]:
+    if found := [*images_under(path), *map(str, npz_files(path))]:
         return found
     raise InputError(f"{given} holds no images. Give JPEG, PNG, TIFF, BMP, WebP or .npz files.")
 
 
-def _from_array(x: Any, spec: InputSpec, where: str, prefix: str) -> Examples:
+def _from_paths(paths: list[str], spec: InputSpec) -> list[_Part]:
+    def read(spec: InputSpec) -> list[_Part]:
+        parts: list[_Part] = []
+        for is_npz, group in groupby(paths, key=lambda path: path.lower().endswith(".npz")):
+            if is_npz:
+                parts += (_from_array(read_array(Path(p), "x"), spec, p, p) for p in group)
+            else:
+                parts.append(_from_images(list(group), spec))
+        return parts
+
+    parts = read(spec)
+    infos = [info for _, part_infos in parts for info in part_infos if info.extent]
+    if spec.edition > 1 and len(parts) > 1:  # each has found a scale by itself
+        extents = [info.extent for info in infos if info.extent]
+        common = common_scales(extents, [scale for _, scale in spec.scales])
+        if common != [info.scale for info in infos]:
+            return read(replace(spec, scales=tuple(("", scale) for scale in sorted(set(common)))))
+    return parts
+
+
+def _from_array(x: Any, spec: InputSpec, where: str, prefix: str) -> _Part:
     # A model of vectors has no image size, but images must be read before they can be refused.
-    values, _ = read_inputs(x, spec if spec.is_image else InputSpec((8, 8, 3)), where)
+    values, infos = read_inputs(x, spec if spec.is_image else replace(spec, shape=(8, 8, 3)), where)
     if not len(values):
         raise InputError(f"{where} is empty. Give at least one example.")
     if values.shape[1:] != spec.shape:
@@ -104,12 +154,11 @@ def _from_array(x: Any, spec: InputSpec, where: str, prefix: str) -> Examples:
             f"{where} holds {_kind(values.shape[1:])}, but the model takes {_kind(spec.shape)}. "
             "Give it those, one per row."
         )
-    return _without_labels(values, [f"{prefix}[{row}]" for row in range(len(values))])
+    names = [f"{prefix}[{row}]" for row in range(len(values))]
+    return _without_labels(values, names), rescale(values, infos, spec)
 
 
-def _from_images(paths: list[str], spec: InputSpec, skip_unreadable: bool) -> list[Examples]:
-    if not paths:
-        return []
+def _from_images(paths: list[str], spec: InputSpec) -> _Part:
     if not spec.is_image:
         raise InputError(f"{paths[0]}: the model takes {_kind(spec.shape)}. Give an .npz with `x`.")
     for path in paths:
@@ -119,14 +168,8 @@ def _from_images(paths: list[str], spec: InputSpec, skip_unreadable: bool) -> li
     else:
         batches = list(decode_files(paths, spec))
         pixels = np.concatenate([batch for batch, _ in batches])
-        infos = [info for _, batch_infos in batches for info in batch_infos]
-    if not skip_unreadable:
-        refuse_unreadable(infos)
-    if problems := [info.problem for info in infos if info.problem]:
-        message = f"Unreadable images were skipped: {len(problems)}. The first: {problems[0]}"
-        warnings.warn(message, UnskewWarning, stacklevel=3)
-    readable = np.flatnonzero([not info.problem for info in infos])
-    return [_without_labels(pixels, paths).take(readable)]
+        infos = rescale(pixels, [info for _, some_infos in batches for info in some_infos], spec)
+    return _without_labels(pixels, paths), infos
 
 
 def _without_labels(store: Store, names: list[str]) -> Examples:

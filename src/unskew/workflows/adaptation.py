@@ -2,13 +2,16 @@
 
 import os
 import time
+import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from unskew.config.files import Values, gather, suggest, validate
 from unskew.config.training import Settings
-from unskew.data import SPLITS, Client, Examples, Federation, has_labels, load_unlabelled
+from unskew.data import SPLITS, Client, Examples, Federation, InputSpec, has_labels
+from unskew.data.scales import Levels
+from unskew.data.unlabelled import read_unlabelled
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
@@ -16,7 +19,7 @@ from unskew.engine.client.scoring import STATISTICS_FEWEST, STATISTICS_MOST, fit
 from unskew.engine.messages import Request
 from unskew.engine.server.loop import Outcome
 from unskew.engine.server.selection import FEWEST_EXAMPLES, choose
-from unskew.errors import InputError
+from unskew.errors import InputError, UnskewWarning
 from unskew.metrics import METRICS
 from unskew.models.normalisation import batch_norms
 from unskew.progress import log
@@ -52,6 +55,7 @@ def adapt(
     *,
     client: str,
     out: str | os.PathLike[str],
+    unlabelled: bool = False,
     overwrite: bool = False,
     method: Any = None,
     backbone: Any = None,
@@ -66,6 +70,7 @@ def adapt(
         run: A finished run, or its folder. It is not changed.
         source: The client's labelled data as `train` takes it, with or without the client level,
             or unlabelled inputs as `predict` takes them. A list of paths is always unlabelled.
+        unlabelled: Use no labels: subfolders are not classes, and an .npz file's `y` is not read.
         overwrite: Replace a run that is already in `out`.
         method, backbone: Any code of your own that the run used.
         **settings: Changes to the run's settings of local training, such as `rounds` or `lr`.
@@ -79,20 +84,23 @@ def adapt(
     given = gather(None, settings)
     run_config = _run_config(origin, source, given)
     data: dict[str, Any] = {"source": describe_source(source), "fingerprint": None, "adapted": True}
-    if has_labels(source):
+    if not unlabelled and has_labels(source):
         federation = _read_labelled(origin, source, client, run_config.settings, given)
         run_config = _with_enough_steps(run_config, len(federation.clients[client].train), given)
         data |= {"fingerprint": federation.fingerprint, "benchmark": federation.benchmark}
         data |= {"skipped": len(federation.skipped)}
+        scales = [scale for _, scale in federation.spec.scales]
         join = partial(_train, federation)
     else:
-        join = partial(_fit_statistics, _read_unlabelled(origin, source, run_config.settings))
+        examples, scales = _read_unlabelled(origin, source, client, run_config.settings)
+        join = partial(_fit_statistics, examples)
+    spec = _with_scales(origin.spec, client, scales)
 
     with folder.locked():
         folder.check_vacant(overwrite)
         began = time.monotonic()
         try:
-            start_run(folder, run_config, origin.spec, origin.classes, [client], data)
+            start_run(folder, run_config, spec, origin.classes, [client], data)
             scores, facts = join(origin, folder, run_config, client)
         except BaseException:
             folder.clear()  # there is no federation to resume, so the command is just repeated
@@ -122,6 +130,12 @@ def _run_config(origin: StoredRun, source: Any, given: Values) -> RunConfig:
     return origin.run_config.with_settings(**changes)
 
 
+def _with_scales(spec: InputSpec, client: str, scales: list[Levels]) -> InputSpec:
+    """The shared model keeps the scales that it was trained at, but not the clients' names."""
+    shared = sorted({("", scale) for _, scale in spec.scales})
+    return replace(spec, scales=(*shared, *((client, scale) for scale in scales)))
+
+
 def _with_enough_steps(run_config: RunConfig, examples: int, given: Values) -> RunConfig:
     is_open = not given.keys() & {"local_epochs", "local_steps"}
     if is_open and examples < FEWEST_STEPS * run_config.settings.batch_size:
@@ -137,11 +151,14 @@ def _read_labelled(
     whole = load_labelled(origin, source, settings.model_copy(update=shares), client)
     enough = max(SPLIT_FROM, SPLIT_FROM_PER_CLASS * len(origin.classes))
     if shares and len(whole.clients[client].train) >= enough:
-        return load_labelled(origin, source, settings, client)
+        with warnings.catch_warnings(action="ignore", category=UnskewWarning):  # said just now
+            return load_labelled(origin, source, settings, client)
     return whole
 
 
-def _read_unlabelled(origin: StoredRun, source: Any, settings: Settings) -> Examples:
+def _read_unlabelled(
+    origin: StoredRun, source: Any, client: str, settings: Settings
+) -> tuple[Examples, list[Levels]]:
     try:
         has_statistics = bool(batch_norms(origin.network(None)))
     except NoSharedModel:
@@ -151,13 +168,16 @@ def _read_unlabelled(origin: StoredRun, source: Any, settings: Settings) -> Exam
             f"{origin.folder.path} has no shared model with BatchNorm statistics, which are all "
             "that unlabelled data can change. Give labelled data, in a folder per class."
         )
-    examples = load_unlabelled(source, origin.spec, skip_unreadable=settings.skip_unreadable)
+    if isinstance(source, tuple) and len(source) == 2 and has_labels(source):
+        source = source[0]  # of an (x, y) pair
+    spec = origin.spec.of_client(client)
+    examples, scales = read_unlabelled(source, spec, settings.skip_unreadable)
     if len(examples) < STATISTICS_FEWEST:
         raise InputError(
             f"Statistics of only {len(examples)} examples would do harm. "
             f"Give at least {STATISTICS_FEWEST}, or use the shared model."
         )
-    return examples
+    return examples, scales
 
 
 def _fit_statistics(

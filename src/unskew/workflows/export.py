@@ -39,8 +39,9 @@ def export(
 
     The graph's `input` is uint8 RGB of shape (batch, side, side, 3), or float32 vectors. Its
     outputs are `probabilities` and `logits`. The metadata holds `classes` and `input_shape` as
-    JSON, and for images the `resize` filter. The file appears only if onnxruntime agrees with
-    PyTorch.
+    JSON, and for images the `resize` filter. Where they apply, it also holds a table's `columns`
+    and the `black_and_white` values of deeper images. The file appears only if onnxruntime agrees
+    with PyTorch.
     """
     if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
         raise InputError(f"Export needs {missing[0]}. In unskew's folder: pip install '.[onnx]'")
@@ -100,6 +101,10 @@ def _metadata(stored: StoredRun, client: str | None) -> dict[str, str]:
         "input_shape": json.dumps(stored.spec.shape),
         "client": json.dumps(client),
     }
+    if stored.spec.columns:
+        metadata["columns"] = json.dumps(stored.spec.columns)
+    if ranges := sorted({scale[1:] for _, scale in stored.spec.of_client(client).scales}):
+        metadata["black_and_white"] = json.dumps(ranges)
     return metadata | ({"resize": stored.spec.interpolation} if stored.spec.is_image else {})
 
 

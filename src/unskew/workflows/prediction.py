@@ -25,10 +25,10 @@ from unskew.data import (
     load_federation,
     load_unlabelled,
 )
-from unskew.data.names import UnknownClient
+from unskew.data.names import UnknownClient, some
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.scoring import probabilities, scores_of
-from unskew.errors import InputError, UnskewWarning
+from unskew.errors import InputError, UnskewError, UnskewWarning
 from unskew.metrics import METRICS, mean_of_defined
 from unskew.progress import advance
 from unskew.runs.records import prediction_rows
@@ -65,10 +65,12 @@ def predict(
     """
     stored, hardware = open_run(run, method, backbone), _hardware(device)
     model = stored.model(client).to(hardware.device)
-    examples = load_unlabelled(inputs, stored.spec, skip_unreadable=skip_unreadable)
+    examples = load_unlabelled(
+        inputs, stored.spec.of_client(client), skip_unreadable=skip_unreadable
+    )
     return (
         row
-        for block, predicted in _predictions(model, examples, len(stored.classes), hardware)
+        for block, predicted in _predictions(stored, client, model, examples, hardware)
         for row in prediction_rows([str(name) for name in block.names], stored.classes, predicted)
     )
 
@@ -112,7 +114,7 @@ def evaluate(
     scores = {}
     for name, site in federation.clients.items():
         examples = concatenate(list(site.splits().values()))
-        blocks = _predictions(model, examples, len(stored.classes), hardware)
+        blocks = _predictions(stored, client, model, examples, hardware)
         predicted = np.concatenate([each for _, each in blocks])
         scores[name] = {"examples": len(examples), **scores_of(predicted, examples.labels)}
     return {
@@ -146,7 +148,14 @@ def load_labelled(
         classes=stored.classes,
         client=client,
         trains=trains,
+        like=stored.spec,
     )
+    given, wanted = federation.spec.columns, stored.spec.columns
+    if given and wanted and given != wanted:  # a Federation, which was read before
+        raise InputError(
+            f"The data has the columns {some(given)}, but the models of {stored.folder.path} take "
+            f"{some(wanted)}. Give it those, in that order."
+        )
     if federation.spec.shape != stored.spec.shape:
         raise InputError(
             f"The data holds {_describe(federation.spec)}, but the models of {stored.folder.path} "
@@ -166,11 +175,18 @@ def _load_sites(
 
 
 def _predictions(
-    model: nn.Module, examples: Examples, classes: int, hardware: Hardware
+    stored: StoredRun, client: str | None, model: nn.Module, examples: Examples, hardware: Hardware
 ) -> Iterator[tuple[Examples, NDArray[np.float64]]]:
     for start in range(0, len(examples), BLOCK):
         block = examples.take(slice(start, start + BLOCK))
-        predicted = probabilities(model, block, classes, hardware)
+        predicted = probabilities(model, block, len(stored.classes), hardware)
+        for name in block.names[np.isnan(predicted).any(axis=1)]:
+            whose = "The shared model" if client is None else f"The model of {client}"
+            raise UnskewError(
+                f"{whose} in {stored.folder.path} gives NaN for the input {name}, so there is no "
+                "label for it. Check that input for extreme values. If it is sound, the model "
+                "has diverged: train again with a lower --lr."
+            )
         if len(examples) > BLOCK:
             advance("examples", start + len(block), len(examples))
         yield block, predicted

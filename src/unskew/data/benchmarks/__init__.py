@@ -28,4 +28,5 @@ def load_benchmark(
     interpolation: Literal["bilinear", "bicubic"],
 ) -> Federation:
     load, native = _LOADERS[name]
-    return load(settings, InputSpec((side or native, side or native, 3), interpolation))
+    side = side or native
+    return load(settings, InputSpec((side, side, 3), interpolation, settings.edition))

@@ -5,6 +5,7 @@ import math
 import warnings
 import zlib
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -133,5 +134,6 @@ def _open(
         return pixels, infos
     infos = [ExampleInfo()] * len(paths)
     if skip_unreadable:  # only decoding tells which they are
-        infos = [info for _, batch in decode_files(paths, InputSpec((8, 8, 3))) for info in batch]
+        batches = decode_files(paths, replace(spec, shape=(8, 8, 3)))
+        infos = [info for _, batch in batches for info in batch]
     return ImagesOnDemand(paths, spec), infos

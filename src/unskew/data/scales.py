@@ -1,0 +1,105 @@
+"""Which values are black and white in images that do not hold plain bytes.
+
+A type does not tell: floats run to 1 or to 255, and scanners put 12 bits into 16. So the values
+decide, and they decide for all of a client's images at once, which keeps a dark image dark.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+OVERSHOOT = 0.25
+"""How far floats may pass 0 and their top, as they do after resampling. The excess is clipped."""
+
+
+class Levels(NamedTuple):
+    """A range of values: either those that an image holds, or those from black to white."""
+
+    kind: str
+    """One of "16-bit", "integer" (any other width) and "float"."""
+    low: float
+    high: float
+
+    def holds(self, other: "Levels") -> bool:
+        return self.kind == other.kind and self.low <= other.low and other.high <= self.high
+
+
+UNIT = Levels("float", 0, 1)
+USUAL = (
+    UNIT,
+    Levels("float", 0, 255),
+    Levels("integer", 0, 255),
+    Levels("integer", 0, 65535),
+    Levels("16-bit", 0, 65535),
+)
+"""The scales that go without saying."""
+
+
+def extent_of(values: NDArray[Any]) -> Levels | None:
+    """The values that an image holds. None for bytes and booleans, whose scale is fixed."""
+    if values.dtype in (np.uint8, np.bool_):
+        return None
+    low, high = float(values.min()), float(values.max())
+    if not np.isfinite([low, high]).all():
+        raise ValueError("it holds NaN or infinity")
+    if values.dtype.kind == "f":
+        return Levels("float", low, high)
+    # Bytes that were widened to 16 bits show it, however dark they are.
+    if 257 < high < 65535 and low >= 0 and not (values % 257).any() and len(np.unique(values)) > 2:
+        high = 65535
+    return Levels("16-bit" if values.itemsize == 2 else "integer", low, high)
+
+
+def own_scale(extent: Levels) -> Levels:
+    """The narrowest scale for an image that stands alone."""
+    kind, low, high = extent
+    if kind == "float":
+        is_positive = low >= -OVERSHOOT * max(high, 1)
+        for white in (1, 255):
+            if max(high, -low) <= white * (1 + OVERSHOOT) and is_positive:
+                return Levels(kind, 0, white)
+        if max(high, -low) <= 255 * (1 + OVERSHOOT):
+            raise ValueError(
+                f"its pixel values run from {low:g} to {high:g}, and should be unnormalised: "
+                "from 0 to 1, from 0 to 255, or whole numbers"
+            )
+    return _whole_bits(extent)
+
+
+def common_scales(extents: Sequence[Levels], known: Iterable[Levels]) -> list[Levels]:
+    """The scale of each of a client's images: a `known` one if it holds them, else the narrowest.
+
+    Floats from 0 to 1 keep their scale, unless most floats are larger and so they are just dark.
+    """
+    own = [own_scale(extent) for extent in extents]
+    floats = [s for s, e in zip(own, extents, strict=True) if s.kind == "float" and e.high > 0]
+    common = {UNIT: UNIT} if 2 * floats.count(UNIT) >= len(floats) else {}
+    by_width = sorted(known, key=lambda scale: scale.high - scale.low)
+    for kind in {scale.kind for scale in own}:
+        rows = [row for row, scale in enumerate(own) if scale.kind == kind and scale not in common]
+        if not rows:
+            continue
+        # Overshoot that an image's own scale clips does not widen the others'.
+        low = min(max(extents[row].low, own[row].low) for row in rows)
+        high = max(min(extents[row].high, own[row].high) for row in rows)
+        held = Levels(kind, low, high)
+        scale = next((each for each in by_width if each.holds(held)), _whole_bits(held))
+        common |= dict.fromkeys((own[row] for row in rows), scale)
+    return [common[scale] for scale in own]
+
+
+def to_bytes(values: NDArray[Any], scale: Levels | None) -> NDArray[np.uint8]:
+    if scale is None:
+        return values * np.uint8(255) if values.dtype == np.bool_ else values
+    scaled = (values.astype(np.float32) - scale.low) * (255 / (scale.high - scale.low))
+    return np.asarray(scaled.round().clip(0, 255), np.uint8)
+
+
+def _whole_bits(extent: Levels) -> Levels:
+    """8, 10, 12 or more bits. They start at 0 or, as in CT, at a negative power of two."""
+    kind, low, high = extent
+    black = -(2 ** max(7, (int(np.ceil(-low)) - 1).bit_length())) if low < 0 else 0
+    bits = max(8, int(max(high, 0) - black).bit_length())
+    return Levels(kind, black, black + 2 ** (bits + bits % 2) - 1)

@@ -1,0 +1,166 @@
+"""Which values are black and white, for images that do not hold bytes."""
+
+import warnings
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from unskew.config.data import DataSettings
+from unskew.data import InputSpec, load_federation, load_unlabelled
+from unskew.data.scales import Levels
+from unskew.errors import InputError, UnskewWarning
+
+pytestmark = pytest.mark.filterwarnings("error::unskew.errors.UnskewWarning")
+
+SPEC = InputSpec((16, 16, 3))
+WHOLE = {"image_size": 16, "validation_share": 0, "test_share": 0}
+RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
+BRIGHT_AND_DARK = np.stack([RAMP, RAMP // 20, RAMP.T])
+LABELS = [0, 0, 1]
+
+
+def at_depth(images, bits):
+    return (images * ((2**bits - 1) / 255)).round().astype(np.uint16)
+
+
+def trained_on(source, **changes):
+    train = load_federation(source, DataSettings(**WHOLE | changes)).clients["a"].train
+    return train.inputs(np.argsort(train.rows))[..., 0]
+
+
+def predicted_on(inputs, spec=SPEC):
+    return load_unlabelled(inputs, spec).inputs()[..., 0]
+
+
+def save(images, root):
+    for row, (image, label) in enumerate(zip(images, LABELS, strict=True)):
+        (root / f"a/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(root / f"a/{label}/{row}.png")
+    return root
+
+
+def in_two_archives(x, root):
+    root.mkdir()
+    np.savez(root / "0.npz", x=x[:1])
+    np.savez(root / "1.npz", x=x[1:2])
+    Image.fromarray(x[2]).save(root / "2.png")
+    return sorted(root.iterdir())
+
+
+WAYS = {
+    "files": lambda x, root: trained_on(save(x, root)),
+    "array": lambda x, _: trained_on({"a": (x, LABELS)}),
+    "items": lambda x, _: trained_on({"a": list(zip(torch.tensor(x), LABELS, strict=True))}),
+    "pillow": lambda x, _: trained_on({"a": (list(map(Image.fromarray, x)), LABELS)}),
+    "unlabelled files": lambda x, root: predicted_on(save(x, root)),
+    "unlabelled array": lambda x, _: predicted_on(x),
+    "archives": lambda x, root: predicted_on(in_two_archives(x, root)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+def test_fewer_bits_keep_their_contrast_and_are_named_once(root, way, bits):
+    for _ in range(1 + (way == "files")):  # the second time from the cache
+        with pytest.warns(UnskewWarning, match=f"read at {bits} bits") as caught:
+            pixels = WAYS[way](at_depth(BRIGHT_AND_DARK, bits), root)
+        np.testing.assert_array_equal(pixels, BRIGHT_AND_DARK)
+        assert len(caught) == 1
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_dark_16_bit_image_among_bright_ones_stays_dark(root, way):
+    x = at_depth(BRIGHT_AND_DARK, 16) | 1
+    np.testing.assert_array_equal(WAYS[way](x, root), BRIGHT_AND_DARK)
+
+
+def test_a_clients_splits_share_a_scale_and_other_clients_have_their_own():
+    twelve, sixteen = at_depth(BRIGHT_AND_DARK, 12), at_depth(BRIGHT_AND_DARK // 2, 16)
+    source = {
+        "a": {"train": (twelve[::2], [0, 1]), "test": (twelve[1:2], [0])},
+        "b": (sixteen, LABELS),
+    }
+    with pytest.warns(UnskewWarning, match="^Client a: the images were read at 12 bits[^:]*$"):
+        federation = load_federation(source, DataSettings(**WHOLE))
+    np.testing.assert_array_equal(federation.clients["a"].test.inputs()[0, ..., 0], RAMP // 20)
+    assert federation.spec.scales == (
+        ("a", Levels("16-bit", 0, 4095)),
+        ("b", Levels("16-bit", 0, 65535)),
+    )
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        BRIGHT_AND_DARK.astype(np.int64),
+        BRIGHT_AND_DARK.astype(np.float32),
+        BRIGHT_AND_DARK / 255,
+        BRIGHT_AND_DARK.astype(np.int32) * 257,
+        at_depth(BRIGHT_AND_DARK, 16).astype(">u2"),
+    ],
+)
+def test_the_usual_scales_go_without_saying(x):
+    np.testing.assert_array_equal(predicted_on(x), BRIGHT_AND_DARK)
+
+
+def test_signed_values_keep_their_order():
+    x = at_depth(BRIGHT_AND_DARK, 12).astype(np.int16) - 1024
+    with pytest.warns(UnskewWarning, match="-1024 as black and 3071 as white"):
+        np.testing.assert_array_equal(predicted_on(x), BRIGHT_AND_DARK)
+
+
+@settings(max_examples=30, derandomize=True)
+@given(st.floats(-0.04, 1.04), st.sampled_from([1, 255]))
+def test_slight_overshoot_changes_one_pixel(value, white):
+    x, expected = BRIGHT_AND_DARK / 255 * white, BRIGHT_AND_DARK.astype(float)
+    x[0, 0, 0], expected[0, 0, 0] = value * white, np.clip(value * 255, 0, 255)
+    np.testing.assert_allclose(predicted_on(x), expected, atol=0.501)
+
+
+def test_one_float_image_on_another_scale_leaves_the_rest_as_they_are():
+    x = BRIGHT_AND_DARK / 255
+    x[2] *= 255
+    with pytest.warns(UnskewWarning, match="some run further"):
+        np.testing.assert_array_equal(predicted_on(x), BRIGHT_AND_DARK)
+
+
+def test_a_float_item_that_ends_at_one_among_larger_ones_is_dark():
+    expected = np.stack([RAMP, RAMP // 255, RAMP.T])
+    for x in (expected.astype(float), list(expected.astype(float))):
+        with pytest.warns(UnskewWarning, match="end at 1 and are black"):
+            np.testing.assert_array_equal(predicted_on(x), expected)
+
+
+def test_normalised_values_are_refused():
+    with pytest.raises(InputError, match=r"x\[0\].*from -1 to 1, and should be unnormalised"):
+        predicted_on(BRIGHT_AND_DARK / 127.5 - 1)
+
+
+def test_edition_1_keeps_its_scales(root):
+    twelve = at_depth(BRIGHT_AND_DARK, 12)
+    for source in (save(twelve, root), {"a": (twelve, LABELS)}):
+        with pytest.warns(UnskewWarning, match="nearly black when read at 16 bits"):
+            np.testing.assert_array_equal(trained_on(source, edition=1), (twelve / 257).round())
+    with warnings.catch_warnings(action="ignore"):
+        assert trained_on({"a": (BRIGHT_AND_DARK / 250, LABELS)}, edition=1).max() == 1
+
+
+def test_edition_1_says_when_it_misreads_a_tiff(tmp_path):
+    old = InputSpec((16, 16, 3), edition=1)
+    tifffile.imwrite(tmp_path / "x.tif", at_depth(RAMP, 16))
+    np.testing.assert_array_equal(predicted_on(tmp_path, old)[0], RAMP)
+    tifffile.imwrite(tmp_path / "x.tif", at_depth(RAMP, 16), photometric="miniswhite")
+    with pytest.warns(UnskewWarning, match="inverted or scrambled"):
+        np.testing.assert_array_equal(predicted_on(tmp_path, old)[0], RAMP)
+
+
+def test_the_fingerprint_is_the_one_that_stored_runs_hold():
+    source = {"a": (at_depth(BRIGHT_AND_DARK, 16) | 1, LABELS)}
+    for edition in (1, 2):
+        federation = load_federation(source, DataSettings(**WHOLE, edition=edition))
+        assert federation.fingerprint[:16] == "6438a32b162de5a9"
