@@ -112,6 +112,20 @@ def test_every_orientation_is_turned_upright(tmp_path, orientation, suffix, samp
     assert_shows(tmp_path / f"x.{suffix}", np.asarray(ImageOps.exif_transpose(upright)))
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_subsampled_ycbcr_is_converted_and_turned(tmp_path, orientation):
+    blocks = GREY.reshape(8, 2, 16, 2).transpose(0, 2, 1, 3).reshape(-1, 4)
+    strip = np.hstack([blocks, np.full((len(blocks), 2), 128, np.uint8)]).tobytes()
+    tags = {256: 32, 257: 16, 258: 8, 262: 6, 273: 8, 274: orientation, 277: 3, 279: len(strip)}
+    table = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    table += struct.pack("<HHIHH4x", 530, 3, 2, 2, 2)
+    head = b"II*\0" + struct.pack("<I", 8 + len(strip))
+    (tmp_path / "x.tif").write_bytes(head + strip + struct.pack("<H", len(tags) + 1) + table)
+    upright = Image.fromarray(GREY)
+    upright.getexif()[274] = orientation
+    assert_shows(tmp_path / "x.tif", np.asarray(ImageOps.exif_transpose(upright)))
+
+
 @pytest.mark.parametrize(
     "pages",
     [

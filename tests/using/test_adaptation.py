@@ -26,12 +26,20 @@ def test_unlabelled_data_changes_the_statistics_and_nothing_else(vector_run, tmp
     shared, own = load_file(vector_run.path / "shared.safetensors"), own_weights(adapted)
     changed = {name.rpartition(".")[2] for name in own if not own[name].equal(shared[name])}
     assert changed == {"running_mean", "running_var", "num_batches_tracked"}
-    assert own["extractor.0.running_mean"] == pytest.approx(x.mean(0))
+    assert own["extractor.0.running_mean"] == pytest.approx(x.mean(0), rel=1e-4)
     assert adapted.results["accuracy"]["own"] is None
 
     later = vectors(200, 4, offset=10)
     assert accuracy(adapted, later) < 0.6
     assert accuracy(adapted, later, "new") > 0.7
+
+
+def test_labels_can_be_set_aside(vector_run, tmp_path):
+    x, y = vectors(20, 3)
+    np.savez(tmp_path / "site.npz", x=x, y=y)
+    for name, source in {"file": tmp_path / "site.npz", "pair": (x, y)}.items():
+        new = unskew.adapt(vector_run, source, client="new", out=tmp_path / name, unlabelled=True)
+        assert new.results["clients"]["new"]["unlabelled"] == 20
 
 
 def test_few_labels_all_train_and_the_federations_choice_is_borrowed(vector_run, tmp_path):

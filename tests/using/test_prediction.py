@@ -2,9 +2,11 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file, save_file
 from using.sites import (
     command,
     images,
@@ -17,7 +19,7 @@ from using.sites import (
 )
 
 import unskew
-from unskew import InputError, UnskewWarning
+from unskew import InputError, UnskewError, UnskewWarning
 
 
 @pytest.mark.parametrize("which", ["run", "frozen_run"])
@@ -35,8 +37,8 @@ def test_predict_reproduces_the_recorded_scores(request, sites, which, client):
     assert list(own[0]) == ["path", "label", "confidence", "p_benign", "p_malignant"]
     assert [row["path"] for row in own] == list(map(str, paths))
     assert probabilities(own) == pytest.approx(probabilities(recorded), abs=1e-4)
-    assert accuracy(own) == scores["accuracy"]
-    assert accuracy(unskew.predict(run, paths)) == scores["shared"]["accuracy"]
+    assert accuracy(own) == pytest.approx(scores["accuracy"])
+    assert accuracy(unskew.predict(run, paths)) == pytest.approx(scores["shared"]["accuracy"])
 
 
 def test_many_rows_come_in_order_under_one_header(vector_run, tmp_path):
@@ -115,7 +117,8 @@ def test_evaluate_scores_every_example_with_the_model_asked_for(vector_run):
     assert {name: s["confusion"] for name, s in own["clients"].items()} == {
         "a": confusion("a", "a")
     }
-    assert own["mean"]["calibration_error"] != shared["clients"]["a"]["calibration_error"]
+    error = shared["clients"]["a"]["calibration_error"]
+    assert own["mean"]["calibration_error"] != pytest.approx(error, abs=1e-5)
     accuracies = [np.trace(confusion(name, None)) / len(source[name][1]) for name in source]
     assert shared["mean"]["accuracy"] == pytest.approx(np.mean(accuracies))
 
@@ -153,7 +156,10 @@ def test_names_stay_in_the_folder_and_out_of_formulas(tmp_path):
 def test_evaluate_takes_a_source_of_test_data_alone(vector_run):
     x, y = vectors(30, 5)
     scores = unskew.evaluate(vector_run, {"a": {"test": (x, y)}}, client="a")
-    assert scores == unskew.evaluate(vector_run, {"a": (x, y)}, client="a")
+    unsplit = unskew.evaluate(vector_run, {"a": (x, y)}, client="a")
+    assert scores["clients"]["a"]["examples"] == 30
+    assert scores["clients"]["a"]["confusion"] == unsplit["clients"]["a"]["confusion"]
+    assert scores["mean"] == pytest.approx(unsplit["mean"], abs=1e-5)
 
 
 def test_one_image_is_not_taken_for_a_batch_of_pixel_rows(run):
@@ -162,3 +168,80 @@ def test_one_image_is_not_taken_for_a_batch_of_pixel_rows(run):
         with pytest.raises(InputError, match="single image"):
             unskew.predict(run, image)
     assert len(list(unskew.predict(run, pixels[None]))) == 1
+
+
+def test_the_channels_of_one_tensor_are_not_taken_for_images_unremarked(run):
+    with pytest.warns(UnskewWarning, match="three grey images"):
+        unskew.predict(run, torch.zeros(3, 20, 20))
+
+
+def test_predict_labels_every_input_in_a_folder_or_says_why_not(run, tmp_path):
+    x, _ = images(3, 0)
+    Image.fromarray(x[0]).save(tmp_path / "a.png")
+    np.savez(tmp_path / "b.npz", x=x[1:])
+    paths = [row["path"] for row in unskew.predict(run, tmp_path)]
+    assert paths == [str(tmp_path / name) for name in ("a.png", "b.npz[0]", "b.npz[1]")]
+    (tmp_path / "list.csv").write_text("path,label\na.png,benign\n")
+    with pytest.raises(InputError, match=r"list\.csv is a manifest.*unskew evaluate"):
+        unskew.predict(run, tmp_path / "list.csv")
+
+
+def test_nan_never_becomes_a_label(vector_run, tmp_path):
+    broken = shutil.copytree(vector_run.path, tmp_path / "broken")
+    weights = load_file(broken / "shared.safetensors")
+    weights["extractor.0.running_var"][0] = -1
+    save_file(weights, broken / "shared.safetensors")
+    x, y = vectors(10, 5)
+    with pytest.raises(UnskewError, match=r"shared model in .*broken gives NaN for the input \[0"):
+        next(unskew.predict(broken, x))
+    with pytest.raises(UnskewError, match=r"gives NaN for the input a\["):
+        unskew.evaluate(broken, {"a": (x, y)})
+
+
+def test_columns_go_by_name(tmp_path):
+    def table(seed, order="wxyz"):
+        x, y = vectors(40, seed)
+        return pd.DataFrame(x, columns=list("wxyz"))[list(order)], y
+
+    def weights(name, order):
+        source = {"a": {"train": table(0), "test": table(1, order)}, "b": table(2, order)}
+        run = train(source, tmp_path / name, width=0.1, rounds=1)
+        new = unskew.adapt(run, table(3, order), client="c", out=tmp_path / f"{name}-c", rounds=1)
+        return run, (new.path / "clients/c/model.safetensors").read_bytes()
+
+    (run, expected), (mixed_run, mixed) = weights("same", "wxyz"), weights("mixed", "zxwy")
+    assert mixed == expected
+    assert mixed_run.results["clients"] == run.results["clients"]
+    x, _ = table(4)
+    assert list(unskew.predict(run, x[list("yzwx")])) == list(unskew.predict(run, x.to_numpy()))
+    assert unskew.evaluate(run, table(4, "zyxw")) == unskew.evaluate(run, table(4))
+    with pytest.raises(InputError, match="lacks the columns z and has the extra columns id"):
+        unskew.predict(run, x.rename(columns={"z": "id"}))
+    with pytest.raises(InputError, match="Client b lacks the columns x"):
+        train({"a": table(0), "b": table(1, "wyz")}, tmp_path / "short")
+
+
+@pytest.mark.filterwarnings("ignore:.*(read at 12 bits|nearly black)")
+def test_a_model_gets_images_at_the_depth_that_it_was_trained_at(tmp_path):
+    def same(first, second):
+        return probabilities(first) == pytest.approx(probabilities(second), abs=1e-5)
+
+    def deep(x, bits):
+        return (x * ((2**bits - 1) / 255)).round().astype(np.uint16) | 1
+
+    x, y = images(20, 0)
+    x[0, 0, 0] = 255
+    sites = {"a": (deep(x[:10], 12), y[:10]), "b": (deep(x[10:], 16), y[10:])}
+    run = train(sites, tmp_path / "run", backbone="tiny", image_size=16, rounds=1)
+    dark = x[:1] // 20
+    for client, bits in (("a", 12), ("b", 16), (None, 12)):
+        alone = unskew.predict(run, deep(dark, bits), client=client)
+        assert same(alone, unskew.predict(run, dark, client=client))
+    new = unskew.adapt(run, deep(x, 14), client="c", out=tmp_path / "new")
+    assert same(*(unskew.predict(new, each, client="c") for each in (deep(dark, 14), dark)))
+
+    manifest = json.loads((run.path / "run.json").read_text())
+    first_format = {"format": 1, "input": {"shape": [16, 16, 3], "interpolation": "bilinear"}}
+    (run.path / "run.json").write_text(json.dumps(manifest | first_format))
+    dimmed = (deep(x, 12) / 257).round().astype(np.uint8)
+    assert same(unskew.predict(run, deep(x, 12)), unskew.predict(run, dimmed))

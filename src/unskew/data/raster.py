@@ -54,20 +54,19 @@ class Raster:
             return None
         return extent_of(self.samples[..., :-1] if self._has_alpha else self.samples)
 
-    def in_bytes(self, scale: Levels | None) -> Image.Image:
-        if isinstance(self.samples, Image.Image):
-            return self.samples
-        values = to_bytes(self.samples, scale)
-        if self._has_alpha and scale and (alpha := extent_of(self.samples[..., -1])):
+    def in_bytes(self, scale: Levels | None) -> NDArray[np.uint8]:
+        samples = np.asarray(self.samples)
+        values = to_bytes(samples, scale)
+        if self._has_alpha and scale and (alpha := extent_of(samples[..., -1])):
             opaque = max(scale.high, own_scale(alpha).high)  # 12-bit colours, 16-bit alpha
-            values[..., -1] = to_bytes(self.samples[..., -1], Levels(scale.kind, 0, opaque))
-        if self.white_is_zero:
-            values = np.dstack([255 - values[..., 0], values[..., 1:]])
-        return Image.frombytes(self.mode, values.shape[1::-1], values.tobytes())
+            values[..., -1] = to_bytes(samples[..., -1], Levels(scale.kind, 0, opaque))
+        return np.dstack([255 - values[..., 0], values[..., 1:]]) if self.white_is_zero else values
 
     def picture(self, scale: Levels | None) -> Image.Image:
         """Upright and in 8-bit RGB, with white behind whatever is transparent."""
-        image = self.in_bytes(scale)
+        image = self.samples
+        if not isinstance(image, Image.Image):
+            image = Image.frombytes(self.mode, image.shape[1::-1], self.in_bytes(scale).tobytes())
         if self.orientation in _TURNS:
             image = image.transpose(_TURNS[self.orientation])
         if image.mode == "La":  # Pillow has no direct way from it to RGBA
@@ -75,7 +74,7 @@ class Raster:
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
-        return image.convert("RGB")
+        return image if image.mode == "RGB" else image.convert("RGB")
 
     @property
     def _has_alpha(self) -> bool:

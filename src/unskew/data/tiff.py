@@ -2,6 +2,7 @@
 
 import logging
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ _COLOURS = {  # the mode, and how many samples it takes
     PHOTOMETRIC.PALETTE: ("RGB", 1),
     PHOTOMETRIC.RGB: ("RGB", 3),
     PHOTOMETRIC.SEPARATED: ("CMYK", 4),
-    PHOTOMETRIC.YCBCR: ("YCbCr", 3),
+    PHOTOMETRIC.YCBCR: ("RGB", 3),
     PHOTOMETRIC.CIELAB: ("LAB", 3),
 }
 _JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
@@ -39,6 +40,8 @@ def read_tiff(path: str) -> Raster:
             )
         if _is_cut(page, tiff.filehandle.size):
             raise ValueError("part of its data is missing")
+        if page.photometric == PHOTOMETRIC.YCBCR and not _is_decoded_to_rgb(page):
+            return _read_ycbcr(path, page)
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
         return _interpret(np.dstack(list(planes)), page)
 
@@ -80,19 +83,26 @@ def _unsupported(page: TiffPage) -> str | None:
     extra = page.samplesperpixel - colours
     if extra not in (0, 1) or (extra and mode != "RGB" and not (mode == "L" and _alpha(page))):
         return f"{page.samplesperpixel} bands"
-    if mode in ("YCbCr", "LAB") and page.bitspersample != 8:
-        return f"{page.bitspersample}-bit {mode}"
-    if mode == "YCbCr" and page.is_subsampled and not _is_decoded_to_rgb(page):
-        return "subsampled YCbCr"
+    if mode == "LAB" and page.bitspersample != 8:
+        return f"{page.bitspersample}-bit Lab"
     return None
 
 
 def _is_cut(page: TiffPage, size: int) -> bool:
     """tifffile would leave the missing part black."""
-    if page.is_contiguous:
+    if page.is_contiguous and not page.is_subsampled:
         return page.dataoffsets[0] + page.nbytes > size
     ends = list(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)))
     return len(ends) < math.prod(page.chunked) or max(ends) > size
+
+
+def _read_ycbcr(path: str, page: TiffPage) -> Raster:
+    """tifffile leaves this conversion to its user. libtiff makes it, and flips but never turns."""
+    from imagecodecs import tiff_decode
+
+    samples = tiff_decode(Path(path).read_bytes(), index=page.index, asrgb=True)
+    turn_left_to_do = {5: 5, 6: 7, 7: 5, 8: 7}.get(page.tags.valueof("Orientation"))
+    return Raster(samples[..., :3], "RGB", turn_left_to_do)
 
 
 def _interpret(samples: NDArray[Any], page: TiffPage) -> Raster:
@@ -106,8 +116,6 @@ def _interpret(samples: NDArray[Any], page: TiffPage) -> Raster:
         samples = np.dstack([palette.take(samples[..., 0], axis=0), opacity])
     else:
         samples = _unpacked(samples, page)
-    if mode == "YCbCr" and _is_decoded_to_rgb(page):
-        mode = "RGB"
     is_negative = page.photometric == PHOTOMETRIC.MINISWHITE
     return Raster(samples, mode + alpha, page.tags.valueof("Orientation"), is_negative)
 

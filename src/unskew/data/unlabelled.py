@@ -87,7 +87,7 @@ def read_unlabelled(
 
 def _check_is_batch(inputs: Any, spec: InputSpec) -> None:
     """The pixel rows or the channels of one image would pass for several grey images."""
-    shape = getattr(inputs, "shape", ())
+    shape = list(getattr(inputs, "shape", ()))
     is_stack = spec.is_image and len(shape) == 3
     if isinstance(inputs, Image.Image) or (is_stack and shape[-1] in (1, 3, 4)):
         raise InputError(

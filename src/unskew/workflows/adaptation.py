@@ -130,6 +130,11 @@ def _run_config(origin: StoredRun, source: Any, given: Values) -> RunConfig:
     return origin.run_config.with_settings(**changes)
 
 
+def _own_spec(origin: StoredRun, client: str) -> InputSpec:
+    """A new client's images decide their own depth, as every client's did in training."""
+    return replace(origin.spec, scales=tuple(s for s in origin.spec.scales if s[0] == client))
+
+
 def _with_scales(spec: InputSpec, client: str, scales: list[Levels]) -> InputSpec:
     """The shared model keeps the scales that it was trained at, but not the clients' names."""
     shared = sorted({("", scale) for _, scale in spec.scales})
@@ -148,11 +153,12 @@ def _read_labelled(
 ) -> Federation:
     """The user's own splits and shares always hold. Ours are made only of plentiful data."""
     shares = {key: 0.0 for key in ("validation_share", "test_share") if key not in given}
-    whole = load_labelled(origin, source, settings.model_copy(update=shares), client)
+    load = partial(load_labelled, origin, source, client=client, like=_own_spec(origin, client))
+    whole = load(settings.model_copy(update=shares))
     enough = max(SPLIT_FROM, SPLIT_FROM_PER_CLASS * len(origin.classes))
     if shares and len(whole.clients[client].train) >= enough:
         with warnings.catch_warnings(action="ignore", category=UnskewWarning):  # said just now
-            return load_labelled(origin, source, settings, client)
+            return load(settings)
     return whole
 
 
@@ -170,7 +176,7 @@ def _read_unlabelled(
         )
     if isinstance(source, tuple) and len(source) == 2 and has_labels(source):
         source = source[0]  # of an (x, y) pair
-    spec = origin.spec.of_client(client)
+    spec = _own_spec(origin, client)
     examples, scales = read_unlabelled(source, spec, settings.skip_unreadable)
     if len(examples) < STATISTICS_FEWEST:
         raise InputError(

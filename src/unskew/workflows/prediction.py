@@ -139,6 +139,7 @@ def load_labelled(
     settings: DataSettings,
     client: str | None,
     trains: bool = True,
+    like: InputSpec | None = None,
 ) -> Federation:
     """A source in the form that a run's models take, with its classes numbered as theirs."""
     federation = load_federation(
@@ -148,7 +149,7 @@ def load_labelled(
         classes=stored.classes,
         client=client,
         trains=trains,
-        like=stored.spec,
+        like=like or stored.spec,
     )
     given, wanted = federation.spec.columns, stored.spec.columns
     if given and wanted and given != wanted:  # a Federation, which was read before
