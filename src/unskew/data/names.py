@@ -14,11 +14,28 @@ SPLIT_NAMES = {
     **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+_UNSEEN = "\u034f\u115f\u1160\u2800\ufe0e\ufe0f"
+"""Characters that show nothing, besides Unicode's format characters."""
 
 
 def tidy(name: str) -> str:
     """One spelling of a name: macOS writes `é` as two code points and other systems as one."""
     return unicodedata.normalize("NFC", name).strip()
+
+
+def likeness(name: str) -> str:
+    """Equal for names that a person would take for one: `Cat` and `cat`, `1` and `01` and `1.0`."""
+    letters = unicodedata.normalize("NFKC", name).casefold()
+    visible = "".join(c for c in letters if unicodedata.category(c) != "Cf" and c not in _UNSEEN)
+    if number := re.fullmatch(r"(?:\+|(-))?0*([0-9]+?)(?:[.,]([0-9]*?)0*)?", visible.strip()):
+        return f"{number[1] or ''}{number[2]}.{number[3] or ''}"
+    return re.sub(r"(?<=\w)[\s_\-\u2010-\u2015]+(?=\w)", _join, visible.strip())
+
+
+def _join(gap: re.Match[str]) -> str:
+    """A gap counts only between digits, where `1_12` is not `11_2`."""
+    around = gap.string[gap.start() - 1] + gap.string[gap.end()]
+    return " " if around.isdigit() else ""
 
 
 def split_named(name: str, where: str) -> str:

@@ -10,15 +10,15 @@ import hashlib
 import math
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
 from unskew.data.federation import SPLITS, Indices
+from unskew.data.identities import group_of
+from unskew.data.identities import identities_of as identities_of
 from unskew.data.raw import RawDataset
 from unskew.errors import InputError, UnskewWarning
 
@@ -35,35 +35,68 @@ def split_datasets(
     datasets: Mapping[str, RawDataset], settings: DataSettings
 ) -> dict[str, dict[str, Indices]]:
     """The rows of each split of each client, in the order in which they were read."""
-    units = _find_units(datasets)
+    units = _find_units(datasets, settings.edition)
     settled = _given_splits(datasets, units)
-    result = {}
+    chosen, stranded = {}, []
     for name, dataset in datasets.items():
         splits = _split_client(dataset, units[name], settled, settings)
         if not splits["train"] and not any(annotation.split for annotation in dataset.annotations):
             # All that it holds is held out by other clients, and it must train on something.
             splits = {"train": dataset.readable, "validation": [], "test": []}
-        if settings.examples_per_client is not None:
-            splits |= _cap(dataset, splits, settings.examples_per_client, settings.split_seed)
-        result[name] = {split: np.array(rows, np.int64) for split, rows in splits.items()}
-    return result
+            stranded.append(name)
+        chosen[name] = splits
+    if settings.edition > 1:
+        _clear_tests(datasets, units, chosen, stranded)
+    if settings.examples_per_client is not None:
+        for name, splits in chosen.items():
+            splits |= _cap(
+                datasets[name], splits, settings.examples_per_client, settings.split_seed
+            )
+    return {
+        name: {split: np.array(rows, np.int64) for split, rows in splits.items()}
+        for name, splits in chosen.items()
+    }
 
 
-def identities_of(dataset: RawDataset) -> NDArray[Any]:
-    """For each row, the keys that it shares with its copies and with the rest of its group."""
-    keys = (
-        (info.picture or info.digest, *([f"#{annotation.group}"] if annotation.group else []))
-        for annotation, info in dataset.described()
-    )
-    return np.fromiter(keys, object)
+def _clear_tests(
+    datasets: Mapping[str, RawDataset],
+    units: Mapping[str, Mapping[int, str]],
+    chosen: Mapping[str, dict[str, list[int]]],
+    stranded: Collection[str],
+) -> None:
+    """Move to train what we put in test and some client trains on all the same."""
+    trainers = {
+        units[name][row]: name
+        for name, splits in chosen.items()
+        for row in splits["train"] + splits["validation"]
+    }
+    for name, splits in chosen.items():
+        annotations = datasets[name].annotations
+        leaked = {row: trainers[u] for row in splits["test"] if (u := units[name][row]) in trainers}
+        if ours := [row for row in leaked if not annotations[row].split]:
+            splits["train"] = sorted(splits["train"] + ours)
+            splits["test"] = sorted(set(splits["test"]) - set(ours))
+            _warn(
+                f"{len(ours)} test examples of {name}, such as {annotations[ours[0]].name}, go to "
+                f"train, because {leaked[ours[0]]} trains on copies of them or on their groups."
+            )
+        if given := [row for row in leaked if annotations[row].split and leaked[row] in stranded]:
+            _warn(
+                f"{leaked[given[0]]} has nothing to train on but copies of, or the groups of, "
+                f"{len(given)} test examples of {name}. Scores may be too high."
+            )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, UnskewWarning, stacklevel=2)
 
 
 def _place(key: str, seed: int) -> float:
     return int.from_bytes(hashlib.sha256(f"{seed} {key!a}".encode()).digest()[:6]) / 2**48
 
 
-def _find_units(datasets: Mapping[str, RawDataset]) -> dict[str, dict[int, str]]:
-    """The unit of each readable row. Groups that share a byte-identical file are one unit."""
+def _find_units(datasets: Mapping[str, RawDataset], edition: int) -> dict[str, dict[int, str]]:
+    """The unit of each readable row. Rows that share a key, or a chain of keys, are one unit."""
     parents: dict[str, str] = {}
 
     def root(key: str) -> str:
@@ -73,17 +106,23 @@ def _find_units(datasets: Mapping[str, RawDataset]) -> dict[str, dict[int, str]]
         return key
 
     keys = {name: _content_keys(name, dataset) for name, dataset in datasets.items()}
+    firsts: dict[str, str] = {}
     for name, dataset in datasets.items():
+        identities = identities_of(dataset)
         for row, key in keys[name].items():
-            if group := dataset.annotations[row].group:
+            group, copies = dataset.annotations[row].group, []
+            if edition > 1:  # the first tied only equal bytes, and took NA for a group's name
+                group = group_of(dataset.annotations[row])
+                copies = [firsts.setdefault(identity, key) for identity in identities[row]]
+            for other in [*copies, *([f"#{group}"] if group else [])]:
                 # "#" sorts before any digest, so a growing group keeps its name and its place.
-                first, second = sorted([root(f"#{group}"), root(key)])
+                first, second = sorted([root(other), root(key)])
                 parents[second] = first
     return {name: {row: root(key) for row, key in keys[name].items()} for name in datasets}
 
 
 def _content_keys(client: str, dataset: RawDataset) -> dict[int, str]:
-    """Equal images are copies of one example, but equal vectors are separate observations."""
+    """What gives a row its place. Equal vectors get places of their own, unless they are copies."""
     keys = {row: dataset.infos[row].digest for row in dataset.readable}
     if dataset.inputs.ndim == 2:
         seen: Counter[str] = Counter()
@@ -105,24 +144,19 @@ def _given_splits(
             annotation = dataset.annotations[row]
             if not annotation.split:
                 continue
-            if (
-                annotation.group
-                and groups.setdefault(annotation.group, annotation.split) != annotation.split
-            ):
+            group = group_of(annotation)
+            if group and groups.setdefault(group, annotation.split) != annotation.split:
                 raise InputError(
-                    f"{dataset.where}: the group {annotation.group!r} is in "
-                    f"{groups[annotation.group]} and, with {annotation.name}, in "
-                    f"{annotation.split}. Keep each group within one split."
+                    f"{dataset.where}: the group {group!r} is in {groups[group]} and, with "
+                    f"{annotation.name}, in {annotation.split}. Keep each group within one split."
                 )
             split, first = given.setdefault(unit, (annotation.split, annotation.name))
             if split != annotation.split:
                 leaks.append(f"{first} ({split}) and {annotation.name} ({annotation.split})")
     if leaks:
-        warnings.warn(
+        _warn(
             f"Your splits separate {len(leaks)} pairs of examples that are identical or share a "
-            f"group, such as {leaks[0]}. Scores may be too high.",
-            UnskewWarning,
-            stacklevel=2,
+            f"group, such as {leaks[0]}. Scores may be too high."
         )
     return {unit: split for unit, (split, _) in given.items()}
 

@@ -2,16 +2,17 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from unskew.config.files import Values, read_toml, suggest
+from unskew.config.files import Values, suggest
 from unskew.config.plugins import is_plugin
 from unskew.config.training import Settings
 from unskew.data import Federation, InputSpec, Source, load_federation
+from unskew.data.names import likeness
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.simulation.executors import resolve_execution
 from unskew.errors import InputError, UnskewWarning
@@ -19,6 +20,7 @@ from unskew.models.architecture import is_timm, preferred_input
 from unskew.runs.folder import MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.runs.trained import Run
+from unskew.workflows import leaks
 
 FROZEN_ROUNDS = 10
 """The default under `freeze`: small branches on good features converge quickly."""
@@ -37,7 +39,7 @@ def inherited_from_init(values: Mapping[str, Any]) -> Values:
     """The earlier run's network, and its splits, so that what it trained on stays out of tests."""
     if not isinstance(values.get("init"), str):
         return {}
-    earlier = read_toml(RunFolder(Run(values["init"])).config)
+    earlier = RunFolder(Run(values["init"])).read_config()
     if is_plugin(str(earlier.get("backbone"))) and "backbone" not in values:
         raise InputError(f"{values['init']} used your own backbone. Pass it again as --backbone.")
     form = ("backbone", "width", "freeze", "image_size", "pretrained")
@@ -118,23 +120,36 @@ def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
             hint = suggest(name, federation.classes)
             raise InputError(f"class_weights names {name!r}, which is not a class.{hint}")
     if settings.init:
-        _check_init(settings, Run(settings.init), training)
+        _check_init(settings, Run(settings.init), training, federation.classes)
+    leaks.check(federation, settings)
     _warn_of_traps(settings, federation, training)
     return resolve(run_config, federation.spec, len(training))
 
 
-def _check_init(settings: Settings, earlier: Run, training: list[str]) -> None:
-    for client in sorted(set(settings.hold_out) & set(earlier.clients)):
-        raise InputError(f"{client!r} cannot count as unseen: {settings.init} was trained on it.")
-    before = read_toml(RunFolder(earlier).config)
+def _check_init(
+    settings: Settings, earlier: Run, training: list[str], classes: Sequence[str]
+) -> None:
+    before = RunFolder(earlier).read_config()
     changed = [key for key in SPLIT_SETTINGS if getattr(settings, key) != before.get(key)]
     if changed and set(training) & set(earlier.clients):
         warnings.warn(
             f"{changed[0]} differs from that of {settings.init}. Examples that it trained on may "
-            "now be test examples, which makes the scores too high.",
+            "now be validation examples, which makes validation scores too high.",
             UnskewWarning,
             stacklevel=1,
         )
+    for kind, old, new, loss in [
+        ("class", earlier.classes, classes, "the last layer starts anew"),
+        ("client", earlier.clients, training, "its private weights start anew"),
+    ]:
+        gone = {likeness(name): name for name in old if name not in new}
+        if name := next((n for n in new if n not in old and likeness(n) in gone), None):
+            warnings.warn(
+                f"The {kind} {name!r} is spelt {gone[likeness(name)]!r} in {settings.init}. It "
+                f"counts as a new {kind}, so {loss}.",
+                UnskewWarning,
+                stacklevel=1,
+            )
 
 
 def _warn_of_traps(settings: Settings, federation: Federation, training: list[str]) -> None:

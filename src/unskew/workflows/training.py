@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from unskew.config.files import Config, gather
-from unskew.data import Federation, InputSpec, Source, concatenate, load_federation
+from unskew.config.training import Settings
+from unskew.data import Client, Federation, InputSpec, Source, concatenate, load_federation
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
@@ -21,6 +22,7 @@ from unskew.runs.folder import RunFolder, command_behind
 from unskew.runs.run_config import RunConfig
 from unskew.runs.trained import Run
 from unskew.tensors import Tensors
+from unskew.workflows import leaks
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import check_out, load_data, make_run_config, prepare
 
@@ -115,8 +117,11 @@ def begin(folder: RunFolder, run_config: RunConfig, federation: Federation, sour
         "benchmark": federation.benchmark,
         "skipped": len(federation.skipped),
     }
-    clients = [name for name in federation.clients if name not in run_config.settings.hold_out]
-    start_run(folder, run_config, federation.spec, federation.classes, clients, data)
+    clients = _members(federation, run_config.settings)
+    init = run_config.settings.init
+    earlier = leaks.trained_on(RunFolder(init), federation) if init else None
+    start_run(folder, run_config, federation.spec, federation.classes, list(clients), data)
+    leaks.record(folder, clients, earlier)
 
 
 def carry_on(
@@ -124,11 +129,16 @@ def carry_on(
 ) -> None:
     """Simulate a started run to its end. The caller holds the lock."""
     settings = run_config.settings
+    earlier = leaks.recorded_earlier(folder)
+    if earlier is None:  # the folder has format 1, or its start was cut short
+        earlier = leaks.check(federation, settings)
+        leaks.record(folder, _members(federation, settings), earlier)
+    federation = leaks.withhold(federation, settings.hold_out, earlier)
     initial_model, as_read = restore_initial_model(folder, run_config), federation
     if initial_model.trunk is not None:
         hardware = Hardware.choose(settings.device)
         federation = embed(federation, initial_model.trunk, hardware)
-    members = {n: c for n, c in federation.clients.items() if n not in settings.hold_out}
+    members = _members(federation, settings)
     runtime = ClientRuntime(initial_model, replace(federation, clients=members), settings, folder)
     diagnostics = None
     if settings.diagnostics:
@@ -158,6 +168,10 @@ def leave_report(folder: Path) -> None:
         report(folder)
 
 
+def _members(federation: Federation, settings: Settings) -> dict[str, Client]:
+    return {name: c for name, c in federation.clients.items() if name not in settings.hold_out}
+
+
 def _score_held_out(
     runtime: ClientRuntime, federation: Federation, shared: Tensors
 ) -> dict[str, Any]:
@@ -166,7 +180,8 @@ def _score_held_out(
         return {}
     scores = {}
     for name in runtime.settings.hold_out:
-        examples = concatenate(list(federation.clients[name].splits().values()))
+        parts = federation.clients[name].splits().values()
+        examples = concatenate([part for part in parts if len(part)])
         predicted = probabilities(model, examples, len(federation.classes), runtime.hardware)
         scores[name] = scores_of(predicted, examples.labels) | {"examples": len(examples)}
     return scores

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks.partition import federate, partition
 from unskew.data.federation import Examples, Federation, Indices, InputSpec
+from unskew.data.identities import identities_of_pixels
 from unskew.data.images import Pixels, resize_all
 
 DEFAULT_EXAMPLES_PER_CLIENT = 500
@@ -35,23 +38,28 @@ class FactorData:
             default_examples=DEFAULT_EXAMPLES_PER_CLIENT,
         )
         wanted = np.sort(np.concatenate([part.rows for part in parts]))
-        images = _select(self.slabs, wanted, spec)
+        images, identities = _select(self.slabs, wanted, spec)
 
         def examples(rows: Indices) -> Examples:
             names = np.array([f"{self.name.split()[0]}[{row}]" for row in rows], object)
-            return Examples(
-                images, wanted.searchsorted(rows), self.labels[rows], names, factor[rows]
-            )
+            at = wanted.searchsorted(rows)
+            return Examples(images, at, self.labels[rows], names, factor[rows], identities[at])
 
         members = [part.client(examples(part.rows)) for part in parts]
         return federate(members, self.classes, spec, self.name, skew.replace("-", " "))
 
 
-def _select(slabs: Iterable[Pixels], wanted: Indices, spec: InputSpec) -> Pixels:
+def _select(
+    slabs: Iterable[Pixels], wanted: Indices, spec: InputSpec
+) -> tuple[Pixels, NDArray[Any]]:
+    """The wanted images, resized, and their identities."""
+    identities = np.empty(len(wanted), object)
     images = np.empty((len(wanted), *spec.shape), np.uint8)
     start = 0
     for slab in slabs:
         first, last = wanted.searchsorted([start, start + len(slab)])
-        images[first:last] = resize_all(slab[wanted[first:last] - start], spec)
+        chosen = slab[wanted[first:last] - start]
+        images[first:last] = resize_all(chosen, spec)
+        identities[first:last] = identities_of_pixels(chosen)
         start += len(slab)
-    return images
+    return images, identities

@@ -14,6 +14,7 @@ from unskew.config.data import DataSettings
 from unskew.data.benchmarks.files import PublicFile
 from unskew.data.benchmarks.partition import Partition, choose_skew, federate, partition
 from unskew.data.federation import Examples, Federation, Indices, InputSpec
+from unskew.data.identities import identities_of_pixels
 from unskew.data.images import Pixels, resize_all
 
 _URL = "https://storage.googleapis.com/cvdf-datasets/mnist/"
@@ -102,7 +103,8 @@ def _colour(
         chosen = np.where(random.random(len(rows)) < strength, usual, other)
         images = resize_all(palette.take(256 * chosen[:, None, None] + digits[rows], axis=0), spec)
         names = np.array([f"{name}[{row}]" for row in rows], object)
-        examples = Examples(images, np.arange(len(rows)), labels[rows], names, chosen)
+        identities = identities_of_pixels(digits[rows])  # so the demo's digits are known in MNIST
+        examples = Examples(images, np.arange(len(rows)), labels[rows], names, chosen, identities)
         clients.append(part.client(examples))
     return federate(clients, _DIGITS, spec, name, _ATTRIBUTES[skew])
 
