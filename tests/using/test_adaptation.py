@@ -81,6 +81,22 @@ def test_plentiful_labels_are_split_and_validation_chooses(vector_run, tmp_path)
     assert f"Scores in % on {scores['test']} test examples." in text
 
 
+def test_adapt_tests_on_nothing_trained_on_and_stores_nothing_of_other_sites(tmp_path):
+    old, own, fresh = images(10, 0), images(8, 1), images(6, 2)
+    source = {"leeds": {"train": (old[0].astype(np.uint16) * 257, old[1])}}
+    run = train(source, tmp_path / "run", backbone="tiny", image_size=16, rounds=1)
+    site = {"train": own, "test": tuple(map(np.concatenate, zip(fresh, old, strict=True)))}
+    with pytest.warns(unskew.UnskewWarning, match="leave out 10 of 16 test examples"):
+        adapted = unskew.adapt(run, site, client="new", out=tmp_path / "new", rounds=1)
+    assert adapted.results["clients"]["new"]["test"] == 6
+    for path, content in files_in(adapted.path).items():
+        assert b"leeds" not in bytes(path) + content
+
+    with pytest.warns(unskew.UnskewWarning, match="trained on 18 of these 24"):
+        scores = unskew.evaluate(adapted, {"old": old, "own": own, "fresh": fresh})["clients"]
+    assert {n: s["trained_on"] for n, s in scores.items()} == {"old": 10, "own": 8, "fresh": 0}
+
+
 def test_validation_keeps_the_shared_model_when_training_does_harm(vector_run, tmp_path):
     x, y = vectors(40, 3)
     site = {"train": (x, 1 - y), "val": vectors(40, 4), "test": vectors(6, 5)}

@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -46,6 +47,14 @@ def test_the_shared_model_of_vectors(vector_run, tmp_path):
     x, _ = vectors(7, 3)
     (predicted,) = session.run(["probabilities"], {"input": x})
     assert predicted == pytest.approx(probabilities(unskew.predict(vector_run, x)), abs=1e-5)
+
+
+def test_the_metadata_names_a_tables_columns(tmp_path):
+    x, y = vectors(20, 0)
+    source = {"a": (pd.DataFrame(x, columns=list("dcba")), y)}
+    run = train(source, tmp_path / "run", method="fedavg", width=0.1, rounds=1)
+    _, about = open_onnx(unskew.export(run, out=tmp_path / "model.onnx"))
+    assert json.loads(about["columns"]) == ["d", "c", "b", "a"]
 
 
 class Unfaithful(nn.Module):

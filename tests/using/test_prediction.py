@@ -1,5 +1,6 @@
 import json
 import shutil
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -134,9 +135,23 @@ def test_evaluate_takes_one_site_that_lacks_a_class(run, tmp_path):
     assert table[-1] == "Scores in % of the model of porto."
 
 
-def test_evaluate_warns_of_the_training_source(run, sites):
-    with pytest.warns(UnskewWarning, match="too high"):
-        assert unskew.evaluate(run, sites)["clients"]["leeds"]["examples"] == 80
+def test_evaluate_counts_what_was_trained_on_by_its_pixels(run, sites, tmp_path):
+    used = sum(run.results["clients"]["leeds"][split] for split in ("train", "validation"))
+    for path in (sites / "leeds").rglob("*.png"):
+        copy = tmp_path / "copies" / path.parent.name / f"x{path.stem}.bmp"
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        Image.open(path).save(copy)
+    with pytest.warns(UnskewWarning, match=f"trained on {used} of these 80 examples"):
+        (scores,) = unskew.evaluate(run, tmp_path / "copies")["clients"].values()
+    assert (scores["trained_on"], scores["examples"]) == (used, 80)
+    with warnings.catch_warnings(action="error", category=UnskewWarning):
+        assert unskew.evaluate(run, {"leeds": images(8, 99)})["clients"]["leeds"]["trained_on"] == 0
+
+
+def test_evaluate_says_when_it_cannot_tell_what_was_trained_on(run, sites, tmp_path):
+    copy = shutil.copytree(run.path, tmp_path / "copy", ignore=shutil.ignore_patterns("clients"))
+    with pytest.warns(UnskewWarning, match="lacks the records"):
+        assert unskew.evaluate(copy, sites)["clients"]["leeds"]["trained_on"] is None
 
 
 def test_names_stay_in_the_folder_and_out_of_formulas(tmp_path):
@@ -221,7 +236,7 @@ def test_columns_go_by_name(tmp_path):
         train({"a": table(0), "b": table(1, "wyz")}, tmp_path / "short")
 
 
-@pytest.mark.filterwarnings("ignore:.*(read at 12 bits|nearly black)")
+@pytest.mark.filterwarnings("ignore:.*(read at 1[24] bits|nearly black)")
 def test_a_model_gets_images_at_the_depth_that_it_was_trained_at(tmp_path):
     def same(first, second):
         return probabilities(first) == pytest.approx(probabilities(second), abs=1e-5)

@@ -150,6 +150,8 @@ def _print_evaluation(scores: Mapping[str, Any]) -> None:
     mean = [["mean", "", *score_cells(scores["mean"])]] if len(rows) > 1 else []
     print_table(["client", "examples", *HEADINGS], rows, mean)
     print(f"\nScores in % of {_whose(scores['client'])}.")
+    if any(each["trained_on"] is None for each in scores["clients"].values()):
+        print("Whether the run trained on these examples cannot be told from this folder.")
 
 
 def _print_adaptation(client: str, scores: Mapping[str, Any]) -> None:

@@ -29,6 +29,7 @@ from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.runs.trained import NoSharedModel, Run, RunOrPath, StoredRun, open_run
 from unskew.tensors import weights_of
+from unskew.workflows import leaks
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.prediction import load_labelled, reading_settings
 
@@ -86,6 +87,10 @@ def adapt(
     data: dict[str, Any] = {"source": describe_source(source), "fingerprint": None, "adapted": True}
     if not unlabelled and has_labels(source):
         federation = _read_labelled(origin, source, client, run_config.settings, given)
+        if len(federation.clients[client].test):
+            federation = leaks.withhold(
+                federation, (), leaks.check(federation, run_config.settings)
+            )
         run_config = _with_enough_steps(run_config, len(federation.clients[client].train), given)
         data |= {"fingerprint": federation.fingerprint, "benchmark": federation.benchmark}
         data |= {"skipped": len(federation.skipped)}
@@ -209,6 +214,7 @@ def _train(
 ) -> tuple[Values, Values]:
     """The two exchanges that close a federation, for one client and with `rounds` personal ones."""
     settings = run_config.settings
+    leaks.record(folder, federation.clients)  # the origin's records stay with the origin
     initial_model = restore_initial_model(folder, run_config)
     if initial_model.trunk is not None:
         federation = embed(federation, initial_model.trunk, Hardware.choose(settings.device))

@@ -33,6 +33,7 @@ from unskew.metrics import METRICS, mean_of_defined
 from unskew.progress import advance
 from unskew.runs.records import prediction_rows
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
+from unskew.workflows import leaks
 from unskew.workflows.lifecycle import describe_source
 
 BLOCK = 256
@@ -92,7 +93,9 @@ def evaluate(
     is scored on each client in `source`. Either way `source` may be one site's data alone.
 
     Returns plain values, ready for JSON: `client` as given, `classes`, `clients` (for each the
-    metrics, `confusion` and the number of `examples`), and the unweighted `mean` of each metric.
+    metrics, `confusion`, the number of `examples` and `trained_on`), and the unweighted `mean` of
+    each metric. `trained_on` counts the examples that the run trained or validated on, with their
+    copies and the members of their groups. It is None where the run's records are not at hand.
     """
     stored, hardware = open_run(run, method, backbone), _hardware(device)
     model = stored.model(client).to(hardware.device)
@@ -104,19 +107,20 @@ def evaluate(
     reading = gather(None, {"data_dir": data_dir, "skip_unreadable": skip_unreadable})
     settings = validate(DataSettings, reading_settings(stored, source) | reading)
     federation = _load_sites(stored, source, settings, client)
-    if _trained_on(stored, source) and _has_trainers(stored, source, federation):
-        message = (
-            "The run trained on this source, and any training examples in it make these "
-            "scores too high. Those on its test data alone are in results.json."
-        )
-        warnings.warn(message, UnskewWarning, stacklevel=2)
+    trained = leaks.trained_on(stored.folder, federation)
 
     scores = {}
     for name, site in federation.clients.items():
-        examples = concatenate(list(site.splits().values()))
+        examples = concatenate([part for part in site.splits().values() if len(part)])
         blocks = _predictions(stored, client, model, examples, hardware)
         predicted = np.concatenate([each for _, each in blocks])
-        scores[name] = {"examples": len(examples), **scores_of(predicted, examples.labels)}
+        seen = int(trained.includes(examples).sum())
+        scores[name] = {
+            "examples": len(examples),
+            "trained_on": seen if seen or trained.complete else None,
+            **scores_of(predicted, examples.labels),
+        }
+    _warn_of_leaks(stored, source, scores)
     return {
         "client": client,
         "classes": list(stored.classes),
@@ -128,7 +132,7 @@ def evaluate(
 def reading_settings(stored: StoredRun, source: Source) -> dict[str, Any]:
     """The data settings to read `source` with. Only a run's own benchmark keeps all the run's."""
     settings = stored.run_config.settings
-    if isinstance(source, str) and source in BENCHMARKS and _trained_on(stored, source):
+    if isinstance(source, str) and source in BENCHMARKS and _is_own_source(stored, source):
         return settings.model_dump(include=set(DataSettings.model_fields))
     return DataSettings(image_size=settings.image_size, data_dir=settings.data_dir).model_dump()
 
@@ -197,16 +201,29 @@ def _hardware(device: str) -> Hardware:
     return Hardware.choose(validate(Settings, {"device": device}).device)
 
 
-def _trained_on(stored: StoredRun, source: Source) -> bool:
+def _warn_of_leaks(stored: StoredRun, source: Source, scores: dict[str, Any]) -> None:
+    unknown = {name for name, each in scores.items() if each["trained_on"] is None}
+    if seen := sum(each["trained_on"] or 0 for each in scores.values()):
+        total = sum(each["examples"] for each in scores.values())
+        finding = (
+            f"The run trained on {seen} of these {total} examples, on copies of them or on "
+            "members of their groups, which makes the scores too high."
+        )
+    elif unknown and (_is_own_source(stored, source) or unknown & set(stored.manifest["clients"])):
+        finding = (
+            "The run lacks the records of what it trained on. If any of these examples are among "
+            "that, the scores are too high."
+        )
+    else:
+        return
+    message = f"{finding} Those on its test data alone are in results.json."
+    warnings.warn(message, UnskewWarning, stacklevel=3)
+
+
+def _is_own_source(stored: StoredRun, source: Source) -> bool:
     """True for a part of the run's source too, such as one site's folder."""
     place, origin = describe_source(source), stored.manifest["data"].get("source")
     return bool(place and origin and Path(place).is_relative_to(origin))
-
-
-def _has_trainers(stored: StoredRun, source: Source, federation: Federation) -> bool:
-    """One site's folder does not name its client, but its path does."""
-    names = {*federation.clients, *Path(describe_source(source) or "").with_suffix("").parts}
-    return bool(names & set(stored.clients))
 
 
 def _describe(spec: InputSpec) -> str:
