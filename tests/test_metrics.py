@@ -4,7 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from unskew.metrics import all_scores, confusion, mean_of_defined
+import unskew
+from unskew.metrics import all_scores, cells_of, confusion, matrix_of, mean_of_defined
+from unskew.runs.records import prediction_rows
 
 
 def test_scores_by_hand():
@@ -35,6 +37,30 @@ def test_scores_agree_with_scikit_learn_under_ties_and_missing_classes(seed, cla
     assert scores["macro_f1"] == pytest.approx(reference.f1_score(labels, chosen, average="macro"))
     balanced = reference.balanced_accuracy_score(labels, chosen)
     assert scores["balanced_accuracy"] == pytest.approx(balanced)
+
+
+@given(st.integers(0, 1000), st.sampled_from([2, 7, 150]), st.integers(1, 40))
+def test_confusion_agrees_with_scikit_learn_and_survives_being_stored(seed, classes, count):
+    rng = np.random.default_rng(seed)
+    predicted, labels = rng.random((count, classes)), rng.integers(classes, size=count)
+    expected = reference.confusion_matrix(labels, predicted.argmax(1), labels=range(classes))
+    matrix = confusion(predicted, labels)
+    assert matrix == expected.tolist() == matrix_of(cells_of(matrix), classes)
+
+
+def test_classes_without_examples_take_no_memory_and_cannot_be_changed_by_mistake():
+    matrix = matrix_of([(3, 4, 9)], 1000)
+    assert len({id(row) for row in matrix}) == 2
+    with pytest.raises(TypeError, match="shared"):
+        matrix[0][0] += 1
+
+
+def test_outputs_that_are_not_finite_never_become_a_label():
+    predicted = np.array([[np.nan, np.nan], [0.2, 0.8], [0.0, np.inf]])
+    assert confusion(predicted, np.array([0, 1, 1])) == [[0, 0], [0, 1]]
+    with pytest.warns(unskew.UnskewWarning, match="not finite"):
+        rows = list(prediction_rows("xyz", ["cat", "dog"], predicted))
+    assert [row["label"] for row in rows] == ["", "dog", ""]
 
 
 def test_undefined_scores_are_none_and_leave_the_mean_alone():

@@ -1,7 +1,8 @@
 """Scores of one model on one client's examples. An undefined score is None."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,20 @@ from numpy.typing import NDArray
 METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "calibration_error")
 LOWER_IS_BETTER = frozenset({"calibration_error"})
 CALIBRATION_BINS = 15
+MANY_CLASSES = 100
+PARTIAL = "*"
+"""Follows a mean that lacks some of its seeds or clients, wherever one is shown."""
 
 Array = NDArray[Any]
+Cells = list[tuple[int, int, int]]
+"""A confusion matrix as (true class, predicted class, count), for each count that is not 0."""
+
+
+class _EmptyRow(list[int]):
+    """One row of zeros that stands in several places of a matrix."""
+
+    def __setitem__(self, *_: Any) -> NoReturn:
+        raise TypeError("This row is shared. Change a copy, such as numpy.array(confusion).")
 
 
 def metric_key(metric: str) -> str:
@@ -42,12 +55,31 @@ def all_scores(probabilities: Array, labels: Array) -> dict[str, float | None]:
     return {metric: score(metric, probabilities, labels) for metric in METRICS}
 
 
+def predicted_classes(outputs: Array) -> Array:
+    """From logits or probabilities. An example whose outputs are not finite gets -1."""
+    return np.where(np.isfinite(outputs).all(1), outputs.argmax(1), -1)
+
+
 def confusion(probabilities: Array, labels: Array) -> list[list[int]]:
-    """Counts with a row per true class and a column per predicted class."""
-    classes = probabilities.shape[1]
-    cells = np.bincount(labels * classes + probabilities.argmax(1), minlength=classes**2)
-    counts: list[list[int]] = cells.reshape(classes, classes).tolist()
-    return counts
+    """Counts with a row per true class and a column per predicted class, where there is one."""
+    pairs = Counter(zip(labels.tolist(), predicted_classes(probabilities).tolist(), strict=True))
+    cells = [(true, taken, count) for (true, taken), count in pairs.items() if taken >= 0]
+    return matrix_of(cells, probabilities.shape[1])
+
+
+def matrix_of(cells: Cells, classes: int) -> list[list[int]]:
+    """With many classes, those without examples share a row, so that memory follows the data."""
+    own = {true for true, _, _ in cells} if classes > MANY_CLASSES else range(classes)
+    empty = _EmptyRow([0] * classes)
+    matrix = [[0] * classes if true in own else empty for true in range(classes)]
+    for true, taken, count in cells:
+        matrix[true][taken] = count
+    return matrix
+
+
+def cells_of(matrix: Sequence[Sequence[int]]) -> Cells:
+    rows = ((true, row) for true, row in enumerate(matrix) if any(row))
+    return [(true, taken, count) for true, row in rows for taken, count in enumerate(row) if count]
 
 
 def mean_of_defined(values: Iterable[float | None]) -> float | None:

@@ -1,9 +1,14 @@
 import csv
 import importlib
+import json
+import os
+import subprocess
+import sys
 import tomllib
+from pathlib import Path
 
 import pytest
-from toy import QUICK, vectors
+from toy import QUICK, train, vectors
 
 import unskew
 from unskew.analysis.summary import estimate, summarise
@@ -50,10 +55,113 @@ def test_a_change_to_a_methods_code_is_noticed(tmp_path, monkeypatch):
     source = tmp_path / "edited_method.py"
     source.write_text("import unskew\nclass Mine(unskew.Method):\n    pass\n")
     importlib.invalidate_caches()
+    module = importlib.import_module("edited_method")
     settings = {"methods": ["fedavg", "edited_method:Mine"], "seeds": 1}
-    assert [compare(tmp_path / "out", **settings)[1] for _ in range(2)] == [2, 0]
+    before, trained = compare(tmp_path / "out", **settings)
+    assert (trained, compare(tmp_path / "out", **settings)[1]) == (2, 0)
     source.write_text(source.read_text().replace("pass", "personal_rounds = 1"))
+    importlib.reload(module)
+    after, trained = compare(tmp_path / "out", **settings)
+    # The personal round makes three rounds of steps out of two, so it was the new code that ran.
+    assert (trained, 2 * after.rows[1]["steps"]) == (1, 3 * before.rows[1]["steps"])
+
+
+@pytest.mark.parametrize("name", ["shared.safetensors", "clients/a/model.safetensors"])
+def test_a_run_is_not_reused_when_the_weights_of_its_init_have_changed(tmp_path, name):
+    for seed in (0, 1):
+        train(tmp_path / f"start{seed}", method="fedbn", seed=seed, rounds=1)
+    settings = {"methods": ["fedbn"], "seeds": 1, "init": str(tmp_path / "start0")}
+    assert [compare(tmp_path / "out", **settings)[1] for _ in range(2)] == [1, 0]
+    (tmp_path / "start1" / name).replace(tmp_path / "start0" / name)
     assert compare(tmp_path / "out", **settings)[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("results.json", lambda content: content.replace(b'"own": 0', b'"own": 1')),
+        ("results.json", None),
+        ("shared.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1])),
+        ("clients/a/model.safetensors", None),
+        ("config.toml", lambda content: content[: content.index(b"rounds")]),
+        ("metrics.jsonl", lambda content: b""),
+        ("checksums.json", lambda content: b"{}"),
+    ],
+)
+def test_a_damaged_run_is_run_again(tmp_path, name, spoil):
+    settings = {"methods": ["fedavg"], "seeds": 1}
+    first, _ = compare(tmp_path, **settings)
+    path = tmp_path / first.summary["runs"][0]["run"] / name
+    path.write_bytes(spoil(path.read_bytes())) if spoil else path.unlink()
+    with pytest.warns(unskew.UnskewWarning, match=f"starts again.*{name}"):
+        again, trained = compare(tmp_path, **settings)
+    assert (trained, again.summary) == (1, first.summary)
+    assert compare(tmp_path, **settings)[1] == 0
+
+
+def test_a_damaged_checkpoint_does_not_block_a_comparison(tmp_path):
+    def interrupt(record):
+        raise KeyboardInterrupt
+
+    settings = {"methods": ["fedavg"], "seeds": 1}
+    with pytest.raises(KeyboardInterrupt):
+        unskew.compare(vectors(), out=tmp_path, callback=interrupt, **settings, **QUICK)
+    next(tmp_path.rglob("server-*")).write_bytes(b"")
+    with pytest.warns(unskew.UnskewWarning, match="starts again"):
+        assert compare(tmp_path, rounds=3, **settings)[0].finished == 1
+
+
+@pytest.mark.parametrize(
+    "last", ["checksums.json", "clients.csv", "comparison.json", "report.json", "report.html"]
+)
+def test_repeating_finishes_the_tables_and_the_report(tmp_path, monkeypatch, last):
+    def replace(source, target):
+        if Path(target).name == last:
+            raise KeyboardInterrupt
+        really_replace(source, target)
+
+    really_replace, settings = os.replace, {"methods": ["fedavg"], "diagnostics": True}
+    monkeypatch.setattr("unskew.reporting.output.render", lambda *_: {"svg": b""})
+    compare(tmp_path, seeds=1, **settings)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "replace", replace)
+        compare(tmp_path, **settings)
+    assert compare(tmp_path, **settings)[1] == 0
+    numbers = json.loads((tmp_path / "report.json").read_text())
+    assert numbers["methods"]["fedavg"]["scores"]["seeds"] == 2
+    assert "2 runs" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "limit"),
+    [
+        ({"seeds": 10**6}, "1000"),
+        ({"config": {"compare": {"seeds": 10**6}}}, "1000"),
+        ({"grid": {"rounds": range(1, 10**12)}}, "10,000"),
+        ({"grid": dict.fromkeys(["rounds", "local_steps", "batch_size"], range(2, 999))}, "10,000"),
+        ({"shard": (1, 10**9)}, "10,000"),
+    ],
+)
+def test_too_much_is_refused_before_the_data_is_read(tmp_path, settings, limit):
+    with pytest.raises(unskew.InputError, match=limit):
+        unskew.compare(tmp_path / "no such data", out=tmp_path / "out", **settings)
+    with pytest.raises(unskew.InputError, match=limit):
+        unskew.reproduce("ablation", out=tmp_path / "out", **settings)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("command", ["compare demo", "reproduce ablation"])
+def test_the_command_refuses_too_many_seeds_without_pytorch(tmp_path, command):
+    script = "import sys; sys.modules['torch'] = None; from unskew.cli import main; main()"
+    words = [*command.split(), "--out", str(tmp_path), "--seeds", "1000000"]
+    done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "equal to 1000." in done.stderr
+
+
+def test_tuning_without_validation_data_says_that_it_chooses_nothing(tmp_path):
+    with pytest.warns(unskew.UnskewWarning, match="tuning keeps the grid's first"):
+        compare(tmp_path, grid={"lr": [0.01, 0.1]}, validation_share=0, dry_run=True)
 
 
 def test_an_interrupted_comparison_goes_on(tmp_path):

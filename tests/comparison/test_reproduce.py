@@ -40,12 +40,13 @@ def protocol(tmp_path):
 def test_published_and_measured_values_stand_side_by_side(tmp_path, protocol):
     done = unskew.reproduce(protocol, out=tmp_path / "out", **MACHINE)
     own = [100 * row["own"] for row in done.comparisons["plain"].rows[:2]]
+    assert stdev(own) > 0
     table = done.tables[0]
     assert table["columns"] == ["method", "published", "measured", "seeds"]
     assert table["rows"][0] == [
         "fedavg",
-        "12.34 ± 0.56",
-        f"{mean(own):.2f} ± {stdev(own):.2f}",
+        "12.34 (0.56)",
+        f"{mean(own):.2f} ± {12.706205 * stdev(own) / 2**0.5:.2f}",  # Student's t for 2 seeds
         "2",
     ]
     assert table["rows"][1][:2] == ["local", "-"]
@@ -181,6 +182,16 @@ def test_an_edited_copy_does_not_pass_for_a_built_in_protocol(tmp_path):
     for rounds, edited in ((200, False), (2, True)):
         (tmp_path / "copy.toml").write_text(text.replace("rounds = 200", f"rounds = {rounds}"))
         assert is_edited_copy(read_protocol(tmp_path / "copy.toml")) == edited
+
+
+def test_a_reproduction_marks_what_lacks_a_seed(tmp_path, protocol):
+    options = {"only": "swept", "seeds": 2, "shard": (1, 2), **MACHINE}
+    done = unskew.reproduce(protocol, out=tmp_path / "out", **options)
+    own = 100 * done.comparisons["swept-1"].rows[0]["own"]
+    assert done.tables[0]["rows"] == [["fedavg", "-", f"{own:.2f}*", "1"]]
+    assert done.tables[0]["note"] == "* fedavg has 1 of 2 seeds (own). It is not ranked."
+    curves = csv.DictReader((tmp_path / "out/curves.csv").read_text().splitlines())
+    assert {row["series"] for row in curves} == {"swept-1*", "swept-3*", "fedavg*"}
 
 
 def test_a_flag_does_not_flatten_a_sweep(tmp_path, protocol):

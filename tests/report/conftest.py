@@ -9,8 +9,8 @@ import unskew
 @pytest.fixture
 def no_automatic_report(monkeypatch):
     """Drawing takes seconds, which tests of the stored numbers do not need."""
-    for module in ("comparison", "training"):  # the first imports it from the second
-        monkeypatch.setattr(f"unskew.workflows.{module}.leave_report", lambda folder: None)
+    for module in ("experiments.comparison", "workflows.training"):
+        monkeypatch.setattr(f"unskew.{module}.leave_report", lambda folder: None)
 
 
 @pytest.fixture(autouse=True)

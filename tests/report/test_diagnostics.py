@@ -11,6 +11,7 @@ from torch import nn
 from toy import assert_same, images, stored_weights, train, vectors
 
 import unskew
+from unskew.analysis.probes import effective_dimensions
 from unskew.analysis.symptoms import symptoms
 from unskew.config.data import DataSettings
 from unskew.data import load_federation
@@ -44,8 +45,12 @@ def test_diagnostics_never_change_the_weights(tmp_path, executor, backbone):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_is_measured_on_the_models_that_it_stored(tmp_path, method):
     run, stored = diagnose(tmp_path, method=method, width=0.1)
-    own = [run.results["clients"][client]["accuracy"] for client in "ab"]
-    assert np.diagonal(stored["cross_accuracy"]).tolist() == own
+    for place, (name, client) in enumerate(
+        load_federation(vectors(), DataSettings()).clients.items()
+    ):
+        logits = run.model(name)(torch.from_numpy(client.validation.inputs()))
+        own = np.mean(logits.argmax(1).numpy() == client.validation.labels)
+        assert stored["cross_accuracy"][place][place] == pytest.approx(own)
     two = method.startswith("dfl")
     assert list(stored["branches"]) == (["invariant", "specific"] if two else ["features"])
     assert ("pair" in stored) == two
@@ -68,10 +73,10 @@ def test_a_peers_extractor_is_swapped_in_under_the_clients_own_head(tmp_path):
     clients = load_federation(source, DataSettings()).clients
     accuracies = []
     for client, peer in ("ab", "ba"):
-        model, test = run.model(client), clients[client].test
+        model, held = run.model(client), clients[client].validation
         model.specific.extractor = run.model(peer).specific.extractor
-        predicted = model(torch.from_numpy(test.inputs())).argmax(1).numpy()
-        accuracies.append(np.mean(predicted == test.labels))
+        predicted = model(torch.from_numpy(held.inputs())).argmax(1).numpy()
+        accuracies.append(np.mean(predicted == held.labels))
     assert stored["pair"]["swapped"] == pytest.approx(np.mean(accuracies))
     assert stored["pair"]["swapped"] != stored["pair"]["both"]
 
@@ -148,6 +153,65 @@ def test_divergence_is_a_loss_that_ends_above_its_start(training, validation, ex
 
 
 def test_a_specific_branch_overfits_only_if_it_also_does_harm():
-    pair = {"both_on_training": 1.0, "both": 0.8}
-    assert list(symptoms([], {"pair": pair | {"invariant": 0.85}})) == ["overfitting"]
-    assert not symptoms([], {"pair": pair | {"invariant": 0.75}})
+    def found(invariant, **sample):
+        pair = {"both_on_training": 1.0, "both": 0.8, "invariant": invariant}
+        return list(symptoms([], {"sample": sample, "branches": {}, "pair": pair}))
+
+    assert found(0.85, split="validation") == ["overfitting"]
+    assert found(0.75, split="validation") == []
+    assert found(0.85) == []  # format 1 names no split, and measured on test data
+
+
+def test_test_data_changes_nothing_that_is_diagnosed(tmp_path):
+    def source(seed):
+        parts = zip(("train", "validation", "test"), (1, 2, seed), strict=True)
+        splits = {split: vectors(seed=seed) for split, seed in parts}
+        return {name: {split: each[name] for split, each in splits.items()} for name in "ab"}
+
+    first, second = (diagnose(tmp_path / str(s), source(s), width=0.1)[1] for s in (3, 4))
+    assert first == second
+    assert first["sample"]["examples"] == 120
+
+
+def predicting(forward):
+    """A method with a shared and a personal network, which predicts with `forward`."""
+
+    class Both(nn.Module):
+        def __init__(self, shared, personal):
+            super().__init__()
+            self.extractor, self.head = shared.extractor, shared.head
+            self.personal = nn.Sequential(personal.extractor, nn.ReLU(), personal.head)
+
+        def forward(self, x):
+            return forward(self, x)
+
+    class Mine(unskew.Method):
+        def network(self):
+            return Both(self.shared_network(), self.shared_network())
+
+    return Mine
+
+
+@pytest.mark.parametrize(
+    ("forward", "extractor"),
+    [
+        (lambda m, x: m.personal(x), lambda m: m.personal[:2]),
+        (lambda m, x: (m.head(m.extractor(x)), m.personal(x))[1], lambda m: m.personal[:2]),
+        (lambda m, x: [m.head(m.extractor(v)) for v in (-x, x)][1], lambda m: m.extractor),
+        (lambda m, x: m.head(m.extractor(x)) / 2, lambda m: m.extractor),
+    ],
+)
+def test_the_features_that_a_network_predicts_from_are_probed(tmp_path, forward, extractor):
+    run, stored = diagnose(tmp_path, vectors((200,)), method=predicting(forward), width=0.1)
+    held = load_federation(vectors((200,)), DataSettings()).clients["a"].validation
+    features = extractor(run.model("a"))(torch.from_numpy(held.inputs())).detach().double().numpy()
+    expected = pytest.approx(effective_dimensions(features), rel=1e-4)
+    assert stored["branches"]["features"]["dimensions"] == expected
+
+
+def test_a_network_that_blends_predictions_is_told_why_it_is_not_probed(tmp_path):
+    method = predicting(lambda m, x: m.head(m.extractor(x)) + m.head(m.extractor(-x)))
+    _, stored = diagnose(tmp_path, images(), method=method, backbone="tiny", show_images=True)
+    assert (stored["branches"], np.shape(stored["cross_accuracy"])) == ({}, (2, 2))
+    (topic,) = read_page(tmp_path)[1].sections["Features"]
+    assert "no single set of features" in topic.tables[0].rows[0][1]

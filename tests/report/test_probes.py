@@ -69,6 +69,19 @@ def test_principal_components_keep_distances_along_a_line(size):
     np.testing.assert_allclose(abs(points), [[2, 0], [1, 0], [3, 0]], atol=1e-6)
 
 
+def test_grad_cam_ignores_a_feature_map_that_the_logits_do_not_use():
+    class Distracted(nn.Sequential):
+        def forward(self, x):
+            logits = super().forward(x)
+            self[0](x.flip(-1))
+            return logits
+
+    network = Distracted(nn.ReLU(), nn.Flatten(), nn.Linear(4, 2, bias=False))
+    network[2].weight.data = torch.tensor([[4.0, 2, 0, 1], [0, 0, 3, 1]])
+    heat = grad_cam(network, torch.ones(1, 1, 2, 2), torch.tensor([0]))
+    assert heat.tolist() == [[[1, 0.5], [0, 0]]]
+
+
 def test_grad_cam_points_at_the_pixels_that_the_class_reads():
     network = nn.Sequential(nn.ReLU(), nn.Flatten(), nn.Linear(4, 2, bias=False))
     network[2].weight.data = torch.tensor([[4.0, 2, 0, 1], [0, 0, 3, 1]])

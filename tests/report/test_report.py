@@ -35,6 +35,7 @@ def copy(comparison, tmp_path):
 def score(folder, scores):
     """Make the comparison hold these runs: per method and seed, each client's accuracy."""
     listing = json.loads((folder / "comparison.json").read_text())
+    listing["methods"] = dict.fromkeys(scores)
     templates, listing["runs"] = {run["method"]: run["run"] for run in listing["runs"]}, []
     for method, seeds in scores.items():
         for seed, accuracies in enumerate(seeds):
@@ -57,7 +58,6 @@ def test_a_comparison_writes_one_report_that_agrees_with_its_tables(comparison):
     for row in comparison.rows:
         method = numbers["methods"][row["method"]]
         assert method["scores"]["own"]["mean"] == row["own"]
-        assert np.sum(method["confusion"]) == method["sample"]["examples"]
     sections = read_page(comparison.path)[1].sections
     assert list(sections) == ["Results", "Data", "Training", "Features", "Convergence"]
     probes = sections["Features"][0].tables[0]
@@ -110,11 +110,29 @@ def test_a_steady_lead_is_supported_and_each_clients_gain_is_paired(copy):
     [([0.9, 0.5, 0.7], False, "do not establish"), ([0.7, 0.7], None, "With 2 seeds that may be")],
 )
 def test_a_lead_that_may_be_luck_is_not_called_best(copy, fedavg, supported, words):
-    scores = {"fedavg": [[each] * 3 for each in fedavg], "dfl": [[0.6] * 3] * 3}
+    scores = {"fedavg": [[each] * 3 for each in fedavg], "dfl": [[0.6] * 3] * len(fedavg)}
     numbers, page = score(copy, scores)
     assert page.headline == "fedavg leads, 10.0 points ahead of dfl"
     assert numbers["verdict"]["supported"] is supported
     assert words in page.answer[0]
+
+
+def test_a_method_that_lacks_a_seed_is_marked_and_wins_nothing(copy):
+    scores = {"local": [[0.5] * 3] * 3, "fedavg": [[0.6] * 3] * 3, "dfl": [[0.9] * 3] * 2}
+    numbers, page = score(copy, scores)
+    assert page.headline == "fedavg is best here, 10.0 points ahead of local"
+    assert "dfl has 2 of 3 seeds (own, worst, shared). It is not ranked." in page.warnings
+    methods, clients = (topic.tables[0] for topic in page.sections["Results"])
+    assert [row[:2] for row in methods.rows] == [
+        ("fedavg", "60.0 ± 0.0"),
+        ("local", "50.0 ± 0.0"),
+        ("dfl", "90.0 ± 0.0*"),
+    ]
+    assert "2 of 3 seeds" in markdown(methods) and "2 of 3 seeds" in latex(methods)
+    assert clients.columns[1:] == ["local", "fedavg", "dfl", "fedavg gain"]
+    assert clients.rows[0][1:] == ("50.0", "60.0", "90.0*", "+10.0")
+    assert numbers["methods"]["dfl"]["curves"]["validation"]["partial"]
+    assert not numbers["methods"]["local"]["curves"]["validation"]["partial"]
 
 
 def test_an_unfinished_comparison_shows_what_it_has(copy):
@@ -156,11 +174,11 @@ def test_an_interrupted_run_renders_and_resuming_it_writes_the_report(tmp_path, 
     assert curves["running_mean"]["mean"] == pytest.approx([first, (first + last) / 2])
 
 
-@pytest.mark.filterwarnings("ignore:No client has validation data")
 def test_many_clients_and_classes_stay_readable(tmp_path, no_automatic_report):
     rng = np.random.default_rng(0)
-    source = {f"c{k}": (rng.random((60, 2), np.float32), np.arange(60) % 30) for k in range(30)}
-    settings = QUICK | {"diagnostics": True, "rounds": 1, "width": 0.02, "test_share": 0.5}
+    source = {f"c{k}": (rng.random((90, 2), np.float32), np.arange(90) % 30) for k in range(30)}
+    settings = QUICK | {"diagnostics": True, "rounds": 1, "width": 0.02}
+    settings |= {"test_share": 0.4, "validation_share": 0.3}
     unskew.compare(source, out=tmp_path, methods=["local", "fedavg"], seeds=1, **settings)
     numbers, page = read_page(tmp_path)
     sample = numbers["methods"]["fedavg"]["sample"]
@@ -176,7 +194,8 @@ def test_the_command_exports_a_reproduction(copy):
     series = {"dfl": {"x": [5, 10], "y": [91.0, 93.5]}}
     findings = {
         "tables": [
-            {"title": "Scores", "columns": ["data", "dfl"], "rows": [["x", "9"]], "note": ""}
+            {"title": "Scores", "columns": ["data", "dfl"], "rows": [["x", "9"]], "note": ""},
+            {"title": "mean ± deviation", "columns": ["dfl"], "rows": [["9 ± 1.5"]], "note": ""},
         ],
         "sweeps": [{"title": "Clients", "x_label": "$n$", "y_label": "own", "series": series}],
         "comparisons": ["copy", "not begun", f"../{root.name}/copy"],
@@ -192,6 +211,7 @@ def test_the_command_exports_a_reproduction(copy):
     assert (root / "paper" / "sweeps-clients-own.png").read_bytes().startswith(b"\x89PNG")
     assert (root / "paper" / "sweeps-clients-own.pdf").read_bytes().startswith(b"%PDF")
     assert "| x | 9 |" in (root / "paper" / "scores.md").read_text()
+    assert "| 9 (1.5) |" in (root / "paper" / "deviation-in-brackets.md").read_text()
     assert r"x & 9 \\" in (root / "paper" / "scores.tex").read_text()
 
 

@@ -26,12 +26,16 @@ def grad_cam(network: nn.Module, x: Tensor, labels: Tensor) -> Tensor | None:
         for module in network.modules():
             hooks.enter_context(module.register_forward_hook(keep))
         logits = network(x.detach().requires_grad_())
+        maps = [each for each in maps if each.requires_grad]
         if not maps:
             return None
-        side = min(FINE_ENOUGH, max(each.shape[2] for each in maps))
-        chosen = [each for each in maps if each.shape[2] >= side][-1]
         # What all classes share cannot change a prediction.
         evidence = logits.gather(1, labels[:, None]).sum() - logits.mean(1).sum()
-        (gradient,) = torch.autograd.grad(evidence, chosen)
+        gradients = torch.autograd.grad(evidence, maps, allow_unused=True)
+    used = [(each, g) for each, g in zip(maps, gradients, strict=True) if g is not None]
+    if not used:
+        return None
+    side = min(FINE_ENOUGH, max(each.shape[2] for each, _ in used))
+    chosen, gradient = [pair for pair in used if pair[0].shape[2] >= side][-1]
     heat = (gradient * chosen.detach()).sum(1).relu()
     return heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-12)

@@ -1,7 +1,6 @@
 """What the finished models do on each other's data, and what each branch of them holds."""
 
 import copy
-from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -12,14 +11,15 @@ from torch import Tensor, nn
 
 from unskew.analysis import probes
 from unskew.analysis.attribution import grad_cam
+from unskew.analysis.heads import NO_HEAD, find_heads, trace
 from unskew.analysis.sampling import HeldOutSample, draw, of_classes, spread
 from unskew.data import Examples, Indices
 from unskew.engine.client.groups import ReusedModel
-from unskew.engine.client.inputs import read
+from unskew.engine.client.inputs import chunks, read
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.client.scoring import fit_statistics, outputs
 from unskew.methods.information import CKA
-from unskew.metrics import mean_of_defined
+from unskew.metrics import mean_of_defined, predicted_classes
 from unskew.models.networks import TwoBranch
 from unskew.runs.files import read_tensors
 from unskew.tensors import Tensors, prefixed, section
@@ -28,15 +28,6 @@ PROBED_MODELS = 3
 TRAINING_EXAMPLES = 64
 FEWEST_IN_A_GROUP = 5
 """The centre of fewer examples would say too much about each."""
-
-
-def branches_of(model: Any) -> dict[str, nn.Sequential]:
-    """Each branch as (extractor, head). A network of one branch has just its "features"."""
-    main = nn.Sequential(model.extractor, model.head)
-    if not isinstance(model, TwoBranch):
-        return {"features": main}
-    specific = nn.Sequential(model.specific.extractor, model.specific.head)
-    return {"invariant": main, "specific": specific}
 
 
 @dataclass(frozen=True)
@@ -56,7 +47,8 @@ class BranchAnalysis:
     def __init__(self, runtime: ClientRuntime, sample: HeldOutSample) -> None:
         self.runtime, self.sample, self.labels = runtime, sample, sample.examples.labels
         self.reused = ReusedModel(copy.deepcopy(runtime.reused.network))
-        self.branches = branches_of(self.reused.network)
+        x = runtime.hardware.network_input(read(sample.examples, slice(2)))
+        self.branches = find_heads(self._load(sample.clients[0]), x)
         self.views = {client: self._view(client) for client in sample.clients}
         self.probed = [self.views[client] for client in spread(sample.clients, PROBED_MODELS)]
         self.targets = {"label": self.labels, "client": sample.owners}
@@ -70,8 +62,9 @@ class BranchAnalysis:
     def measure(self) -> dict[str, Any]:
         """Nothing in the result belongs to a single example."""
         clients = self.sample.clients
-        measured = {
+        measured: dict[str, Any] = {
             "sample": {
+                "split": "validation",
                 "clients": clients,
                 "examples": len(self.labels),
                 "classes": len(np.unique(self.labels)),
@@ -80,7 +73,9 @@ class BranchAnalysis:
             "branches": {branch: self._describe(branch) for branch in self.branches},
             "embedding": {branch: self._centres(points) for branch, points in self.points.items()},
         }
-        if isinstance(self.reused.network, TwoBranch):
+        if not self.branches:
+            measured["not_probed"] = NO_HEAD
+        if "specific" in self.branches:
             pairs = [self._pair(client, clients[k - 1]) for k, client in enumerate(clients)]
             measured["pair"] = {key: mean_of_defined(p[key] for p in pairs) for key in pairs[0]}
         return measured
@@ -92,28 +87,29 @@ class BranchAnalysis:
         tensors = {f"points/{b}": torch.from_numpy(p[rows]).float() for b, p in self.points.items()}
         for target, values in self.targets.items():
             tensors[f"groups/{target}"] = torch.from_numpy(values[rows])
-        self._load(client)
+        model: Any = self._load(client)
+        networks = dict.fromkeys(self.branches, model)
+        if "specific" in self.branches:
+            invariant = nn.Sequential(model.extractor, model.head)
+            networks = {"invariant": invariant, "specific": model.specific}
         x = hardware.network_input(read(examples, slice(1)))
-        for name, branch in self.branches.items():
+        for name, branch in networks.items():
             if (heat := grad_cam(branch, x, hardware.place(examples.labels[:1]))) is not None:
                 tensors[f"heat/{name}"] = heat[0].float().cpu()
         return tensors
 
     @torch.no_grad()
     def _view(self, client: str) -> View:
-        model = self._load(client)
-        seen: dict[nn.Module, list[Tensor]] = {branch[0]: [] for branch in self.branches.values()}
-        with ExitStack() as hooks:  # so that one pass gives the logits and the features
-            for extractor in seen:
-                hook = extractor.register_forward_hook(lambda e, _, output: seen[e].append(output))
-                hooks.enter_context(hook)
-            logits = self._outputs(model, self.sample.examples)
-        features = {name: torch.cat(seen[branch[0]]) for name, branch in self.branches.items()}
-        return View(
-            logits,
-            {name: each.cpu().double().numpy() for name, each in features.items()},
-            {name: self.branches[name][1](each).cpu() for name, each in features.items()},
-        )
+        model, heads = self._load(client), [head for head, _ in self.branches.values()]
+        features, own_logits = {}, {}
+        passes = [
+            trace(model, heads, x) for x in chunks(self.sample.examples, self.runtime.hardware)
+        ]
+        for branch, (head, place) in self.branches.items():
+            calls = [seen[head][place] for _, seen in passes]
+            features[branch] = torch.cat([call.features for call in calls]).cpu().double().numpy()
+            own_logits[branch] = torch.cat([call.output for call in calls]).cpu()
+        return View(torch.cat([logits for logits, _ in passes]).cpu(), features, own_logits)
 
     def _describe(self, branch: str) -> dict[str, Any]:
         features = [view.features[branch] for view in self.probed]
@@ -200,4 +196,4 @@ def dependence(a: probes.Features, b: probes.Features, labels: Indices) -> float
 
 
 def _accuracy(logits: Tensor, labels: Indices) -> float:
-    return float((logits.argmax(1).numpy() == labels).mean())
+    return float((predicted_classes(logits.double().numpy()) == labels).mean())

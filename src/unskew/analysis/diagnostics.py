@@ -27,6 +27,8 @@ from unskew.runs.folder import FORMAT
 
 EXAMPLES_FILE = "examples.safetensors"
 """In a client's private folder: all that belongs to single examples."""
+CLASS_COUNTS_FILE = "class-counts.json"
+"""Also private: how many training examples the client has of each class."""
 IMAGES_PER_CLIENT = 8
 LARGEST_IMAGE = 96
 
@@ -60,18 +62,26 @@ class Diagnostics:
         stored: dict[str, Any] = {"format": FORMAT}
         with at_worst_a_warning("Describing the data"):
             stored["data"] = _describe(self.federation)
+            self._store_class_counts()
         with at_worst_a_warning("Probing the models"):
             if sample := HeldOutSample.of(self.runtime.federation):
                 analysis = BranchAnalysis(self.runtime, sample)
                 stored |= analysis.measure()
                 if self.federation.benchmark or self.runtime.settings.show_images:
                     self._store_examples(analysis)
+            else:
+                stored["not_probed"] = "No client has validation data."
         with at_worst_a_warning("Storing the diagnostics"):
             write_json(self.runtime.folder.diagnostics, stored)
 
     @cached_property
     def _watcher(self) -> ConvergenceWatcher:
         return ConvergenceWatcher(self.runtime)
+
+    def _store_class_counts(self) -> None:
+        for name, client in self.federation.clients.items():
+            counts = np.bincount(client.train.labels, minlength=len(self.federation.classes))
+            write_json(self.runtime.folder.client(name) / CLASS_COUNTS_FILE, counts.tolist())
 
     def _store_examples(self, analysis: BranchAnalysis) -> None:
         originals: HeldOutSample | None = analysis.sample
@@ -93,10 +103,7 @@ def _describe(federation: Federation) -> dict[str, Any]:
         _skews[federation.fingerprint] = measure_skew(federation)
     return {
         "attribute": federation.attribute,
-        "class_counts": {
-            name: np.bincount(client.train.labels, minlength=len(federation.classes)).tolist()
-            for name, client in federation.clients.items()
-        },
+        "clients": list(federation.clients),
         "skew": _skews[federation.fingerprint],
     }
 

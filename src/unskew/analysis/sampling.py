@@ -29,7 +29,7 @@ def draw(examples: Examples, most: int) -> Examples:
 
 @dataclass(frozen=True)
 class HeldOutSample:
-    """Test examples of a few clients, or validation ones where a client has no others."""
+    """Validation examples of a few clients. Diagnostics lead to advice, so test data stays out."""
 
     clients: list[str]
     examples: Examples
@@ -40,7 +40,7 @@ class HeldOutSample:
 
     @classmethod
     def of(cls, federation: Federation) -> Self | None:
-        held = {n: c.test if len(c.test) else c.validation for n, c in federation.clients.items()}
+        held = {name: client.validation for name, client in federation.clients.items()}
         counts = np.bincount(np.concatenate([each.labels for each in held.values()]))
         classes = np.argsort(-counts, kind="stable")[:MOST_CLASSES]
         held = {name: of_classes(each, classes) for name, each in held.items()}

@@ -1,16 +1,56 @@
-"""From the rows of results.csv to means, intervals and paired differences."""
+"""From the scores of runs to means, intervals and paired differences.
+
+A mean that lacks a planned run or a client is marked. It ranks only if it lacks nothing that the
+other methods have, since a missing run or client is often the one that would have scored worst.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, TypedDict
+
+from unskew.data.names import some
+from unskew.metrics import metric_key
 
 KINDS = ("own", "worst", "shared", "unseen")
 Row = Mapping[str, Any]
+"""A run's `method`, `seed`, `hold_out` and KINDS, and by kind any clients that are `left_out`."""
+Draw = tuple[int, str]
+"""A seed and the held-out clients. Runs of different methods are paired by it."""
 
 
-def estimate(values: Sequence[float]) -> dict[str, Any] | None:
-    """The mean, the deviation, and the half-width of Student's 95% interval for the mean."""
+class Estimate(TypedDict):
+    """A mean over seeds. One seed has no deviation and no interval."""
+
+    mean: float
+    deviation: float | None
+    interval: float | None
+    """The half-width of Student's 95% interval of the mean, which is printed after ±."""
+
+
+class MethodScores(TypedDict):
+    """One method's test scores over the seeds of a comparison."""
+
+    seeds: int
+    """The number of seeds that have a finished run."""
+    own: Estimate | None
+    worst: Estimate | None
+    shared: Estimate | None
+    unseen: Estimate | None
+    partial: dict[str, str]
+    """For each of those four that lacks runs or clients, what it covers: "2 of 3 seeds"."""
+    ranked: bool
+    """Whether `own` has every planned run, and every client that any other run has."""
+    difference: Estimate | None
+    """The lead in `own` on the best baseline, paired by seed. None unless it is ranked."""
+
+
+class Summary(TypedDict):
+    best_baseline: str | None
+    methods: dict[str, MethodScores]
+
+
+def estimate(values: Sequence[float]) -> Estimate | None:
     from scipy.special import stdtrit
 
     if len(values) < 2:
@@ -20,32 +60,104 @@ def estimate(values: Sequence[float]) -> dict[str, Any] | None:
     return {"mean": fmean(values), "deviation": deviation, "interval": interval}
 
 
-def summarise(rows: Sequence[Row], baselines: Collection[str]) -> dict[str, Any]:
-    """Per method, an estimate over seeds of each accuracy, and of its lead on the best baseline."""
-    own: dict[str, dict[tuple[int, str], float]] = defaultdict(dict)
-    for row in rows:
-        if row["own"] is not None:
-            own[row["method"]][row["seed"], row["hold_out"]] = row["own"]
-    rivals = [method for method in own if method in baselines]
-    best = max(rivals, key=lambda method: fmean(own[method].values()), default=None)
-
-    methods = {}
-    for method in dict.fromkeys(row["method"] for row in rows):
-        mine = [row for row in rows if row["method"] == method]
-        rival = own[best] if best not in (None, method) and best else {}
-        gaps = [(run[0], value - rival[run]) for run, value in own[method].items() if run in rival]
-        methods[method] = {
-            "seeds": len({row["seed"] for row in mine}),
-            **{kind: _over_seeds((row["seed"], row[kind]) for row in mine) for kind in KINDS},
-            "difference": _over_seeds(gaps),
-        }
-    return {"best_baseline": best, "methods": methods}
-
-
-def _over_seeds(values: Iterable[tuple[int, float | None]]) -> dict[str, Any] | None:
+def over_seeds(values: Mapping[Draw, float]) -> Estimate | None:
     """A seed's hold-outs are averaged first: they are not independent draws."""
     by_seed = defaultdict(list)
-    for seed, value in values:
-        if value is not None:
-            by_seed[seed].append(value)
+    for (seed, _), value in values.items():
+        by_seed[seed].append(value)
     return estimate([fmean(each) for each in by_seed.values()])
+
+
+def draws_with(client: str, draws: Iterable[Draw]) -> list[Draw]:
+    """Those in which the client trains."""
+    return [draw for draw in draws if f";{client};" not in f";{draw[1]};"]
+
+
+def figures_of(results: Mapping[str, Any], metric: str) -> dict[str, Any]:
+    """The part of a `Row` that a run's results give."""
+    key = metric_key(metric)
+    return dict(results[key]) | {"left_out": results["left_out"].get(key, {})}
+
+
+def summarise(
+    rows: Sequence[Row],
+    baselines: Collection[str],
+    draws: Iterable[Draw] = (),
+    methods: Iterable[str] = (),
+) -> Summary:
+    """`draws` and `methods` are what was planned, where that is more than the rows show."""
+    planned = {*draws, *map(_draw, rows)}
+    grouped: dict[str, list[Row]] = {method: [] for method in methods}
+    for row in rows:
+        grouped.setdefault(row["method"], []).append(row)
+    own = {method: _values(mine, "own") for method, mine in grouped.items()}
+    ranked = {method for method in grouped if own[method] and own[method].keys() == planned}
+    ranked -= _short_of_clients(rows)
+    rivals = [method for method in grouped if method in ranked and method in baselines]
+    best = max(rivals, key=lambda method: fmean(own[method].values()), default=None)
+
+    def scores(method: str, mine: list[Row]) -> MethodScores:
+        rival = own[best] if best and best != method and method in ranked else {}
+        partial = {kind: _coverage(mine, kind, planned) for kind in KINDS}
+        return {
+            "seeds": len({row["seed"] for row in mine}),
+            "own": over_seeds(own[method]),
+            "worst": over_seeds(_values(mine, "worst")),
+            "shared": over_seeds(_values(mine, "shared")),
+            "unseen": over_seeds(_values(mine, "unseen")),
+            "partial": {kind: covered for kind, covered in partial.items() if covered},
+            "ranked": method in ranked,
+            "difference": over_seeds({draw: own[method][draw] - rival[draw] for draw in rival}),
+        }
+
+    return {"best_baseline": best, "methods": {m: scores(m, mine) for m, mine in grouped.items()}}
+
+
+def explain_partial(
+    methods: Mapping[str, Mapping[str, Any]], shown: Collection[str] = KINDS
+) -> list[str]:
+    """A sentence for each method that has a marked mean among the kinds that are `shown`."""
+    sentences = []
+    for method, scores in methods.items():
+        kinds = defaultdict(list)
+        for kind, covered in scores["partial"].items():
+            if kind in shown:
+                kinds[covered].append(kind)
+        parts = [f"{covered} ({', '.join(each)})" for covered, each in kinds.items()]
+        if parts:
+            fate = "" if scores["ranked"] else " It is not ranked."
+            sentences.append(f"{method} has {'; '.join(parts)}.{fate}")
+    return sentences
+
+
+def _draw(row: Row) -> Draw:
+    return row["seed"], row["hold_out"]
+
+
+def _values(rows: Iterable[Row], kind: str) -> dict[Draw, float]:
+    return {_draw(row): row[kind] for row in rows if row[kind] is not None}
+
+
+def _left_out(row: Row, kind: str) -> set[str]:
+    return set(row.get("left_out", {}).get(kind, ()))
+
+
+def _short_of_clients(rows: Sequence[Row]) -> set[str]:
+    """The methods that lack a client which another run scored on the same data."""
+    scored = [row for row in rows if row["own"] is not None]
+    never: dict[str, set[str]] = {}
+    for row in scored:
+        lacking = _left_out(row, "own")
+        never[row["hold_out"]] = never.get(row["hold_out"], lacking) & lacking
+    return {row["method"] for row in scored if _left_out(row, "own") - never[row["hold_out"]]}
+
+
+def _coverage(rows: Sequence[Row], kind: str, planned: set[Draw]) -> str:
+    """Empty if nothing is lacking, or if the method has no such figure at all."""
+    done, parts = len(_values(rows, kind)), []
+    if done < len(planned) and (done or kind == "own"):
+        unit = "seeds" if len({hold_out for _, hold_out in planned}) == 1 else "runs"
+        parts.append(f"{done} of {len(planned)} {unit}")
+    if clients := sorted({client for row in rows for client in _left_out(row, kind)}):
+        parts.append(f"no score from {some(clients)}")
+    return " and ".join(parts)

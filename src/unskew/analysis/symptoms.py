@@ -29,7 +29,10 @@ def symptoms(
                 f"began; its lowest was {min(losses):.3g}. Try a lower --lr."
             )
 
-    for name, branch in diagnostics.get("branches", {}).items():
+    if diagnostics.get("sample", {}).get("split") != "validation":
+        return found  # format 1 measured on test data, which must not steer a setting
+
+    for name, branch in diagnostics["branches"].items():
         # One direction is all that two classes need.
         needed = FEWEST_DIMENSIONS if diagnostics["sample"]["classes"] > 3 else 0.5
         if branch["dimensions"] < needed:
@@ -48,7 +51,7 @@ def symptoms(
         found["overfitting"] = (
             f"The specific branch overfits. At full weight the model gets "
             f"{pair['both_on_training']:.0%} of training examples right but {pair['both']:.0%} of "
-            f"held-out ones, where the invariant branch alone gets {pair['invariant']:.0%}. "
+            f"validation ones, where the invariant branch alone gets {pair['invariant']:.0%}. "
             "Try a lower specific_lr."
         )
     return found

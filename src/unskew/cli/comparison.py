@@ -11,6 +11,7 @@ from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, SourceArgument, with_
 from unskew.cli.training import mention_report
 from unskew.config.files import parse_assignments
 from unskew.errors import InputError, UnskewError
+from unskew.experiments.options import MOST_SEEDS, check_shard, comparison_values, read_options
 
 if TYPE_CHECKING:
     from unskew.experiments.comparison import Comparison
@@ -19,7 +20,9 @@ app = typer.Typer()
 
 OutOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder of runs and tables.")]
 MethodsOption = Annotated[str | None, typer.Option(metavar="A,B", help="The methods to run.")]
-SeedsOption = Annotated[int | None, typer.Option(min=1, help="Runs per method.  [default: 3]")]
+SeedsOption = Annotated[
+    int | None, typer.Option(min=1, help=f"Runs per method, up to {MOST_SEEDS}.  [default: 3]")
+]
 GridOption = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=A,B", help="Values to choose from, per method, on validation data."),
@@ -47,9 +50,11 @@ def compare(
     settings: dict[str, Any],
 ) -> None:
     """Compare methods over seeds. Repeat the command to continue it."""
+    arguments = comparison_arguments(methods, seeds, grid, shard, dry_run, settings)
+    read_options(comparison_values(config, **arguments))  # before PyTorch takes seconds to load
+
     from unskew.cli.display import showing_progress
 
-    arguments = comparison_arguments(methods, seeds, grid, shard, dry_run, settings)
     with showing_progress():
         comparison = unskew.compare(source, out=out, config=config, **arguments)
     if dry_run:
@@ -97,7 +102,7 @@ def comparison_arguments(
         index, _, count = shard.partition("/")
         if not (index.isdecimal() and count.isdecimal()):
             raise InputError(f"Expected --shard I/N, such as 1/4, but got {shard!r}.")
-        job = int(index), int(count)
+        job = check_shard((int(index), int(count)))
     names = None if methods is None else [n.strip() for n in methods.split(",") if n.strip()]
     return {
         **{key: value for key, value in settings.items() if key != "methods"},
@@ -111,25 +116,28 @@ def comparison_arguments(
 
 
 def print_comparison(summary: Mapping[str, Any]) -> None:
-    from unskew.cli.tables import UNDEFINED, percent, print_table, switches
+    from unskew.analysis.summary import KINDS, explain_partial
+    from unskew.cli.tables import UNDEFINED, print_table, switches
+    from unskew.metrics import PARTIAL
+    from unskew.reporting.wording import with_interval
 
-    def cell(estimate: Mapping[str, Any] | None, sign: str = "") -> str:
-        if estimate is None:
-            return UNDEFINED
-        spread = "" if estimate["interval"] is None else f" ± {percent(estimate['interval'])}"
-        return f"{100 * estimate['mean']:{sign}.1f}{spread}"
+    def cell(row: Mapping[str, Any], key: str, sign: str = "") -> str:
+        partial = (key if key in KINDS else "own") in row["partial"]
+        return with_interval(row[key], partial, sign) if row[key] else UNDEFINED
 
     rows, baseline = summary["methods"], summary["best_baseline"]
-    kinds = [k for k in ("own", "worst", "shared", "unseen") if any(r[k] for r in rows.values())]
     columns = {
         "method": list(rows),
-        **{kind: [cell(row[kind]) for row in rows.values()] for kind in kinds},
-        f"vs {baseline}": [cell(row["difference"], "+") for row in rows.values()],
+        **{kind: [cell(row, kind) for row in rows.values()] for kind in KINDS},
+        f"vs {baseline}": [cell(row, "difference", "+") for row in rows.values()],
         "with": [switches(row) for row in rows.values()],
         "tuned": [row["chosen"] or UNDEFINED for row in rows.values()],
     }
     shown = {name: cells for name, cells in columns.items() if set(cells) - {UNDEFINED}}
     print_table(list(shown), zip(*shown.values(), strict=True))
-    seeds = max((row["seeds"] for row in rows.values()), default=0)
+    seeds = len({seed for seed, _ in summary["planned"]})
     spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed"
-    print(f"\nTest {summary['metric']} in %, {spread}.")
+    marked = explain_partial(rows)
+    print(f"\nTest {summary['metric']} in %, {spread}{', except where marked' * bool(marked)}.")
+    for sentence in marked:
+        print(PARTIAL, sentence)

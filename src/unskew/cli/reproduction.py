@@ -8,7 +8,8 @@ import unskew
 from unskew.cli import comparison
 from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, with_settings
 from unskew.cli.training import mention_report
-from unskew.experiments.protocol import protocol_file
+from unskew.config.files import gather
+from unskew.experiments.protocol import protocol_file, read_protocol
 
 app = typer.Typer()
 
@@ -39,6 +40,8 @@ def reproduce(
     """Rerun a table or figure of the DFL paper, beside the published values."""
     print(f"Protocol: {protocol_file(table)}")
     arguments = comparison.comparison_arguments(methods, seeds, grid, shard, dry_run, settings)
+    protocol = read_protocol(table)  # checked now, before PyTorch takes seconds to load
+    protocol.check_size(protocol.configs(only, quick, gather(config, {})), arguments)
 
     from unskew.cli.display import showing_progress
     from unskew.cli.tables import print_table

@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unskew.metrics import METRICS, metric_key
+from unskew.data.names import some
+from unskew.metrics import METRICS, PARTIAL, metric_key
 
 UNDEFINED = "-"
 HEADINGS = ("accuracy", "balanced", "macro F1", "AUROC", "calib. error")
@@ -45,11 +46,17 @@ def print_run(results: Mapping[str, Any]) -> None:
         [name, scores["train"], scores["test"], *score_cells(scores)]
         for name, scores in results["clients"].items()
     ]
-    summary = [
-        [kind, "", "", *(percent(results[metric][kind]) for metric in METRICS)]
+    left_out = results["left_out"]
+
+    def figure(metric: str, kind: str) -> str:
+        return percent(results[metric][kind]) + PARTIAL * (kind in left_out.get(metric, {}))
+
+    kinds = [
+        kind
         for kind in ("own", "worst", "shared", "unseen")
         if kind == "own" or results[metric_key(results["metric"])][kind] is not None
     ]
+    summary = [[kind, "", "", *(figure(metric, kind) for metric in METRICS)] for kind in kinds]
     print_table(["client", "train", "test", *HEADINGS], clients, summary)
     on = switches(results)
     stage = f"round {results['selected_round']} of {results['rounds']}"
@@ -57,3 +64,6 @@ def print_run(results: Mapping[str, Any]) -> None:
         f"\nTest scores in %. {results['method']}{'' if on == UNDEFINED else f' ({on})'}, "
         f"{'adapted' if results.get('adapted') else stage}."
     )
+    lacking = {name for each in left_out.values() for kind in kinds for name in each.get(kind, [])}
+    if lacking:
+        print(f"{PARTIAL} Over fewer clients, for lack of a score from {some(sorted(lacking))}.")

@@ -6,19 +6,22 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from filelock import FileLock
 
-from unskew.config.files import Config, gather
+from unskew.config.files import Config
 from unskew.data import Source
 from unskew.engine.server.loop import Callback
 from unskew.errors import Diverged, InputError, UnskewWarning
+from unskew.experiments.integrity import damage, seal, unseal
+from unskew.experiments.options import check_shard, comparison_values
 from unskew.experiments.plan import Plan
-from unskew.experiments.tabulation import TABLES, tabulate
+from unskew.experiments.tabulation import TABLES, ComparisonSummary, ResultRow, tabulate
 from unskew.experiments.trials import Trial
 from unskew.progress import log
 from unskew.runs.files import write_text
+from unskew.runs.folder import REPORT, REPORT_NUMBERS
 from unskew.runs.lock import FolderInUse
 from unskew.tensors import size_in_bytes
 from unskew.workflows.preparation import check_out, check_tables_vacant
@@ -27,16 +30,24 @@ from unskew.workflows.training import begin, carry_on, leave_report
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` returns.
+
+    Attributes:
+        path: The folder of the runs, the tables and the report.
+        rows: The rows of results.csv, one for each final run that has finished.
+        summary: The content of comparison.json. For each method it has the means over seeds,
+            their intervals, and the difference to the best baseline. A dry run leaves it empty.
+        planned: The number of runs, including those for tuning.
+        finished: How many of those have finished or diverged.
+        disk_megabytes: After a dry run, an estimate of the size of the finished folder.
+    """
+
     path: Path
-    rows: list[dict[str, Any]]
-    """The rows of results.csv, one per final run."""
-    summary: dict[str, Any]
-    """The content of comparison.json: per method, means, intervals and the paired difference."""
+    rows: list[ResultRow]
+    summary: ComparisonSummary
     planned: int
-    """The number of runs, tuning included."""
     finished: int
     disk_megabytes: float | None = None
-    """After a dry run, an estimate of the size of the finished folder."""
 
 
 def compare(
@@ -53,32 +64,48 @@ def compare(
     callback: Callback | None = None,
     **settings: Any,
 ) -> Comparison:
-    """Run each method on `source` under several seeds. Calling it again continues the work.
+    """Tune several methods on validation data, and run each of them under several seeds.
+
+    Calling it again continues the work. A run is reused if its settings, data, code and starting
+    weights are unchanged and its files are intact. A run that diverges is left out with a warning,
+    and a mean that lacks it is marked and is not ranked.
 
     Args:
-        methods: Names, or subclasses of `Method`.
-        seeds: How many seeds, counted up from `seed`.
-        grid: Values to try for some settings. Each method keeps those that validate best on
+        source: The data, as for `train`.
+        out: The folder for the runs, the tables and the report.
+        methods: Names of methods, or subclasses of `Method`. By default they are `local`,
+            `fedavg`, `fedavg-ft` and `dfl`.
+        seeds: How many seeds to run, counted up from the setting `seed`. The default is 3, and
+            the limit is 1,000.
+        grid: For some settings, the values to try. Each method keeps those that validate best on
             the first seed.
-        method_settings: The [methods.NAME] tables of a config file.
-        shard: `(i, n)` makes this job i, counted from 1, of n that share `out`.
+        method_settings: For some methods, settings that apply to that method alone, like the
+            `[methods.NAME]` tables of a config file.
+        shard: `(i, n)` makes this call job i, counted from 1, of n jobs that share `out`.
         dry_run: Only count the runs and the disk that they need.
+        config: A TOML file of settings, which the other arguments override.
+        callback: Called with each round's line of metrics.jsonl, in every run.
         **settings: As for `train`. `hold_out="each"` holds out every client in turn.
+
+    Returns:
+        The tables, and how much of the plan is done.
+
+    Raises:
+        InputError: The data or a setting is wrong, the methods would not be scored alike, the plan
+            has more than 10,000 runs, or `out` holds other work.
     """
-    index, count = shard or (1, 1)
-    if not 1 <= index <= count:
-        raise InputError(f"There is no shard {index}/{count}: shards count from 1 to N.")
+    index, count = check_shard(shard)
     root = Path(out)
     if settings.get("method") is not None:
         raise InputError("A comparison takes `methods`, not `method`.")
     check_out(root, source, None)
     mark = root / ".comparison"
     check_tables_vacant(root, TABLES, mark.exists(), "comparison")
-    own = {"methods": methods, "seeds": seeds, "grid": grid}
-    given = {"compare": gather(None, own), "methods": method_settings}
-    plan = Plan(source, root, gather(config, settings | given))
+    values = comparison_values(config, methods, seeds, grid, method_settings, **settings)
+    plan = Plan(source, root, values)
     if dry_run:
-        return Comparison(root, [], {}, plan.size, _count_over(plan), _disk_needed(plan) / 1e6)
+        nothing = cast(ComparisonSummary, {})
+        return Comparison(root, [], nothing, plan.size, _count_over(plan), _disk_needed(plan) / 1e6)
 
     write_text(mark, "")
     # The first wave is dealt out. Runs that tuning unlocks go to whichever job sees them first.
@@ -93,20 +120,31 @@ def compare(
                 _carry_out(run, source, callback)
 
     with FileLock(root / ".lock"):
+        had_report = (root / REPORT).exists()
+        for stale in (REPORT, REPORT_NUMBERS):
+            (root / stale).unlink(missing_ok=True)
         rows, summary = tabulate(plan)
-        if any(run.over and run.run_config.settings.diagnostics for run in plan.known_runs()):
+        over = [run for run in plan.known_runs() if run.over]
+        if over and (had_report or any(run.run_config.settings.diagnostics for run in over)):
             leave_report(root)
     return Comparison(root, rows, summary, plan.size, _count_over(plan))
 
 
 def _carry_out(run: Trial, source: Source, callback: Callback | None) -> None:
-    if not run.folder.started:
-        begin(run.folder, run.run_config, run.federation, source)
+    folder = run.folder
+    if fault := folder.started and damage(folder):
+        warnings.warn(f"{run} starts again. {fault}", UnskewWarning, stacklevel=1)
+    if fault or not folder.started:
+        folder.clear()  # so that nothing damaged is left without its checksum
+        unseal(folder)
+        begin(folder, run.run_config, run.federation, source)
     try:
-        carry_on(run.folder, run.run_config, run.federation, callback)
+        carry_on(folder, run.run_config, run.federation, callback)
     except Diverged as error:  # one bad point of a grid must not end the comparison
-        write_text(run.folder.diverged, f"{error}\n")
+        write_text(folder.diverged, f"{error}\n")
         warnings.warn(f"{run} is left out. {error}", UnskewWarning, stacklevel=1)
+    else:
+        seal(folder)
 
 
 def _count_over(plan: Plan) -> int:

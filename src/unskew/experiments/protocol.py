@@ -1,14 +1,16 @@
 """A protocol: a TOML file that names some comparisons, and what was published for them."""
 
 import os
+from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
 from unskew.config.base import Options
-from unskew.config.files import Values, merge, read_toml, suggest, validate
+from unskew.config.files import Values, merge, override, read_toml, suggest, validate
 from unskew.errors import InputError
+from unskew.experiments.options import check_size, comparison_values, read_options
 
 BUILT_IN = Path(__file__).parents[1] / "protocols"
 
@@ -30,6 +32,11 @@ class Benchmark(Options):
             raise ValueError("a sweep needs one or more different values")
         return sweep
 
+    def points(self, name: str) -> dict[str, Values]:
+        """The name of each of its comparisons, and the swept setting there."""
+        swept = {f"{name}-{v}": {key: v} for key, values in self.sweep.items() for v in values}
+        return swept or {name: {}}
+
 
 class Protocol(Options):
     title: str
@@ -39,6 +46,28 @@ class Protocol(Options):
     quick: Values = Field({})
     """Settings that `--quick` lays over all others."""
     benchmarks: dict[str, Benchmark] = Field(min_length=1)
+
+    def configs(self, only: str | None, quick: bool, from_file: Values) -> dict[str, Values]:
+        """The settings of each benchmark that is to run."""
+        if only is not None and only not in self.benchmarks:
+            raise InputError(
+                f"The protocol has no benchmark {only!r}.{suggest(only, self.benchmarks)} "
+                f"It has {', '.join(self.benchmarks)}."
+            )
+        last = [self.quick if quick else {}, from_file]
+        return {
+            name: reduce(override, [self.settings, benchmark.settings, *last])
+            for name, benchmark in self.benchmarks.items()
+            if only in (None, name)
+        }
+
+    def check_size(self, configs: dict[str, Values], arguments: Values) -> None:
+        """`arguments` are those of `compare`."""
+        runs = 0
+        for name, config in configs.items():
+            for point in self.benchmarks[name].points(name).values():
+                runs += read_options(comparison_values(config, **override(arguments, point))).runs
+                check_size(runs)
 
 
 def protocol_file(table: str | os.PathLike[str], beside: Path = Path()) -> Path:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from unskew.config.training import MACHINE_SETTINGS, Settings
 from unskew.data import Source
 from unskew.errors import InputError
 from unskew.experiments.comparison import Comparison, compare
-from unskew.experiments.plan import ComparisonOptions
+from unskew.experiments.options import ComparisonOptions, check_shard
 from unskew.experiments.protocol import Benchmark, is_edited_copy, read_protocol
 from unskew.experiments.results_index import Findings, ResultsIndex
 from unskew.experiments.side_by_side import curves_of, data_of, sweep_of, table_of
@@ -26,12 +25,20 @@ CHANGED = "The protocol was shortened or changed."
 
 @dataclass(frozen=True)
 class Reproduction:
+    """What `reproduce` returns.
+
+    Attributes:
+        path: The folder of the comparisons, the gathered tables and the report.
+        tables: The printed tables. Each has a `title`, its `columns`, `rows` of text and a `note`.
+        comparisons: Each comparison that was run, by the name of its benchmark. A sweep adds its
+            value to the name.
+        note: What the protocol says on how to read all of its tables.
+    """
+
     path: Path
     tables: list[dict[str, Any]]
-    """Each has a `title`, `columns`, `rows` of text and a `note`."""
     comparisons: dict[str, Comparison]
     note: str = ""
-    """The protocol's, on how to read all of its tables."""
 
 
 def reproduce(
@@ -45,37 +52,44 @@ def reproduce(
     config: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Reproduction:
-    """Rerun a table or figure of the DFL paper. Calling it again continues the work.
+    """Rerun a table or figure of the DFL paper, and set the results beside the published ones.
+
+    A protocol names the comparisons to run. Calling this again continues the work.
 
     Args:
-        table: verification, ablation, curves, domainnet, or the path of a protocol file.
-        only: Run just this benchmark of the protocol.
-        quick: A short run, to check the set-up.
-        source: Other data to run the protocol on. Published values are then left out.
-        **settings: As for `compare`. They override the protocol's, but for one that it sweeps.
+        table: `verification`, `ablation`, `curves`, `domainnet`, or the path of a protocol file.
+        out: The folder for the comparisons, the gathered tables and the report.
+        only: The one benchmark of the protocol to run. By default all of them run.
+        quick: Make a short run, to check the set-up.
+        source: Other data to run the protocol on. The published values are then left out.
+        dry_run: Only count the runs and the disk that they need.
+        config: A TOML file of settings, which override the protocol's.
+        **settings: The arguments and settings of `compare`. They override the file's and the
+            protocol's, except for a setting that the protocol sweeps.
+
+    Returns:
+        The tables, and the comparisons behind them.
+
+    Raises:
+        InputError: The protocol, the data or a setting is wrong, the protocol comes to more than
+            10,000 runs, or `out` holds other work.
     """
-    protocol, root = read_protocol(table), Path(out)
-    if only is not None and only not in protocol.benchmarks:
-        raise InputError(
-            f"{table} has no benchmark {only!r}.{suggest(only, protocol.benchmarks)} "
-            f"It has {', '.join(protocol.benchmarks)}."
-        )
+    protocol, root, from_file = read_protocol(table), Path(out), gather(config, {})
+    configs = protocol.configs(only, quick, from_file)
+    check_shard(settings.get("shard"))
+    protocol.check_size(configs, settings)
     index = ResultsIndex(root, protocol)
-    from_file = gather(config, {})
     # As an argument, `methods` picks rows. In a file it is the table that changes them.
     altered = quick or _alters(from_file) or _alters(settings, "methods", "seeds")
     changed = CHANGED if altered or is_edited_copy(protocol) else ""
-    chosen = {name: b for name, b in protocol.benchmarks.items() if only in (None, name)}
-    configs = {}
+    chosen = {name: protocol.benchmarks[name] for name in configs}
     for name, benchmark in chosen.items():
-        layers = [protocol.settings, benchmark.settings, protocol.quick if quick else {}, from_file]
-        configs[name] = reduce(override, layers)
         _check(name, benchmark, configs[name])
 
     comparisons: dict[str, Comparison] = {}
     tables = []
     for name, benchmark in chosen.items():
-        points = _points(name, benchmark.sweep)
+        points = benchmark.points(name)
         folders = {label: root / safe_name(label) for label in points}
         if not dry_run:
             index.announce(name, list(points))
@@ -102,7 +116,7 @@ def _check(name: str, benchmark: Benchmark, config: Values) -> None:
     """What can be checked without data, so that a typo does not wait for the benchmarks before."""
     options = validate(ComparisonOptions, config.get("compare", {}), "compare.")
     general = {key: value for key, value in config.items() if key != "compare"}
-    for point in _points(name, benchmark.sweep).values():
+    for point in benchmark.points(name).values():
         validate(Settings, override(general, point))
     known = {*METHODS, *general.get("methods", {}), *map(plugin_name, options.methods)}
     if unknown := min(benchmark.published.keys() - known, default=None):
@@ -120,14 +134,9 @@ def _findings(
     return Findings(
         list(folders),
         data_of(*folders.values()),
-        [table | {"note": note} for table in tables],
+        [table | {"note": f"{table['note']} {note}".strip()} for table in tables],
         curves + [sweep_of(name, folders, *axis) for axis in benchmark.sweep.items()],
     )
-
-
-def _points(name: str, sweep: Mapping[str, list[Any]]) -> dict[str, Values]:
-    points = {f"{name}-{value}": {key: value} for key, values in sweep.items() for value in values}
-    return points or {name: {}}
 
 
 def _alters(given: Values, *selections: str) -> bool:

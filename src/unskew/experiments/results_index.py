@@ -11,7 +11,7 @@ from filelock import FileLock
 from unskew.experiments.protocol import Protocol
 from unskew.experiments.tabulation import RESULT_COLUMNS, TUNING_COLUMNS
 from unskew.runs.files import read_json, write_csv, write_json
-from unskew.runs.folder import FORMAT, REPRODUCTION, safe_name
+from unskew.runs.folder import FORMAT, REPORT, REPORT_NUMBERS, REPRODUCTION, safe_name
 from unskew.workflows.preparation import check_tables_vacant
 from unskew.workflows.training import leave_report
 
@@ -47,6 +47,8 @@ class ResultsIndex:
         """Add to what earlier calls found under the same protocol, and rewrite the files."""
         with self._lock():
             benchmarks = self._stored().get("benchmarks", {}) | {benchmark: asdict(findings)}
+            for stale in (REPORT, REPORT_NUMBERS):
+                (self.root / stale).unlink(missing_ok=True)
             self._store(benchmarks)
             for name, columns in GATHERED.items():
                 rows = (row for found in benchmarks.values() for row in self._rows(found, name))

@@ -5,27 +5,37 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from unskew.analysis.summary import estimate
-from unskew.metrics import mean_of_defined
+from unskew.analysis.summary import (
+    Draw,
+    Estimate,
+    MethodScores,
+    draws_with,
+    explain_partial,
+    figures_of,
+    over_seeds,
+    summarise,
+)
+from unskew.metrics import PARTIAL, mean_of_defined
+from unskew.reporting.wording import PLUS_MINUS, bracketed, metric_name, with_interval
 from unskew.runs.files import read_json
 from unskew.runs.folder import COMPARISON, RunFolder
+from unskew.runs.results_file import read_scores
 
 Published = Mapping[str, str | Mapping[str, str]]
 ABSENT = "-"
-CURVE_LABELS = {"validation": "validation accuracy", "validation_loss": "validation cross-entropy"}
+BRACKETS = "A spread in brackets is as its authors gave it."
 
 
 def table_of(title: str, folder: Path, published: Published, per_client: bool) -> dict[str, Any]:
     """A published figure always stands in a column or row that says so."""
-    runs = _runs(folder)
-    results = {method: [read_json(run.results) for run in each] for method, each in runs.items()}
-    clients = list(next(iter(results.values()))[0]["clients"]) if results and per_client else []
-    rows = []
-    for method, seeds in results.items():
+    scores, by_client = _accuracies(folder), _client_accuracies(folder) if per_client else {}
+    clients, rows = list(by_client), []
+    for method, mine in scores.items():
         theirs = published.get(method, {})
-        cells = {"mean": theirs} if isinstance(theirs, str) else theirs
-        ours = [_cell([each["clients"][c]["accuracy"] for each in seeds]) for c in clients]
-        ours += [_cell([each["accuracy"]["own"] for each in seeds]), str(len(seeds))]
+        given = {"mean": theirs} if isinstance(theirs, str) else theirs
+        cells = {key: bracketed(cell) for key, cell in given.items()}
+        ours = [by_client[client].get(method, ABSENT) for client in clients]
+        ours += [_cell(mine["own"], "own" in mine["partial"]), str(mine["seeds"])]
         if not per_client:
             rows.append([method, cells.get("mean", ABSENT), *ours])
             continue
@@ -36,17 +46,20 @@ def table_of(title: str, folder: Path, published: Published, per_client: bool) -
             figures = [cells.get(client, ABSENT) for client in clients]
             rows.append([method, "published", *figures, mean, ABSENT])
     middle = ["figure", *clients, "mean"] if per_client else ["published", "measured"]
+    text = "".join(cell for row in rows for cell in row[1:])
+    notes = [note for sign, note in {"±": PLUS_MINUS, "(": BRACKETS}.items() if sign in text]
+    notes += [f"{PARTIAL} {sentence}" for sentence in explain_partial(scores, ["own"])]
     return {
-        "title": f"{title}: test accuracy in % (mean ± deviation) on {data_of(folder)}",
+        "title": f"{title}: test accuracy in % on {data_of(folder)}",
         "columns": ["method", *middle, "seeds"],
         "rows": rows,
+        "note": " ".join(notes),
     }
 
 
 def data_of(*folders: Path) -> str:
     """What the runs say they read, which tells rendered or swapped-in data from the official."""
-    runs = (run for folder in folders for each in _runs(folder).values() for run in each)
-    read = [run.read_manifest()["data"] for run in runs]
+    read = [run["folder"].read_manifest()["data"] for folder in folders for run in _runs(folder)]
     names = {data["benchmark"] or Path(data["source"] or "your own data").name for data in read}
     return ", ".join(sorted(names))
 
@@ -55,32 +68,67 @@ def curves_of(name: str, folders: Mapping[str, Path], key: str) -> list[dict[str
     """One figure with a line per method or, for a sweep, one per method with a line per value."""
     figures: dict[str, dict[str, Any]] = defaultdict(dict)
     for label, folder in folders.items():
-        for method, runs in _runs(folder).items():
-            rounds = zip(*(run.read_history() for run in runs), strict=True)
+        listing, histories = read_json(folder / COMPARISON), defaultdict(list)
+        for run in _runs(folder):
+            histories[run["method"]].append(run["folder"].read_history())
+        for method, mine in histories.items():
+            # Under several hold-outs, tuning may choose different numbers of rounds.
+            rounds = zip(*mine, strict=False)
             means = {same[0]["round"]: mean_of_defined(r[key] for r in same) for same in rounds}
             title, line = (f"{name} of {method}", label) if len(folders) > 1 else (name, method)
-            figures[title][line] = _series(means)
-    axes = {"x_label": "round", "y_label": CURVE_LABELS[key]}
+            figures[title][line + PARTIAL * (len(mine) < len(listing["planned"]))] = _series(means)
+    quantity = metric_name(listing["metric"]) if key == "validation" else "cross-entropy"
+    axes = {"x_label": "round", "y_label": f"validation {quantity}"}
     return [{"title": title, **axes, "series": series} for title, series in figures.items()]
 
 
 def sweep_of(
     name: str, folders: Mapping[str, Path], setting: str, values: Sequence[Any]
 ) -> dict[str, Any]:
+    """Means that lack something form a marked series of their own."""
     means: dict[str, dict[Any, float | None]] = defaultdict(dict)
     for value, folder in zip(values, folders.values(), strict=True):
-        for method, runs in _runs(folder).items():
-            scores = (read_json(run.results)["accuracy"]["own"] for run in runs)
-            means[method][value] = mean_of_defined(scores)
+        for method, scores in _accuracies(folder).items():
+            if scores["own"]:
+                means[method + PARTIAL * ("own" in scores["partial"])][value] = scores["own"][
+                    "mean"
+                ]
     series = {method: _series(points) for method, points in means.items()}
     return {"title": name, "x_label": setting, "y_label": "test accuracy", "series": series}
 
 
-def _runs(folder: Path) -> dict[str, list[RunFolder]]:
-    runs = defaultdict(list)
-    for run in read_json(folder / COMPARISON)["runs"]:
-        runs[run["method"]].append(RunFolder(folder / run["run"]))
-    return runs
+def _runs(folder: Path) -> list[dict[str, Any]]:
+    runs = read_json(folder / COMPARISON)["runs"]
+    return [run | {"folder": RunFolder(folder / run["run"])} for run in runs]
+
+
+def _planned(folder: Path) -> list[Draw]:
+    return [(seed, hold_out) for seed, hold_out in read_json(folder / COMPARISON)["planned"]]
+
+
+def _accuracies(folder: Path) -> dict[str, MethodScores]:
+    """The paper reports accuracy, whatever metric chose the models."""
+    rows = [run | figures_of(read_scores(run["folder"]), "accuracy") for run in _runs(folder)]
+    methods = read_json(folder / COMPARISON)["methods"]
+    return summarise(rows, (), _planned(folder), methods)["methods"]
+
+
+def _client_accuracies(folder: Path) -> dict[str, dict[str, str]]:
+    """By client and method, a cell of the table."""
+    found: dict[str, dict[str, dict[Draw, float]]] = {}
+    for run in _runs(folder):
+        for client, scores in read_scores(run["folder"])["clients"].items():
+            values = found.setdefault(client, {}).setdefault(run["method"], {})
+            if scores["accuracy"] is not None:
+                values[run["seed"], run["hold_out"]] = scores["accuracy"]
+    planned = _planned(folder)
+    return {
+        client: {
+            method: _cell(over_seeds(values), len(values) < len(draws_with(client, planned)))
+            for method, values in methods.items()
+        }
+        for client, methods in found.items()
+    }
 
 
 def _series(points: Mapping[Any, float | None]) -> dict[str, list[Any]]:
@@ -88,9 +136,5 @@ def _series(points: Mapping[Any, float | None]) -> dict[str, list[Any]]:
     return {"x": list(defined), "y": list(defined.values())}
 
 
-def _cell(values: Sequence[float | None]) -> str:
-    found = estimate([100 * value for value in values if value is not None])
-    if found is None:
-        return ABSENT
-    spread = "" if found["deviation"] is None else f" ± {found['deviation']:.2f}"
-    return f"{found['mean']:.2f}{spread}"
+def _cell(estimate: Estimate | None, partial: bool) -> str:
+    return with_interval(estimate, partial, decimals=2) if estimate else ABSENT

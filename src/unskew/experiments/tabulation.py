@@ -1,13 +1,13 @@
 """The tables of a comparison, from the runs that have finished."""
 
-from typing import Any
+from typing import Any, TypedDict, cast
 
-from unskew.analysis.summary import KINDS, summarise
+from unskew.analysis.summary import KINDS, MethodScores, figures_of, summarise
 from unskew.experiments.plan import Plan
 from unskew.experiments.trials import Trial
 from unskew.methods import BASELINES
-from unskew.metrics import METRICS, metric_key
-from unskew.runs.files import read_json, write_csv, write_json
+from unskew.metrics import METRICS
+from unskew.runs.files import write_csv, write_json
 from unskew.runs.folder import COMPARISON, FORMAT
 
 TABLES = ("results.csv", "clients.csv", "tuning.csv", COMPARISON)
@@ -17,47 +17,113 @@ CLIENT_COLUMNS = (*RUN, "client", *METRICS, "train", "validation", "test")
 TUNING_COLUMNS = (*RUN, "setting", "validation", "validation_loss", "chosen", "run")
 
 
-def tabulate(plan: Plan) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+class ResultRow(TypedDict):
+    """A row of results.csv: the test scores of one final run, and what it cost."""
+
+    method: str
+    seed: int
+    hold_out: str
+    """The held-out clients, joined by semicolons."""
+    metric: str
+    own: float | None
+    worst: float | None
+    shared: float | None
+    unseen: float | None
+    steps: int
+    seconds: float
+    megabytes: float
+
+
+class MethodSummary(MethodScores):
+    """A row of the printed table."""
+
+    reestimate: bool
+    restyle: bool
+    chosen: str
+    """The point of the grid that tuning chose."""
+
+
+class ListedRun(TypedDict):
+    """Where a run of the comparison lies."""
+
+    method: str
+    seed: int
+    hold_out: str
+    setting: str
+    """Its point of the grid."""
+    run: str
+    """Its folder, relative to the comparison's."""
+
+
+class ComparisonSummary(TypedDict):
+    """The content of comparison.json, as a plain dictionary."""
+
+    format: int
+    metric: str
+    best_baseline: str | None
+    """The ranked baseline with the highest mean `own` score."""
+    methods: dict[str, MethodSummary]
+    planned: list[list[Any]]
+    """The seed and the hold-out of each final run that a method should have."""
+    diverged: list[str]
+    """The final runs that diverged."""
+    runs: list[ListedRun]
+    """The final runs that finished."""
+
+
+def tabulate(plan: Plan) -> tuple[list[ResultRow], ComparisonSummary]:
     """Write the tables, and return the rows of results.csv and the content of comparison.json."""
-    rows, clients, tuning, finals, diverged = [], [], [], [], []
+    metric = plan.tuned_methods[0].first_run().run_config.settings.metric
+    tuning: list[dict[str, Any]] = []
+    finals: list[Trial] = []
     for tuned in plan.tuned_methods:
         tried, final = tuned.runs()
+        finals += final
         for run in filter(lambda run: run.over, tried):
-            results = read_json(run.folder.results) if run.folder.finished else {}
-            tuning.append(results | _identity(run) | {"chosen": run in final})
-        diverged += [str(run) for run in final if run.folder.diverged.exists()]
-        for run in filter(lambda run: run.folder.finished, final):
-            results = read_json(run.folder.results)
-            finals.append(run)
-            rows.append(results | results[metric_key(results["metric"])] | _identity(run))
-            clients += [s | _identity(run) | {"client": c} for c, s in results["clients"].items()]
+            results = run.results if run.finished else {}
+            tuning.append(results | _listed(run, plan) | {"chosen": run in final})
+    finished = [run for run in finals if run.finished]
+    rows = [run.results | figures_of(run.results, metric) | _listed(run, plan) for run in finished]
+    clients = [
+        scores | {key: row[key] for key in RUN} | {"client": client}
+        for row in rows
+        for client, scores in row["clients"].items()
+    ]
 
-    baselines = {run.label for run in finals if run.run_config.settings.method in BASELINES}
-    summary = summarise(rows, baselines)
-    for label, method in summary["methods"].items():
-        mine = [row for row in rows if row["method"] == label]
-        method |= {key: any(row[key] for row in mine) for key in ("reestimate", "restyle")}
-        method["chosen"] = " / ".join(dict.fromkeys(row["setting"] for row in mine))
+    baselines = {run.label for run in finished if run.run_config.settings.method in BASELINES}
+    scores = summarise(rows, baselines, plan.draws, plan.labels)
     summary = {
         "format": FORMAT,
-        "metric": plan.tuned_methods[0].first_run().run_config.settings.metric,
-        **summary,
-        "diverged": diverged,
-        "runs": [_identity(run) for run in finals],
+        "metric": metric,
+        "best_baseline": scores["best_baseline"],
+        "methods": {
+            label: {**m, **_choices(label, rows)} for label, m in scores["methods"].items()
+        },
+        "planned": [list(draw) for draw in plan.draws],
+        "diverged": [str(run) for run in finals if run.over and not run.finished],
+        "runs": [_listed(run, plan) for run in finished],
     }
     rows = [{column: row[column] for column in RESULT_COLUMNS} for row in rows]
     write_csv(plan.root / "results.csv", RESULT_COLUMNS, rows)
     write_csv(plan.root / "clients.csv", CLIENT_COLUMNS, clients)
     write_csv(plan.root / "tuning.csv", TUNING_COLUMNS, tuning)
     write_json(plan.root / COMPARISON, summary)
-    return rows, summary
+    return cast(list[ResultRow], rows), cast(ComparisonSummary, summary)
 
 
-def _identity(run: Trial) -> dict[str, Any]:
+def _choices(label: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    mine = [row for row in rows if row["method"] == label]
+    return {
+        **{key: any(row[key] for row in mine) for key in ("reestimate", "restyle")},
+        "chosen": " / ".join(dict.fromkeys(row["setting"] for row in mine)),
+    }
+
+
+def _listed(run: Trial, plan: Plan) -> dict[str, Any]:
     return {
         "method": run.label,
         "seed": run.run_config.settings.seed,
         "hold_out": ";".join(run.run_config.settings.hold_out),
         "setting": " ".join(f"{key}={value}" for key, value in run.point.items()),
-        "run": run.folder.path.relative_to(run.root).as_posix(),
+        "run": run.folder.path.relative_to(plan.root).as_posix(),
     }

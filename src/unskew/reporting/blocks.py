@@ -1,12 +1,11 @@
-"""What a report is made of, and how its numbers are worded."""
+"""What a report is made of."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from matplotlib.axes import Axes
 
-UNDEFINED = "\N{EN DASH}"
+from unskew.reporting.wording import UNDEFINED
 
 Drawing = Callable[[Axes], None]
 
@@ -60,26 +59,3 @@ class Page:
 def with_content(sections: Mapping[str, Iterable[Topic]]) -> dict[str, list[Topic]]:
     kept = {name: [t for t in topics if t.figures or t.tables] for name, topics in sections.items()}
     return {name: topics for name, topics in kept.items() if topics}
-
-
-def percent(value: float | None) -> str:
-    return UNDEFINED if value is None else f"{100 * value:.1f}"
-
-
-def with_interval(estimate: Mapping[str, Any] | None, sign: str = "") -> str:
-    if estimate is None:
-        return UNDEFINED
-    interval = "" if estimate["interval"] is None else f" ± {percent(estimate['interval'])}"
-    return f"{100 * estimate['mean']:{sign}.1f}{interval}"
-
-
-def amount(value: float | None, decimals: int = 0) -> str:
-    return UNDEFINED if value is None else f"{value:,.{decimals}f}"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
-def metric_name(metric: str) -> str:
-    return "AUROC" if metric == "auroc" else metric.replace("-", " ")

@@ -3,15 +3,23 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-
-from unskew.analysis.summary import KINDS, estimate, summarise
+from unskew.analysis.summary import (
+    Draw,
+    draws_with,
+    explain_partial,
+    figures_of,
+    over_seeds,
+    summarise,
+)
 from unskew.analysis.symptoms import symptoms
 from unskew.metrics import mean_of_defined, metric_key
-from unskew.reporting.stored import Json, Methods, ReportedRun
+from unskew.reporting.disclosure import class_shares, pooled_confusion
+from unskew.reporting.stored import Json, Methods, ReportedRun, diverged_runs, planned_runs
+from unskew.runs.cautions import cautions
 from unskew.runs.folder import FORMAT
 
 COSTS = ("steps", "seconds", "megabytes")
@@ -20,28 +28,27 @@ FEWEST_SEEDS = 3
 THEOREM = ("gradient_norm", "running_mean", "separation_moment", "alignment_moment", "drift")
 
 
-def gather_numbers(methods: Methods, diverged: list[str]) -> Json:
+def gather_numbers(root: Path, methods: Methods) -> Json:
     runs = [run for each in methods.values() for run in each]
     first = runs[0]
+    planned, labels = planned_runs(root)
+    draws = {*planned, *(run.draw for run in runs)}
     rows = [_row(run) for run in runs if run.results]
-    scores = summarise(rows, baselines=())["methods"]
+    scores = summarise(rows, (), draws, [*labels, *methods])["methods"]
     alone = next((each for each in methods.values() if each[0].config["method"] == "local"), [])
     described = {
         label: {
-            "scores": scores.get(label),
-            "clients": _clients(each, [] if each is alone else alone),
-            **_describe(each),
+            "scores": scores[label] if scores[label]["seeds"] else None,
+            "clients": _clients(each, [] if each is alone else alone, draws),
+            **_describe(each, len(draws)),
         }
         for label, each in methods.items()
     }
-    alarms = [f"{name} diverged and is left out. Try a lower --lr." for name in diverged]
-    for label, each in methods.items():
-        found = [symptoms(run.history, run.diagnostics) for run in each]
-        for kind in dict.fromkeys(kind for run in found for kind in run):
-            messages = [run[kind] for run in found if kind in run]
-            where = f" ({len(messages)} of {len(each)} runs)" if len(each) > 1 else ""
-            alarms.append(f"{label}{where}: {messages[0]}")
+    alarms = [f"{name} diverged and is left out. Try a lower --lr." for name in diverged_runs(root)]
+    if len(scores) > 1 or len(draws) > 1:
+        alarms += explain_partial(scores)
     references = {label for label, each in methods.items() if each[0].config["method"] == "pooled"}
+    rivals = {label for label in scores if scores[label]["ranked"]} - references
     return {
         "format": FORMAT,
         "metric": first.config["metric"],
@@ -49,17 +56,45 @@ def gather_numbers(methods: Methods, diverged: list[str]) -> Json:
         "backbone": first.config["backbone"],
         "classes": first.manifest["classes"],
         "clients": sorted({client for run in runs for client in run.manifest["clients"]}),
-        "verdict": _verdict([row for row in rows if row["method"] not in references]),
-        "warnings": alarms,
-        "data": next((run.diagnostics["data"] for run in runs if "data" in run.diagnostics), None),
+        "verdict": _verdict([row for row in rows if row["method"] in rivals]),
+        "warnings": alarms + _troubles(methods),
+        "data": next((_data(run) for run in runs if "data" in run.diagnostics), None),
         "methods": described,
     }
 
 
 def _row(run: ReportedRun) -> Json:
-    scores = run.results[metric_key(run.results["metric"])]
-    seed, hold_out = run.trial
-    return {"method": run.label, "seed": seed, "hold_out": hold_out} | {k: scores[k] for k in KINDS}
+    seed, hold_out = run.draw
+    figures = figures_of(run.results, run.results["metric"])
+    return {"method": run.label, "seed": seed, "hold_out": hold_out} | figures
+
+
+def _troubles(methods: Methods) -> list[str]:
+    """A sentence for each method and kind of trouble, or a single one if all runs have it."""
+
+    def of(run: ReportedRun) -> dict[str, str]:
+        classes = len(run.manifest["classes"])
+        found = symptoms(run.history, run.diagnostics)
+        return found | cautions(run.results, run.history, classes) if run.results else found
+
+    found = {label: [of(run) for run in runs] for label, runs in methods.items()}
+    every = [each for runs in found.values() for each in runs]
+    of_data = ("left out", "rare classes")
+    common = {
+        k: v for k, v in every[0].items() if k in of_data and all(e.get(k) == v for e in every)
+    }
+    sentences = list(common.values())
+    for label, runs in found.items():
+        for kind in dict.fromkeys(kind for run in runs for kind in run if kind not in common):
+            messages = [run[kind] for run in runs if kind in run]
+            where = f" ({len(messages)} of {len(runs)} runs)" if len(runs) > 1 else ""
+            sentences.append(f"{label}{where}: {messages[0]}")
+    return sentences
+
+
+def _data(run: ReportedRun) -> Json:
+    shares = {client: class_shares(counts) for client, counts in run.class_counts().items()}
+    return {k: run.diagnostics["data"][k] for k in ("attribute", "skew")} | {"class_shares": shares}
 
 
 def _verdict(rows: Sequence[Json]) -> Json | None:
@@ -69,56 +104,51 @@ def _verdict(rows: Sequence[Json]) -> Json | None:
         return None
     best, runner_up, *_ = [*sorted(own, key=lambda label: -own[label]["mean"]), ""]
     lead = summarise(rows, {runner_up})["methods"][best]["difference"]
-    trials = [
-        {(r["seed"], r["hold_out"]) for r in rows if r["method"] == m} for m in (best, runner_up)
-    ]
-    seeds = len({seed for seed, _ in trials[0] & trials[1]})
+    seeds = len({row["seed"] for row in rows}) if lead else 0
     return {
         "best": best,
         "runner_up": runner_up or None,
         "lead": lead,
         "seeds": seeds,
-        "supported": lead["mean"] > lead["interval"] if lead and seeds >= FEWEST_SEEDS else None,
+        "supported": lead["mean"] > (lead["interval"] or 0)
+        if lead and seeds >= FEWEST_SEEDS
+        else None,
     }
 
 
-def _clients(runs: list[ReportedRun], alone: list[ReportedRun]) -> Json:
-    """Each client's score, and its gain on training alone under the same seed."""
+def _clients(runs: list[ReportedRun], alone: list[ReportedRun], draws: set[Draw]) -> Json:
+    """Each client's score, and its gain on training alone if both have all their runs."""
     scores, baseline = _client_scores(runs), _client_scores(alone)
-
-    def over_seeds(by_trial: dict[tuple[int, str], float]) -> Json | None:
-        by_seed = _grouped((seed, value) for (seed, _), value in by_trial.items())
-        return estimate([fmean(values) for values in by_seed.values()])
-
     described = {}
     for client, own in sorted(scores.items()):
-        other = baseline.get(client, {})
-        gains = {trial: value - other[trial] for trial, value in own.items() if trial in other}
-        described[client] = {"score": over_seeds(own), "gain": over_seeds(gains)}
+        other, partial = baseline.get(client, {}), len(own) < len(draws_with(client, draws))
+        paired = not partial and own.keys() == other.keys()
+        gain = over_seeds({draw: own[draw] - other[draw] for draw in own}) if paired else None
+        described[client] = {"score": over_seeds(own), "partial": partial, "gain": gain}
     return described
 
 
-def _client_scores(runs: list[ReportedRun]) -> dict[str, dict[tuple[int, str], float]]:
-    scores: dict[str, dict[tuple[int, str], float]] = defaultdict(dict)
+def _client_scores(runs: list[ReportedRun]) -> dict[str, dict[Draw, float]]:
+    scores: dict[str, dict[Draw, float]] = defaultdict(dict)
     for run in runs:
         for client, own in run.results.get("clients", {}).items():
             if (value := own[metric_key(run.results["metric"])]) is not None:
-                scores[client][run.trial] = value
+                scores[client][run.draw] = value
     return scores
 
 
-def _describe(runs: list[ReportedRun]) -> Json:
+def _describe(runs: list[ReportedRun], planned: int) -> Json:
     finished = [run.results for run in runs if run.results]
     histories = [_with_totals(run.history) for run in runs]
     terms = dict.fromkeys(term for history in histories for r in history for term in r["losses"])
-    matrices = [results["confusion"] for results in finished if "confusion" in results]
     probed = [run.diagnostics for run in runs if "sample" in run.diagnostics]
     same_sample = [each for each in probed if each["sample"] == probed[0]["sample"]]
 
     def curves(keys: Iterable[str], part: Callable[[Json], Json]) -> Json:
-        return {key: curve for key in keys if (curve := _curve(histories, part, key))}
+        return {key: curve for key in keys if (curve := _curve(histories, part, key, planned))}
 
     return {
+        "planned": planned,
         "runs": len(runs),
         "finished": len(finished),
         "rounds": {"done": min(map(len, histories)), "planned": runs[0].config["rounds"]},
@@ -127,11 +157,12 @@ def _describe(runs: list[ReportedRun]) -> Json:
         "curves": curves(("validation", "validation_loss"), lambda record: record),
         "losses": curves(terms, lambda record: record["losses"]),
         "convergence": curves(THEOREM, lambda record: record.get("convergence", {})),
-        "confusion": np.sum(matrices, axis=0).tolist() if matrices else None,
+        "confusion": pooled_confusion(runs),
         "sample": probed[0]["sample"] if probed else None,
         "cross_accuracy": _mean([each["cross_accuracy"] for each in same_sample]),
         "branches": _mean([each["branches"] for each in probed]),
         "pair": _mean([each.get("pair") for each in probed]),
+        "not_probed": next(filter(None, (run.diagnostics.get("not_probed") for run in runs)), None),
         "embedding": probed[0]["embedding"] if probed else None,
     }
 
@@ -150,7 +181,9 @@ def _with_totals(history: list[Json]) -> list[Json]:
     return records
 
 
-def _curve(histories: list[list[Json]], part: Callable[[Json], Json], key: str) -> Json | None:
+def _curve(
+    histories: list[list[Json]], part: Callable[[Json], Json], key: str, planned: int
+) -> Json | None:
     """Per round, the mean, lowest and highest value of the runs that have one."""
     known = (r for history in histories for r in history if part(r).get(key) is not None)
     rounds = dict(sorted(_grouped((record["round"], record) for record in known).items()))
@@ -166,6 +199,7 @@ def _curve(histories: list[list[Json]], part: Callable[[Json], Json], key: str) 
         "mean": [fmean(each) for each in values],
         "low": [min(each) for each in values],
         "high": [max(each) for each in values],
+        "partial": min(map(len, values)) < planned,
     }
 
 

@@ -6,11 +6,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 from unskew.errors import InputError
+from unskew.metrics import PARTIAL
 from unskew.reporting import charts
-from unskew.reporting.blocks import Figure, Page, Table, Topic, counted, with_content
+from unskew.reporting.blocks import Figure, Page, Table, Topic, with_content
 from unskew.reporting.numbers import gather_numbers
 from unskew.reporting.sections import branches, convergence, data, results, training
-from unskew.reporting.stored import Json, diverged_runs, read_methods
+from unskew.reporting.stored import Json, read_methods
+from unskew.reporting.wording import MARKED, bracketed, counted
 from unskew.runs.files import read_json
 from unskew.runs.folder import FORMAT, REPORT, REPRODUCTION, check_format, safe_name
 
@@ -20,7 +22,7 @@ def read_page(root: Path) -> tuple[Json, Page]:
         return _reproduction(root)
     if not (methods := read_methods(root)):
         raise InputError(f"{root} holds no run. Give the --out of `unskew train` or `compare`.")
-    numbers = gather_numbers(methods, diverged_runs(root))
+    numbers = gather_numbers(root, methods)
     sections = {
         "Results": results.topics(numbers),
         "Data": data.topics(numbers, methods),
@@ -52,20 +54,24 @@ def _reproduction(root: Path) -> tuple[Json, Page]:
         [item for found in stored["benchmarks"].values() for item in found[key]]
         for key in ("comparisons", "tables", "sweeps")
     )
+    tables = [_with_brackets(table) if "±" in table["title"] else table for table in tables]
     about = {"format": FORMAT, "title": stored["title"], "note": stored.get("note", "")}
     printed = [Table(each["title"], each["columns"], each["rows"], each["note"]) for each in tables]
     methods_shown = dict.fromkeys(row[0] for table in tables for row in table["rows"])
     colours = charts.colours_of(list(methods_shown))
+    marked = any(name.endswith(PARTIAL) for sweep in sweeps for name in sweep["series"])
     overview = [
         Topic("Tables", about["note"], tables=printed),
-        Topic("Sweeps", figures=[_sweep(sweep, colours) for sweep in sweeps]),
+        Topic(
+            "Sweeps", MARKED if marked else "", figures=[_sweep(sweep, colours) for sweep in sweeps]
+        ),
     ]
     comparisons, warnings = {}, []
     details: list[Topic] = []
     for name in names:
         folder = root / safe_name(name)
         if methods := read_methods(folder):
-            numbers = comparisons[name] = gather_numbers(methods, diverged_runs(folder))
+            numbers = comparisons[name] = gather_numbers(folder, methods)
             warnings += [f"{name}: {warning}" for warning in numbers["warnings"]]
             link = f"./{quote(folder.name)}/{REPORT}" if (folder / REPORT).exists() else None
             details.append(_in_brief(name, numbers, link))
@@ -73,6 +79,13 @@ def _reproduction(root: Path) -> tuple[Json, Page]:
     facts = [counted(len(comparisons), "comparison")]
     page = Page("reproduction", facts, stored["title"], (), warnings, sections)
     return about | {"tables": tables, "sweeps": sweeps, "comparisons": comparisons}, page
+
+
+def _with_brackets(table: Json) -> Json:
+    """Format 1 wrote a deviation after ±, and said so in the title."""
+    rows = [[bracketed(cell) for cell in row] for row in table["rows"]]
+    title = table["title"].replace("mean ± deviation", "deviation in brackets")
+    return table | {"title": title, "rows": rows}
 
 
 def _in_brief(name: str, numbers: Json, link: str | None) -> Topic:

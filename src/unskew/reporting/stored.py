@@ -7,15 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from unskew.analysis.diagnostics import EXAMPLES_FILE
+from unskew.analysis.diagnostics import CLASS_COUNTS_FILE, EXAMPLES_FILE
+from unskew.analysis.summary import Draw
 from unskew.config.files import read_toml
 from unskew.config.training import MACHINE_SETTINGS
 from unskew.errors import InputError
+from unskew.metrics import Cells
 from unskew.runs.files import read_json, read_tensors
 from unskew.runs.folder import COMPARISON, RunFolder, safe_name
+from unskew.runs.results_file import read_confusions, read_scores
 
 Json = dict[str, Any]
 
@@ -40,12 +42,17 @@ class ReportedRun:
 
     @cached_property
     def results(self) -> Json:
-        """With the clients' confusion matrices summed, since many of them would fill the memory."""
-        results: Json = self.folder.read_results() if self.folder.finished else {}
-        matrices = [scores.pop("confusion", None) for scores in results.get("clients", {}).values()]
-        if any(matrices):
-            results["confusion"] = sum(np.array(matrix) for matrix in matrices if matrix)
-        return results
+        return read_scores(self.folder) if self.folder.finished else {}
+
+    def confusions(self) -> dict[str, Cells]:
+        return read_confusions(self.folder) if self.folder.finished else {}
+
+    def class_counts(self) -> dict[str, list[int]]:
+        """Of the clients whose folders are there. Format 1 held them in diagnostics.json."""
+        data = self.diagnostics.get("data", {})
+        paths = {n: self.folder.client(n) / CLASS_COUNTS_FILE for n in data.get("clients", [])}
+        stored = {name: read_json(path) for name, path in paths.items() if path.exists()}
+        return stored or data.get("class_counts", {})
 
     @cached_property
     def diagnostics(self) -> Json:
@@ -63,8 +70,7 @@ class ReportedRun:
         }
 
     @property
-    def trial(self) -> tuple[int, str]:
-        """Runs of different methods are paired by their seed and held-out clients."""
+    def draw(self) -> Draw:
         return self.config["seed"], ";".join(self.config["hold_out"])
 
 
@@ -84,6 +90,13 @@ def read_methods(root: Path) -> Methods:
     for run in runs:
         methods[run.label].append(run)
     return dict(methods)
+
+
+def planned_runs(root: Path) -> tuple[list[Draw], list[str]]:
+    """The draws and the methods that a comparison should have, where it has recorded them."""
+    listing = read_json(root / COMPARISON) if (root / COMPARISON).exists() else {}
+    draws = [(seed, hold_out) for seed, hold_out in listing.get("planned", [])]
+    return draws, list(listing.get("methods", []))
 
 
 def diverged_runs(root: Path) -> list[str]:
@@ -110,7 +123,7 @@ def _runs_so_far(root: Path) -> list[ReportedRun]:
         run = ReportedRun(method if safe_name(method) == parent else parent, folder)
         decisive = {k: v for k, v in run.config.items() if k not in {"seed", *MACHINE_SETTINGS}}
         setting = json.dumps([decisive, run.manifest["data"], run.manifest["code"]], sort_keys=True)
-        tried[run.label, run.trial[1]].setdefault(setting, []).append(run)
+        tried[run.label, run.draw[1]].setdefault(setting, []).append(run)
 
     def standing(runs: list[ReportedRun]) -> tuple[int, float]:
         return len(runs), runs[0].results.get("validation") or 0.0

@@ -1,5 +1,6 @@
 """The per-example files in a client's private folder."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unskew.data import Client
+from unskew.errors import UnskewWarning
+from unskew.metrics import predicted_classes
 from unskew.runs.files import write_csv
 
 
@@ -18,11 +21,14 @@ def prediction_columns(classes: Sequence[str]) -> list[str]:
 def prediction_rows(
     names: Sequence[str], classes: Sequence[str], predicted: NDArray[np.float64]
 ) -> Iterator[dict[str, Any]]:
-    columns = prediction_columns(classes)
-    for name, best, row in zip(
-        names, predicted.argmax(1), predicted.round(6).tolist(), strict=True
-    ):
-        yield dict(zip(columns, [name, classes[best], row[best], *row], strict=True))
+    """An example whose probabilities are not finite gets an empty label."""
+    columns, chosen = prediction_columns(classes), predicted_classes(predicted)
+    if (chosen < 0).any():
+        message = "The model's outputs are not finite for some examples, which get no label."
+        warnings.warn(message, UnskewWarning, stacklevel=1)
+    for name, best, row in zip(names, chosen, predicted.round(6).tolist(), strict=True):
+        label, confidence = (classes[best], row[best]) if best >= 0 else ("", np.nan)
+        yield dict(zip(columns, [name, label, confidence, *row], strict=True))
 
 
 def write_client_records(

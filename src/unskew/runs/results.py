@@ -1,38 +1,119 @@
-"""results.json: the clients' scores, and the four figures that sum up each metric."""
+"""What results.json holds: the clients' scores, and the four figures that sum up each metric."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from unskew.config.training import Settings
 from unskew.metrics import LOWER_IS_BETTER, METRICS, mean_of_defined
 from unskew.runs.checkpoint import Record
 from unskew.runs.folder import FORMAT
 
-Scores = Mapping[str, Any]
+
+class Scores(TypedDict):
+    """One model on one client's examples, in fractions. An undefined score is None."""
+
+    accuracy: float | None
+    balanced_accuracy: float | None
+    macro_f1: float | None
+    auroc: float | None
+    calibration_error: float | None
+
+
+class ClientScores(Scores):
+    """A client's own model on its test data."""
+
+    confusion: list[list[int]] | None
+    """A row per true class and a column per predicted one. None without the client's folder."""
+    train: int
+    """The number of examples in this split; likewise `validation` and `test`."""
+    validation: int
+    test: int
+    shared: Scores | None
+    """The shared model on the same data, if the method makes one."""
+    personal_rounds: NotRequired[int]
+    """What validation chose for this client; likewise `candidate`."""
+    candidate: NotRequired[int]
+    unlabelled: NotRequired[int]
+    """The number of examples that a client without labels adapted to."""
+
+
+class HeldOutScores(Scores):
+    """The shared model on all the data of a client that never trained."""
+
+    confusion: list[list[int]] | None
+    examples: int
+
+
+class Figures(TypedDict):
+    """One metric over the clients. `Results.left_out` names any that a figure lacks."""
+
+    own: float | None
+    """The mean over clients of their own models' scores."""
+    worst: float | None
+    """The worst of those scores."""
+    shared: float | None
+    """The mean over clients of the shared model's scores."""
+    unseen: float | None
+    """The mean over held-out clients of the shared model's scores."""
+
+
+class Results(TypedDict):
+    """The content of results.json, as a plain dictionary."""
+
+    format: int
+    task: str
+    method: str
+    seed: int
+    metric: str
+    reestimate: bool
+    restyle: bool
+    rounds: int
+    selected_round: int
+    choice: dict[str, int]
+    """The `personal_rounds` and the `candidate` that suit the federation as a whole."""
+    validation: float | None
+    """The metric of the kept models on validation data."""
+    validation_loss: float | None
+    steps: int
+    seconds: float
+    megabytes: float
+    adapted: NotRequired[bool]
+    accuracy: Figures
+    balanced_accuracy: Figures
+    macro_f1: Figures
+    auroc: Figures
+    calibration_error: Figures
+    clients: dict[str, ClientScores]
+    held_out: dict[str, HeldOutScores]
+    left_out: dict[str, dict[str, list[str]]]
+    """By metric and figure, the clients that gave it no score. Empty when none is lacking."""
+    rare_test_classes: list[str]
+    """The clients at which a tenth or more of the classes have only one or two test examples."""
 
 
 def assemble_results(
     settings: Settings,
-    clients: Mapping[str, Scores],
-    held_out: Mapping[str, Scores],
+    clients: Mapping[str, Mapping[str, Any]],
+    held_out: Mapping[str, Mapping[str, Any]],
     history: Sequence[Record],
     **facts: Any,
 ) -> dict[str, Any]:
+    """All of `Results` but its last two keys, which `write_results` adds."""
     return {
         "format": FORMAT,
         "task": "classification",
         **settings.model_dump(include={"method", "seed", "metric", "reestimate", "restyle"}),
         **facts,
-        **{metric: _summary(metric, clients, held_out) for metric in METRICS},
+        **{metric: _figures(metric, clients, held_out) for metric in METRICS},
         "clients": clients,
         "held_out": held_out,
         "rounds": len(history),
     }
 
 
-def _summary(
-    metric: str, clients: Mapping[str, Scores], held_out: Mapping[str, Scores]
-) -> dict[str, float | None]:
+def _figures(
+    metric: str, clients: Mapping[str, Mapping[str, Any]], held_out: Mapping[str, Mapping[str, Any]]
+) -> Figures:
     own = [scores[metric] for scores in clients.values() if scores[metric] is not None]
     worst = max if metric in LOWER_IS_BETTER else min
     return {

@@ -1,9 +1,22 @@
-"""Reading and writing results.json."""
+"""Reading and writing a run's results.
 
+results.json may go to strangers, so each confusion matrix lies in its client's private folder,
+as the cells that are not zero. Format 1 held them whole in results.json.
+"""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
+from unskew.errors import InputError, UnskewWarning
+from unskew.metrics import Cells, cells_of, matrix_of
+from unskew.runs.cautions import cautions, weak_spots
 from unskew.runs.files import read_json, write_json
+
+CONFUSION_FILE = "confusion.json"
+GROUPS = ("clients", "held_out")
 
 
 class Folder(Protocol):
@@ -12,12 +25,77 @@ class Folder(Protocol):
     results: Path
 
     def client(self, name: str) -> Path: ...
-
-
-def read_results(folder: Folder) -> dict[str, Any]:
-    results: dict[str, Any] = read_json(folder.results)
-    return results
+    def read_manifest(self) -> dict[str, Any]: ...
+    def read_history(self) -> list[dict[str, Any]]: ...
 
 
 def write_results(folder: Folder, results: dict[str, Any]) -> None:
-    write_json(folder.results, results)
+    """Every kind of run ends here, so this also warns of what weakens its scores."""
+    manifest, confusions = folder.read_manifest(), _inline_confusions(results)
+    for name, cells in confusions.items():
+        write_json(folder.client(name) / CONFUSION_FILE, cells)
+    public = _with_matrices(results, {}) | weak_spots(results, manifest["clients"], confusions)
+    write_json(folder.results, public)
+    for message in cautions(public, folder.read_history(), len(manifest["classes"])).values():
+        warnings.warn(message, UnskewWarning, stacklevel=1)
+
+
+def read_results(folder: Folder) -> dict[str, Any]:
+    """With the confusion matrix of each client whose folder is there."""
+    classes = len(folder.read_manifest()["classes"])
+    return with_confusions(read_scores(folder), read_confusions(folder), classes)
+
+
+def read_scores(folder: Folder) -> dict[str, Any]:
+    """The results with None for every confusion matrix."""
+    results = read_json(folder.results)
+    with _well_formed(folder.results):
+        if "left_out" not in results:
+            members = folder.read_manifest()["clients"]
+            results |= weak_spots(results, members, _inline_confusions(results))
+        return _with_matrices(results, {})
+
+
+def read_confusions(folder: Folder) -> dict[str, Cells]:
+    results = read_json(folder.results)
+    with _well_formed(folder.results):
+        confusions = _inline_confusions(results)
+    for name in (name for group in GROUPS for name in results[group]):
+        if (path := folder.client(name) / CONFUSION_FILE).exists():
+            cells = read_json(path)
+            with _well_formed(path):
+                confusions[name] = [(int(true), int(taken), int(n)) for true, taken, n in cells]
+    return confusions
+
+
+def with_confusions(
+    results: Mapping[str, Any], confusions: Mapping[str, Cells], classes: int
+) -> dict[str, Any]:
+    matrices = {name: matrix_of(cells, classes) for name, cells in confusions.items()}
+    return _with_matrices(results, matrices)
+
+
+def _with_matrices(results: Mapping[str, Any], matrices: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(results) | {
+        group: {name: s | {"confusion": matrices.get(name)} for name, s in results[group].items()}
+        for group in GROUPS
+    }
+
+
+def _inline_confusions(results: Mapping[str, Any]) -> dict[str, Cells]:
+    return {
+        name: cells_of(scores["confusion"])
+        for group in GROUPS
+        for name, scores in results[group].items()
+        if scores.get("confusion") is not None
+    }
+
+
+@contextmanager
+def _well_formed(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error!r}") from None

@@ -4,7 +4,7 @@ import copy
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
@@ -15,6 +15,8 @@ from unskew.errors import InputError
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.files import read_tensors
 from unskew.runs.folder import RunFolder
+from unskew.runs.results import Results
+from unskew.runs.results_file import read_confusions, read_scores, with_confusions
 from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.tensors import Tensors
 
@@ -32,7 +34,7 @@ class StoredRun:
         if not self.folder.finished:
             raise InputError(f"{path} has not finished. {self.folder.how_to_go_on()}")
         self.method, self.backbone = method, backbone
-        self.results: dict[str, Any] = self.folder.read_results()
+        self.results = read_scores(self.folder)
         self.classes: tuple[str, ...] = tuple(self.manifest["classes"])
         self.clients: tuple[str, ...] = tuple(self.results["clients"])
         self.spec = InputSpec.in_manifest(self.manifest)
@@ -81,15 +83,29 @@ class StoredRun:
 
 
 class Run:
-    """The results and models in a run folder. It needs no training data and no network."""
+    """The results and models of a finished run. It needs no training data and no network.
+
+    `train`, `resume`, `adapt` and `load` return one. It can stand wherever a path is expected.
+
+    Args:
+        path: The run folder.
+        method: Your own method, if the run used one. Only `model` needs it.
+        backbone: Your own backbone, if the run used one. Only `model` needs it.
+
+    Attributes:
+        path: The run folder.
+        classes: The names of the classes, in the order of a model's outputs.
+        clients: The names of the clients that have a model.
+
+    Raises:
+        InputError: The folder holds no run, or one that is unfinished or damaged.
+    """
 
     def __init__(self, path: str | os.PathLike[str], method: Any = None, backbone: Any = None):
         self._stored = StoredRun(path, method, backbone)
+        self._confusions = read_confusions(self._stored.folder)
         self.path = self._stored.folder.path
-        self.results = self._stored.results
-        """The content of results.json."""
         self.classes = self._stored.classes
-        """In the order of a model's outputs."""
         self.clients = self._stored.clients
 
     def __repr__(self) -> str:
@@ -98,21 +114,40 @@ class Run:
     def __fspath__(self) -> str:
         return str(self.path)
 
+    @cached_property
+    def results(self) -> Results:
+        """The content of results.json, with each confusion matrix that `clients/` holds.
+
+        For example, `results["accuracy"]["own"]` is the mean test accuracy over the clients, and
+        `results["clients"][name]["accuracy"]` is that of one client.
+        """
+        whole = with_confusions(self._stored.results, self._confusions, len(self.classes))
+        return cast(Results, whole)
+
     @property
     def history(self) -> list[dict[str, Any]]:
-        """The lines of metrics.jsonl, one per round."""
+        """The lines of metrics.jsonl: for each round, its losses, validation scores and cost."""
         return self._stored.folder.read_history()
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """Of one input to a model: (3, side, side) for images, (features,) for vectors."""
+        """The shape of one input: (3, side, side) for images, and (features,) for vectors."""
         shape = self._stored.spec.shape
         return (shape[-1], *shape[:-1])
 
     def model(self, client: str | None = None) -> nn.Module:
-        """A client's own model, or the shared one, on the CPU and in evaluation mode.
+        """Make a client's own model, or the shared one.
 
-        It maps a float batch of `input_shape` (for images, RGB in [0, 1]) to logits.
+        Args:
+            client: The client whose model to make. Without one, you get the shared model.
+
+        Returns:
+            A new module on the CPU, in evaluation mode. It maps a float batch of `input_shape`
+            to logits. Images are RGB, with values from 0 to 1.
+
+        Raises:
+            InputError: The client is unknown, its model is not in this copy of the folder, the
+                method makes no shared model, or code of your own was not passed again.
         """
         return self._stored.model(client)
 
@@ -121,7 +156,22 @@ RunOrPath = Run | str | os.PathLike[str]
 
 
 def load(run: str | os.PathLike[str], *, method: Any = None, backbone: Any = None) -> Run:
-    """Open a finished run. Pass again any method or backbone of your own that it used."""
+    """Open a finished run.
+
+    Opening a folder never imports code. To use the models of a run that had a method or a
+    backbone of your own, pass that again.
+
+    Args:
+        run: The run folder.
+        method: Your own method, as a subclass of `Method` or as `module:name`.
+        backbone: Your own backbone, as you gave it to `train`.
+
+    Returns:
+        The run, with its results and its models.
+
+    Raises:
+        InputError: The folder holds no run, or one that is unfinished or damaged.
+    """
     return Run(run, method, backbone)
 
 

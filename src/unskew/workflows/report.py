@@ -14,10 +14,15 @@ from unskew.runs.folder import REPORT, REPORT_NUMBERS
 
 @dataclass(frozen=True)
 class Report:
+    """What `report` returns.
+
+    Attributes:
+        path: The HTML file.
+        numbers: Every number that the report shows, which is the content of report.json.
+    """
+
     path: Path
-    """The HTML file."""
     numbers: dict[str, Any] = field(repr=False)
-    """Every number that it shows; the content of report.json."""
 
 
 def report(
@@ -25,22 +30,31 @@ def report(
 ) -> Report:
     """Write report.html and report.json in `folder`, from what is stored there.
 
-    It needs no data and no network, and the runs need not have finished.
+    It needs no data and no network, and the runs need not have finished. The report holds no
+    client's confusion matrix or class counts. It shows single examples only for a public benchmark,
+    or if the run had `show_images`.
 
     Args:
         folder: The `out` of `train`, `compare` or `reproduce`.
         export: A folder that also gets each figure as PNG and PDF, and each table as Markdown
             and LaTeX.
+
+    Returns:
+        The path of the report, and its numbers.
+
+    Raises:
+        InputError: The folder holds no run, or a file in it is damaged.
     """
     root = Path(folder)
     if export is not None and Path(export).is_file():
         raise InputError(f"{export} is a file. Give --export a folder.")
     try:
         numbers, page = read_page(root)
-    except (KeyError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, AttributeError) as error:
         raise InputError(f"A file in {root} is damaged or incomplete: {error!r}") from error
-    write_text(root / REPORT, output.html(page))
+    html = output.html(page)
     write_json(root / REPORT_NUMBERS, numbers)
+    write_text(root / REPORT, html)  # last, since it marks the report as written
     if export is not None:
         output.export(page, Path(export))
     return Report(root / REPORT, numbers)

@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 
 from unskew.reporting import charts
-from unskew.reporting.blocks import Figure, Table, Topic, amount, percent
+from unskew.reporting.blocks import Figure, Table, Topic
 from unskew.reporting.sections.training import describe_sample
 from unskew.reporting.stored import Json, Methods, ReportedRun
+from unskew.reporting.wording import amount, percent
 
 MOST_HEAT_MAPS = 6
 BRANCH_COLOURS = {"invariant": charts.PALETTE[0], "specific": charts.PALETTE[3]}
@@ -15,8 +16,11 @@ BRANCH_COLOURS = {"invariant": charts.PALETTE[0], "specific": charts.PALETTE[3]}
 
 def topics(numbers: Json, methods: Methods) -> list[Topic]:
     probed = {label: method for label, method in numbers["methods"].items() if method["branches"]}
+    reasons = [[n, m["not_probed"]] for n, m in numbers["methods"].items() if m["not_probed"]]
+    table = Table("Why not", ["method", "reason"], reasons)
+    not_probed = Topic("Methods that were not probed", tables=[table] if reasons else [])
     if not probed:
-        return []
+        return [not_probed]
     # Figures have room for one method of two branches and one of a single branch.
     paired = [label for label, method in probed.items() if method["pair"]]
     single = [label for label in probed if label not in paired]
@@ -31,6 +35,7 @@ def topics(numbers: Json, methods: Methods) -> list[Topic]:
         _pairs({label: probed[label]["pair"] for label in paired}),
         _embeddings(numbers, runs),
         _heat_maps(numbers["classes"], runs),
+        not_probed,
     ]
 
 
@@ -93,6 +98,10 @@ def _probes(numbers: Json, probed: dict[str, Json], featured: list[str]) -> Topi
     }
     levels = [f"{name} {level:.1f}%" for name, level in zip(targets.values(), chance, strict=True)]
     note = f"Chance for a probe: {', '.join(levels)}." if levels else ""
+    if short := [
+        label for label, method in probed.items() if method["finished"] < method["planned"]
+    ]:
+        note += f" Some runs of {', '.join(short)} are lacking."
     text = (
         "One client's extractor at a time is applied to the same "
         f"{describe_sample(probed[featured[0]]['sample'], numbers)}. A linear probe finds even a "

@@ -12,7 +12,7 @@ from unskew.reporting.stored import Json, Methods
 def topics(numbers: Json, methods: Methods) -> list[Topic]:
     if (data := numbers["data"]) is None:
         return []
-    figures = [*_samples(methods), _balance(data["class_counts"], numbers["classes"])]
+    figures = [*_samples(methods), *_balance(data["class_shares"], numbers["classes"])]
     skews = {kind: skew for kind, skew in data["skew"].items() if skew}
     rows = [[kind, f"{skew['score']:.2f}", skew["level"]] for kind, skew in skews.items()]
     note = "From 0, where clients are alike, to 1, where they have nothing in common."
@@ -34,18 +34,18 @@ def _samples(methods: Methods) -> list[Figure]:
     return []
 
 
-def _balance(class_counts: dict[str, list[int]], classes: list[str]) -> Figure:
-    counts = np.array(list(class_counts.values()))
-    shares = 100 * counts / counts.sum(1, keepdims=True)
+def _balance(class_shares: dict[str, list[float]], classes: list[str]) -> list[Figure]:
+    if not class_shares:
+        return []
+    shares = 100 * np.array(list(class_shares.values()))
     draw = partial(
         charts.matrix,
         percentages=shares,
-        rows=list(class_counts),
+        rows=list(class_shares),
         columns=classes,
         y_label="",
         x_label="Class",
         highest=min(100, max(shares.max(), 300 / len(classes))),
     )
-    return Figure(
-        "Class balance (% of a client's training data)", draw, min(4, 1 + len(counts) / 3)
-    )
+    title = "Class balance (rough % of a client's training data)"
+    return [Figure(title, draw, min(4, 1 + len(shares) / 3))]

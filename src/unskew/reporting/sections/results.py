@@ -2,21 +2,22 @@
 
 from functools import partial
 
-from unskew.analysis.summary import KINDS
+from unskew.analysis.summary import KINDS, explain_partial
+from unskew.metrics import PARTIAL
 from unskew.reporting import charts
-from unskew.reporting.blocks import (
+from unskew.reporting.blocks import Figure, Table, Topic
+from unskew.reporting.numbers import FEWEST_SEEDS
+from unskew.reporting.stored import Json
+from unskew.reporting.wording import (
+    MARKED,
+    PLUS_MINUS,
     UNDEFINED,
-    Figure,
-    Table,
-    Topic,
     amount,
     counted,
     metric_name,
     percent,
     with_interval,
 )
-from unskew.reporting.numbers import FEWEST_SEEDS
-from unskew.reporting.stored import Json
 
 MOST_NAMED_CLIENTS = 24
 MEANINGS = {
@@ -30,15 +31,19 @@ MEANINGS = {
 def headline(numbers: Json) -> str:
     verdict, metric = numbers["verdict"], metric_name(numbers["metric"])
     if verdict is None:
+        if any(m["scores"] and m["scores"]["partial"] for m in numbers["methods"].values()):
+            return "No method has all of its scores, so none is ranked"
         return "No test scores to compare yet" if _unfinished(numbers) else "Training has finished"
     best, lead = verdict["best"], verdict["lead"]
+    scores = numbers["methods"][best]["scores"]
+    where = " at the clients that have a score" * ("own" in scores["partial"])
     if lead is None:
-        score = percent(numbers["methods"][best]["scores"]["own"]["mean"])
-        return f"{best} reaches {score}% test {metric}"
+        return f"{best} reaches {percent(scores['own']['mean'])}% test {metric}{where}"
     if percent(lead["mean"]) == "0.0":
-        return f"{best} and {verdict['runner_up']} are level"
+        return f"{best} and {verdict['runner_up']} are level{where}"
     standing = "is best here" if verdict["supported"] else "leads"
-    return f"{best} {standing}, {percent(lead['mean'])} points ahead of {verdict['runner_up']}"
+    gap = f"{percent(lead['mean'])} points ahead of {verdict['runner_up']}"
+    return f"{best} {standing}, {gap}{where}"
 
 
 def answer(numbers: Json) -> list[str]:
@@ -87,11 +92,15 @@ def methods_topic(numbers: Json) -> Topic:
     scored = {n: m for n, m in numbers["methods"].items() if m["scores"] and m["scores"]["own"]}
     if not scored:
         return Topic("Methods")
-    ranked = dict(sorted(scored.items(), key=lambda item: -item[1]["scores"]["own"]["mean"]))
-    methods, metric = ranked.values(), f"Test {metric_name(numbers['metric'])}"
+    scores = {label: method["scores"] for label, method in scored.items()}
+    order = sorted(scores, key=lambda n: (not scores[n]["ranked"], -scores[n]["own"]["mean"]))
+    methods, metric = [scored[n] for n in order], f"Test {metric_name(numbers['metric'])}"
     columns = {
-        "method": list(ranked),
-        **{kind: [with_interval(m["scores"][kind]) for m in methods] for kind in KINDS},
+        "method": order,
+        **{
+            kind: [with_interval(scores[n][kind], kind in scores[n]["partial"]) for n in order]
+            for kind in KINDS
+        },
         "seeds": [str(m["scores"]["seeds"]) for m in methods],
         "seconds": [amount(m["cost"]["seconds"]) for m in methods],
         "MB": [amount(m["cost"]["megabytes"], 1) for m in methods],
@@ -100,9 +109,12 @@ def methods_topic(numbers: Json) -> Topic:
     kinds = [kind for kind in KINDS if any(m["scores"][kind] for m in methods)]
     note = "; ".join(f"{kind}: {MEANINGS[kind]}" for kind in kinds) + "."
     if any(m["scores"]["own"]["interval"] is not None for m in methods):
-        note += " ± is the 95% interval of the mean over seeds."
-    own = {label: method["scores"]["own"] for label, method in ranked.items()}
-    colours = charts.colours_of(list(numbers["methods"]))
+        note += f" {PLUS_MINUS}"
+    note += "".join(f" {PARTIAL} {sentence}" for sentence in explain_partial(scores))
+    marked = {label: label + PARTIAL * ("own" in scores[label]["partial"]) for label in order}
+    own = {marked[label]: scores[label]["own"] for label in order}
+    usual = charts.colours_of(list(numbers["methods"]))
+    colours = {marked[label]: usual[label] for label in order}
     draw = partial(charts.intervals, estimates=own, colours=colours, x_label=f"{metric} (%)")
     figures = [Figure("Each client's own model", draw, 0.8 + 0.4 * len(own))] * (len(own) > 1)
     return Topic("Methods", "", figures, [Table.of(f"{metric} by method (%)", columns, note)])
@@ -120,14 +132,20 @@ def _clients_topic(numbers: Json) -> Topic:
 
     gains = {label: column(label, "gain") for label in methods}
     gains = {label: values for label, values in gains.items() if set(values) != {None}}
-    cells = {label: [amount(value, 1) for value in column(label, "score")] for label in methods}
+    cells = {label: [_client_cell(each.get(n)) for n in names] for label, each in methods.items()}
     for label, values in gains.items():
         cells[f"{label} gain"] = [UNDEFINED if gain is None else f"{gain:+.1f}" for gain in values]
     title = f"Test {metric_name(numbers['metric'])} by client (%)"
     rows = list(zip(names, *cells.values(), strict=True))
     note = "A gain is in points, over training alone with the same seed." if gains else ""
+    if any(client["partial"] for each in methods.values() for client in each.values()):
+        note = f"{note} {MARKED}".strip()
     figures = [_gains_figure(names, gains, list(numbers["methods"]))] if gains else []
     return Topic("Clients", "", figures, [Table(title, ["client", *cells], rows, note)])
+
+
+def _client_cell(client: Json | None) -> str:
+    return percent(client["score"]["mean"]) + PARTIAL * client["partial"] if client else UNDEFINED
 
 
 def _gains_figure(

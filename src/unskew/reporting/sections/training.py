@@ -5,12 +5,16 @@ from functools import partial
 
 import numpy as np
 
+from unskew.metrics import PARTIAL
 from unskew.reporting import charts
-from unskew.reporting.blocks import Figure, Table, Topic, counted, metric_name, percent
+from unskew.reporting.blocks import Figure, Table, Topic
+from unskew.reporting.disclosure import FEWEST_SHOWN
 from unskew.reporting.stored import Json
+from unskew.reporting.wording import MARKED, counted, metric_name
 
 COSTS = {"round": "Round", "seconds": "Seconds", "megabytes": "Megabytes sent and received"}
 COMMONEST_MISTAKES = 10
+MOST_DRAWN_CLASSES = 100
 
 
 def topics(numbers: Json) -> list[Topic]:
@@ -31,7 +35,8 @@ def curves_figure(
     for label, curve in curves.items():
         mean, low, high = ([scale * v for v in curve[key]] for key in ("mean", "low", "high"))
         if any(curve[x]):  # `pooled` and `local` send nothing
-            series.append(charts.Line(label, colours[label], curve[x], mean, (low, high)))
+            name = label + PARTIAL * curve["partial"]
+            series.append(charts.Line(name, colours[label], curve[x], mean, (low, high)))
     draw = partial(charts.lines, series=series, x_label=COSTS[x], y_label=y_label, log=log)
     return [Figure(title, draw)] if series else []
 
@@ -58,6 +63,8 @@ def _progress(numbers: Json) -> Topic:
     text = "On validation data."
     if any(method["runs"] > 1 for method in numbers["methods"].values()):
         text += " A line is the mean over seeds, and its band spans the lowest to the highest."
+    if any(c["partial"] for m in numbers["methods"].values() for c in m["curves"].values()):
+        text += f" {MARKED}"
     return Topic("Progress", text, progress_figures(numbers))
 
 
@@ -108,32 +115,42 @@ def describe_sample(sample: Json, numbers: Json) -> str:
 
     clients = part(len(sample["clients"]), len(numbers["clients"]), "client", "clients")
     classes = part(sample["classes"], len(numbers["classes"]), "class", "classes")
-    return f"{counted(sample['examples'], 'held-out example')} from {clients} and {classes}"
+    split = sample.get("split", "test")  # as in format 1
+    return f"{counted(sample['examples'], f'{split} example')} from {clients} and {classes}"
 
 
 def _confusion(numbers: Json) -> Topic:
     classes, figures, mistakes = numbers["classes"], [], []
-    for label, method in numbers["methods"].items():
-        if not np.any(counts := np.array(method["confusion"] or 0)):
-            continue
-        shares = counts / counts.sum(1, keepdims=True).clip(min=1)
-        draw = partial(
-            charts.matrix,
-            percentages=100 * shares,
-            rows=classes,
-            columns=classes,
-            y_label="True class",
-            x_label="Predicted class",
-        )
-        figures.append(Figure(label, draw, 3.3))
-        errors = np.where(np.eye(len(classes)), 0, counts)
-        for cell in np.argsort(-errors, axis=None, kind="stable")[:COMMONEST_MISTAKES]:
-            true, predicted = divmod(cell, len(classes))
-            if count := errors[true, predicted]:
-                share = percent(shares[true, predicted])
-                mistakes.append([label, classes[true], classes[predicted], str(count), share])
-    columns = ["method", "true class", "taken for", "times", "% of the class"]
+    pooled = {n: m["confusion"] for n, m in numbers["methods"].items() if m["confusion"]}
+    for label, confusion in pooled.items():
+        if len(classes) <= MOST_DRAWN_CLASSES:
+            figures.append(_confusion_figure(label, confusion["cells"], classes))
+        errors = [cell for cell in confusion["cells"] if cell["true"] != cell["predicted"]]
+        for cell in sorted(errors, key=lambda cell: -cell["share"])[:COMMONEST_MISTAKES]:
+            share = f"{100 * cell['share']:.0f}"
+            mistakes.append([label, classes[cell["true"]], classes[cell["predicted"]], share])
+    columns = ["method", "true class", "taken for", "% of the class"]
     unreadable = mistakes and len(classes) > charts.MOST_WRITTEN_CELLS
     tables = [Table("Commonest mistakes", columns, mistakes)] if unreadable else []
-    text = "In % of each true class, over every client's test data and every seed."
+    text = (
+        "In % of each true class, over the clients' test data and the seeds. A cell of fewer than "
+        f"{FEWEST_SHOWN} examples is left blank."
+    )
+    if any(confusion["partial"] for confusion in pooled.values()):
+        text += " Some test examples are not counted, as when a site withholds its small counts."
     return Topic("Confusion", text, figures, tables)
+
+
+def _confusion_figure(label: str, cells: list[Json], classes: list[str]) -> Figure:
+    percentages = np.zeros((len(classes), len(classes)))
+    for cell in cells:
+        percentages[cell["true"], cell["predicted"]] = 100 * cell["share"]
+    draw = partial(
+        charts.matrix,
+        percentages=percentages,
+        rows=classes,
+        columns=classes,
+        y_label="True class",
+        x_label="Predicted class",
+    )
+    return Figure(label, draw, 3.3)

@@ -1,0 +1,39 @@
+"""What a report may say of the clients' records. It lies outside clients/, and it gets mailed."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from unskew.reporting.stored import Json, ReportedRun
+
+FEWEST_SHOWN = 5
+"""Nothing is shown of a group with fewer examples."""
+
+
+def class_shares(counts: Sequence[int]) -> list[float]:
+    """Rough enough not to give the counts back. A small class looks like an absent one."""
+    rough = [count - count % FEWEST_SHOWN for count in counts]
+    total = sum(rough)
+    return [float(f"{count / total:.2g}") if count else 0.0 for count in rough]
+
+
+def pooled_confusion(runs: Iterable[ReportedRun]) -> Json | None:
+    """Shares of each true class, over two or more clients. `cells` has the large ones alone."""
+    totals: Counter[tuple[int, int]] = Counter()
+    pooled = tested = 0
+    for run in runs:
+        clients = run.results.get("clients", {})
+        matrices = [cells for name, cells in run.confusions().items() if name in clients and cells]
+        if len(matrices) > 1:
+            pooled += 1
+            tested += sum(scores["test"] for scores in clients.values())
+            for true, taken, count in (cell for cells in matrices for cell in cells):
+                totals[true, taken] += count
+    sizes: Counter[int] = Counter()
+    for (true, _), count in totals.items():
+        sizes[true] += count
+    cells = [
+        {"true": true, "predicted": taken, "share": round(count / sizes[true], 2)}
+        for (true, taken), count in sorted(totals.items())
+        if count >= FEWEST_SHOWN * pooled  # each run scores the same examples again
+    ]
+    return {"cells": cells, "partial": sizes.total() < tested} if cells else None

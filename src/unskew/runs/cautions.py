@@ -1,0 +1,81 @@
+"""What a reader must know before trusting a finished run's scores."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from unskew.data.names import some
+from unskew.metrics import METRICS, Cells, metric_key
+
+Json = Mapping[str, Any]
+
+FEWEST_OF_A_CLASS = 3
+RARE_SHARE = 0.1
+"""A smaller share of rare classes can hardly move a mean over classes."""
+MEANS_OVER_CLASSES = {"balanced-accuracy": "balanced accuracy", "auroc": "AUROC"}
+FAR_ABOVE_A_GUESS = 2
+"""Times the cross-entropy of giving every class the same probability."""
+
+
+def weak_spots(
+    results: Json, members: Sequence[str], confusions: Mapping[str, Cells]
+) -> dict[str, Any]:
+    """The `left_out` and `rare_test_classes` of results.json. `members` are those of run.json."""
+    left_out = {metric: _left_out(results, metric, members) for metric in METRICS}
+    return {
+        "left_out": {metric: figures for metric, figures in left_out.items() if figures},
+        "rare_test_classes": [name for name, cells in confusions.items() if _has_rare(cells)],
+    }
+
+
+def cautions(results: Json, history: Sequence[Json], classes: int) -> dict[str, str]:
+    """A plain sentence for each kind of trouble. Only validation data leads to advice."""
+    found, metric = {}, results["metric"]
+    scored = results["clients"] | results["held_out"]
+    tested = [name for name, scores in scored.items() if scores.get("test", scores.get("examples"))]
+    if broken := [name for name in tested if scored[name]["accuracy"] is None]:
+        found["not finite"] = (
+            f"The model's outputs are not finite on test data of {some(broken)}, so there is no "
+            "score for that data."
+        )
+    figures = results["left_out"].get(metric_key(metric), {})
+    if lacking := sorted({name for names in figures.values() for name in names}):
+        found["left out"] = (
+            f"There is no test {metric} for {some(lacking)}, so the means over clients cover only "
+            "the others."
+        )
+    if metric in MEANS_OVER_CLASSES and (rare := results["rare_test_classes"]):
+        found["rare classes"] = (
+            f"The test {MEANS_OVER_CLASSES[metric]} of {some(rare)} rests on classes with only one "
+            "or two test examples, so a single example can move it by many points."
+        )
+    # The last round's, and that of the models which were kept.
+    losses = [record["validation_loss"] or 0.0 for record in [*history[-1:], results]]
+    if classes > 1 and max(losses) > FAR_ABOVE_A_GUESS * math.log(classes):
+        found["divergence"] = (
+            f"The validation loss of {results['method']} ended at {max(losses):.3g}, far above the "
+            f"{math.log(classes):.3g} of a uniform guess, so training was unstable or overfitted. "
+            "Try a lower --lr."
+        )
+    return found
+
+
+def _left_out(results: Json, metric: str, members: Sequence[str]) -> dict[str, list[str]]:
+    own = {name: results["clients"].get(name, {}) for name in [*members, *results["clients"]]}
+    shared = {name: scores.get("shared") or {} for name, scores in own.items()}
+    sources = {"own": own, "worst": own, "shared": shared, "unseen": results["held_out"]}
+    lacking = {
+        figure: [name for name, scores in source.items() if scores.get(metric) is None]
+        for figure, source in sources.items()
+        if results[metric][figure] is not None
+    }
+    return {figure: names for figure, names in lacking.items() if names}
+
+
+def _has_rare(cells: Cells) -> bool:
+    sizes: Counter[int] = Counter()
+    for true, _, count in cells:
+        sizes[true] += count
+    rare = sum(size < FEWEST_OF_A_CLASS for size in sizes.values())
+    return bool(rare) and rare / len(sizes) >= RARE_SHARE
