@@ -1,21 +1,22 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from unskew.analysis.inspection import inspect
-from unskew.errors import InputError
+from unskew.errors import InputError, UnskewWarning
 
 UNSPLIT = {"validation_share": 0, "test_share": 0}
 
 
 def test_counts_sizes_duplicates_and_unreadable_files(two_clients):
     Image.new("L", (20, 10)).save(two_clients / "a/cat/0.png")
-    shutil.copy(two_clients / "a/dog/1.png", two_clients / "b/eel/1.png")
+    with Image.open(two_clients / "a/dog/1.png") as image:
+        image.save(two_clients / "b/eel/1.png", dpi=(300, 300))
     (two_clients / "a/cat/empty.jpg").touch()
-    report = json.loads(json.dumps(inspect(two_clients, **UNSPLIT), allow_nan=False))
+    with pytest.warns(UnskewWarning, match="more than one label"):
+        report = json.loads(json.dumps(inspect(two_clients, **UNSPLIT), allow_nan=False))
     assert (report["examples"], report["classes"]) == (40, {"cat": 10, "dog": 20, "eel": 10})
     assert report["clients"]["a"] == {
         "examples": 20,
@@ -30,7 +31,7 @@ def test_counts_sizes_duplicates_and_unreadable_files(two_clients):
         {"names": ["a/dog/1.png", "b/eel/1.png"], "clients": ["a", "b"], "labels": ["dog", "eel"]}
     ]
     assert [file["name"] for file in report["unreadable"]] == ["a/cat/empty.jpg"]
-    assert report["skew"]["labels"]["score"] == 0.5
+    assert report["skew"]["labels"]["score"] == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(("tint", "level"), [(0, "low"), (40, "strong")])

@@ -45,7 +45,7 @@ def test_clutter_and_location_change_nothing(two_clients, write, tmp_path):
     write("a/.ipynb_checkpoints")
     for name in (".DS_Store", "README.txt", "a/cat/._0.png", "a/cat/Thumbs.db"):
         (two_clients / name).write_bytes(b"clutter")
-    (two_clients / "a/cat/loop").symlink_to(two_clients / "a/cat")
+    (two_clients / "a/cat/loop").symlink_to(".")
     assert load(two_clients.rename(tmp_path / "my données")).fingerprint == clean
 
 
@@ -158,7 +158,10 @@ def test_a_manifest_in_any_dialect_equals_the_folder(two_clients, head, line):
 
 def test_labels_stay_text(root, write):
     write(".", 3)
-    federation = load(manifest(root, "path,label,client\n0.png,NA,01\n1.png,007,01\n2.png,7,1\n"))
+    with pytest.warns(UnskewWarning, match="look alike, but are kept apart"):
+        federation = load(
+            manifest(root, "path,label,client\n0.png,NA,01\n1.png,007,01\n2.png,7,1\n")
+        )
     assert (federation.classes, list(federation.clients)) == (("007", "7", "NA"), ["01", "1"])
 
 

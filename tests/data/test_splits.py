@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from unskew.config.data import DataSettings
 from unskew.data import load_federation
-from unskew.errors import InputError
+from unskew.errors import InputError, UnskewWarning
 
 
 def split(labels, **options):
@@ -67,7 +67,7 @@ def test_groups_and_copies_never_straddle_splits(root, write, seed):
     copies = {f"copy{i}.png": f"{i}.png" for i in (0, 9, 21)}
     for (copy, original), group in zip(copies.items(), ["patient 15", "", ""], strict=True):
         shutil.copy(root / original, root / copy)
-        rows.append(f"{copy},0,b,{group}")
+        rows.append(f"{copy},{int(original[:-4]) % 2},b,{group}")
     (root / "list.csv").write_text("\n".join(["path,label,client,group", *rows]))
     clients = load_federation(root / "list.csv", DataSettings(split_seed=seed)).clients
     place = places(clients["a"].splits()) | places(clients["b"].splits())
@@ -80,3 +80,33 @@ def test_groups_and_copies_never_straddle_splits(root, write, seed):
 def test_shares_must_leave_something_to_train_on():
     with pytest.raises(InputError, match="nothing to train on"):
         split([0, 1], validation_share=0.5, test_share=0.5)
+
+
+@pytest.mark.parametrize("kind", ["measured", "coded"])
+def test_a_table_at_two_sites_is_split_alike(kind):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(60, 2)) if kind == "measured" else random.integers(3, size=(60, 2))
+    table = (x, np.arange(60) % 2)
+    a, b = load_federation({"a": table, "b": table}, DataSettings()).clients.values()
+    assert a.test.rows.tolist() == b.test.rows.tolist() != []
+
+
+def test_oversampled_rows_share_a_split():
+    x = np.random.default_rng(0).normal(size=(40, 3)).repeat(2, axis=0)
+    test = load_federation({"a": (x, [0] * 80)}, DataSettings()).clients["a"].test
+    assert {row ^ 1 for row in test.rows} == set(test.rows) != set()
+
+
+def test_sites_whose_rows_agree_by_chance_are_split_as_in_the_first_edition():
+    random = np.random.default_rng(0)
+    source = {name: (random.integers(9, size=(99, 3)), np.arange(99) % 2) for name in "ab"}
+    old, new = (load_federation(source, DataSettings(edition=edition)) for edition in (1, 2))
+    assert old.fingerprint == new.fingerprint
+
+
+def test_a_site_never_trains_on_copies_of_anothers_test_images():
+    x, y = np.random.default_rng(0).integers(256, size=(30, 8, 8), dtype=np.uint8), np.zeros(30)
+    rows = load_federation({"a": (x, y)}, DataSettings()).clients["a"].test.rows
+    with pytest.warns(UnskewWarning, match=f"{len(rows)} test examples of a.* go to train"):
+        both = load_federation({"a": (x, y), "b": (x[rows], y[rows])}, DataSettings())
+    assert set(rows) <= set(both.clients["a"].train.rows)

@@ -91,7 +91,7 @@ def _find_duplicates(datasets: Mapping[str, RawDataset]) -> list[dict[str, list[
     for client, dataset in datasets.items():
         for annotation, infos in dataset.described():
             if not infos.problem:
-                copies[infos.digest].append((client, annotation))
+                copies[infos.picture or infos.digest].append((client, annotation))
     return [
         {
             "names": [annotation.name for _, annotation in same],

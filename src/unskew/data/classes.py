@@ -1,20 +1,90 @@
-"""The list of classes that a user's labels make."""
+"""The list of classes that a user's labels make, and signs that they are not what was meant."""
 
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from unskew.data.names import order_classes, refuse_case_twins
+from unskew.data.names import check_twins, order_classes, some, warn
 from unskew.data.raw import RawDataset
+
+_NUMBER = re.compile(r"[-+]?([0-9]{1,18}([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_MANY_FRACTIONS = 10
+_MANY_CLASSES = 20
 
 
 def settle_classes(
     datasets: Mapping[str, RawDataset], known: Sequence[str] | None
 ) -> tuple[str, ...]:
     """The `known` classes of a trained model, or else those that the data holds."""
+    _warn_of_conflicts(datasets)
     if known is not None:
         return tuple(known)
     places: dict[str, str] = {}
+    counts: Counter[str] = Counter()
     for dataset in datasets.values():
         for row in dataset.readable:
             places.setdefault(dataset.annotations[row].label, dataset.annotations[row].name)
-    refuse_case_twins(places, "classes")
+            counts[dataset.annotations[row].label] += 1
+    check_twins(places, "classes")
+    _warn_of_measurements(counts)
+    _warn_of_lists(places)
+    _warn_of_numbers_among_names(datasets)
     return order_classes(places)
+
+
+def _warn_of_conflicts(datasets: Mapping[str, RawDataset]) -> None:
+    """Of images only, since equal vectors may well have different outcomes."""
+    pictures: dict[str, dict[str, str]] = defaultdict(dict)
+    for dataset in datasets.values():
+        for annotation, info in dataset.described():
+            if info.picture:
+                pictures[info.picture].setdefault(annotation.label, annotation.name)
+    if conflicts := [labels for labels in pictures.values() if len(labels) > 1]:
+        first = " and ".join(f"{name} ({label})" for label, name in [*conflicts[0].items()][:2])
+        warn(
+            f"{len(conflicts)} images have more than one label, such as {first}. Multi-label data "
+            "is not supported yet, so each counts as an example of its own. Keep one label."
+        )
+
+
+def _warn_of_measurements(counts: Counter[str]) -> None:
+    numbers = [label for label in counts if _NUMBER.fullmatch(label)]
+    whole = [int(label) for label in numbers if label.lstrip("+-").isdigit()]
+    # Classes are numbered from 0 or 1 with few gaps, which ages and sizes are not.
+    is_numbering = bool(whole) and min(whole) in (0, 1) and max(whole) < 2 * len(whole)
+    if len(numbers) - len(whole) >= _MANY_FRACTIONS or (
+        len(whole) >= _MANY_CLASSES and not is_numbering
+    ):
+        warn(
+            f"The labels look like measurements ({some(sorted(numbers), 4)}), and each value "
+            "becomes a class. Regression is not supported yet: group them into a few ranges."
+        )
+    elif len(counts) >= _MANY_CLASSES and 2 * [*counts.values()].count(1) > len(counts):
+        warn(f"Most of the {len(counts)} classes have one example. Check that labels are classes.")
+
+
+def _warn_of_lists(places: Mapping[str, str]) -> None:
+    for label, place in places.items():
+        parts = {part.strip(" '\"") for part in re.split(r"[|;,+]", label.strip("[]()"))}
+        is_list = len(parts) > 1 and not _NUMBER.fullmatch(label)
+        if is_list and (parts <= places.keys() or "|" in label or label.startswith("[")):
+            warn(
+                f"The label {label!r} ({place}) looks like several. Multi-label data is not "
+                "supported yet, so it becomes a class of its own."
+            )
+            return
+
+
+def _warn_of_numbers_among_names(datasets: Mapping[str, RawDataset]) -> None:
+    parts: dict[str, set[str]] = defaultdict(set)
+    for name, dataset in datasets.items():
+        for annotation in dataset.annotations:
+            parts[f"{name} {annotation.split}".strip()].add(annotation.label)
+    numbered = [part for part, labels in parts.items() if all(map(_NUMBER.fullmatch, labels))]
+    named = [part for part, labels in parts.items() if not any(map(_NUMBER.fullmatch, labels))]
+    if numbered and named:
+        warn(
+            f"{named[0]} names its classes ({some(sorted(parts[named[0]]), 4)}) and {numbered[0]} "
+            f"numbers them ({some(sorted(parts[numbered[0]]), 4)}), so they share none. Label "
+            "them alike."
+        )

@@ -1,123 +1,175 @@
-"""Folders of images: `client/class/image`, or `client/split/class/image`."""
+"""Folders of images: `client/class/image`, with split folders above or below the class."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from unskew.data.federation import SPLITS
-from unskew.data.images import is_image_name, refuse_unsupported
-from unskew.data.names import SPLIT_NAMES, split_named, tidy, unknown_client
+from unskew.data.images import refuse_unsupported
+from unskew.data.names import (
+    SPLIT_NAMES,
+    by_tidy_name,
+    printable,
+    some,
+    split_in,
+    split_named,
+    tidy,
+    unknown_client,
+    warn,
+)
+from unskew.data.nesting import ClassFolder, check_nesting
 from unskew.data.raw import Annotation, Listing
+from unskew.data.walking import Walk
+from unskew.data.walking import contents as contents
+from unskew.data.walking import images_under as images_under
 from unskew.errors import InputError
 
 _LAYOUT = "Arrange images as CLIENT/CLASS/IMAGE or CLIENT/train|val|test/CLASS/IMAGE"
-_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
 
 
-def contents(folder: Path) -> tuple[list[Path], list[str]]:
-    """Subfolders and file names in order, less hidden ones and what systems leave behind."""
-    try:
-        with os.scandir(folder) as scan:
-            found = [
-                (entry.name, entry.is_dir())
-                for entry in scan
-                if not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER
-            ]
-    except OSError as error:
-        raise InputError(f"{folder} cannot be listed ({error.strerror}). Check it.") from error
-    found.sort(key=lambda entry: (tidy(entry[0]), entry[0]))
-    return (
-        [folder / name for name, is_folder in found if is_folder],
-        [name for name, is_folder in found if not is_folder],
-    )
-
-
-def images_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Paths of the images at any depth. Links are followed, but not in a circle."""
-    if (real := folder.resolve()) in above:
-        return
-    subfolders, files = contents(folder)
-    yield from (f"{folder}{os.sep}{name}" for name in files if is_image_name(name))
-    for subfolder in subfolders:
-        yield from images_under(subfolder, (*above, real))
-
-
-def list_folder(root: Path, client: str | None) -> dict[str, Listing]:
+def list_folder(root: Path, client: str | None, edition: int) -> dict[str, Listing]:
     """Every client's images, or only those of `client`, whose own level may be left out."""
-    if client is not None and _is_one_client(root):
-        return {client: _list_client(root, root)}
-    if _is_one_client(root):
-        refuse_unsupported(next(images_under(root), ""))
-        raise InputError(
-            f"{root} is one level too shallow: it has no folder per client. {_LAYOUT}."
-        )
-    folders = {tidy(folder.name): folder for folder in _only_folders(root)}
-    if not folders:
-        raise InputError(f"{root} holds no images and no .npz files. {_LAYOUT}.")
-    if len(folders) == 1 and _holds_clients(inner := next(iter(folders.values()))):
-        raise InputError(f"{root} is one level too deep: the clients lie in {inner}. Give that.")
-    if client is not None:
+    tree = _Tree(root, edition)
+    listings = {name: tree.list_client(name, path) for name, path in tree.clients(client).items()}
+    if edition > 1:
+        check_nesting(tree.classes)
+    tree.walk.report()
+    return listings
+
+
+class _Tree:
+    def __init__(self, root: Path, edition: int) -> None:
+        self.root, self.edition, self.walk = root, edition, Walk(edition)
+        self.classes: list[ClassFolder] = []
+
+    def clients(self, client: str | None) -> dict[str, Path]:
+        root = self.root
+        if client is not None and self.edition > 1 and self._has_splits_in_classes(client):
+            return {client: root}
+        if self._is_one_client(root):
+            if client is not None:
+                return {client: root}
+            refuse_unsupported(next(self.walk.images(root), ""))
+            subfolders = contents(root)[0]
+            if self._are_splits(subfolders) and not self._is_one_client(subfolders[0]):
+                raise InputError(f"{root} has its splits above its clients. {_LAYOUT}.")
+            raise InputError(
+                f"{root} is one level too shallow: it has no folder per client. {_LAYOUT}."
+            )
+        folders = by_tidy_name({path: path.name for path in self._folders(root)}, self.edition)
+        if not folders:
+            self.walk.report()
+            raise InputError(f"{root} holds no images and no .npz files. {_LAYOUT}.")
+        if len(folders) == 1 and self._holds_clients(inner := next(iter(folders.values()))):
+            raise InputError(
+                f"{root} is one level too deep: the clients lie in {inner}. Give that."
+            )
+        if client is None:
+            return folders
         if client not in folders:
             raise unknown_client(client, folders, root)
-        folders = {client: folders[client]}
-    return {name: _list_client(folder, root) for name, folder in folders.items()}
+        self.walk.others.clear()  # what lies beside this client is not its business
+        return {client: folders[client]}
 
+    def list_client(self, client: str, folder: Path) -> Listing:
+        listing = Listing(str(folder))
+        prefix = len(str(self.root / "_")) - 1
+        found = [
+            (split, leaf, {path: _between(leaf, path) for path in self.walk.images(leaf)})
+            for split, leaf in self._class_folders(folder)
+        ]
+        splits = self._splits_among({n for *_, paths in found for p in paths.values() for n in p})
+        for given, leaf, paths in found:
+            described = ClassFolder(leaf, client, tidy(leaf.name))
+            for path, inner in paths.items():
+                named = {given, *(splits.get(name, "") for name in inner)} - {""}
+                if len(named) > 1:
+                    raise InputError(f"{path} lies in folders of two splits. {_LAYOUT}.")
+                name = printable(path[prefix:].replace(os.sep, "/"))
+                listing.add(path, Annotation(name, described.label, "".join(named)))
+                rest = {tidy(name) for name in inner if name not in splits}
+                described.inner |= rest
+                described.has_own_images |= not rest
+            self.classes += [described] if paths else []
+        if not listing.paths:
+            self.walk.report()
+            raise InputError(
+                f"The client {folder} holds no images. Add some, or remove the folder."
+            )
+        _check_class_folders(folder, {leaf: bool(paths) for _, leaf, paths in found})
+        return listing
 
-def _is_one_client(folder: Path) -> bool:
-    subfolders, _ = contents(folder)
-    if _are_splits(subfolders):
-        return True
-    # Most decide, so that one stray image is reported as such and does not change the reading.
-    has_images = [any(map(is_image_name, contents(sub)[1])) for sub in subfolders]
-    is_nested = [bool(contents(sub)[0]) for sub in subfolders]
-    leaves = sum(
-        images and not nested for images, nested in zip(has_images, is_nested, strict=True)
-    )
-    return leaves > sum(is_nested)
-
-
-def _holds_clients(folder: Path) -> bool:
-    """Whether each subfolder holds only folders, with a name that they all share: a class."""
-    subfolders, _ = contents(folder)
-    if len(subfolders) < 2 or _are_splits(subfolders):
-        return False
-    inside = [contents(subfolder) for subfolder in subfolders]
-    if any(is_image_name(name) for _, files in inside for name in files):
-        return False
-    return bool(set.intersection(*({path.name for path in paths} for paths, _ in inside)))
-
-
-def _are_splits(folders: list[Path]) -> bool:
-    # A class may well be called "valid" or "test", but then it holds images and not folders.
-    named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
-    has_train = any(SPLIT_NAMES[folder.name.lower()] == "train" for folder in named)
-    return (has_train or len(named) == len(folders)) and any(contents(f)[0] for f in named)
-
-
-def _list_client(folder: Path, root: Path) -> Listing:
-    subfolders = _only_folders(folder)
-    if _are_splits(subfolders):
-        splits = [(split_named(sub.name, str(sub)), sub) for sub in subfolders]
-        splits.sort(key=lambda pair: SPLITS.index(pair[0]))
-        classes = [(split, leaf) for split, sub in splits for leaf in _only_folders(sub)]
-    else:
-        classes = [("", sub) for sub in subfolders]
-        if {"train", "test"} <= {SPLIT_NAMES.get(sub.name.lower()) for sub in subfolders}:
+    def _class_folders(self, folder: Path) -> list[tuple[str, Path]]:
+        """Each with the split that it lies in, if any."""
+        subfolders = self._folders(folder)
+        if self._are_splits(subfolders):
+            splits = [(self._split(s.name) or split_named(s.name, str(s)), s) for s in subfolders]
+            splits.sort(key=lambda pair: SPLITS.index(pair[0]))
+            return [(split, leaf) for split, sub in splits for leaf in self._folders(sub)]
+        if {"train", "test"} <= {self._split(sub.name) for sub in subfolders}:
             raise InputError(f"{folder} has splits with no class folders in them. {_LAYOUT}.")
-    listing = Listing(str(folder))
-    prefix = len(str(root / "_")) - 1
-    for split, class_folder in classes:
-        label = tidy(class_folder.name)
-        for path in images_under(class_folder):
-            listing.add(path, Annotation(path[prefix:].replace(os.sep, "/"), label, split))
-    if not listing.paths:
-        raise InputError(f"The client {folder} holds no images. Add some, or remove the folder.")
-    return listing
+        return [("", sub) for sub in subfolders]
+
+    def _split(self, name: str) -> str | None:
+        return split_in(name) if self.edition > 1 else SPLIT_NAMES.get(name.lower())
+
+    def _splits_among(self, inner: set[str]) -> dict[str, str]:
+        """Inside a class, `valid` or `dev` alone may mean something else."""
+        splits = {name: split for name in inner if (split := split_in(name))}
+        return splits if self.edition > 1 and {"train", "test"} & set(splits.values()) else {}
+
+    def _is_one_client(self, folder: Path) -> bool:
+        subfolders, _ = Walk(self.edition).look(folder)
+        if self._are_splits(subfolders):
+            return True
+        # Most decide, so that one stray image is reported as such and does not change the reading.
+        inside = [Walk(self.edition).look(subfolder) for subfolder in subfolders]
+        leaves = sum(bool(images and not folders) for folders, images in inside)
+        return leaves > sum(bool(folders) for folders, _ in inside)
+
+    def _has_splits_in_classes(self, client: str) -> bool:
+        """Whether the root is one client's `class/split/image`."""
+        classes = contents(self.root)[0]
+        inner = [folder for each in classes for folder in contents(each)[0]]
+        return (
+            client not in {tidy(each.name) for each in classes}
+            and bool(self._splits_among({folder.name for folder in inner}))
+            and all(self._split(folder.name) and not contents(folder)[0] for folder in inner)
+        )
+
+    def _holds_clients(self, folder: Path) -> bool:
+        """Whether each subfolder holds only folders, with a name that they all share: a class."""
+        subfolders, _ = self.walk.look(folder)
+        if len(subfolders) < 2 or self._are_splits(subfolders):
+            return False
+        inside = [self.walk.look(subfolder) for subfolder in subfolders]
+        if any(images for _, images in inside):
+            return False
+        shared = set.intersection(*({path.name for path in paths} for paths, _ in inside))
+        return bool(shared - self._splits_among(shared).keys())
+
+    def _are_splits(self, folders: list[Path]) -> bool:
+        # A class may well be called "valid" or "test", but then it holds images and not folders.
+        named = [folder for folder in folders if self._split(folder.name)]
+        has_train = any(self._split(folder.name) == "train" for folder in named)
+        return (has_train or len(named) == len(folders)) and any(contents(f)[0] for f in named)
+
+    def _folders(self, folder: Path) -> list[Path]:
+        subfolders, images = self.walk.look(folder)
+        if images:
+            refuse_unsupported(str(stray := folder / images[0]))
+            raise InputError(f"{stray} lies too shallow, outside any class folder. {_LAYOUT}.")
+        return subfolders
 
 
-def _only_folders(folder: Path) -> list[Path]:
-    subfolders, files = contents(folder)
-    if stray := next(filter(is_image_name, files), None):
-        refuse_unsupported(str(folder / stray))
-        raise InputError(f"{folder / stray} lies too shallow, outside any class folder. {_LAYOUT}.")
-    return subfolders
+def _between(folder: Path, path: str) -> list[str]:
+    return path[len(str(folder)) + 1 :].split(os.sep)[:-1]  # noqa: PTH206 (once for each image)
+
+
+def _check_class_folders(client: Path, is_filled: dict[Path, bool]) -> None:
+    filled = {tidy(leaf.name) for leaf in is_filled if is_filled[leaf]}
+    if empty := sorted({tidy(leaf.name) for leaf in is_filled} - filled):
+        warn(f"{printable(client)} has class folders without images: {some(empty)}.")
+    firsts: dict[Path, Path] = {}
+    for leaf in is_filled:
+        if (first := firsts.setdefault(leaf.parent / tidy(leaf.name), leaf)) != leaf:
+            warn(f"{printable(client)}: {first.name!a} and {leaf.name!a} are read as one class.")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unskew.data.arrays import join, read_inputs, read_item, stack, to_numpy
+from unskew.data.class_names import name_labels
 from unskew.data.decoding import ExampleInfo
 from unskew.data.federation import SPLITS, InputSpec
 from unskew.data.names import split_named, tidy
@@ -35,7 +36,7 @@ def read_arrays(data: Any, spec: InputSpec, where: str, prefix: str) -> RawDatas
 def _read_part(data: Any, spec: InputSpec, where: str, prefix: str, split: str) -> RawDataset:
     if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], tuple):
         inputs, infos = read_inputs(data[0], spec, where)
-        labels = _read_labels(data[1], where)
+        labels = _read_labels(data[1], where, spec.edition)
     else:
         inputs, infos, labels = _read_data_set(data, spec, where)
     if len(labels) != len(inputs):
@@ -63,30 +64,39 @@ def _read_data_set(
             raise InputError(f"{where}: item {row} has no label. Give (x, y) pairs.")
         read.append(read_item(item[0], spec, f"{where}, item {row}"))
         targets.append(to_numpy(item[1], where))
-    labels = _read_labels(targets, where)
-    while not hasattr(data, "classes") and hasattr(data, "dataset"):  # a Subset
-        data = data.dataset
-    # An ImageFolder numbers only the classes that it has, so numbers would differ by client.
-    names = {str(index): tidy(str(name)) for index, name in enumerate(getattr(data, "classes", ()))}
-    return *stack(read, where), [names.get(label, label) for label in labels]
+    labels = _read_labels(targets, where, spec.edition)
+    return *stack(read, where), name_labels(data, labels, where, spec.edition)
 
 
-def _read_labels(y: Any, where: str) -> list[str]:
+def _read_labels(y: Any, where: str, edition: int) -> list[str]:
     values = to_numpy(y, where)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:
-        raise InputError(
-            f"{where}: y has shape {values.shape}. Give one label per example; for one-hot rows, "
-            "that is y.argmax(1)."
-        )
+        raise InputError(f"{where}: y has shape {values.shape}. {_advice_on_rows(values)}")
     labels = []
     for row, value in enumerate(values.tolist()):
         if isinstance(value, float) and value.is_integer():
             value = int(value)
         elif isinstance(value, bytes):
-            value = value.decode(errors="replace")
+            value = value.decode(errors="surrogateescape" if edition > 1 else "replace")
+        if isinstance(value, float) and np.isfinite(value):
+            raise InputError(
+                f"{where}: y[{row}] is {value!r}, and regression is not supported yet. Give whole "
+                "numbers or class names."
+            )
         if not isinstance(value, int | np.integer | str) or not str(value).strip():
             raise InputError(f"{where}: y[{row}] is {value!r}. Give whole numbers or class names.")
         labels.append(tidy(str(value)))
     return labels
+
+
+def _advice_on_rows(y: NDArray[Any]) -> str:
+    if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all():
+        if (y.sum(axis=1) == 1).all():
+            return "Give one label per example; for these one-hot rows, that is y.argmax(1)."
+        return (
+            "Some rows mark several classes or none, and multi-label data is not supported yet. "
+            "Train on one column at a time."
+        )
+    return "Give one label per example. Several targets and masks are not supported yet."

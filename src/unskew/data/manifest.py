@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from unskew.data.names import split_named, tidy, unknown_client
+from unskew.data.names import likeness, printable, split_named, tidy, unknown_client, warn
 from unskew.data.raw import Annotation, Listing
 from unskew.errors import InputError
 
@@ -38,7 +38,9 @@ def list_manifest(file: Path, client: str | None, skip_missing: bool) -> dict[st
                 "to the manifest), or set skip_unreadable."
             )
         split = split_named(row["split"], where) if row.get("split") else ""
-        annotation = Annotation(written, tidy(row["label"]), split, tidy(row.get("group", "")))
+        annotation = Annotation(
+            printable(written), tidy(row["label"]), split, tidy(row.get("group", ""))
+        )
         listings.setdefault(name, Listing(f"{file}, client {name}")).add(str(path), annotation)
     if client is not None and others and not listings:
         raise unknown_client(client, others, file)
@@ -76,7 +78,9 @@ def _rows(file: Path) -> Iterator[tuple[str, dict[str, str]]]:
                 )
             if odd := next(filter(_CONTROL.search, row.values()), None):
                 raise InputError(f"{where}: {odd!r} holds a control character. Remove it.")
-            if any(cells) and [cell.lower() for cell in cells] != header:
+            if {"path", "label"} <= set(names := [cell.lower() for cell in cells]):
+                header = names  # files that were joined may order their columns differently
+            elif any(cells):
                 yield where, row
     except csv.Error as error:
         raise InputError(f"{file} is not valid CSV ({error}). Check its quotes.") from error
@@ -98,8 +102,16 @@ def _find_header(file: Path, lines: list[str]) -> tuple[int, str, list[str]]:
             if "path" in header and "label" in header:
                 if twice := [column for column in _COLUMNS if header.count(column) > 1]:
                     raise InputError(f"{file} has two `{twice[0]}` columns. Rename or remove one.")
+                _warn_of_near_misses(file, header)
                 return number, delimiter, header
     raise InputError(
         f"{file} has no header with the columns `path` and `label`. Start it with the line "
         "path,label,client"
     )
+
+
+def _warn_of_near_misses(file: Path, header: list[str]) -> None:
+    for column in {"client", "split", "group"} - set(header):
+        spellings = {column + ending for ending in ("", "s", "id", "name")}
+        if near := [name for name in header if likeness(name) in spellings]:
+            warn(f"{file}: the column {near[0]!r} is ignored. To use it, name it `{column}`.")

@@ -2,18 +2,26 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from unskew.data.federation import Indices
-from unskew.errors import InputError
+from unskew.errors import InputError, UnskewWarning
 
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+_GAP = r"[\s_.-]*"
+_FILLER = r"(?:set|data|dataset|images?|imgs?|files|split|seg|[0-9]{4})"
+_SPLIT = re.compile(rf"(?:{_FILLER}{_GAP})*({'|'.join(SPLIT_NAMES)})(?:{_GAP}{_FILLER})*")
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+"""With the stand-ins that Python gives for bytes that are not UTF-8."""
 _UNSEEN = "\u034f\u115f\u1160\u2800\ufe0e\ufe0f"
 """Characters that show nothing, besides Unicode's format characters."""
 
@@ -38,8 +46,38 @@ def _join(gap: re.Match[str]) -> str:
     return " " if around.isdigit() else ""
 
 
+def printable(text: object) -> str:
+    """With escapes for what a terminal would obey, or could not show."""
+    return _UNPRINTABLE.sub(lambda odd: ascii(odd[0])[1:-1], str(text))
+
+
+def refuse_unprintable(names: Iterable[str], kind: str, where: str) -> None:
+    if odd := next(filter(_UNPRINTABLE.search, names), None):
+        fault = "holds a control character" if CONTROL.search(odd) else "is not UTF-8 text"
+        raise InputError(f"{printable(where)}: the {kind} {odd!r} {fault}. Rename it.")
+
+
+def by_tidy_name(names: Mapping[Path, str], edition: int) -> dict[str, Path]:
+    """Each client's folder or file. Of two with one name, the first edition kept the last."""
+    paths: dict[str, Path] = {}
+    for path, name in names.items():
+        if edition > 1 and (twin := paths.get(tidy(name))):
+            raise InputError(
+                f"{printable(path.parent)}: {twin.name!a} and {path.name!a} give one client's "
+                "name. Join them, or rename one."
+            )
+        paths[tidy(name)] = path
+    return paths
+
+
+def split_in(name: str) -> str | None:
+    """The split that a folder's name means, as in `Train`, `training_set` or `val2017`."""
+    match = _SPLIT.fullmatch(tidy(name).lower())
+    return SPLIT_NAMES[match[1]] if match else None
+
+
 def split_named(name: str, where: str) -> str:
-    if (split := SPLIT_NAMES.get(name.lower())) is None:
+    if (split := split_in(name)) is None:
         raise InputError(f"{where}: {name!r} is not a split. Use train, val or test.")
     return split
 
@@ -55,22 +93,43 @@ def order_classes(labels: Iterable[str]) -> tuple[str, ...]:
 def index_labels(labels: Sequence[str], classes: Sequence[str], where: str) -> Indices:
     indices = {name: index for index, name in enumerate(classes)}
     if unknown := sorted(set(labels) - indices.keys()):
+        twin = next((name for name in classes if likeness(name) == likeness(unknown[0])), None)
+        hint = f" to {twin!r}" if twin else ""
         raise InputError(
             f"{where} has the class {unknown[0]!r}, which is not among the known classes "
-            f"({some(classes)}). Rename it, or leave its examples out."
+            f"({some(classes)}). Rename it{hint}, or leave its examples out."
         )
     return np.array([indices[label] for label in labels], np.int64)
 
 
-def refuse_case_twins(places: dict[str, str], kind: str) -> None:
-    """`places` says where each name occurs."""
-    seen: dict[str, str] = {}
+def check_twins(places: Mapping[str, str], kind: str) -> None:
+    """Refuse names that differ only by case, and warn of others that look alike.
+
+    `places` says where each name occurs.
+    """
+    folded: dict[str, str] = {}
     for name, place in places.items():
-        if (twin := seen.setdefault(name.casefold(), name)) != name:
+        if (twin := folded.setdefault(name.casefold(), name)) != name:
             raise InputError(
                 f"The {kind} {twin!r} ({places[twin]}) and {name!r} ({place}) differ only by "
                 "letter case. Spell them alike, or give them different names."
             )
+    if twins := find_twins(places):
+        pairs = [f"{a!r} ({places[a]}) and {b!r} ({places[b]})" for a, b in twins]
+        warn(
+            f"The {kind} {some(pairs, 3)} look alike, but are kept apart. If they are the same, "
+            "spell them alike."
+        )
+
+
+def find_twins(names: Iterable[str]) -> list[tuple[str, str]]:
+    firsts: dict[str, str] = {}
+    pairs = ((firsts.setdefault(likeness(name), name), name) for name in names)
+    return [(first, name) for first, name in pairs if first != name]
+
+
+def warn(message: str) -> None:
+    warnings.warn(printable(message), UnskewWarning, stacklevel=2)
 
 
 class UnknownClient(InputError):
@@ -83,4 +142,4 @@ def unknown_client(client: str, known: Iterable[str], where: object) -> UnknownC
 
 def some(names: Sequence[str], most: int = 12) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    return printable(", ".join(names[:most])) + rest

@@ -7,13 +7,21 @@ from typing import Any, TypeAlias
 
 from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.federation import Federation, InputSpec
-from unskew.data.folders import contents, images_under, list_folder
+from unskew.data.folders import list_folder
 from unskew.data.images import refuse_unsupported
 from unskew.data.in_memory import read_arrays
 from unskew.data.manifest import MANIFEST_SUFFIXES, list_manifest
-from unskew.data.names import SPLIT_NAMES, refuse_case_twins, tidy, unknown_client
+from unskew.data.names import (
+    SPLIT_NAMES,
+    by_tidy_name,
+    check_twins,
+    refuse_unprintable,
+    tidy,
+    unknown_client,
+)
 from unskew.data.npz import read_array
 from unskew.data.raw import RawDataset
+from unskew.data.walking import Walk, contents
 from unskew.errors import InputError
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Federation
@@ -28,7 +36,11 @@ def read_datasets(
         datasets = _read_path(Path(source).expanduser(), spec, client, skip_missing)
     else:
         datasets = _read_memory(source, spec, client)
-    refuse_case_twins({name: dataset.where for name, dataset in datasets.items()}, "clients")
+    if spec.edition > 1:
+        for name, dataset in datasets.items():
+            refuse_unprintable([name], "client", dataset.where)
+            refuse_unprintable({each.label for each in dataset.annotations}, "class", dataset.where)
+    check_twins({name: dataset.where for name, dataset in datasets.items()}, "clients")
     return dict(sorted(datasets.items()))
 
 
@@ -47,13 +59,17 @@ def _read_path(
             f"({', '.join(BENCHMARKS)})."
         )
     if files := npz_files(path):
-        if path.is_dir() and any(next(images_under(sub), None) for sub in contents(path)[0]):
+        walk = Walk(spec.edition)
+        subfolders = walk.look(path)[0] if path.is_dir() else []
+        if any(next(walk.images(subfolder), None) for subfolder in subfolders):
             raise InputError(
                 f"{path} holds both folders of images and {files[0].name}. Move one kind elsewhere."
             )
+        walk.others = [other for other in walk.others if other not in files]
+        walk.report()
         return _read_npz(path, files, spec, client)
     if path.is_dir():
-        listings = list_folder(path.absolute(), client)
+        listings = list_folder(path.absolute(), client, spec.edition)
     elif path.suffix.lower() in MANIFEST_SUFFIXES:
         listings = list_manifest(path.absolute(), client, skip_missing)
     else:
@@ -68,7 +84,9 @@ def _read_path(
 def _read_npz(
     path: Path, files: list[Path], spec: InputSpec, client: str | None
 ) -> dict[str, RawDataset]:
-    by_client = {tidy(file.stem): file for file in files}
+    by_client = by_tidy_name({file: file.stem for file in files}, spec.edition)
+    if spec.edition > 1 and path.is_dir():
+        refuse_unprintable(by_client, "client", str(path))
     if client is None and not path.is_dir():
         raise InputError(f"{path} is one client. Give the folder that holds a CLIENT.npz for each.")
     if client is not None:
@@ -92,6 +110,8 @@ def _read_memory(source: Any, spec: InputSpec, client: str | None) -> dict[str, 
     elif not has_clients or not source:
         raise InputError('The data names no clients. Give it as {"CLIENT": (x, y), ...}.')
     by_client = {tidy(str(name)): data for name, data in source.items()}
+    if spec.edition > 1:
+        refuse_unprintable(by_client, "client", "The data")
     if "" in by_client or len(by_client) < len(source):
         raise InputError(f"The clients {list(source)} need names that differ and are not empty.")
     if client is not None and client not in by_client:

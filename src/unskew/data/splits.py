@@ -8,7 +8,6 @@ under half or over one and a half times its share of a split does a cut shift, a
 
 import hashlib
 import math
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -19,8 +18,9 @@ from unskew.config.data import DataSettings
 from unskew.data.federation import SPLITS, Indices
 from unskew.data.identities import group_of
 from unskew.data.identities import identities_of as identities_of
+from unskew.data.names import find_twins, warn
 from unskew.data.raw import RawDataset
-from unskew.errors import InputError, UnskewWarning
+from unskew.errors import InputError
 
 _TOLERANCE = 0.5
 
@@ -47,6 +47,10 @@ def split_datasets(
         chosen[name] = splits
     if settings.edition > 1:
         _clear_tests(datasets, units, chosen, stranded)
+        groups = {group_of(each) for dataset in datasets.values() for each in dataset.annotations}
+        if twins := find_twins(sorted(groups - {""})):
+            first, second = twins[0]
+            warn(f"Groups that look alike, such as {first!r} and {second!r}, share a split.")
     if settings.examples_per_client is not None:
         for name, splits in chosen.items():
             splits |= _cap(
@@ -76,19 +80,15 @@ def _clear_tests(
         if ours := [row for row in leaked if not annotations[row].split]:
             splits["train"] = sorted(splits["train"] + ours)
             splits["test"] = sorted(set(splits["test"]) - set(ours))
-            _warn(
+            warn(
                 f"{len(ours)} test examples of {name}, such as {annotations[ours[0]].name}, go to "
                 f"train, because {leaked[ours[0]]} trains on copies of them or on their groups."
             )
         if given := [row for row in leaked if annotations[row].split and leaked[row] in stranded]:
-            _warn(
+            warn(
                 f"{leaked[given[0]]} has nothing to train on but copies of, or the groups of, "
                 f"{len(given)} test examples of {name}. Scores may be too high."
             )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, UnskewWarning, stacklevel=2)
 
 
 def _place(key: str, seed: int) -> float:
@@ -154,7 +154,7 @@ def _given_splits(
             if split != annotation.split:
                 leaks.append(f"{first} ({split}) and {annotation.name} ({annotation.split})")
     if leaks:
-        _warn(
+        warn(
             f"Your splits separate {len(leaks)} pairs of examples that are identical or share a "
             f"group, such as {leaks[0]}. Scores may be too high."
         )

@@ -21,6 +21,7 @@ from unskew.config.data import DataSettings
 from unskew.config.files import validate
 from unskew.config.training import Settings
 from unskew.data import Client, Examples, Federation, InputSpec, load_federation
+from unskew.data.names import warn
 from unskew.errors import InputError, UnskewError, UnskewWarning
 from unskew.runs.files import read_json, write_json
 from unskew.runs.folder import RunFolder, command_behind
@@ -132,28 +133,24 @@ def check(federation: Federation, settings: Settings) -> Trained:
                 "of their groups, are trained on. Hold out another client."
             )
         if left < total:
-            _warn(
+            warn(
                 f"The unseen score leaves out {total - left} of the {total} examples of {name}, "
                 "because they, copies of them or members of their groups are trained on."
             )
     members = [name for name in kept if name not in settings.hold_out]
     total = sum(len(federation.clients[name].test) for name in members)
     if lost := total - sum(len(kept[name].test) for name in members):
-        _warn(
+        warn(
             f"The test scores leave out {lost} of {total} test examples, because {settings.init} "
             "was trained on them, on copies of them or on members of their groups."
         )
     if not earlier.complete:
-        _warn(
+        warn(
             f"It cannot be checked whether {settings.init} was trained on examples that are now "
             "test or unseen, since it or a run that it started from lacks its clients' records. "
             "If it was, the scores are too high."
         )
     return earlier
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, UnskewWarning, stacklevel=2)
 
 
 def _size(client: Client) -> int:

@@ -64,6 +64,9 @@ def check_tables_vacant(out: Path, tables: Iterable[str], ours: bool, work: str)
 
 def load_data(source: Source, settings: Settings, **options: Any) -> Federation:
     size, interpolation = preferred_input(settings.backbone)
+    if settings.init:  # its weights expect a table's columns in its own order
+        columns = InputSpec.in_manifest(RunFolder(settings.init).read_manifest()).columns
+        options["like"] = InputSpec((), edition=settings.edition, columns=columns)
     return load_federation(
         source, settings, default_size=size, interpolation=interpolation, **options
     )
@@ -156,6 +159,14 @@ def _warn_of_traps(settings: Settings, federation: Federation, training: list[st
     clients = [federation.clients[name] for name in training]
     counts = np.bincount(np.concatenate([client.train.labels for client in clients]))
     counts = counts[counts > 0]
+    if len(counts) == 1:
+        only = federation.classes[clients[0].train.labels[0]]
+        warnings.warn(
+            f"All training examples have one class, {only!r}, "
+            "so the model learns nothing and its scores mean nothing. Check the labels.",
+            UnskewWarning,
+            stacklevel=1,
+        )
     if settings.metric == "accuracy" and counts.max() >= IMBALANCE * counts.min():
         warnings.warn(
             f"The classes are imbalanced ({counts.max()} training examples against "

@@ -53,6 +53,11 @@ def train(
     check_out(folder.path, source, run_config.settings.init)
     # Refuse before the data is read. Only the lock tells a live run from a dead one.
     with folder.locked() if folder.started else nullcontext():
+        if not overwrite and folder.started and folder.finished and _lacks_report(folder):
+            raise InputError(
+                f"{out} holds a finished run without its report. Write that with `unskew resume "
+                f"{out}`. To start anew, choose another --out or pass --overwrite."
+            )
         folder.check_vacant(overwrite)
     federation = load_data(source, run_config.settings)
     run_config = prepare(run_config, federation)
@@ -76,7 +81,7 @@ def resume(
     data_dir: str | os.PathLike[str] | None = None,
     callback: Callback | None = None,
 ) -> Run:
-    """Go on from a run's last checkpoint. A finished run is returned as it is.
+    """Go on from a run's last checkpoint. A finished run only gets a report that it lacks.
 
     Pass `source` if the data has moved or came from Python, and `method` or `backbone` if the
     run used your own.
@@ -84,20 +89,24 @@ def resume(
     folder = RunFolder(run)
     manifest = folder.read_manifest()
     if folder.finished:
+        if _lacks_report(folder):
+            leave_report(folder.path)
         return Run(run, method, backbone)
     if command := command_behind(manifest):
         raise InputError(f"{run} is not a simulation. To go on, repeat its `{command}` command.")
     machine = gather(None, {"workers": workers, "device": device, "data_dir": data_dir})
     run_config = RunConfig.from_folder(folder, method, backbone, **machine)
-    if run_config.code_hash() != manifest["code"]:
+    if not run_config.same_code_as(manifest):
         message = f"The code of the method or backbone has changed since {folder.path} began."
         warnings.warn(f"{message} The run will mix the two.", UnskewWarning, stacklevel=2)
     source = manifest["data"]["source"] if source is None else source
     if source is None:
         raise InputError(f"The data of {run} was not read from a file. Pass it again as `source`.")
     with folder.locked():
-        interpolation = InputSpec.in_manifest(manifest).interpolation
-        federation = load_federation(source, run_config.settings, interpolation=interpolation)
+        spec = replace(InputSpec.in_manifest(manifest), scales=())
+        federation = load_federation(
+            source, run_config.settings, interpolation=spec.interpolation, like=spec
+        )
         if federation.fingerprint != manifest["data"]["fingerprint"]:
             raise InputError(
                 f"The data has changed since {run} began, so it cannot be resumed. "
@@ -166,6 +175,11 @@ def leave_report(folder: Path) -> None:
 
         log.info("Writing the report")
         report(folder)
+
+
+def _lacks_report(folder: RunFolder) -> bool:
+    is_due = folder.read_config().get("diagnostics") and not command_behind(folder.read_manifest())
+    return bool(is_due) and not (folder.report.exists() and folder.report_numbers.exists())
 
 
 def _members(federation: Federation, settings: Settings) -> dict[str, Client]:

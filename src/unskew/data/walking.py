@@ -1,0 +1,110 @@
+"""Finds the images in a folder, and says what it passes over."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from unskew.data.images import is_image_name
+from unskew.data.names import CONTROL, printable, tidy, warn
+from unskew.errors import InputError
+
+_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
+_SIDECARS = (
+    *(".txt", ".csv", ".tsv", ".json", ".xml", ".xmp", ".ini", ".db", ".sqlite", ".cache", ".lnk"),
+    *(".xls", ".xlsx", ".ods", ".doc", ".docx", ".odt", ".pdf", ".parquet"),
+)
+_IMAGE_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|II[*+]\0|MM\0[*+]|BM.{4}\0{4}|RIFF.{4}WEBP|GIF8[79]a|.{128}DICM",
+    re.DOTALL,
+)
+
+
+def contents(folder: Path) -> tuple[list[Path], list[str]]:
+    """Subfolders and file names in order, less hidden ones and what systems leave behind."""
+    try:
+        with os.scandir(folder) as scan:
+            found = [
+                (entry.name, entry.is_dir())
+                for entry in scan
+                if not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER
+            ]
+    except OSError as error:
+        raise InputError(
+            f"{printable(folder)} cannot be listed ({error.strerror}). Check it."
+        ) from error
+    found.sort(key=lambda entry: (tidy(entry[0]), entry[0]))
+    return (
+        [folder / name for name, is_folder in found if is_folder],
+        [name for name, is_folder in found if not is_folder],
+    )
+
+
+def images_under(folder: Path) -> Iterator[str]:
+    """Paths of the images at any depth. The .npz files beside them are left to the caller."""
+    walk = Walk()
+    yield from walk.images(folder)
+    walk.others = [p for p in walk.others if (p.parent, p.suffix.lower()) != (folder, ".npz")]
+    walk.report()
+
+
+@dataclass
+class Walk:
+    edition: int = 2
+    """The first knew an image only by its suffix, and took any name."""
+    others: list[Path] = field(default_factory=list)
+    """The files that were passed over."""
+
+    def look(self, folder: Path) -> tuple[list[Path], list[str]]:
+        """The subfolders, and the names of the images beside them."""
+        subfolders, files = contents(folder)
+        images = []
+        for name in files:
+            if is_image_name(name) or (self.edition > 1 and self._shows_image(folder / name)):
+                images.append(name)
+            else:
+                self.others.append(folder / name)
+        names = [*(subfolder.name for subfolder in subfolders), *images]
+        if self.edition > 1 and (odd := next(filter(CONTROL.search, names), None)):
+            raise InputError(f"{printable(folder / odd)} holds a control character. Rename it.")
+        return subfolders, images
+
+    def images(self, folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
+        """Paths of the images at any depth. Links are followed, but not in a circle."""
+        if (real := folder.resolve()) in above:
+            return
+        subfolders, names = self.look(folder)
+        yield from (f"{folder}{os.sep}{name}" for name in names)
+        for subfolder in subfolders:
+            yield from self.images(subfolder, (*above, real))
+
+    def report(self) -> None:
+        others = list(dict.fromkeys(self.others))
+        if links := [printable(path) for path in others if not path.exists()]:
+            warn(f"Links that lead nowhere were left out: {', '.join(links[:12])}. Mend them.")
+        if data := list(filter(_may_be_data, others)):
+            warn(
+                f"{len(data)} files that are not images were left out, such as "
+                f"{printable(data[0])}. Unpack or convert any that hold examples."
+            )
+
+    @staticmethod
+    def _shows_image(path: Path) -> bool:
+        return bool(_IMAGE_START.match(_head(path)))
+
+
+def _may_be_data(path: Path) -> bool:
+    """Not text, an office file, or the archive that a folder beside it was unpacked from."""
+    is_unpacked = path.with_name(path.name.partition(".")[0]).is_dir()
+    return not (path.name.lower().endswith(_SIDECARS) or is_unpacked) and b"\0" in _head(path)
+
+
+def _head(path: Path) -> bytes:
+    try:
+        if not path.is_file():  # opening a pipe would wait for ever
+            return b""
+        with path.open("rb") as file:
+            return file.read(512)
+    except OSError:
+        return b""
