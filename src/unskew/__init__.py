@@ -9,12 +9,20 @@ if TYPE_CHECKING:
     from unskew.analysis.inspection import inspect as inspect
     from unskew.experiments.comparison import compare as compare
     from unskew.experiments.reproduction import reproduce as reproduce
-    from unskew.methods.contract import Batch as Batch
     from unskew.methods.contract import Method as Method
-    from unskew.methods.contract import Phase as Phase
-    from unskew.methods.contract import Update as Update
+    from unskew.methods.contract import ModelSpec as ModelSpec
+    from unskew.methods.exchange import Exchange as Exchange
+    from unskew.methods.exchange import Exchanges as Exchanges
+    from unskew.methods.exchange import LocalResult as LocalResult
+    from unskew.methods.exchange import Part as Part
+    from unskew.methods.exchange import Update as Update
+    from unskew.methods.phase import Batch as Batch
+    from unskew.methods.phase import Phase as Phase
     from unskew.runs.trained import Run as Run
     from unskew.runs.trained import load as load
+    from unskew.tensors import prefixed as prefixed
+    from unskew.tensors import section as section
+    from unskew.tensors import weights_in as weights_in
     from unskew.workflows.adaptation import adapt as adapt
     from unskew.workflows.export import export as export
     from unskew.workflows.prediction import evaluate as evaluate
@@ -25,11 +33,16 @@ if TYPE_CHECKING:
 
 # Imported on first use, because PyTorch takes seconds and `unskew --help` must not wait for it.
 _HOMES = {
-    "Batch": "methods.contract",
+    "Batch": "methods.phase",
+    "Exchange": "methods.exchange",
+    "Exchanges": "methods.exchange",
+    "LocalResult": "methods.exchange",
     "Method": "methods.contract",
-    "Phase": "methods.contract",
+    "ModelSpec": "methods.contract",
+    "Part": "methods.exchange",
+    "Phase": "methods.phase",
     "Run": "runs.trained",
-    "Update": "methods.contract",
+    "Update": "methods.exchange",
     "adapt": "workflows.adaptation",
     "compare": "experiments.comparison",
     "evaluate": "workflows.prediction",
@@ -37,10 +50,13 @@ _HOMES = {
     "inspect": "analysis.inspection",
     "load": "runs.trained",
     "predict": "workflows.prediction",
+    "prefixed": "tensors",
     "report": "workflows.report",
     "reproduce": "experiments.reproduction",
     "resume": "workflows.training",
+    "section": "tensors",
     "train": "workflows.training",
+    "weights_in": "tensors",
 }
 
 __all__ = ["InputError", "UnskewError", "UnskewWarning"]

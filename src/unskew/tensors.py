@@ -20,6 +20,14 @@ def weights_of(model: nn.Module) -> Tensors:
     }
 
 
+def names_of_weights(model: nn.Module) -> dict[str, list[str]]:
+    """Each distinct parameter and buffer by its first name, with all names that it goes by."""
+    names: dict[int, list[str]] = {}
+    for name, value in model.state_dict(keep_vars=True).items():
+        names.setdefault(id(value), []).append(name)
+    return {each[0]: each for each in names.values()}
+
+
 def fingerprint(model: nn.Module) -> str:
     """A hash of a model's layers and weights."""
     digest = hashlib.sha256(repr(model).encode())
@@ -33,13 +41,33 @@ def weights_in(tensors: Mapping[str, Tensor]) -> Tensors:
     return {name: value for name, value in tensors.items() if "/" not in name}
 
 
+def sections_in(tensors: Mapping[str, Tensor]) -> Tensors:
+    """The tensors that lie in some section."""
+    return {name: value for name, value in tensors.items() if "/" in name}
+
+
 def section(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:
-    """The tensors whose names start with `prefix`, with the prefix taken off."""
+    """The tensors whose names start with `prefix`, with the prefix taken off.
+
+    Examples:
+        >>> section({"head.bias": torch.ones(1), "stats/count": torch.tensor(3)}, "stats/")
+        {'count': tensor(3)}
+    """
     return {name[len(prefix) :]: v for name, v in tensors.items() if name.startswith(prefix)}
 
 
 def prefixed(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:
+    """The same tensors with `prefix` before each name, which is the reverse of `section`.
+
+    Examples:
+        >>> prefixed({"count": torch.tensor(3)}, "stats/")
+        {'stats/count': tensor(3)}
+    """
     return {prefix + name: value for name, value in tensors.items()}
+
+
+def copied(tensors: Mapping[str, Tensor]) -> Tensors:
+    return {name: value.clone() for name, value in tensors.items()}
 
 
 def weighted_mean(members: Sequence[Mapping[str, Tensor]], counts: Sequence[int]) -> Tensors:

@@ -2,10 +2,11 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
-from deploy.consortium import SETTINGS, Consortium, assert_equal, weights
+from deploy.consortium import OPEN, SETTINGS, Consortium, assert_equal, weights
 from safetensors.torch import save_file
 from toy import images, vectors
 
@@ -25,13 +26,16 @@ def simulate(out, data, **settings):
         {"method": "fedavg", "clients_per_round": 2, "precision": "float64"},
         {"method": "fedbn"},
         {"method": "fedgen", "methods": {"fedgen": {"generator_steps": 2}}},
+        {"method": "fedproto", "clients_per_round": 2},
+        {"method": "scaffold", "clients_per_round": 2, "rounds": 3},
         {"method": "local"},
         {"method": "unskew.methods.fedprox:FedProx"},
     ],
     ids=lambda settings: settings["method"],
 )
 def test_weights_and_results_equal_the_simulators(tmp_path, settings):
-    sites = Consortium(tmp_path / "real", **settings)
+    asked = {"fedproto": ("prototypes",), "scaffold": ("control",)}.get(settings["method"], ())
+    sites = Consortium(tmp_path / "real", consent=replace(OPEN, others=asked), **settings)
     results = sites.run()
     simulated = simulate(tmp_path / "simulated", sites.data, **settings)
     assert_equal(sites.weights(), weights(simulated.path, [simulated.path]))

@@ -2,6 +2,7 @@ import re
 from itertools import count
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from deploy.consortium import Consortium, Killed, assert_equal, edited, is_work
@@ -187,3 +188,24 @@ def test_an_absurd_size_is_refused_on_joining(tmp_path):
     sites.meddle = once(lambda q: q.kind == "join", lambda a: edited(a, examples=10**15))
     with pytest.raises(UnskewError, match=r"Site 'b'.*examples is malformed"):
         sites.run()
+
+
+def test_repeating_an_interrupted_overwrite_goes_on_with_its_run(tmp_path, unbroken):
+    sites = Consortium(tmp_path, **PERSONAL)
+    sites.meddle = once(second_round, die)
+    with pytest.raises(Killed):
+        sites.run(overwrite=True)
+    sites.run(overwrite=True)
+    assert sum(is_work(q, "train", 1) for _, q in sites.asked) == 3
+    assert_equal(sites.weights(), unbroken)
+
+
+def test_a_round_that_a_site_did_not_validate_is_marked_and_not_selected(tmp_path):
+    data = vectors((90, 90))
+    data["a"] = data["a"][0] + 20 * np.eye(6)[data["a"][1]], data["a"][1]
+    sites = Consortium(tmp_path, data, method="fedavg", rounds=3)
+    sites.meddle = once(second_round, lambda _: Packet("objection", {"reason": "busy"}))
+    results, history = sites.run(quorum=1), unskew.load(sites.out).history
+    assert [record.get("absent") for record in history] == [1, None, None]
+    assert history[0]["validation"] > max(record["validation"] for record in history[1:])
+    assert results["selected_round"] > 1

@@ -2,7 +2,16 @@
 
 import pytest
 import torch
-from deploy.consortium import OPEN, Consortium, Killed, edited, is_work
+from deploy.consortium import (
+    OPEN,
+    SETTINGS,
+    Consortium,
+    Killed,
+    assert_equal,
+    edited,
+    is_work,
+    weights,
+)
 from toy import vectors
 
 import unskew
@@ -29,7 +38,7 @@ def test_only_a_site_that_opts_in_sends_its_extractor_and_statistics(tmp_path):
 
 
 def test_settings_that_average_the_specific_extractor_need_consent(tmp_path):
-    with pytest.raises(InputError, match="--share-extractor"):
+    with pytest.raises(InputError, match="--share extractor"):
         Consortium(tmp_path, consent=Consent(), methods={"dfl": {"invariant_aggregation": False}})
 
 
@@ -107,12 +116,13 @@ def joined(tmp_path_factory):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"task": "_validation"}, "task is malformed"),
+        ({"task": "_validation"}, "there is no _validation"),
         ({"version": "../../b/clients/b/state-1"}, "version is malformed"),
         ({"version": 3}, "there is no train of round 2 from 3"),
         ({"round": 3}, "there is no train of round 3"),
         ({"round": -1}, "round is malformed"),
         ({"task": "personalise", "round": 1}, "there is no personalise of round 1"),
+        ({"task": "personalise", "version": 3}, "there is no personalise of round 2 from 3"),
         ({"task": "finish", "candidate": 99}, "there is no candidate"),
         ({"run": "other"}, "another run"),
         ({"tensors": {"head.bias": torch.zeros(1)}}, "head.bias is float32[1], not float32[3]"),
@@ -131,3 +141,62 @@ def test_a_site_survives_noise(joined, content):
     site, request = joined
     assert Packet.decode(site.answer(content)).kind == "objection"
     assert Packet.decode(site.answer(request.encode())).kind == "work"
+
+
+def listed(site):
+    return {line.split()[0] for line in preview(site) if line.startswith("    ")}
+
+
+@pytest.mark.parametrize(
+    ("method", "consents"),
+    [
+        ("scaffold", ["control"]),
+        ("fedproto", ["prototypes"]),
+        ("own_methods:Ridge", ["gram"]),
+        ("own_methods:Recentred", ["logits"]),
+        ("own_methods:Telling", ["extra", "private"]),
+    ],
+)
+def test_a_site_joins_only_with_the_consents_and_sends_what_it_listed(tmp_path, method, consents):
+    flags = " ".join(f"--share {name}" for name in consents)
+    with pytest.raises(InputError, match=f"Allow them with {flags};"):
+        Consortium(tmp_path / "refusing", method=method)
+    sites = Consortium(tmp_path / "real", consent=Consent(others=tuple(consents)), method=method)
+    sites.run()
+    assert listed(sites.sites["a"]) == sites.names_sent("a")
+
+    machine = {"executor": "clients", "threads": 1, "workers": 1, "device": "cpu"}
+    run = unskew.train(sites.data, out=tmp_path / "run", method=method, **SETTINGS | machine)
+    assert_equal(sites.weights(), weights(run.path, [run.path]))
+
+
+def test_a_class_with_few_examples_is_hidden_from_what_a_method_measures(tmp_path):
+    x, y = vectors()["a"]
+    y[12:] = y[12:].clip(1)
+    consent = Consent(others=("prototypes",))
+    sites = Consortium(tmp_path, {"a": (x, y)}, consent, method="fedproto")
+    assert 0 in sites.sites["a"].data.clients["a"].train.labels
+    sites.run()
+    sent = next(a.tensors for _, a in sites.answered if is_work(a, "train"))
+    assert sent["class/held"].tolist() == [False, True, True]
+    assert sent["class/means"].any(1).tolist() == [False, True, True]
+
+
+class Waiting(unskew.Method):
+    """Sends its head only once it has private state, so that no dry run shows it."""
+
+    def reply(self, weights, private, class_counts):
+        late = {"late/head": weights["head.bias"]} if private else {}
+        return {"seen/round": torch.ones(1)}, weights | late
+
+
+def test_a_tensor_that_the_dry_run_did_not_list_never_leaves(tmp_path):
+    sites = Consortium(tmp_path, method=f"{__name__}:Waiting")
+    with pytest.raises(UnskewError, match="late/head, which is not declared"):
+        sites.run()
+    assert "late/head" not in sites.names_sent("a")
+
+
+def test_a_misspelt_consent_is_pointed_out(tmp_path):
+    with pytest.warns(unskew.UnskewWarning, match="'extracter'. Did you mean 'extractor'"):
+        Consortium(tmp_path, consent=Consent(others=("extracter",)))

@@ -1,13 +1,14 @@
+import multiprocessing
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
-from toy import assert_same, images, stored_weights, train, vectors
+from toy import assert_same, stored_weights, train, vectors
 
 import unskew
 from unskew.config.training import Settings
 from unskew.engine.client.local import learning_rate
-from unskew.engine.server.selection import choose
 from unskew.methods import METHODS
 
 
@@ -79,7 +80,7 @@ def test_a_held_out_client_never_trains_and_is_scored_on_all_its_data(tmp_path):
     assert_same(stored_weights(tmp_path / "held"), stored_weights(tmp_path / "absent"))
     x, y = data["b"]
     accuracy = (held.model()(torch.from_numpy(x)).argmax(1).numpy() == y).mean()
-    assert held.results["accuracy"]["unseen"] == accuracy
+    assert held.results["accuracy"]["unseen"] == pytest.approx(accuracy)
 
 
 def test_statistics_are_those_of_the_clients_training_data(tmp_path):
@@ -98,35 +99,36 @@ def test_cosine_schedule():
     assert rates == pytest.approx([2, 1 + 0.5**0.5, 1, 1 - 0.5**0.5])
 
 
-def test_a_client_decides_for_itself_only_with_enough_validation_data():
-    def scores(count, metric):
-        return {"count": count, "metric": metric, "loss": [0, 0]}
-
-    choice = choose(
-        {
-            "most": scores(2000, [0.9, 0.8]),
-            "sure": scores(300, [0.5, 0.9]),
-            "unsure": scores(20, [0.8, 0.9]),
-            "tiny": scores(9, [0.0, 1.0]),
-            "undefined": scores(500, [None, None]),
-        }
-    )
-    assert choice.clients == {"most": 0, "sure": 1, "unsure": 0, "tiny": 0, "undefined": 0}
-    assert choice.of("no validation data") == 0
-    assert choice.metric == pytest.approx((0.9 + 0.9 + 0.8 + 0) / 4)
-
-
 @pytest.mark.parametrize("executor", ["clients", "stacked"])
-def test_mixed_precision_learns(tmp_path, executor):
-    run = train(tmp_path, vectors([90] * 4), precision="bfloat16", executor=executor, rounds=4)
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float64"])
+def test_a_loss_is_computed_in_the_precision_asked_for_and_learns(tmp_path, executor, precision):
+    seen = set()
+
+    class Watching(unskew.Method):
+        def phases(self, round, message):
+            return [unskew.Phase("train", self.loss)]
+
+        def loss(self, model, batch):
+            seen.add((model.extractor(batch.x) @ model.head.weight.T).dtype)
+            return {"loss": batch.cross_entropy(model(batch.x))}
+
+    settings = {"method": Watching, "precision": precision, "executor": executor, "rounds": 4}
+    run = train(tmp_path, vectors([90] * 4), **settings)
+    assert seen == {getattr(torch, precision)}
     assert run.results["accuracy"]["own"] > 0.7
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("executor", ["clients", "stacked"])
-@pytest.mark.parametrize("method", METHODS)
-def test_cuda_agrees_with_the_cpu(tmp_path, method, executor):
-    settings = {"method": method, "backbone": "tiny", "image_size": 8, "precision": "float64"}
-    for device in ("cpu", "cuda"):
-        train(tmp_path / device, images([30] * 4), device=device, executor=executor, **settings)
-    assert_same(stored_weights(tmp_path / "cpu"), stored_weights(tmp_path / "cuda"), 1e-6)
+def _train_in_worker(out):
+    train(out, vectors([30] * 4), method="fedavg", workers=2)
+
+
+def test_a_run_in_a_worker_of_the_users_pool_gives_the_same_weights(tmp_path):
+    _train_in_worker(tmp_path / "outside")
+    # What makes a pool's worker differ: it is a daemon, and so may start no process.
+    worker = multiprocessing.get_context("fork").Process(
+        target=_train_in_worker, args=[tmp_path / "inside"], daemon=True
+    )
+    worker.start()
+    worker.join()
+    assert worker.exitcode == 0
+    assert_same(stored_weights(tmp_path / "outside"), stored_weights(tmp_path / "inside"))

@@ -1,5 +1,8 @@
+import weakref
+
 import numpy as np
 import pytest
+import torch
 from torch import nn
 from toy import assert_same, changed, images, stored_weights, train, vectors
 
@@ -90,7 +93,7 @@ def test_stacked_clients_agree_with_ordinary_ones(tmp_path, monkeypatch, method,
 
     stacks = []
     stack = trainer.StackedClients
-    monkeypatch.setattr(trainer, "Stacked", lambda *a: stacks.append(a) or stack(*a))
+    monkeypatch.setattr(trainer, "StackedClients", lambda *a: stacks.append(a) or stack(*a))
     settings = {"method": method, "backbone": "tiny", "image_size": 8, "precision": "float64"}
     settings |= {"restyle": True, "batch_size": 8, "rounds": 2, **more}
     for executor in ("clients", "stacked"):
@@ -105,7 +108,7 @@ def test_stack_size_bounds_the_clients_in_a_stack(tmp_path, monkeypatch, size, s
     from unskew.engine.client import trainer
 
     seen, stack = [], trainer.StackedClients
-    monkeypatch.setattr(trainer, "Stacked", lambda *a: seen.append(len(a[1])) or stack(*a))
+    monkeypatch.setattr(trainer, "StackedClients", lambda *a: seen.append(len(a[1])) or stack(*a))
     settings = {"method": "fedavg", "rounds": 1, "executor": "stacked", "stack_size": size}
     train(tmp_path, vectors([30] * 6), batch_size=4, local_steps=1, **settings)
     assert seen == stacks
@@ -120,3 +123,26 @@ def test_a_model_that_cannot_be_stacked_runs_the_ordinary_way(tmp_path):
     with pytest.warns(unskew.UnskewWarning, match="Cannot stack"):
         train(tmp_path / "stacked", data, backbone=with_dropout, executor="stacked")
     assert_same(stored_weights(tmp_path / "clients"), stored_weights(tmp_path / "stacked"))
+
+
+def test_a_failed_stack_is_freed_before_its_clients_train_one_by_one(tmp_path, monkeypatch):
+    from unskew.engine.client import trainer
+
+    stacks, alive = [], []
+
+    class Overflowing(trainer.StackedClients):
+        def call(self, function, *arguments):
+            stacks.append(weakref.ref(self))
+            raise torch.OutOfMemoryError("out of memory")
+
+    class Checking(trainer.SingleClient):
+        def weights(self):
+            alive.append(stacks[-1]() is not None)
+            return super().weights()
+
+    monkeypatch.setattr(trainer, "StackedClients", Overflowing)
+    monkeypatch.setattr(trainer, "SingleClient", Checking)
+    settings = {"method": "fedavg", "rounds": 1, "executor": "stacked", "stack_size": 2}
+    with pytest.warns(unskew.UnskewWarning, match="Cannot stack clients: out of memory"):
+        train(tmp_path, batch_size=4, local_steps=1, **settings)
+    assert alive == [False, False]

@@ -1,19 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from by_hand import make_runtime, play_round
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
-from toy import (
-    assert_same,
-    changed,
-    images,
-    make_runtime,
-    play_round,
-    stored_weights,
-    train,
-    vectors,
-)
+from toy import assert_same, changed, images, stored_weights, train, vectors
 
 import unskew
 from unskew.methods import METHODS

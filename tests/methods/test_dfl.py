@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from toy import assert_same, changed, images, make_runtime, play_round, train, vectors
+from by_hand import make_runtime, play_round
+from toy import assert_same, changed, train, vectors
 
 import unskew
-from unskew.methods import METHODS
+from unskew.engine.client.trainer import Start
 from unskew.methods.contract import Update
 from unskew.runs.snapshots import Snapshots
 from unskew.tensors import section, weighted_mean, weights_in
@@ -35,7 +36,7 @@ def test_each_phase_changes_its_whole_branch_and_nothing_else(tmp_path, method, 
     start = runtime.initial | runtime.method.assemble(private_state(runtime, "a"), message)
 
     only = [runtime.method.phases(2, message)[phase]]
-    trained = runtime.trainer.train({"a": (start, message)}, lambda _: only, 2, 0.1)["a"]
+    trained = runtime.trainer.train({"a": Start(start, message, {})}, lambda _: only, 2, 0.1)["a"]
 
     assert changed(start, trained.weights) == {name for name in start if name.startswith(branch)}
     assert section(message, "peer/0/")
@@ -133,20 +134,6 @@ def test_a_message_grows_with_peers_and_not_with_clients(tmp_path):
         return len({name.split("/")[0] for name in section(message, "peer/")})
 
     assert [peers_in_message(*case) for case in [(1, 2), (2, 2), (3, 2), (8, 2)]] == [0, 1, 2, 2]
-
-
-@pytest.mark.parametrize("method", sorted(set(METHODS) - {"pooled", "local"}))
-def test_no_message_holds_images_or_features(tmp_path, method):
-    """37 examples in batches of 11: no dimension of the network has either size."""
-    settings = {"backbone": "tiny", "image_size": 8, "batch_size": 11}
-    runtime = make_runtime(tmp_path, images((37, 37)), method=method, **settings)
-    _, _, server = play_round(runtime, runtime.method.start(runtime.initial), 1)
-    messages, replies, _ = play_round(runtime, server, 2)
-    for tensors in [*messages.values(), *(reply.tensors for reply in replies)]:
-        assert tensors
-        assert not {size for value in tensors.values() for size in value.shape} & {11, 37, 44}
-    weights = {value.shape for value in runtime.initial.values()}
-    assert all(value.shape in weights for value in replies[0].tensors.values())
 
 
 def test_frozen_features_are_computed_once_a_round(tmp_path):

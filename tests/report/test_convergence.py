@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from by_hand import make_runtime, play_round
 from torch import nn
-from toy import make_runtime, play_round, train, vectors
+from toy import train, vectors
 
 from unskew.analysis.convergence import ConvergenceWatcher
 from unskew.methods.contract import Update

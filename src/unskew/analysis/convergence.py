@@ -13,13 +13,13 @@ from unskew.analysis.sampling import draw, spread
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import read
 from unskew.engine.client.runtime import ClientRuntime
-from unskew.engine.messages import Request
+from unskew.engine.messages import VALIDATE, Request
 from unskew.methods.contract import Update
 from unskew.models.networks import TwoBranch
 from unskew.models.normalisation import batch_norms
 from unskew.runs.checkpoint import Record, ServerState
 from unskew.runs.snapshots import START
-from unskew.tensors import Tensors, weights_in
+from unskew.tensors import Tensors
 
 MEASUREMENTS = 10
 FEWEST_ROUNDS_BETWEEN = 4
@@ -60,7 +60,7 @@ class ConvergenceWatcher:
     def _loss_gradient(self, stage: ServerState, client: str, averaged: list[str]) -> Tensor:
         model = self._load(client, stage.versions.get(client, START), stage.server, averaged)
         x, y = self._batch(client)
-        class_weights = self.runtime.hardware.place(self.runtime.trainer.class_weights(client))
+        class_weights = self.runtime.hardware.place(self.runtime.trainer.balance(client).weights)
         loss = (F.cross_entropy(model(x), y, reduction="none") * class_weights[y]).mean()
         return self._gradient(loss, averaged)
 
@@ -93,7 +93,7 @@ class ConvergenceWatcher:
 
     def _load(self, client: str, version: int, shared: Tensors, averaged: list[str]) -> nn.Module:
         """The client's model as training sees it, with the batch's statistics, but no dropout."""
-        request = Request(client, "validate", version=version, tensors=weights_in(shared))
+        request = Request(client, VALIDATE, version, version, tensors=shared)
         model = self.reused.load(self.runtime.weights(request)).eval().requires_grad_(False)
         for layer in batch_norms(model).values():
             layer.train()

@@ -19,8 +19,11 @@ LOCAL_FLAGS = [flag for flag in ("method", *TRAINING_FLAGS) if flag not in SIMUL
 STUDY_FLAGS = [flag for flag in LOCAL_FLAGS if flag not in {*MACHINE_SETTINGS, "executor"}]
 TIMEOUT = 1800
 MIN_COUNT = 5
+SHARE_HELP = "Give a consent that the method asks for; --dry-run names them. Repeat it for each."
 EXTRACTOR_HELP = "Let DFL's specific branch go to the coordinator and on to other sites."
-STATISTICS_HELP = "Let input statistics (for restyle) and FedBN's local layers go likewise."
+STATISTICS_HELP = (
+    "Let input statistics (for restyle) and disclosed layers, as FedBN's, go likewise."
+)
 
 FolderArgument = Annotated[Path, typer.Argument(help="The coordinator's folder.")]
 NameArgument = Annotated[str, typer.Argument(help="The site's name.")]
@@ -144,6 +147,7 @@ def site(
     key: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A key that the site made itself.")
     ] = None,
+    share: Annotated[list[str] | None, typer.Option(metavar="NAME", help=SHARE_HELP)] = None,
     share_extractor: Annotated[
         bool, typer.Option("--share-extractor", help=EXTRACTOR_HELP)
     ] = False,
@@ -165,14 +169,16 @@ def site(
     from unskew.deploy.launch import open_site, run_site
     from unskew.deploy.preview import preview
 
-    folder, consent = Kit(kit), Consent(share_extractor, share_statistics, min_count)
+    folder = Kit(kit)
+    consent = Consent(share_extractor, share_statistics, min_count, tuple(share or ()))
     with showing_progress():
         member = open_site(folder, data, out or folder.run, consent, settings)
-        run = None if dry_run else run_site(member, folder, key or folder.key, overwrite)
-    if run is None:
-        print("\n".join(preview(member)))
-    else:
-        show(run)
+        if dry_run:
+            print("\n".join(preview(member)))
+            member.check_consent()
+            return
+        run = run_site(member, folder, key or folder.key, overwrite)
+    show(run)
 
 
 @app.command()

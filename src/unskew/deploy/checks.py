@@ -1,17 +1,9 @@
 """What a site's reply must satisfy before the round loop sees it."""
 
 from unskew.deploy.protocol import Answer, Values
-from unskew.deploy.reply_schema import CLASS_COUNTS, ReplySchema
+from unskew.deploy.reply_schema import ReplySchema
 from unskew.deploy.wire import Packet, ProtocolError, quoted
 from unskew.engine.messages import Reply, Request
-
-_VALUES = {
-    "greet": set(),
-    "train": {"losses", "steps"},
-    "validate": set(),
-    "personalise": {"steps"},
-    "finish": {"test"},
-}
 
 
 def checked_reply(
@@ -31,20 +23,21 @@ def checked_reply(
     if answer.version != schema.version_after(request.task, request.round):
         raise ProtocolError(f"it names the wrong snapshot, {answer.version}")
     schema.check(request.task, packet.tensors)
-    counts = packet.tensors.get(CLASS_COUNTS)
-    if counts is not None and not 0 < sum(counts.tolist()) <= examples:
-        raise ProtocolError(f"its class counts do not fit its {examples} examples")
+    parts = schema.parts(request.task)
+    for name in (name for name in packet.tensors if parts[name].counts):
+        counts = packet.tensors[name].flatten().tolist()
+        if not (min(counts) >= 0 and 0 < sum(counts) <= examples):
+            raise ProtocolError(f"the counts in {name} do not fit its {examples} examples")
     _check_values(answer.values, request, schema)
     return Reply(request.client, examples, answer.version, answer.values.given(), packet.tensors)
 
 
 def _check_values(values: Values, request: Request, schema: ReplySchema) -> None:
-    validates = request.validate or request.task in ("validate", "personalise")
-    given = set(values.given()) - ({"validation"} if validates else set())
-    for key in sorted(given ^ _VALUES[request.task]):
+    given = set(values.given()) - ({"validation"} if request.validates else set())
+    for key in sorted(given ^ schema.schedule.values_in_reply(request.task)):
         raise ProtocolError(f"the value {key} is {'not asked for' if key in given else 'missing'}")
     if validation := values.validation:
-        stages = schema.personal_rounds + 1 if request.task == "personalise" else 1
+        stages = schema.schedule.validations(request.task)
         if {len(validation.metric), len(validation.loss)} != {stages * schema.candidates}:
             raise ProtocolError("it validates the wrong number of candidates")
     if test := values.test:

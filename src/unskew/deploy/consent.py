@@ -1,49 +1,68 @@
 """What a site lets out. It is set at the site, and no packet can change it."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
+from unskew.config.files import suggest
 from unskew.deploy.protocol import Scores, Values
-from unskew.deploy.reply_schema import CLASS_COUNTS, ReplySchema
-from unskew.errors import InputError
+from unskew.deploy.reply_schema import ReplySchema
+from unskew.deploy.wire import ProtocolError
+from unskew.errors import InputError, UnskewWarning
+from unskew.methods.exchange import Part
 from unskew.tensors import Tensors
 
 
 @dataclass(frozen=True)
 class Consent:
     extractor: bool = False
-    """The specific branch may go to the coordinator and on to other sites."""
+    """`--share-extractor`, which is `--share extractor`."""
     statistics: bool = False
-    """So may the mean and deviation of the inputs, and FedBN's local layers."""
+    """`--share-statistics`, which is `--share statistics`."""
     min_count: int = 5
     """A count below this is sent as 0, and a score on fewer examples is not sent."""
+    others: tuple[str, ...] = ()
+    """Each `--share NAME`."""
+
+    @property
+    def names(self) -> set[str]:
+        flags = {"extractor": self.extractor, "statistics": self.statistics}
+        return {*self.others, *(name for name in flags if flags[name])}
+
+    def covers(self, part: Part) -> bool:
+        return part.consent is None or part.consent in self.names
 
     def check(self, schema: ReplySchema, class_counts: list[int]) -> None:
         """Refuse to take part where the method cannot do without what would be withheld."""
-        required = schema.required("train")
-        if not self.extractor and any(name.startswith("specific.") for name in required):
+        for name in sorted(set(self.others) - set(schema.consents())):
+            message = f"The method asks for no consent named {name!r}."
+            warnings.warn(message + suggest(name, schema.consents()), UnskewWarning, stacklevel=1)
+        parts = schema.all_parts()
+        if lacking := {p.consent for p in parts if not (p.optional or self.covers(p))}:
+            flags = " ".join(sorted(f"--share {name}" for name in lacking))
             raise InputError(
-                "These settings average the specific extractor, so it would have to leave this "
-                "site. Allow that with --share-extractor, or ask the coordinator to set "
-                "invariant_aggregation back to true."
+                f"With these settings the method cannot do without tensors that this site has not "
+                f"allowed to leave. Allow them with {flags}; --dry-run lists them first."
             )
-        largest = max(class_counts) if CLASS_COUNTS in required else sum(class_counts)
+        measures = any(step.exchange.measure for step in schema.schedule.steps.values())
+        by_class = measures or any(part.counts for part in parts)
+        largest = max(class_counts) if by_class else sum(class_counts)
         if largest < self.min_count:
             raise InputError(
                 f"This site would have to send a count of {largest} training examples, which is "
                 f"below --min-count {self.min_count}. Add data, or lower that."
             )
 
-    def allowed(self, schema: ReplySchema, task: str) -> Tensors:
-        opted_in = self.extractor if task == "train" else self.statistics
-        return schema.replies[task] if opted_in else schema.required(task)
-
     def tensors(self, schema: ReplySchema, task: str, tensors: Tensors) -> Tensors:
-        allowed = self.allowed(schema, task)
-        sent = {name: value for name, value in tensors.items() if name in allowed}
-        if CLASS_COUNTS in sent:
-            sent[CLASS_COUNTS] = sent[CLASS_COUNTS] * (sent[CLASS_COUNTS] >= self.min_count)
-        return sent
+        """What may leave of a reply. It is just what `--dry-run` lists."""
+        parts = schema.parts(task)
+        if unlisted := sorted(tensors.keys() - parts.keys()):
+            raise ProtocolError(f"its method made the tensor {unlisted[0]}, which is not declared")
+        return {
+            name: value * (value >= self.min_count) if parts[name].counts else value
+            for name, value in tensors.items()
+            if self.covers(parts[name])
+        }
 
     def values(self, values: dict[str, Any]) -> Values:
         sent = Values.of(values).given()

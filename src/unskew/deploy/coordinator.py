@@ -13,7 +13,7 @@ from unskew.deploy.handshake import agree, describe_sites
 from unskew.deploy.protocol import Close, Description, Join, Terms
 from unskew.deploy.remote import Quorum, RemoteSites
 from unskew.deploy.reply_schema import ReplySchema
-from unskew.deploy.study import differing, terms_of
+from unskew.deploy.study import differing, stored_terms, terms_of
 from unskew.deploy.transport import Dialogue, Transport, send_and_receive
 from unskew.deploy.wire import Packet
 from unskew.engine.server.loop import Callback, Outcome, RoundLoop
@@ -49,15 +49,16 @@ class Coordinator:
         farewell = folder.path / ".farewell.json"
         self._check_arguments()
         with folder.locked():
-            resumes = folder.started and not overwrite
+            is_over = folder.finished and not farewell.exists()
+            resumes = folder.started and (not overwrite or (not is_over and self._is_repeat(terms)))
             if resumes:
                 self._check_unchanged(terms)
             else:
                 folder.check_vacant(overwrite)
-            if resumes and folder.finished and not farewell.exists():
+            if resumes and is_over:
                 return
             with connect() as transport:
-                gone = frozenset() if resumes else self._begin(transport, terms)
+                gone = frozenset() if resumes else self._begin(transport, terms, overwrite)
                 if not folder.finished:
                     run_config = resolve(
                         self.study, InputSpec.in_manifest(folder.read_manifest()), len(self.sites)
@@ -86,19 +87,32 @@ class Coordinator:
         if len(set(self.classes)) < len(self.classes) or not all(self.classes):
             raise InputError("Name each class once with --class, and none with empty text.")
 
+    def _is_repeat(self, terms: Terms) -> bool:
+        """Whether this `--overwrite` is the very command that began the run, and was cut short."""
+        try:
+            if not self.folder.read_manifest()["data"].get("overwrite") or self._changes(terms):
+                return False
+        except InputError:  # a damaged run is there to be replaced
+            return False
+        log.info("Going on with the run that this command began. For a new one, change --out.")
+        return True
+
     def _check_unchanged(self, terms: Terms) -> None:
-        manifest = self.folder.read_manifest()
-        if "deployment" not in manifest["data"]:
+        if "deployment" not in self.folder.read_manifest()["data"]:
             self.folder.check_vacant(overwrite=False)
-        now = terms.model_dump() | {"classes": list(self.classes or manifest["classes"])}
-        then = manifest["data"]["deployment"]["terms"] | {"classes": manifest["classes"]}
-        for key, new, old in differing(now, then):
+        for key, new, old in self._changes(terms):
             raise InputError(
                 f"{self.folder.path} holds a run in which {key} was {old!r}, not {new!r}. "
                 "Put that back, or start anew with another --out or with --overwrite."
             )
 
-    def _begin(self, transport: Transport, terms: Terms) -> frozenset[str]:
+    def _changes(self, terms: Terms) -> list[tuple[str, Any, Any]]:
+        classes = self.folder.read_manifest()["classes"]
+        now = terms.model_dump() | {"classes": list(self.classes or classes)}
+        then = stored_terms(self.folder, self.study).model_dump() | {"classes": classes}
+        return list(differing(now, then))
+
+    def _begin(self, transport: Transport, terms: Terms, overwrite: bool) -> frozenset[str]:
         """Returns the sites that did not come."""
         settings = self.study.settings
         descriptions = describe_sites(transport, terms, self.quorum)
@@ -112,6 +126,7 @@ class Coordinator:
             **dict.fromkeys(["source", "fingerprint", "benchmark"]),
             "skipped": 0,
             "deployment": {"run": secrets.token_hex(16), "terms": terms.model_dump()},
+            "overwrite": overwrite,
         }
         run_config = resolve(self.study, spec, len(self.sites))
         start_run(self.folder, run_config, spec, data.classes, self.sites, origin)

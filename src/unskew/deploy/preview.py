@@ -1,41 +1,55 @@
 """In words, everything that a site would send."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from unskew.data.names import some
 from unskew.deploy.site import Site
-from unskew.tensors import size_in_bytes
+from unskew.engine.schedule import Step
+from unskew.methods.exchange import Part
+from unskew.tensors import Tensors, size_in_bytes
+
+_USES = {
+    "mean": "which the coordinator averages",
+    "sum": "which the coordinator adds up",
+    "each": "which the method uses site by site",
+}
 
 
 def preview(site: Site) -> Iterator[str]:
-    consent, schema, data = site.consent, site.preview, site.data
+    schedule, data = site.preview.schedule, site.data
     examples = len(data.clients[site.name].train)
     yield f"Site {site.name!r} would send, for the method {site.run_config.settings.method}:"
-    stages = {
-        "greet": (
-            "On joining",
-            f"its input shape {data.spec.shape} and its number of training examples, {examples}",
-            f"its class names: {some(data.classes)}",
-        ),
-        "train": (
-            "Each round",
-            "the mean of each term of the loss, and the number of steps",
-            "the size of its validation set, with the metric and the loss on it",
-        ),
-        "personalise": (
-            "At the end",
-            "validation scores once more, and the size of its test set",
-            "test scores of its own and the shared model, and a confusion matrix",
-        ),
-    }
-    for task, (when, *values) in stages.items():
-        yield f"\n{when}"
-        yield from (f"  {line}" for line in values)
-        sent = consent.allowed(schema, task)
-        if sent:
-            yield f"  {len(sent)} tensors, {size_in_bytes(sent) / 1e6:.3f} MB:"
-            yield from (f"    {name} {list(value.shape)}" for name, value in sent.items())
-        if withheld := len(schema.replies[task]) - len(sent):
-            flag = "--share-extractor" if task == "train" else "--share-statistics"
-            yield f"  not sent without {flag}: {withheld} tensors"
-    yield f"\nCounts below {consent.min_count} are sent as 0, and scores on so few are withheld."
+    yield "\nOn joining"
+    yield f"  its input shape {data.spec.shape} and its number of training examples, {examples}"
+    yield f"  its class names: {some(data.classes)}"
+    for step in schedule.steps.values():
+        if step is schedule.round:
+            yield f"\nEach round, in the exchange {step.name!r}"
+            yield "  the mean of each term of the loss, and the number of steps"
+            yield "  the size of its validation set, with the metric and the loss on it"
+        else:
+            yield f"\nOnce, in the exchange {step.name!r}"
+        yield from _tensors(site, step)
+    yield "\nAt the end"
+    yield "  validation scores, and the sizes of its validation and test sets"
+    yield "  test scores of its own and the shared model, and a confusion matrix"
+    fewest = site.consent.min_count
+    yield f"\nCounts below {fewest} are sent as 0, and scores on so few are withheld."
+    if any(step.exchange.measure for step in schedule.steps.values()):
+        yield f"The method measures no class with fewer than {fewest} training examples."
+
+
+def _tensors(site: Site, step: Step) -> Iterator[str]:
+    by_part: dict[Part, Tensors] = defaultdict(dict)
+    for name, part in site.preview.parts(step.name).items():
+        by_part[part][name] = site.preview.replies[step.name][name]
+    for part, tensors in by_part.items():
+        count = f"{len(tensors)} tensor{'s' * (len(tensors) > 1)}"
+        if site.consent.covers(part):
+            flag = f", under --share {part.consent}" if part.consent else ""
+            yield f"  {count} of {size_in_bytes(tensors) / 1e6:.3f} MB, {_USES[part.reduce]}{flag}:"
+            yield from (f"    {name} {list(value.shape)}" for name, value in tensors.items())
+        else:
+            flag = f"--share {part.consent}{'' if part.optional else ', which it needs to join'}"
+            yield f"  not sent without {flag}: {count}, such as {min(tensors)}"

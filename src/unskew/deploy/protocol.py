@@ -8,7 +8,7 @@
 A site may answer any of them with an objection instead.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
@@ -50,7 +50,7 @@ class Joined(Schema):
 
 class Work(Schema):
     run: str
-    task: Literal["greet", "train", "validate", "personalise", "finish"]
+    task: Label
     round: Count
     version: Count
     keep: tuple[Count, ...]

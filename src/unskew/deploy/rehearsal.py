@@ -4,9 +4,11 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from unskew.config.files import Values
 from unskew.deploy.address import Address
@@ -14,6 +16,7 @@ from unskew.deploy.consent import Consent
 from unskew.deploy.folders import Deployment
 from unskew.deploy.processes import Process, supervised
 from unskew.deploy.proxy import find_nginx
+from unskew.deploy.reply_schema import ReplySchema
 from unskew.deploy.study import draft
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
@@ -39,13 +42,26 @@ class Rehearsal:
 def rehearsing(
     source: str, out: Path, values: Mapping[str, Any], consent: Consent, overwrite: bool = False
 ) -> Iterator[Rehearsal]:
-    """Make a deployment in `out`, and start a site for each of the source's clients."""
+    """Make a deployment in `out`, and start a site for each of the source's clients.
+
+    The sites give every consent that the method asks for, but for the two that have a flag.
+    """
     settings, run_config, folder = draft(values), RunConfig.from_values(values), RunFolder(out)
     find_nginx()
     with folder.locked():
         folder.check_vacant(overwrite)
         federation = load_data(source, run_config.settings)
-        prepare(run_config, federation)
+        prepared, spec, classes = (
+            prepare(run_config, federation),
+            federation.spec,
+            federation.classes,
+        )
+        model = prepared.build(spec, len(classes))
+        schema = ReplySchema.of(model, prepared.settings, spec, len(classes))
+        others = tuple(sorted(set(schema.consents()) - {"extractor", "statistics"}))
+        consent = replace(consent, others=others)
+        for client in federation.clients.values():
+            consent.check(schema, np.bincount(client.train.labels).tolist())
         folder.clear()
         shutil.rmtree(out / "rehearsal", ignore_errors=True)
         names = list(federation.clients)
@@ -56,7 +72,7 @@ def rehearsing(
     )
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in own.items()]
     flags += [f"--data={source}", f"--min-count={consent.min_count}"]
-    flags += ["--share-extractor"] * consent.extractor + ["--share-statistics"] * consent.statistics
+    flags += [f"--share={name}" for name in sorted(consent.names & set(schema.consents()))]
     with ExitStack() as stack:
         sites = []
         for name in names:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from unskew.deploy.protocol import Joined, Work
 from unskew.deploy.reply_schema import ReplySchema
 from unskew.deploy.transport import Dialogue, Responses, Transport, send_and_receive
 from unskew.deploy.wire import Packet
-from unskew.engine.messages import Reply, Request
+from unskew.engine.messages import FINISH, Reply, Request
 from unskew.errors import UnskewError
 from unskew.progress import log
 
@@ -48,7 +48,7 @@ class RemoteSites:
     def exchange(self, requests: Sequence[Request]) -> list[Reply]:
         spare = len(self.invitations) - self.quorum.sites
         # Only the sites that personalised are asked to finish, so some may be missing already.
-        needed = self.quorum.sites if requests[0].task == "finish" else len(requests) - spare
+        needed = self.quorum.sites if requests[0].task == FINISH else len(requests) - spare
         dialogues = {request.client: self._dialogue(request) for request in requests}
         responses = send_and_receive(
             self.transport, dialogues, needed, self.quorum.timeout, self._gone
@@ -61,11 +61,7 @@ class RemoteSites:
                 "The checkpoint is kept: repeat this command to resume, if need be with a lower "
                 "--quorum."
             )
-        replies = list(responses.answers.values())
-        if requests[0].task == "personalise" and not all(reply.tensors for reply in replies):
-            # Private layers are averaged over all the sites or not at all.
-            return [replace(reply, tensors={}) for reply in replies]
-        return replies
+        return list(responses.answers.values())
 
     def _dialogue(self, request: Request) -> Dialogue[Reply]:
         site = request.client

@@ -1,74 +1,110 @@
-"""The tensors that a method's replies hold. Both sides work this out for themselves."""
+"""The tensors that a method's replies hold. Both sides work this out for themselves.
+
+A method declares its parts. Their tensors' names and shapes come from letting it reply once to
+each exchange, untrained and on made-up inputs.
+"""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from unskew.config.training import Settings
 from unskew.data import InputSpec
 from unskew.deploy.wire import ProtocolError, quoted
 from unskew.engine.client.inputs import Hardware
+from unskew.engine.schedule import Schedule, Step
+from unskew.methods.exchange import LocalResult, Part, Update
+from unskew.methods.phase import Batch
+from unskew.randomness import generator
 from unskew.runs.run_config import InitialModel
 from unskew.runs.snapshots import START
-from unskew.tensors import Tensors, all_finite, weights_of
+from unskew.tensors import Tensors, all_finite, copied, weights_of
 
-CLASS_COUNTS = "labels/counts"
-OFFER = "offer/"
+MADE_UP_EXAMPLES = 8
 
 
 @dataclass(frozen=True)
 class ReplySchema:
+    schedule: Schedule
     initial: Tensors
     """The network's first weights, in the precision of training."""
     replies: dict[str, Tensors]
-    """For each task, an example of everything that a reply may hold."""
+    """For each exchange, an example of everything that a reply may hold."""
     keeps_state: bool
     candidates: int
     classes: int
-    personal_rounds: int
 
     @classmethod
-    @torch.no_grad()
-    def of(
-        cls, initial_model: InitialModel, settings: Settings, spec: InputSpec, classes: int
-    ) -> Self:
-        method, dtype = (
-            initial_model.method,
-            Hardware(torch.device("cpu"), settings.precision).dtype,
-        )
-        network = copy.deepcopy(initial_model.network).to(dtype).eval()
-        x = torch.zeros(2, spec.shape[-1], *spec.shape[:-1])
-        x = x if initial_model.trunk is None else initial_model.trunk(x)
-        initial = weights_of(network)
-        kept, sent = method.reply(initial, {}, torch.zeros(classes, dtype=torch.int64))
-        style = dict.fromkeys(["style/mean", "style/deviation"], torch.zeros(x.shape[1]))
-        replies = {
-            "greet": style if settings.restyle else {},
-            "train": sent,
-            "validate": {},
-            "personalise": method.disclose(initial),
-            "finish": {},
-        }
-        candidates = len(method.candidates(network, x.to(dtype)))
-        return cls(initial, replies, bool(kept), candidates, classes, method.personal_rounds)
+    def of(cls, model: InitialModel, settings: Settings, spec: InputSpec, classes: int) -> Self:
+        method, hardware = model.method, Hardware(torch.device("cpu"), settings.precision)
+        network = copy.deepcopy(model.network).to(hardware.dtype).eval()
+        initial, rng = weights_of(network), generator(0, "schema")
+        schedule = Schedule(method, settings, initial)
+        x = torch.from_numpy(rng.random((MADE_UP_EXAMPLES, spec.shape[-1], *spec.shape[:-1])))
+        with torch.no_grad():
+            x = hardware.place(x if model.trunk is None else model.trunk(x.float()))
+            candidates = len(method.candidates(network, x))
 
-    def required(self, task: str) -> Tensors:
-        """What is left of a reply if the site opts in to nothing."""
-        tensors = self.replies[task] if task == "train" else {}
-        return {name: value for name, value in tensors.items() if not name.startswith(OFFER)}
+        # The server's half is played only as far as a reply may depend on it.
+        own = [*schedule.opening, *filter(None, [schedule.round]), *schedule.closing]
+        readers = [step for step in own if step.reads_message]
+        server = method.start(copied(initial)) if readers else {}
+        private: Tensors = {}
+        replies = {}
+        for step in schedule.steps.values():
+            message = copied(step.send(server, "site", rng)) if step in readers else {}
+            kept, sent = step.reply(_made_up_result(step, network, x, classes, private, message))
+            private, replies[step.name] = kept or private, sent
+            readers = [each for each in readers if each is not step]
+            if readers and step in own:
+                server = step.update(server, [Update("site", len(x), sent)], rng)
+        return cls(schedule, initial, replies, bool(private), candidates, classes)
+
+    def parts(self, task: str) -> dict[str, Part]:
+        """The part of each tensor in a reply."""
+        return {
+            name: self.schedule.steps[task].part_of(name) for name in self.replies.get(task, {})
+        }
+
+    def all_parts(self) -> set[Part]:
+        return {part for task in self.replies for part in self.parts(task).values()}
+
+    def consents(self) -> list[str]:
+        return sorted({part.consent for part in self.all_parts() if part.consent})
+
+    def allowed(self, task: str, consents: Collection[str]) -> Tensors:
+        """What is left of a reply under these consents."""
+        return {
+            name: self.replies[task][name]
+            for name, part in self.parts(task).items()
+            if part.consent is None or part.consent in consents
+        }
 
     def version_after(self, task: str, round: int) -> int:
-        return round if task == "train" and self.keeps_state else START
+        return round if self.schedule.trains(task) and self.keeps_state else START
 
     def check(self, task: str, tensors: Tensors) -> None:
-        """The optional part of a reply must be whole or absent."""
-        required = self.required(task)
-        has_more = not tensors.keys() <= required.keys()
-        check_tensors(tensors, self.replies[task] if has_more else required)
+        """The optional tensors under one consent must be all there or all absent."""
+        parts = self.parts(task)
+        given = {p.consent or "" for name, p in parts.items() if name in tensors or not p.optional}
+        check_tensors(tensors, self.allowed(task, given))
+
+
+@torch.no_grad()
+def _made_up_result(
+    step: Step, network: nn.Module, x: Tensor, classes: int, private: Tensors, message: Tensors
+) -> LocalResult:
+    y, ones = torch.arange(len(x)) % classes, x.new_ones(classes)
+    batch = Batch(x, y, ones, message, {}, x.new_empty(len(x), 0), private)
+    measured = step.exchange.measure(network, batch) if step.exchange.measure else {}
+    measured = {name: 0 + value for name, value in measured.items()}  # as a sum over batches
+    style = {"mean": torch.zeros(x.shape[1]), "deviation": torch.ones(x.shape[1])}
+    counts = y.bincount(minlength=classes)
+    return LocalResult(weights_of(network), private, message, measured, counts, lambda: style, 1, 1)
 
 
 def check_tensors(tensors: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
@@ -80,7 +116,7 @@ def check_tensors(tensors: Mapping[str, Tensor], expected: Mapping[str, Tensor])
             raise ProtocolError(f"the tensor {name} is {_form(value)}, not {_form(expected[name])}")
         if not all_finite({name: value}):
             raise ProtocolError(f"the tensor {name} is not finite")
-        if name.endswith((".running_var", "/deviation", CLASS_COUNTS)) and (value < 0).any():
+        if name.endswith((".running_var", "/deviation")) and (value < 0).any():
             raise ProtocolError(f"the tensor {name} is negative")
 
 

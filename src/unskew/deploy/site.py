@@ -16,12 +16,12 @@ from unskew.data.names import some
 from unskew.deploy.consent import Consent
 from unskew.deploy.protocol import Answer, Close, Description, Join, Joined, Terms, Work
 from unskew.deploy.reply_schema import ReplySchema, check_tensors
-from unskew.deploy.study import check_terms, terms_of
+from unskew.deploy.study import check_terms, stored_terms, terms_of
 from unskew.deploy.wire import Packet, ProtocolError, quoted
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
-from unskew.engine.messages import Request
+from unskew.engine.messages import SHARED, Request
 from unskew.engine.server.loop import Outcome
 from unskew.errors import Diverged, InputError, UnskewError
 from unskew.progress import log
@@ -52,12 +52,8 @@ class Site:
         out: Path,
         audit_log: Path,
     ) -> None:
-        self.name, self.consent, self.folder, self.audit_log = (
-            name,
-            consent,
-            RunFolder(out),
-            audit_log,
-        )
+        self.name, self.consent, self.audit_log = name, consent, audit_log
+        self.folder = RunFolder(out)
         self.terms, self.source = terms_of(study, name), describe_source(source)
         self.data: Federation = load_data(source, study.settings, client=name)
         self.run_config = resolve(study, self.data.spec, 1)
@@ -74,17 +70,20 @@ class Site:
         )
         """The replies' form, if the run has just this site's classes."""
         self._labels = self.data.clients[name].train.labels
-        consent.check(self.preview, np.bincount(self._labels).tolist())
+
+    def check_consent(self) -> None:
+        self.consent.check(self.preview, np.bincount(self._labels).tolist())
 
     def claim_folder(self, overwrite: bool) -> None:
         """Take up the run in the folder, if there is one. `overwrite` lets a new one replace it."""
+        self.check_consent()
         folder, self._overwrite = self.folder, overwrite
         earlier = folder.read_manifest()["data"] if folder.started else {}
         if folder.finished or "deployment" not in earlier:
             folder.check_vacant(overwrite)
             return
         try:
-            check_terms(self.terms, Terms.of(earlier["deployment"]["terms"]), "in the run")
+            check_terms(self.terms, stored_terms(folder, self.run_config), "in the run")
             if earlier["fingerprint"] != self.data.fingerprint:
                 raise ProtocolError("the data has changed")
             self._run = earlier["deployment"]["run"]
@@ -159,19 +158,19 @@ class Site:
     def _work(self, work: Work, tensors: Tensors) -> Packet:
         self._check_run(work.run)
         runtime, schema = self._member.runtime, self._member.schema
-        self._check_work(work, tensors, schema)
         request = Request(
             self.name,
             validate=work.validates,
             tensors=tensors,
             **work.model_dump(exclude={"run", "validates"}),
         )
+        _check_request(request, schema)
         (reply,) = runtime.handle([request])
-        if work.task == "finish":
-            write_tensors(self.folder.shared, weights_in(tensors) | section(tensors, "disclosed/"))
+        if "test" in reply.values:
+            write_tensors(self.folder.shared, section(tensors, SHARED))
             write_json(self._scores, reply.values["test"])
-        if work.task == "train":
-            log.info("Trained round %d of %d.", work.round, self.run_config.settings.rounds)
+        if schema.schedule.trains(work.task):
+            log.info("Trained round %d of %d.", work.round, schema.schedule.rounds)
         answer = Answer(
             run=work.run,
             task=work.task,
@@ -182,27 +181,6 @@ class Site:
         )
         sent = self.consent.tensors(schema, work.task, reply.tensors)
         return Packet("work", answer.model_dump(exclude_defaults=True), sent)
-
-    def _check_work(self, work: Work, tensors: Tensors, schema: ReplySchema) -> None:
-        """Snapshots after the last round hold whole personal models: only `finish` names them."""
-        last = self.run_config.settings.rounds
-        rounds, newest = {
-            "greet": (range(1), 0),
-            "train": (range(1, last + 1), work.round - 1),
-            "validate": (range(1, last + 2), work.round - 1),
-            "personalise": (range(last, last + 1), last),
-            "finish": (range(last, last + 1), last + schema.personal_rounds),
-        }[work.task]
-        if work.round not in rounds or work.version > newest:
-            raise ProtocolError(
-                f"there is no {work.task} of round {work.round} from {work.version}"
-            )
-        if not -1 <= work.candidate < schema.candidates:
-            raise ProtocolError(f"there is no candidate {work.candidate}")
-        weights, initial = weights_in(tensors), schema.initial
-        check_tensors(weights, {name: initial[name] for name in weights if name in initial})
-        if not all_finite(tensors):
-            raise ProtocolError("a tensor is not finite")
 
     def _close(self, close: Close) -> None:
         self._check_run(close.run)
@@ -223,15 +201,14 @@ class Site:
     @cached_property
     def _member(self) -> _Membership:
         manifest, settings = self.folder.read_manifest(), self.run_config.settings
-        initial_model, classes = (
-            restore_initial_model(self.folder, self.run_config),
-            manifest["classes"],
-        )
+        initial_model = restore_initial_model(self.folder, self.run_config)
+        classes = manifest["classes"]
         schema = ReplySchema.of(initial_model, settings, self.data.spec, len(classes))
         data = load_federation(self.data, settings, classes=classes)
         if initial_model.trunk is not None:
             data = embed(data, initial_model.trunk, Hardware.choose(settings.device))
-        return _Membership(ClientRuntime(initial_model, data, settings, self.folder), schema)
+        runtime = ClientRuntime(initial_model, data, settings, self.folder, self.consent.min_count)
+        return _Membership(runtime, schema)
 
     def _explain(self, error: Exception) -> str:
         """Only our own words leave the site: any other error may hold a path or a value."""
@@ -260,3 +237,17 @@ class Site:
                 file.write(json.dumps(entry) + "\n")
         except OSError as error:
             raise UnskewError(f"Cannot write {self.audit_log}: {error.strerror}.") from error
+
+
+def _check_request(request: Request, schema: ReplySchema) -> None:
+    if not schema.schedule.allows(request):
+        raise ProtocolError(
+            f"there is no {quoted(request.task)} of round {request.round} from {request.version}"
+        )
+    if not -1 <= request.candidate < schema.candidates:
+        raise ProtocolError(f"there is no candidate {request.candidate}")
+    for weights in (weights_in(request.tensors), section(request.tensors, SHARED)):
+        known = weights.keys() & schema.initial.keys()
+        check_tensors({n: weights[n] for n in known}, {n: schema.initial[n] for n in known})
+    if not all_finite(request.tensors):
+        raise ProtocolError("a tensor is not finite")

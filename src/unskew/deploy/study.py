@@ -1,5 +1,6 @@
 """The settings that a deployment's members agree on. Each side trusts only its own copy."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +14,8 @@ from unskew.config.training import MACHINE_SETTINGS, Settings
 from unskew.data import InputSpec
 from unskew.deploy.protocol import Terms
 from unskew.deploy.wire import ProtocolError, quoted
-from unskew.errors import InputError
+from unskew.errors import InputError, UnskewWarning
+from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.workflows.preparation import resolve
 
@@ -29,6 +31,13 @@ def draft(values: Mapping[str, Any]) -> str:
 def read_study(path: Path, own: Mapping[str, Any]) -> RunConfig:
     """`own` holds this machine's settings, and any method or backbone that the user passed."""
     values = read_toml(path)
+    if "edition" not in values:
+        message = (
+            f"{path} names no edition, so it keeps the rules of the first release. Before you "
+            "start a new run, put `edition = 2` at its top, at the coordinator and at every site."
+        )
+        warnings.warn(message, UnskewWarning, stacklevel=1)
+        values["edition"] = 1
     for key in ("method", "backbone"):
         named = str(values.get(key))
         if is_plugin(named) and own.get(key) != named:
@@ -57,6 +66,16 @@ def terms_of(run_config: RunConfig, site: str = "") -> Terms:
         code=run_config.code_hash(),
         settings=agreed_values(run_config),
     )
+
+
+def stored_terms(folder: RunFolder, run_config: RunConfig) -> Terms:
+    """The terms that a run began under. Format 1 named no edition, and hashed code otherwise."""
+    manifest = folder.read_manifest()
+    terms = Terms.of(manifest["data"]["deployment"]["terms"])
+    if manifest["format"] > 1:
+        return terms
+    code = terms_of(run_config).code if run_config.same_code_as(manifest) else terms.code
+    return terms.model_copy(update={"code": code, "settings": terms.settings | {"edition": 1}})
 
 
 def check_terms(ours: Terms, theirs: Terms, where: str = "at the coordinator") -> None:

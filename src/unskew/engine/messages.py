@@ -1,29 +1,46 @@
 """What passes between the server and a client: named tensors and JSON values, nothing else."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
 
-from unskew.tensors import Tensors
+from unskew.tensors import Tensors, prefixed
 
 POOL = "\0pooled"
 """The client that holds everybody's data, under a name that no source can give."""
+
+# The tasks that are not a method's exchange. Their replies hold scores and no tensor.
+VALIDATE, PERSONALISE, FINISH = "validate", "personalise", "finish"
+
+SHARED = "shared/"
+"""The section in which the final request carries the shared model, beside the client's weights."""
 
 
 @dataclass(frozen=True)
 class Request:
     client: str
-    task: Literal["greet", "train", "validate", "personalise", "finish"]
+    task: str
+    """The name of an exchange, or one of the three above."""
     round: int = 0
     version: int = 0
-    """The snapshot of private state to start from."""
+    """The snapshot of private state to start from. Past `round` it is a whole personal model."""
     keep: tuple[int, ...] = ()
     """The snapshots that the server may still name; the client drops the others."""
     validate: bool = False
     """Before training, validate the model of the round before, so a round is one exchange."""
     candidate: int = 0
-    """For "finish": the variant that validation chose."""
+    """For the final test: the variant that validation chose."""
     tensors: Tensors = field(default_factory=dict)
+
+    @property
+    def validates(self) -> bool:
+        return self.validate or self.task in (VALIDATE, PERSONALISE)
+
+    def final(self, personal_rounds: int, candidate: int, shared: Tensors) -> Self:
+        """The test that follows this request to personalise, of the model that was chosen."""
+        version = self.round + personal_rounds if personal_rounds else self.version
+        tensors = self.tensors | prefixed(shared, SHARED)
+        return replace(self, task=FINISH, version=version, candidate=candidate, tensors=tensors)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ from unskew.methods.dfl import DFL, PaperDFL
 from unskew.methods.fedavg import FedAvg, FineTunedFedAvg, Local, Pooled
 from unskew.methods.fedbn import FedBN
 from unskew.methods.fedgen import FedGen
+from unskew.methods.fedproto import FedProto
 from unskew.methods.fedprox import FedProx
+from unskew.methods.scaffold import Scaffold
 
 METHODS: dict[str, type[Method]] = {
     "dfl": DFL,
@@ -17,9 +19,11 @@ METHODS: dict[str, type[Method]] = {
     "fedavg-ft": FineTunedFedAvg,
     "fedbn": FedBN,
     "fedgen": FedGen,
+    "fedproto": FedProto,
     "fedprox": FedProx,
     "local": Local,
     "pooled": Pooled,
+    "scaffold": Scaffold,
 }
 BASELINES = frozenset(METHODS) - {"dfl", "dfl-paper", "pooled"}
 """What a comparison measures the others against. `pooled` is a reference, not a rival."""

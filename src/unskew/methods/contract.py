@@ -5,113 +5,91 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unskew.config import base
+from unskew.config.training import Settings
+from unskew.methods.exchange import Exchange, Exchanges, Part, Update, reduce
+from unskew.methods.phase import Batch, FrozenFeatures, Loss, Phase, classification_loss
 from unskew.models.networks import Classifier
-from unskew.tensors import Tensors, weighted_mean, weights_in
+from unskew.tensors import Tensors, weights_in
+
+# With the names that the first release had here.
+__all__ = ["Batch", "FrozenFeatures", "Loss", "Method", "ModelSpec", "Phase", "Task", "Update"]
+__all__ += ["classification_loss"]
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """What a method builds its network from."""
+    """What a method builds its network from. A method has it as `self.task`.
+
+    Attributes:
+        extractor: Makes a new feature extractor at each call.
+        features: The length of an extractor's output.
+        classes: The number of classes.
+        input_shape: Of one input to the network: (3, side, side) for images, and (length,) for
+            vectors and for the features of a frozen backbone.
+        settings: The run's settings, as attributes such as `settings.momentum`.
+    """
 
     extractor: Callable[[], nn.Module]
-    """Makes a new feature extractor at each call."""
     features: int
     classes: int
+    input_shape: tuple[int, ...] = ()
+    settings: Settings = field(default_factory=Settings)
 
 
 Task = ModelSpec  # its released name
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Everything besides the weights that a loss may depend on."""
-
-    x: Tensor
-    y: Tensor
-    class_weights: Tensor
-    message: Tensors
-    """What the server sent this round."""
-    frozen: Tensors
-    """For these examples, the features that the phase declared."""
-    noise: Tensor
-    """Standard normal values, `Phase.noise` of them per example."""
-
-    def cross_entropy(self, logits: Tensor) -> Tensor:
-        return (
-            F.cross_entropy(logits, self.y, reduction="none") * self.class_weights[self.y]
-        ).mean()
-
-
-Loss = Callable[[Any, Batch], Tensors]
-"""(model, batch) to named terms, whose sum is minimised. It must have no side effects."""
-FrozenFeatures = Callable[[Any, Tensors, Tensor], Tensor]
-"""(model, message, inputs) to features, from weights that the phase does not train."""
-
-
-@dataclass(frozen=True)
-class Phase:
-    """One stretch of local training. The engine supplies the batches and the optimiser."""
-
-    name: str
-    loss: Loss
-    trains: Mapping[str, float] = field(default_factory=lambda: {"": 1.0})
-    """The submodules that train ("" is the whole model), each with a factor on the rate."""
-    frozen: Mapping[str, FrozenFeatures] = field(default_factory=dict)
-    """Computed once a round, before restyling, so one name must mean one thing all round."""
-    noise: int = 0
-    restyled: bool = True
-    """Whether the `restyle` setting applies to this phase's inputs."""
-
-
-@dataclass(frozen=True)
-class Update:
-    """What one client sent back after training."""
-
-    client: str
-    examples: int
-    tensors: Tensors
-
-
-def classification_loss(model: nn.Module, batch: Batch) -> Tensors:
-    return {"cross_entropy": batch.cross_entropy(model(batch.x))}
-
-
 class Method:
-    """The base of every method. As it stands it is FedAvg: override what differs.
+    """The base of every method. As it stands it is FedAvg, so override only what differs.
 
-    A method keeps no state of its own. Its functions may run in any process, and again after an
-    interruption; they must not change the tensors that they are given.
+    States and messages are dictionaries of tensors. A network's weights keep their PyTorch names,
+    and anything else lies in a section, as `section/name`. A method keeps no state on `self`: its
+    functions may run in any process, and again after an interruption.
+
+    Attributes:
+        options: The values of its `Options`.
+        task: The `ModelSpec` that it was made for.
     """
 
     class Options(base.Options):
-        """The method's own settings, given under [methods.NAME]."""
+        """The method's own settings, as pydantic fields. Users give them under `methods.NAME`."""
 
     defaults: ClassVar[Mapping[str, Any]] = {}
-    """Values for general settings, used where the user gives none."""
+    """Values for general settings, which apply where the user gives none."""
     pools_data: ClassVar[bool] = False
-    """Train one client that holds everybody's data."""
+    """Whether one client trains on everybody's data. Such a method cannot be deployed."""
     personal_rounds: int = 0
-    """Local rounds of `personal_phases` after the federation; validation says how many count."""
+    """Local rounds of `personal_phases` after the federation. Validation says how many count."""
 
     def __init__(self, options: Any, task: ModelSpec) -> None:
         self.options = options
         self.task = task
 
     def network(self) -> nn.Module:
-        """A new network from inputs to logits, with an `extractor` and a `head`."""
+        """A client's network, from inputs to logits. By default it is `shared_network()`."""
         return self.shared_network()
 
     def shared_network(self) -> nn.Module:
-        """The network that a stranger gets. Its weights are named as in `network`."""
+        """The network that a stranger gets, with its weights named as in `network`.
+
+        By default it has an `extractor` and a linear `head`. A run has a shared model only if the
+        server ends up with all of this network's weights.
+        """
         return Classifier(self.task.extractor(), self.task.features, self.task.classes)
 
     def is_private(self, name: str) -> bool:
-        """Whether a weight stays with its client and is never averaged."""
+        """Whether a weight stays with its client. The others are the shared weights."""
         return False
+
+    def exchanges(self) -> Exchanges:
+        """All that passes between the server and the clients.
+
+        By default there is only the round, in which the shared weights are averaged.
+        """
+        return Exchanges(round=Exchange("train", {"": Part("mean")}))
 
     # The server half
 
@@ -120,39 +98,55 @@ class Method:
         return {name: value for name, value in weights.items() if not self.is_private(name)}
 
     def send(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
-        """The message to a client that trains this round."""
+        """A round's message to a client, which is also validated and tested on its weights."""
         return weights_in(server)
 
     def merge(
         self, server: Tensors, updates: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
-        """The server's next state. Updates come in the order of the clients' names."""
-        return server | weighted_mean(
-            [weights_in(update.tensors) for update in updates],
-            [update.examples for update in updates],
-        )
+        """The server's next state, from the whole replies of a round in name order.
+
+        It reduces the replies and calls the round's `update`. Prefer to declare that: a method
+        that overrides `merge` needs every client's own tensors at the server.
+        """
+        round = self.exchanges().round
+        assert round is not None
+        total, each = reduce(updates, lambda name: round.part_of(name) or Part("each"))
+        return round.update(server, total, each, rng)
 
     # The client half
 
     def assemble(self, private: Tensors, message: Tensors) -> Tensors:
-        """A client's weights. Those that this leaves out keep their initial values."""
+        """A client's weights. Those that this leaves out keep their initial values.
+
+        To validate or test, it gets only the message's weights, without its sections.
+        """
         return weights_in(message) | weights_in(private)
 
     def phases(self, round: int, message: Tensors) -> Sequence[Phase]:
-        """What a client trains in a round (from 1). Look at the message's names, not its values."""
+        """What a client trains in a round, counted from 1.
+
+        Look at the names in the message and not at its values, since clients may train together.
+        """
         return [Phase("train", classification_loss)]
 
     def reply(
         self, weights: Tensors, private: Tensors, class_counts: Tensor
     ) -> tuple[Tensors, Tensors]:
-        """From the trained weights: the client's next private state, and what it sends."""
+        """From a round's trained weights: the client's next private state, and what it sends.
+
+        By default it keeps the private weights and sends the shared ones.
+        """
         kept = {name: value for name, value in weights.items() if self.is_private(name)}
         return kept, {name: value for name, value in weights.items() if name not in kept}
 
     # The finished models
 
     def disclose(self, weights: Tensors) -> Tensors:
-        """Private weights that the shared model needs, sent once at the end and averaged."""
+        """Private weights that the shared model needs. They are averaged once, at the end.
+
+        A real site sends them only under `--share statistics`.
+        """
         return {}
 
     def personal_phases(self) -> Sequence[Phase]:

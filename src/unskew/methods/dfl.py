@@ -8,12 +8,12 @@ from urllib.parse import quote
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from unskew.methods.contract import Batch, FrozenFeatures, Method, ModelSpec, Phase, Update
 from unskew.methods.dfl_options import DFLOptions, PaperOptions
+from unskew.methods.exchange import Exchange, Exchanges, Part
 from unskew.methods.information import ESTIMATORS, Estimator
-from unskew.models.networks import Classifier, TwoBranch
+from unskew.models.networks import Classifier, TwoBranch, call_with
 from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in
 
 PEER_POOL = 8
@@ -59,24 +59,32 @@ class DFL(Method):
         averaged_too = name.startswith("specific.extractor.")
         return self.options.invariant_aggregation or not averaged_too
 
+    def exchanges(self) -> Exchanges:
+        parts = {"": Part("mean")}
+        if self.options.peers:
+            parts["offer/"] = Part("each", "extractor", optional=True)
+        if not self.options.invariant_aggregation:
+            parts["specific.extractor."] = Part("mean", "extractor")
+        return Exchanges(round=Exchange("train", parts, update=self._update))
+
     # The server half
 
     def send(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
-        others = sorted(_owners(section(server, "pool/")) - {quote(client, safe="")})
+        others = sorted(_owners(section(server, "pool/")) - {_section_name(client)})
         message = weights_in(server)
         for index, peer in enumerate(rng.permutation(others)[: self.options.peers]):
             message |= prefixed(section(server, f"pool/{peer}/"), f"peer/{index}/")
         return message
 
-    def merge(
-        self, server: Tensors, updates: Sequence[Update], rng: np.random.Generator
+    def _update(
+        self, server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
-        state = weights_in(super().merge(server, updates, rng))
+        state = weights_in(server | total)
         if self.options.server_momentum:
             state |= _accelerated(server, state, self.options.server_momentum)
-        offers = [update for update in updates if section(update.tensors, "offer/")]
+        offers = [update for update in each if section(update.tensors, "offer/")]
         for index in rng.permutation(len(offers))[: max(PEER_POOL, self.options.peers + 1)]:
-            owner = quote(offers[index].client, safe="")
+            owner = _section_name(offers[index].client)
             state |= prefixed(section(offers[index].tensors, "offer/"), f"pool/{owner}/")
         return state
 
@@ -205,12 +213,16 @@ def _peers(message: Tensors) -> list[Tensors]:
     return [section(message, f"peer/{index}/") for index in range(count)]
 
 
+def _section_name(client: str) -> str:
+    return quote(client, safe="", errors="backslashreplace")
+
+
 def _owners(tensors: Tensors) -> set[str]:
     return {name.partition("/")[0] for name in tensors}
 
 
 def _global_features(model: TwoBranch, message: Tensors, x: Tensor) -> Tensor:
-    features: Tensor = functional_call(model.extractor, section(message, "extractor."), x)
+    features: Tensor = call_with(model.extractor, section(message, "extractor."), x)
     return features
 
 
@@ -220,6 +232,5 @@ def _specific_features(model: TwoBranch, message: Tensors, x: Tensor) -> Tensor:
 
 
 def _peer_features(model: TwoBranch, message: Tensors, x: Tensor, peer: int) -> Tensor:
-    weights = weights_in(section(message, f"peer/{peer}/"))
-    features: Tensor = functional_call(model.specific.extractor, weights, x)
+    features: Tensor = call_with(model.specific.extractor, section(message, f"peer/{peer}/"), x)
     return features

@@ -11,7 +11,10 @@ class FedBN(Method):
 
     def __init__(self, options: Method.Options, task: ModelSpec) -> None:
         super().__init__(options, task)
-        self.local_layers = set(batch_norms(self.network()))
+        network = self.network()
+        layers = set(batch_norms(network).values())
+        every_name = network.named_modules(remove_duplicate=False)
+        self.local_layers = {name for name, layer in every_name if layer in layers}
         if not self.local_layers:
             raise InputError(
                 "fedbn keeps BatchNorm layers local, but this backbone has none, so it would be "

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from unskew.methods.contract import Batch, Method, ModelSpec, Phase, Update
+from unskew.methods.exchange import CLASS_COUNTS, Exchange, Exchanges, Part
 from unskew.models.networks import Classifier
 from unskew.randomness import seeded_torch
-from unskew.tensors import Tensors, prefixed, section, weights_in, weights_of
+from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in, weights_of
 
 NOISE = 32
 HIDDEN = 256
@@ -52,20 +53,25 @@ class FedGen(Method):
         super().__init__(options, task)
         self.generator = Generator(task).eval()  # only its form: the weights come in messages
 
+    def exchanges(self) -> Exchanges:
+        parts = {"": Part("each"), CLASS_COUNTS: Part("each", counts=True)}
+        return Exchanges(round=Exchange("train", parts, update=self._update))
+
     def send(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
         return {name: value for name, value in server.items() if not name.startswith("adam/")}
 
-    def merge(
-        self, server: Tensors, updates: Sequence[Update], rng: np.random.Generator
+    def _update(
+        self, server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
         with seeded_torch(rng):
-            generator = self._train_generator(server, updates)
-        return weights_in(super().merge(server, updates, rng)) | generator
+            generator = self._train_generator(server, each)
+        mean = weighted_mean([weights_in(u.tensors) for u in each], [u.examples for u in each])
+        return weights_in(server) | mean | generator
 
     def _train_generator(self, server: Tensors, updates: Sequence[Update]) -> Tensors:
         heads, biases, counts = (
             torch.stack([update.tensors[name] for update in updates])
-            for name in ("head.weight", "head.bias", "labels/counts")
+            for name in ("head.weight", "head.bias", CLASS_COUNTS)
         )
         present = counts.sum(0) > 0
         shares = counts / counts.sum(0).clamp(min=1)
@@ -118,7 +124,7 @@ class FedGen(Method):
     def reply(
         self, weights: Tensors, private: Tensors, class_counts: Tensor
     ) -> tuple[Tensors, Tensors]:
-        return {}, weights | {"labels/counts": class_counts}
+        return {}, weights | {CLASS_COUNTS: class_counts}
 
 
 def _sameness(noise: Tensor, features: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from unskew.data.federation import InputSpec
 from unskew.errors import InputError
 from unskew.models.backbones import BACKBONES, mlp
 from unskew.models.pretrained import Standardised, timm_backbone, timm_config
+from unskew.tensors import Tensors, names_of_weights
 
 OwnBackbone = nn.Module | Callable[[], nn.Module]
 
@@ -48,6 +49,12 @@ class Architecture:
             return mlp((self._backbone_features,), self.settings.width)
         return self._backbone()
 
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one input to an extractor."""
+        shape = self.spec.shape
+        return (self._backbone_features,) if self.settings.freeze else (shape[-1], *shape[:-1])
+
     @cached_property
     def features(self) -> int:
         """The length of an extractor's output."""
@@ -73,6 +80,7 @@ class Architecture:
 
     def _backbone(self) -> nn.Module:
         settings, name = self.settings, self.settings.backbone or ""
+        weights = _read(settings.weights) if settings.weights and self.load_weights else None
         if self.own is not None:
             backbone = copy.deepcopy(self.own) if isinstance(self.own, nn.Module) else self.own()
             backbone.register_forward_pre_hook(_contiguous)
@@ -83,9 +91,9 @@ class Architecture:
             backbone = BACKBONES[name](self.spec.shape, settings.width)
         else:
             download = self.load_weights and settings.pretrained and not settings.weights
-            backbone = timm_backbone(name, self.spec.shape[0], download)
-        if settings.weights and self.load_weights:
-            _load(backbone, settings.weights)
+            backbone = timm_backbone(name, self.spec.shape[0], download, weights)
+        if weights is not None:
+            _load(backbone, weights, str(settings.weights))
         return backbone
 
 
@@ -105,15 +113,24 @@ def _output_length(extractor: nn.Module, shape: tuple[int, ...]) -> int:
     return int(output.shape[1])
 
 
-def _load(backbone: nn.Module, path: str) -> None:
-    network = backbone.network if isinstance(backbone, Standardised) else backbone
+def _read(path: str) -> Tensors:
     try:
-        # Not strict: a published file also holds the classifier, which is left out here.
-        missing = network.load_state_dict(load_file(path), strict=False).missing_keys
-    except (OSError, SafetensorError, RuntimeError) as error:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
         raise InputError(
             f"Cannot use {path} as the backbone's weights: {error}. It must be a safetensors "
             "file; .pt and .pth files are pickles, which are never opened."
         ) from None
-    if missing:
-        raise InputError(f"{path} is not for this backbone: it lacks {missing[0]!r}.")
+
+
+def _load(backbone: nn.Module, weights: Tensors, path: str) -> None:
+    """The file may hold more, such as a classifier, and a tied weight under one of its names."""
+    network = backbone.network if isinstance(backbone, Standardised) else backbone
+    for name, aliases in names_of_weights(network).items():
+        if weights.keys().isdisjoint(aliases) and not name.endswith("num_batches_tracked"):
+            raise InputError(f"{path} is not for this backbone: it lacks {name!r}.")
+    if network is backbone:  # timm has loaded its own, and fitted them to the image size
+        try:
+            network.load_state_dict(weights, strict=False)
+        except RuntimeError as error:
+            raise InputError(f"{path} is not for this backbone: {error}") from None

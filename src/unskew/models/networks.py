@@ -1,7 +1,12 @@
 """The networks that methods train."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
+
+from unskew.tensors import Tensors
 
 
 class Classifier(nn.Module):
@@ -38,3 +43,18 @@ class TwoBranch(Classifier):
     def forward(self, x: Tensor) -> Tensor:
         invariant, specific = self.branches(x)
         return invariant + self.specific_weight * specific
+
+
+def call_with(module: nn.Module, weights: Tensors, *arguments: Any) -> Any:
+    """The module's output under other weights, in which a tied weight has all its names.
+
+    A layer that has two names is given its weights once, or PyTorch would not put its own back.
+    """
+    names = (
+        name
+        for prefix, layer in module.named_modules()
+        for members in (layer.named_parameters, layer.named_buffers)
+        for name, _ in members(prefix, recurse=False, remove_duplicate=False)
+    )
+    once = {name: weights[name] for name in names if name in weights}
+    return functional_call(module, once, arguments, tie_weights=False)

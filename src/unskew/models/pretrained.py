@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from unskew.config.files import suggest
 from unskew.errors import InputError, UnskewError
 from unskew.models.backbones import BACKBONES
+from unskew.tensors import Tensors
 
 
 class Standardised(nn.Module):
@@ -31,6 +32,11 @@ def timm_config(name: str) -> Any:
     import timm
     from timm.models import PretrainedCfg
 
+    if name.startswith(("hf-hub:", "hf_hub:", "hf:")):
+        raise InputError(
+            f"{name!r} is a model hub's name, and those are not supported yet. Give timm's own "
+            "name for the model, such as resnet18.a1_in1k, with any file of it as --weights."
+        )
     if not timm.is_model(name):
         raise InputError(
             f"Unknown backbone {name!r}.{suggest(name, [*BACKBONES, *timm.list_models()])} "
@@ -42,14 +48,19 @@ def timm_config(name: str) -> Any:
         raise InputError(f"Unknown backbone {name!r}: {error}") from None
 
 
-def timm_backbone(name: str, side: int, download: bool) -> Standardised:
+def timm_backbone(name: str, side: int, download: bool, weights: Tensors | None) -> Standardised:
+    """`weights` go the way of a download, on which timm resizes position embeddings."""
     import timm
 
     config = timm_config(name)
-    size: dict[str, Any] = {"img_size": side} if config.fixed_input_size else {}
+    options: dict[str, Any] = {"img_size": side} if config.fixed_input_size else {}
+    if weights:
+        options["pretrained_cfg_overlay"] = {"state_dict": dict(weights)}
     try:
-        network = timm.create_model(name, pretrained=download, num_classes=0, **size)
+        network = timm.create_model(name, download or bool(weights), num_classes=0, **options)
     except Exception as error:  # the hub's client raises many unrelated types
+        if weights:
+            raise InputError(f"The file of weights is not for {name!r}: {error}") from None
         raise UnskewError(
             f"Cannot load {name!r}: {error}\nWithout a network, pass a safetensors file as "
             "--weights, or start from random weights with --set pretrained=false."

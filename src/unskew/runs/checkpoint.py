@@ -1,7 +1,7 @@
 """The server's progress, and its checkpoint. Clients' states are snapshots that it names."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from unskew.runs.files import read_json, read_tensors, write_json, write_tensors, write_text
@@ -20,6 +20,8 @@ class ServerState:
     server: Tensors
     versions: dict[str, int]
     """For each client that has private state, the round that made it."""
+    scores: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    """Of the best round: each client's validation `metric` and `loss`."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,9 @@ def save_checkpoint(folder: RunFolder, progress: Checkpoint) -> None:
         if stage.round not in committed:
             write_tensors(path, stage.server)
     write_history(folder, progress.history)
-    stages = [{"round": stage.round, "versions": stage.versions} for stage in progress.stages()]
+    stages = [
+        {"round": s.round, "versions": s.versions, "scores": s.scores} for s in progress.stages()
+    ]
     write_json(folder.checkpoint / "progress.json", stages)
     for path in set(folder.checkpoint.glob("server-*")) - set(files):
         path.unlink()

@@ -134,7 +134,13 @@ class RunConfig:
         architecture = Architecture(self.settings, spec, self.own_backbone, load_weights)
         with seeded_torch(generator(0, "trunk")):
             trunk = architecture.trunk
-            task = ModelSpec(architecture.extractor, architecture.features, classes)
+            task = ModelSpec(
+                architecture.extractor,
+                architecture.features,
+                classes,
+                architecture.input_shape,
+                self.settings,
+            )
             method = self.method(self.options, task)
         with seeded_torch(generator(seed, "weights")):
             return InitialModel(method, method.network(), trunk)

@@ -16,7 +16,7 @@ from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.client.scoring import STATISTICS_FEWEST, STATISTICS_MOST, fit_statistics
-from unskew.engine.messages import Request
+from unskew.engine.messages import PERSONALISE, Request
 from unskew.engine.server.loop import Outcome
 from unskew.engine.server.selection import FEWEST_EXAMPLES, choose
 from unskew.errors import InputError, UnskewWarning
@@ -220,7 +220,7 @@ def _train(
         federation = embed(federation, initial_model.trunk, Hardware.choose(settings.device))
     initial_model.method.personal_rounds = settings.rounds
     runtime = ClientRuntime(initial_model, federation, settings, folder)
-    request = Request(client, "personalise", tensors=read_tensors(origin.folder.shared))
+    request = Request(client, PERSONALISE, tensors=read_tensors(origin.folder.shared))
     log.info("Training %s for %d rounds", client, settings.rounds)
     (trained,) = runtime.handle([request])
 
@@ -233,7 +233,5 @@ def _train(
         candidates = len(validation["loss"]) // (settings.rounds + 1)
         rounds, candidate = divmod(choice.of(client), candidates)
         facts |= {"validation": choice.metric, "validation_loss": choice.loss}
-    (tested,) = runtime.handle(
-        [replace(request, task="finish", version=rounds, candidate=candidate)]
-    )
+    (tested,) = runtime.handle([request.final(rounds, candidate, shared=request.tensors)])
     return tested.values["test"] | {"personal_rounds": rounds, "candidate": candidate}, facts

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
+from torch.func import vmap
 
 from unskew.engine.client.stacked_norm import FoldedBatchNorm
-from unskew.tensors import Tensors, prefixed, weights_of
+from unskew.models.networks import call_with
+from unskew.tensors import Tensors, names_of_weights, prefixed, weights_of
 
 
 class ReusedModel:
@@ -20,6 +21,7 @@ class ReusedModel:
     def __init__(self, network: nn.Module) -> None:
         self.network = network
         self.state = network.state_dict()
+        self.names = names_of_weights(network)
         self.trainable = {name: w for name, w in network.named_parameters() if w.requires_grad}
 
     def load(self, weights: Tensors) -> nn.Module:
@@ -30,7 +32,7 @@ class ReusedModel:
 
 class SingleClient:
     def __init__(self, reused: ReusedModel, weights: Tensors) -> None:
-        self.network = reused.load(weights)
+        self.network, self.names = reused.load(weights), reused.names
         self.trainable: dict[str, Tensor] = dict(reused.trainable)
 
     def join(self, values: Sequence[Tensor], memory_dim: int = 0) -> Tensor:
@@ -50,15 +52,14 @@ class StackedClients:
     """Every tensor gains a leading dimension of clients, over which functions are vectorised."""
 
     def __init__(self, reused: ReusedModel, members: Sequence[Tensors]) -> None:
-        self.network = reused.network
+        self.network, self.names = reused.network, reused.names
         self.size = len(members)
         self.state = {
-            name: torch.stack([member[name] for member in members]).to(like)
-            for name, like in reused.state.items()
+            name: torch.stack([member[name] for member in members]).to(reused.state[name])
+            for name in self.names
         }
         self.trainable = {name: self.state[name] for name in reused.trainable}
         self._caller = _Caller(self.network)
-        self._caller_state = prefixed(self.state, "network.")
 
     def join(self, values: Sequence[Tensor], memory_dim: int = 0) -> Tensor:
         """`memory_dim` is where the clients lie in memory. Beside the channels is twice as fast,
@@ -71,21 +72,25 @@ class StackedClients:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         def for_one(state: Tensors, *arguments: Any) -> Any:
+            weights = prefixed(self._under_all_names(state), "network.")
             with FoldedBatchNorm():
-                return functional_call(self._caller, state, (function, *arguments))
+                return call_with(self._caller, weights, function, *arguments)
 
-        return vmap(for_one)(self._caller_state, *arguments)
+        return vmap(for_one)(self.state, *arguments)
 
     def weights(self) -> list[Tensors]:
-        state = {name: value.detach().cpu() for name, value in self.state.items()}
+        state = self._under_all_names({n: value.detach().cpu() for n, value in self.state.items()})
         return [{name: v[k].clone() for name, v in state.items()} for k in range(self.size)]
+
+    def _under_all_names(self, state: Tensors) -> Tensors:
+        return {alias: value for name, value in state.items() for alias in self.names[name]}
 
 
 ClientGroup = SingleClient | StackedClients
 
 
 class _Caller(nn.Module):
-    """Lets `functional_call` swap the weights for any function of the network."""
+    """Lets `call_with` swap the weights for any function of the network."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

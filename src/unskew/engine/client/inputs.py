@@ -1,14 +1,17 @@
 """From stored examples to the tensors that a network takes."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from unskew.data import Examples, Indices
 from unskew.errors import InputError
+from unskew.tensors import Tensors
 
 CHUNK_VALUES = 800_000
 """Input values per forward pass without gradients: 260 images of 32 px."""
@@ -35,9 +38,31 @@ class Hardware:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16")
 
+    @contextmanager
+    def deterministic(self) -> Iterator[None]:
+        """Resuming promises the same weights, but CUDA's default kernels add in any order.
+
+        PyTorch warns of a layer that has no deterministic kernel.
+        """
+        if self.device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
+            yield
+            return
+        tunes = torch.backends.cudnn.benchmark
+        torch.backends.cudnn.benchmark = False
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        try:
+            with sdpa_kernel(SDPBackend.MATH):  # under warn_only, the fused ones stay as they are
+                yield
+        finally:
+            torch.use_deterministic_algorithms(False)
+            torch.backends.cudnn.benchmark = tunes
+
     def place(self, values: Tensor | np.ndarray) -> Tensor:
         tensor = torch.as_tensor(values)
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype)
+
+    def place_all(self, tensors: Tensors) -> Tensors:
+        return {name: self.place(value) for name, value in tensors.items()}
 
     def network_input(self, stored: Tensor) -> Tensor:
         """Images go from uint8 (..., H, W, 3) to floats (..., 3, H, W), channels-last in memory."""

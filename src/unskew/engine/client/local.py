@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 
 from unskew.config.training import Settings
+from unskew.engine.client.balance import ClassBalance
 from unskew.engine.client.batches import Batches
 from unskew.engine.client.groups import ClientGroup
 from unskew.engine.client.inputs import Hardware
+from unskew.errors import InputError
 from unskew.methods.contract import Batch, Phase
 from unskew.models.normalisation import frozen_mode
 from unskew.tensors import Tensors
@@ -25,12 +27,16 @@ class Job:
 
     weights: Tensors
     message: Tensors
+    private: Tensors
     batches: Batches
-    class_weights: Tensor
+    balance: ClassBalance
 
     def form(self) -> tuple[Any, ...]:
         """Jobs of the same form can be stacked."""
-        shapes = sorted((name, value.shape) for name, value in self.message.items())
+        shapes = [
+            frozenset((name, value.shape) for name, value in tensors.items())
+            for tensors in (self.message, self.private)
+        ]
         return self.batches.index.shape, self.batches.fresh_steps, *shapes
 
 
@@ -48,11 +54,10 @@ class LocalTraining:
         self.group, self.settings, self.hardware = group, settings, hardware
         self.batches = [job.batches for job in jobs]
         self.labels = group.join([batches.labels for batches in self.batches], 1)
-        self.class_weights = group.join([hardware.place(job.class_weights) for job in jobs])
-        self.message = {
-            name: group.join([hardware.place(job.message[name]) for job in jobs])
-            for name in jobs[0].message
-        }
+        self.class_weights = group.join([hardware.place(job.balance.weights) for job in jobs])
+        self.class_offsets = group.join([hardware.place(job.balance.offsets) for job in jobs])
+        self.message = self._join([job.message for job in jobs])
+        self.private = self._join([job.private for job in jobs])
         self.frozen: dict[str, list[Tensor]] = defaultdict(list)
 
     def run(self, phases: Sequence[Phase], rate: float) -> list[dict[str, float]]:
@@ -64,6 +69,12 @@ class LocalTraining:
         # Only now is anything read back, so a GPU never waits between steps.
         by_term = {term: self.group.split(value.cpu()) for term, value in means.items()}
         return [{t: float(v[k]) for t, v in by_term.items()} for k in range(len(self.batches))]
+
+    def _join(self, members: Sequence[Tensors]) -> Tensors:
+        return {
+            name: self.group.join([self.hardware.place(member[name]) for member in members])
+            for name in members[0]
+        }
 
     def _train(self, phase: Phase, rate: float) -> Tensors:
         optimiser = self._optimiser(phase, rate)
@@ -82,6 +93,8 @@ class LocalTraining:
                     self.message,
                     frozen,
                     noise.select(-3, step),
+                    self.private,
+                    self.class_offsets,
                 )
             torch.stack(list(terms.values())).sum().backward()
             optimiser.step()
@@ -93,11 +106,17 @@ class LocalTraining:
         """A new one for each phase. Both kinds work value by value, so stacking changes nothing."""
         groups: dict[float, list[Tensor]] = defaultdict(list)
         for name, weight in self.group.trainable.items():
-            factors = [f for part, f in phase.trains.items() if _lies_in(name, part)]
+            names = self.group.names[name]
+            factors = [f for part, f in phase.trains.items() if _lies_in(names, part)]
             weight.requires_grad_(bool(factors))
             if factors:
                 groups[factors[-1]].append(weight)
         parts = [{"params": weights, "lr": rate * factor} for factor, weights in groups.items()]
+        if not parts:
+            raise InputError(
+                f"The phase {phase.name!r} trains {list(phase.trains)}, but the network has no "
+                "such weights. Name its submodules, such as extractor or head."
+            )
         decay = self.settings.weight_decay
         if self.settings.optimizer == "adamw":
             return torch.optim.AdamW(parts, weight_decay=decay, fused=True)
@@ -136,5 +155,5 @@ def _loss(phase: Phase, model: Any, *batch: Any) -> Tensors:
     return phase.loss(model, Batch(*batch))
 
 
-def _lies_in(name: str, part: str) -> bool:
-    return not part or name == part or name.startswith(f"{part}.")
+def _lies_in(names: Sequence[str], part: str) -> bool:
+    return not part or any(name == part or name.startswith(f"{part}.") for name in names)

@@ -1,9 +1,10 @@
-"""The client half of a run. A simulation hosts every client, and a real site hosts one."""
+"""The client half of a run. A simulation runs every client, and a real site one."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from unskew.config.training import Settings
@@ -11,26 +12,35 @@ from unskew.data import Federation, concatenate
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.local import learning_rate
+from unskew.engine.client.measuring import measure
 from unskew.engine.client.scoring import (
     fit_statistics,
+    joined_validations,
     outputs,
     probabilities,
     scores_of,
     validation_scores,
 )
-from unskew.engine.client.trainer import Trainer
-from unskew.engine.messages import POOL, Reply, Request
+from unskew.engine.client.trainer import Start, Trainer
+from unskew.engine.messages import FINISH, PERSONALISE, POOL, SHARED, VALIDATE, Reply, Request
+from unskew.engine.schedule import Schedule
+from unskew.errors import InputError
+from unskew.methods.exchange import LocalResult
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.files import write_tensors
 from unskew.runs.folder import RunFolder
 from unskew.runs.records import write_client_records
 from unskew.runs.run_config import InitialModel
 from unskew.runs.snapshots import START, Snapshots
-from unskew.tensors import Tensors, prefixed, section, weights_in, weights_of
+from unskew.tensors import Tensors, copied, section, weights_in, weights_of
 
 
 class ClientRuntime:
-    """Answers requests from a client's data and from its private state in the run folder."""
+    """Answers requests from a client's data and from its private state in the run folder.
+
+    A method gets copies of all tensors, so what it changes in place reaches no other client.
+    Classes with fewer than `min_count` training examples are hidden from what it measures.
+    """
 
     def __init__(
         self,
@@ -38,14 +48,14 @@ class ClientRuntime:
         federation: Federation,
         settings: Settings,
         folder: RunFolder,
+        min_count: int = 0,
     ) -> None:
         self.method, self.federation = initial_model.method, federation
-        self.settings, self.folder = settings, folder
+        self.settings, self.folder, self.min_count = settings, folder, min_count
         self.hardware = Hardware.choose(settings.device, settings.precision)
-        self.reused = ReusedModel(
-            initial_model.network.to(self.hardware.device, self.hardware.dtype)
-        )
-        self.initial = weights_of(initial_model.network)
+        network = initial_model.network.to(self.hardware.device, self.hardware.dtype)
+        self.reused, self.initial = ReusedModel(network), weights_of(network)
+        self.schedule = Schedule(self.method, settings, self.initial)
         data = {name: client.train for name, client in federation.clients.items()}
         if self.method.pools_data:
             data[POOL] = concatenate(list(data.values()))
@@ -53,52 +63,82 @@ class ClientRuntime:
 
     def handle(self, requests: Sequence[Request]) -> list[Reply]:
         """Requests of one task and round. Those that train may be stacked."""
-        if requests[0].task == "train":
-            return self._train(requests)
-        if requests[0].task == "personalise":
-            return self._personalise(requests)
-        answer = {"greet": self._greet, "validate": self._validate_only, "finish": self._finish}
-        return [answer[request.task](request) for request in requests]
+        task = requests[0].task
+        with self.hardware.deterministic():
+            if self.schedule.trains(task):
+                return self._train(requests)
+            if task == PERSONALISE:
+                return self._personalise(requests)
+            answer = {VALIDATE: self._validate, FINISH: self._finish}.get(task, self._open_or_close)
+            return [answer(request) for request in requests]
 
     def weights(self, request: Request) -> Tensors:
-        """The client's model at the request's message and version."""
-        return self._assembled(self._private(request), request.tensors)
+        """The client's model at the request's version and the weights of its message."""
+        if request.version > request.round:  # a personal model is whole already
+            return self._private(request)
+        return self._assembled(self._private(request), copied(weights_in(request.tensors)))
 
     def shared_model(self, weights: Tensors) -> nn.Module | None:
         """None for a method whose server does not hold a whole model."""
         reused = self._shared_reused
         return reused.load(weights).eval() if set(reused.state) <= set(weights) else None
 
-    def _greet(self, request: Request) -> Reply:
-        style = self.trainer.style(request.client) if self.settings.restyle else {}
-        return self._reply(request, tensors=prefixed(style, "style/"))
-
-    def _validate_only(self, request: Request) -> Reply:
-        return self._reply(request, values=self._validation(request.client, self.weights(request)))
+    def _open_or_close(self, request: Request) -> Reply:
+        start = self._start(request)
+        kept, sent = self._answer(request, start, copied(start.weights))
+        if kept and kept is not start.private:
+            raise InputError(
+                f"The exchange {request.task!r} keeps {next(iter(kept))!r}, but only a round may "
+                "change private state. Measure it in the round, and keep it there."
+            )
+        return self._reply(request, tensors=sent)
 
     def _train(self, requests: Sequence[Request]) -> list[Reply]:
         round = requests[0].round
-        private = {request.client: self._private(request) for request in requests}
-        starts = {
-            r.client: (self._assembled(private[r.client], r.tensors), r.tensors) for r in requests
-        }
-        phases = partial(self.method.phases, round)
-        trained = self.trainer.train(starts, phases, round, learning_rate(self.settings, round))
+        rate = learning_rate(self.settings, round)
+        starts = {request.client: self._start(request) for request in requests}
+        trained = self.trainer.train(starts, partial(self.method.phases, round), round, rate)
+
         replies = []
         for request in requests:
             client, result = request.client, trained[request.client]
-            counts = self.trainer.class_counts(client)
-            kept, sent = self.method.reply(result.weights, private[client], counts)
+            values: dict[str, Any] = {"losses": result.losses, "steps": result.steps}
+            if request.validate:  # the last round's model, untouched by this one's sections
+                values |= self._validation(client, self.weights(request))
+            kept, sent = self._answer(
+                request, starts[client], result.weights, rate, result.phase_steps
+            )
             if kept:
                 self._snapshots(client).keep_only(request.keep)
                 self._snapshots(client).write(round, kept)
-            values: dict[str, Any] = {"losses": result.losses, "steps": result.steps}
-            if request.validate:
-                # The last round's model, untouched by what was sent for this one's training.
-                before = self._assembled(private[client], weights_in(request.tensors))
-                values |= self._validation(client, before)
             replies.append(self._reply(request, round if kept else START, values, sent))
         return replies
+
+    def _answer(
+        self, request: Request, start: Start, weights: Tensors, rate: float = 0, steps: int = 0
+    ) -> tuple[Tensors, Tensors]:
+        """Measure, and let the exchange say what is kept and what is sent."""
+        step, client = self.schedule.steps[request.task], request.client
+        counts, measured = self.trainer.class_counts(client), {}
+        if step.exchange.measure:
+            examples = self.trainer.data[client]
+            visible = np.flatnonzero(counts.numpy()[examples.labels] >= self.min_count)
+            measured = measure(
+                step.exchange.measure,
+                self._model(client, weights),
+                examples.take(visible),
+                self.trainer.balance(client),
+                start.message,
+                start.private,
+                self.hardware,
+            )
+        style = partial(self.trainer.style, client)
+        return step.reply(
+            LocalResult(weights, start.private, start.message, measured, counts, style, rate, steps)
+        )
+
+    def _validate(self, request: Request) -> Reply:
+        return self._reply(request, values=self._validation(request.client, self.weights(request)))
 
     def _personalise(self, requests: Sequence[Request]) -> list[Reply]:
         """Validate the selected round's model, then again after each personal round.
@@ -107,12 +147,11 @@ class ClientRuntime:
         """
         assert self.settings.lr is not None
         weights = {request.client: self.weights(request) for request in requests}
-        disclosed = {client: self.method.disclose(each) for client, each in weights.items()}
         stages = {client: [self._validation(client, each)] for client, each in weights.items()}
         steps = dict.fromkeys(weights, 0)
         for done in range(self.method.personal_rounds):
             round = requests[0].round + done + 1
-            starts: dict[str, Any] = {client: (each, {}) for client, each in weights.items()}
+            starts = {client: Start(each, {}, {}) for client, each in weights.items()}
             rate = self.settings.lr * (1 - done / self.method.personal_rounds)
             trained = self.trainer.train(
                 starts, lambda _: self.method.personal_phases(), round, rate
@@ -124,19 +163,16 @@ class ClientRuntime:
                 stages[client].append(self._validation(client, result.weights))
         return [
             self._reply(
-                request,
-                values={"steps": steps[request.client], **_joined(stages[request.client])},
-                tensors=disclosed[request.client],
+                r, values={"steps": steps[r.client], **joined_validations(stages[r.client])}
             )
-            for request in requests
+            for r in requests
         ]
 
     def _finish(self, request: Request) -> Reply:
         """Store the client's model, and score it and the shared one on test data."""
         name, classes = request.client, self.federation.classes
         client = self.federation.clients[name]
-        weights = self.weights(request) | self.method.adopt(request.candidate)
-        model = self._model(name, weights)
+        model = self._model(name, self.weights(request) | self.method.adopt(request.candidate))
         write_tensors(self.folder.client_model(name), weights_of(model))
         predicted = probabilities(model, client.test, len(classes), self.hardware)
         write_client_records(self.folder.client(name), client, classes, predicted)
@@ -144,9 +180,7 @@ class ClientRuntime:
         scores = scores_of(predicted, client.test.labels)
         scores |= {split: len(examples) for split, examples in client.splits().items()}
         scores["shared"] = None
-        if shared := self.shared_model(
-            weights_in(request.tensors) | section(request.tensors, "disclosed/")
-        ):
+        if shared := self.shared_model(section(request.tensors, SHARED)):
             predicted = probabilities(shared, client.test, len(classes), self.hardware)
             scores["shared"] = scores_of(predicted, client.test.labels)
             del scores["shared"]["confusion"]
@@ -158,14 +192,14 @@ class ClientRuntime:
             return {}
         candidates = partial(self.method.candidates, self._model(client, weights))
         logits = outputs(candidates, examples, self.hardware)
-        class_weights = self.trainer.class_weights(client)
+        class_weights = self.trainer.balance(client).weights
         scores = validation_scores(logits, examples.labels, class_weights, self.settings.metric)
         return {"validation": scores}
 
     def _model(self, client: str, weights: Tensors) -> nn.Module:
         model = self.reused.load(weights).eval()
         if self.settings.reestimate:
-            fit_statistics(model, self.federation.clients[client].train, self.hardware)
+            fit_statistics(model, self.trainer.data[client], self.hardware)
         return model
 
     @cached_property
@@ -173,6 +207,10 @@ class ClientRuntime:
         with seeded_torch(generator(0)):
             network = self.method.shared_network()
         return ReusedModel(network.to(self.hardware.device, self.hardware.dtype))
+
+    def _start(self, request: Request) -> Start:
+        private, message = self._private(request), copied(request.tensors)
+        return Start(self._assembled(private, message), message, private)
 
     def _assembled(self, private: Tensors, message: Tensors) -> Tensors:
         return self.initial | self.method.assemble(private, message)
@@ -192,14 +230,3 @@ class ClientRuntime:
     ) -> Reply:
         examples = len(self.trainer.data[request.client])
         return Reply(request.client, examples, version, values or {}, tensors or {})
-
-
-def _joined(stages: list[dict[str, Any]]) -> dict[str, Any]:
-    """Several validations as one, whose candidates are theirs end to end."""
-    if not stages[0]:
-        return {}
-    lists = {
-        key: [value for stage in stages for value in stage["validation"][key]]
-        for key in ("metric", "loss")
-    }
-    return {"validation": stages[0]["validation"] | lists}

@@ -1,6 +1,6 @@
 """Running a network over examples, and summing up what it said."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from unskew.randomness import generator
 
 STATISTICS_FEWEST = 8
 STATISTICS_MOST = 1024
+WORST_LOSS = 1e6
+"""Of a candidate that gives NaN, which also scores 0, so that any other is preferred."""
 
 
 @torch.no_grad()
@@ -48,9 +50,23 @@ def validation_scores(
     logits: Tensor, labels: NDArray[np.int64], class_weights: Tensor, metric: str
 ) -> dict[str, Any]:
     """The metric and the loss of each candidate, from logits (candidate, example, class)."""
-    logits, targets = logits.double().nan_to_num(), torch.from_numpy(labels)
-    return {
-        "count": len(labels),
-        "metric": [score(metric_key(metric), each.softmax(1).numpy(), labels) for each in logits],
-        "loss": [float(F.cross_entropy(each, targets, class_weights.double())) for each in logits],
+    targets, weights = torch.from_numpy(labels), class_weights.double()
+    metrics, losses = [], []
+    for each in logits.double():
+        loss = float(F.cross_entropy(each.nan_to_num(), targets, weights))
+        predicted = each.softmax(1).numpy()
+        is_sound = np.isfinite(predicted).all()
+        metrics.append(score(metric_key(metric), predicted, labels) if is_sound else 0.0)
+        losses.append(min(loss, WORST_LOSS) if is_sound else WORST_LOSS)
+    return {"count": len(labels), "metric": metrics, "loss": losses}
+
+
+def joined_validations(stages: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Several validations as one, whose candidates are theirs end to end."""
+    if not stages[0]:
+        return {}
+    lists = {
+        key: [value for stage in stages for value in stage["validation"][key]]
+        for key in ("metric", "loss")
     }
+    return {"validation": stages[0]["validation"] | lists}

@@ -1,5 +1,6 @@
 """Trains clients whose data this process holds, stacking those that can be."""
 
+import gc
 import math
 import warnings
 from collections import defaultdict
@@ -14,25 +15,41 @@ from torch import Tensor
 from unskew.config.training import Settings
 from unskew.data import Examples
 from unskew.engine.client.augmentation import measure_style
+from unskew.engine.client.balance import ClassBalance, class_balance
 from unskew.engine.client.batches import Batches
 from unskew.engine.client.groups import ReusedModel, SingleClient, StackedClients
 from unskew.engine.client.inputs import Hardware, read
 from unskew.engine.client.local import Job, LocalTraining
+from unskew.engine.client.scoring import fit_statistics
 from unskew.engine.messages import POOL
 from unskew.errors import Diverged, UnskewWarning
 from unskew.methods.contract import Phase
 from unskew.randomness import generator, seeded_torch
-from unskew.tensors import Tensors, all_finite, section
+from unskew.tensors import Tensors, all_finite, section, sections_in, weights_of
 
-RESIDENT_SHARE = 0.25
+GPU_MEMORY_SHARE = 0.25
 """Training data stays on a GPU if it takes at most this share of the free memory."""
+RAW_UNITS = 4
+"""A column is in raw units if its deviation is off 1 by this factor, or its mean off 0 by as many
+deviations."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a client begins a round with."""
+
+    weights: Tensors
+    message: Tensors
+    private: Tensors
 
 
 @dataclass(frozen=True)
 class Trained:
     weights: Tensors
     losses: dict[str, float]
+    phase_steps: int
     steps: int
+    """Over all phases."""
 
 
 class Trainer:
@@ -51,32 +68,34 @@ class Trainer:
         self._on_gpu: dict[str, Tensor] = {}
         if hardware.device.type == "cuda":
             size = sum(len(each) * each.inputs(slice(1)).nbytes for each in data.values())
-            if size <= RESIDENT_SHARE * torch.cuda.mem_get_info(hardware.device)[0]:
+            if size <= GPU_MEMORY_SHARE * torch.cuda.mem_get_info(hardware.device)[0]:
                 self._on_gpu = {name: read(each).to(hardware.device) for name, each in data.items()}
 
     def train(
         self,
-        starts: Mapping[str, tuple[Tensors, Tensors]],
+        starts: Mapping[str, Start],
         phases: Callable[[Tensors], Sequence[Phase]],
         round: int,
         rate: float,
     ) -> dict[str, Trained]:
-        """One round for each client, from its (weights, message)."""
         groups: dict[Any, dict[str, Job]] = defaultdict(dict)
         for client, start in starts.items():
-            job = self._job(client, round, *start)
+            job = self._job(client, round, start)
             groups[job.form() if self.stacks else client][client] = job
         trained: dict[str, Trained] = {}
         for jobs in groups.values():
             try:
                 trained |= self._train_together(jobs, phases, round, rate)
+                continue
             except RuntimeError as error:
                 if len(jobs) == 1:
                     raise
                 reason = str(error).splitlines()[0]
-                warnings.warn(f"Cannot stack clients: {reason}", UnskewWarning, stacklevel=1)
-                for client in jobs:
-                    trained |= self.train({client: starts[client]}, phases, round, rate)
+            # Only here has the error let go of the failed stack, whose memory may be the trouble.
+            gc.collect()
+            warnings.warn(f"Cannot stack clients: {reason}", UnskewWarning, stacklevel=1)
+            for client in jobs:
+                trained |= self.train({client: starts[client]}, phases, round, rate)
         return trained
 
     def style(self, client: str) -> Tensors:
@@ -87,23 +106,34 @@ class Trainer:
     def class_counts(self, client: str) -> Tensor:
         return torch.from_numpy(np.bincount(self.data[client].labels, minlength=len(self.classes)))
 
-    def class_weights(self, client: str) -> Tensor:
-        """Balanced weights have a mean of 1 over the client's training examples."""
-        weights = self.settings.class_weights
-        if weights == "balanced":
-            counts = self.class_counts(client)
-            return counts.sum() / (counts > 0).sum() / counts.clamp(min=1)
-        by_name = weights if isinstance(weights, dict) else {}
-        return torch.tensor([by_name.get(name, 1.0) for name in self.classes])
+    def balance(self, client: str) -> ClassBalance:
+        return class_balance(self.class_counts(client), self.classes, self.settings)
 
-    def _job(self, client: str, round: int, weights: Tensors, message: Tensors) -> Job:
+    def _job(self, client: str, round: int, start: Start) -> Job:
         rng = generator(self.settings.seed, round, client, "batches")
         batches = Batches(
             self.data[client], self.settings, self.hardware, rng, self._on_gpu.get(client)
         )
-        if styles := section(message, "style/"):
+        if styles := section(start.message, "style/"):
             batches.restyle(self.style(client), styles)
-        return Job(weights, message, batches, self.class_weights(client))
+        weights = self._with_first_statistics(client, start.weights)
+        return Job(
+            weights, start.message, sections_in(start.private), batches, self.balance(client)
+        )
+
+    def _with_first_statistics(self, client: str, weights: Tensors) -> Tensors:
+        """BatchNorm's moving averages start at a mean of 0 and a variance of 1. They would take
+        hundreds of steps to reach columns in raw units, and the shared model relies on them.
+        """
+        is_new = any(n.endswith(".num_batches_tracked") and not v for n, v in weights.items())
+        if not is_new or self.settings.edition == 1 or self.data[client].inputs(slice(1)).ndim > 2:
+            return weights
+        mean, deviation = self.style(client)["mean"], self.style(client)["deviation"]
+        if torch.stack([deviation, 1 / deviation, mean.abs() / deviation]).le(RAW_UNITS).all():
+            return weights
+        model = self.reused.load(weights)
+        fit_statistics(model, self.data[client], self.hardware)
+        return weights_of(model)
 
     def _train_together(
         self,
@@ -132,5 +162,6 @@ class Trainer:
                     f"{'pooled' if client == POOL else client!r}: the loss is not finite. "
                     "The last good checkpoint is kept. Start again with a lower --lr."
                 )
-            trained[client] = Trained(weights, terms, first.batches.steps * len(declared))
+            steps = first.batches.steps
+            trained[client] = Trained(weights, terms, steps, steps * len(declared))
         return trained

@@ -1,6 +1,7 @@
 """The one round loop: the server half of a run, simulated or real."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,9 +10,18 @@ from typing import Any
 import torch
 
 from unskew.config.training import Settings
-from unskew.engine.messages import POOL, Executor, Reply, Request
-from unskew.engine.server.selection import choose
-from unskew.errors import UnskewError
+from unskew.engine.messages import (
+    PERSONALISE,
+    POOL,
+    VALIDATE,
+    Executor,
+    Reply,
+    Request,
+)
+from unskew.engine.schedule import Schedule, Step
+from unskew.engine.server.costs import CostMeter, total_cost
+from unskew.engine.server.selection import better_round, choose
+from unskew.errors import Diverged, UnskewError, UnskewWarning
 from unskew.methods.contract import Method, Update
 from unskew.metrics import mean_of_defined
 from unskew.progress import advance
@@ -19,14 +29,14 @@ from unskew.randomness import generator
 from unskew.runs.checkpoint import Checkpoint, Record, ServerState, load_checkpoint, save_checkpoint
 from unskew.runs.folder import RunFolder
 from unskew.runs.snapshots import START
-from unskew.tensors import Tensors, prefixed, size_in_bytes, weighted_mean, weights_in
+from unskew.tensors import Tensors, all_finite, copied, section, weights_in
 
 MOST_STYLES = 16
 """Styles in a message, so that traffic does not grow with the number of clients."""
 
 Callback = Callable[[Record], None]
 Watcher = Callable[[ServerState, Sequence[Update]], Record]
-"""From the stage before a round and that round's updates, more entries for its record."""
+"""From the state before a round and that round's updates, more entries for its record."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,8 @@ class Outcome:
 class RoundLoop:
     """Round r + 1 validates round r, so a record reaches the callback one exchange late."""
 
+    checkpoint: Checkpoint
+
     def __init__(
         self,
         method: Method,
@@ -53,77 +65,105 @@ class RoundLoop:
         watcher: Watcher | None = None,
     ) -> None:
         self.method, self.settings, self.executor, self.folder = method, settings, executor, folder
-        self.clients, self.watcher = sorted(clients), watcher
-        self.progress = load_checkpoint(folder) or Checkpoint(
-            ServerState(0, method.start(initial), {})
-        )
-        self._saved, self._saved_at = self.progress, time.monotonic()
+        self.clients, self.initial, self.watcher = sorted(clients), initial, watcher
+        self.schedule = Schedule(method, settings, initial)
         self._styles: list[Tensors] = []
-        self._cost = {"steps": 0.0, "bytes_down": 0.0, "bytes_up": 0.0}
-        self._clock = time.monotonic()
+        self._cost = CostMeter(counts_traffic=not method.pools_data)
 
     def run(self, callback: Callback | None = None) -> Outcome:
+        if self.schedule.styles:
+            updates = self._gather(self.schedule.styles, ServerState(0, {}, {}), 0)
+            self._styles = [update.tensors for update in updates if update.tensors]
+        self.checkpoint = load_checkpoint(self.folder) or Checkpoint(self._open())
+        self._saved, self._saved_at = self.checkpoint, time.monotonic()
         try:
-            if self.settings.restyle:
-                greetings = self._exchange(Request(client, "greet") for client in self.clients)
-                self._styles = [reply.tensors for reply in greetings if reply.tensors]
-            more = True
-            while more:
-                done = self.progress.now.round
-                more = done < self.settings.rounds
-                self.progress = self._advance(train=more)
-                if not more or self._checkpoint_is_due():
-                    self._save()
-                self._announce(done, callback)
+            if self.schedule.opening:
+                self._save()
+            self._play_rounds(callback)
         except BaseException:
             with suppress(UnskewError):  # a full disk: the last checkpoint stands
                 self._save()
             raise
-        return self._conclude()
+        now, best = self.checkpoint.now, self.checkpoint.best
+        selected = best if best and self.settings.select == "best" else now
+        return self._conclude(self._carry_out(self.schedule.closing, selected, now.round))
 
-    def _announce(self, round: int, callback: Callback | None) -> None:
-        history = self.progress.history[:round]
-        scores = [record["validation"] for record in history if record["validation"] is not None]
-        note = f"validation {self.settings.metric} {scores[-1]:.3f}" if scores else ""
-        advance("round", round, self.settings.rounds, note)
-        if callback and history:
-            callback(dict(history[-1]))
+    def _open(self) -> ServerState:
+        start = ServerState(0, self.method.start(copied(self.initial)), {})
+        return self._carry_out(self.schedule.opening, start, 0)
 
-    def _advance(self, train: bool) -> Checkpoint:
+    def _play_rounds(self, callback: Callback | None) -> None:
+        more = True
+        while more and self.schedule.round:
+            done = self.checkpoint.now.round
+            more = done < self.schedule.rounds
+            self.checkpoint = self._advance(self.schedule.round, self._sample(done + 1) * more)
+            if not more or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
+                self._save()
+            self._announce(done, callback)
+
+    def _advance(self, step: Step, trainers: Sequence[str]) -> Checkpoint:
         """One exchange: validate the last round where that is due, and train the next."""
-        now, best, history = self.progress.now, self.progress.best, list(self.progress.history)
-        round = now.round + 1
-        validate = now.round > 0 and (now.round % self.settings.evaluate_every == 0 or not train)
-        trainers = self._sample(round) if train else []
-        requests = {
-            client: self._request(now, client, "validate", round)
-            for client in (self.clients if validate else [])
-        }
-        for client in trainers:
-            request = self._request(now, client, "train", round)
-            message = self._message(now, client, round)
-            requests[client] = replace(request, validate=client in requests, tensors=message)
-        replies = self._exchange(requests.values())
+        now, best = self.checkpoint.now, self.checkpoint.best
+        history, round = list(self.checkpoint.history), now.round + 1
+        validate = now.round > 0 and (now.round % self.settings.evaluate_every == 0 or not trainers)
+        requests = [self._training_request(step, now, client, validate) for client in trainers]
+        if validate:
+            others = sorted(set(self.clients) - set(trainers))
+            requests += [self._scoring_request(now, c, VALIDATE, round) for c in others]
+        replies = self._exchange(requests)
 
         if validate:
             choice = choose(_validations(replies))
-            history[-1] = history[-1] | {
-                "validation": choice.metric,
-                "validation_loss": choice.loss,
-            }
-            if best is None or _merit(history[-1]) >= _merit(history[best.round - 1]):
-                best = now
-        if train:
-            trained = [reply for reply in replies if requests[reply.client].task == "train"]
-            updates = [Update(reply.client, reply.examples, reply.tensors) for reply in trained]
+            history[-1] = history[-1] | choice.scores()
+            if absent := len(requests) - len(replies):
+                history[-1]["absent"] = absent
+            best = better_round(best, replace(now, scores=choice.by_client), history)
+        if trainers:
+            asked = set(trainers)
+            trained = [reply for reply in replies if reply.client in asked]
+            updates = _updates(trained)
             watched = self.watcher(now, updates) if self.watcher else {}
-            rng = generator(self.settings.seed, round, "merge")
+            server = step.update(now.server, updates, generator(self.settings.seed, round, "merge"))
+            _check_finite(server, f"round {round}")
             versions = {reply.client: reply.version for reply in trained if reply.version != START}
-            now = ServerState(
-                round, self.method.merge(now.server, updates, rng), now.versions | versions
-            )
+            now = ServerState(round, server, now.versions | versions)
             history.append(self._record(round, trained) | watched)
         return Checkpoint(now, best, tuple(history))
+
+    def _carry_out(self, steps: Sequence[Step], state: ServerState, round: int) -> ServerState:
+        """Opening or closing exchanges, each with every client."""
+        for step in steps:
+            rng = generator(self.settings.seed, step.name, "update")
+            server = step.update(state.server, self._gather(step, state, round), rng)
+            _check_finite(server, f"the exchange {step.name!r}")
+            state = replace(state, server=server)
+        return state
+
+    def _conclude(self, state: ServerState) -> Outcome:
+        """Clients personalise and validate, and then they score their test data."""
+        last, shared = self.schedule.rounds, weights_in(state.server) | self._disclosed(state)
+        requests = {c: self._scoring_request(state, c, PERSONALISE, last) for c in self.clients}
+        replies = self._exchange(list(requests.values()))
+        choice = choose(_validations(replies))
+        picks = {r.client: choice.unpack(r.client, self.method.personal_rounds) for r in replies}
+        tested = self._exchange([requests[c].final(**picks[c], shared=shared) for c in picks])
+        scores = {reply.client: reply.values["test"] | picks[reply.client] for reply in tested}
+        _warn_of_nan(scores)
+        facts = {
+            "selected_round": state.round,
+            **choice.scores(),
+            "choice": choice.unpack(None, self.method.personal_rounds),
+            **total_cost([*self.checkpoint.history, self._cost.take()]),
+        }
+        return Outcome(shared, scores, self.checkpoint.history, facts)
+
+    def _disclosed(self, state: ServerState) -> Tensors:
+        """For the shared model alone: a client that never trained must not get others' layers."""
+        if (step := self.schedule.disclosure) is None:
+            return {}
+        updates = self._gather(step, state, self.schedule.rounds)
+        return section(step.update({}, updates, generator(self.settings.seed)), "disclosed/")
 
     def _sample(self, round: int) -> list[str]:
         if self.method.pools_data:
@@ -131,67 +171,37 @@ class RoundLoop:
         order = generator(self.settings.seed, round, "sample").permutation(len(self.clients))
         return [self.clients[index] for index in sorted(order[: self.settings.clients_per_round])]
 
-    def _message(self, now: ServerState, client: str, round: int) -> Tensors:
-        rng = generator(self.settings.seed, round, client, "message")
-        message = dict(self.method.send(now.server, client, rng))
+    def _training_request(
+        self, step: Step, now: ServerState, client: str, validate: bool
+    ) -> Request:
+        rng = generator(self.settings.seed, now.round + 1, client, "message")
+        message = step.send(now.server, client, rng)
         if self._styles:
             picks = rng.permutation(len(self._styles))[:MOST_STYLES]
             for name in self._styles[0]:
                 message[name] = torch.stack([self._styles[pick][name] for pick in picks])
-        return message
+        stored = [*self.checkpoint.stages(), *self._saved.stages()]
+        keep = tuple(sorted({each.versions.get(client, START) for each in stored}))
+        request = _request(now, client, step.name, now.round + 1, message)
+        return replace(request, keep=keep, validate=validate and client != POOL)
 
-    def _conclude(self) -> Outcome:
-        """Two exchanges: clients personalise and validate; then they score their test data."""
-        progress, last = self.progress, self.settings.rounds
-        stage = progress.best if progress.best and self.settings.select == "best" else progress.now
-        replies = self._exchange(self._request(stage, c, "personalise", last) for c in self.clients)
-        disclosed = weighted_mean([r.tensors for r in replies], [r.examples for r in replies])
-        validations = _validations(replies)
-        choice = choose(validations)
+    def _scoring_request(self, state: ServerState, client: str, task: str, round: int) -> Request:
+        """With the weights that the client would be sent to train the next round."""
+        rng = generator(self.settings.seed, state.round + 1, client, "message")
+        step = self.schedule.round
+        message = step.send(state.server, client, rng) if step else state.server
+        return _request(state, client, task, round, weights_in(message))
 
-        stages = self.method.personal_rounds + 1
-        candidates = max([len(scores["loss"]) // stages for scores in validations.values()] or [1])
+    def _gather(self, step: Step, state: ServerState, round: int) -> list[Update]:
+        def request(client: str) -> Request:
+            rng = generator(self.settings.seed, step.name, client, "message")
+            return _request(state, client, step.name, round, step.send(state.server, client, rng))
 
-        def unpack(pick: int) -> dict[str, int]:
-            # With no validation data anywhere: the last candidate, not personalised.
-            personal, candidate = divmod(pick, candidates) if validations else (0, -1)
-            return {"personal_rounds": personal, "candidate": candidate}
+        return _updates(self._exchange([request(client) for client in self.clients]))
 
-        requests, picks = [], {reply.client: unpack(choice.of(reply.client)) for reply in replies}
-        for client, pick in picks.items():
-            request = self._request(stage, client, "finish", last)
-            version = last + pick["personal_rounds"] if pick["personal_rounds"] else request.version
-            tensors = request.tensors | prefixed(disclosed, "disclosed/")
-            requests.append(
-                replace(request, version=version, candidate=pick["candidate"], tensors=tensors)
-            )
-        scores = {r.client: r.values["test"] | picks[r.client] for r in self._exchange(requests)}
-
-        records = [*progress.history, self._take_cost()]
-        facts = {
-            "selected_round": stage.round,
-            "validation": choice.metric,
-            "validation_loss": choice.loss,
-            "choice": unpack(choice.federation),
-            "steps": sum(record["steps"] for record in records),
-            "seconds": sum(record["seconds"] for record in records),
-            "megabytes": sum(r["bytes_down"] + r["bytes_up"] for r in records) / 1e6,
-        }
-        return Outcome(weights_in(stage.server) | disclosed, scores, progress.history, facts)
-
-    def _request(self, stage: ServerState, client: str, task: Any, round: int) -> Request:
-        stages = [*self.progress.stages(), *self._saved.stages()]
-        keep = tuple(sorted({each.versions.get(client, START) for each in stages}))
-        version = stage.versions.get(client, START)
-        return Request(client, task, round, version, keep, tensors=weights_in(stage.server))
-
-    def _exchange(self, requests: Iterable[Request]) -> list[Reply]:
-        sent = list(requests)
-        replies = sorted(self.executor.exchange(sent), key=lambda r: r.client) if sent else []
-        self._cost["steps"] += sum(reply.values.get("steps", 0) for reply in replies)
-        if not self.method.pools_data:
-            self._cost["bytes_down"] += sum(size_in_bytes(request.tensors) for request in sent)
-            self._cost["bytes_up"] += sum(size_in_bytes(reply.tensors) for reply in replies)
+    def _exchange(self, requests: Sequence[Request]) -> list[Reply]:
+        replies = sorted(self.executor.exchange(requests), key=lambda reply: reply.client)
+        self._cost.add(requests, replies)
         return replies
 
     def _record(self, round: int, replies: Sequence[Reply]) -> Record:
@@ -203,27 +213,50 @@ class RoundLoop:
             "validation_loss": None,
             "losses": {term: mean_of_defined(each.get(term) for each in losses) for term in terms},
             "clients": len(replies),
-            **self._take_cost(),
+            **self._cost.take(),
         }
 
-    def _take_cost(self) -> Record:
-        """What was spent since the last call."""
-        cost, began = {key: int(value) for key, value in self._cost.items()}, self._clock
-        self._cost, self._clock = dict.fromkeys(cost, 0), time.monotonic()
-        return {**cost, "seconds": self._clock - began}
-
-    def _checkpoint_is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds
+    def _announce(self, round: int, callback: Callback | None) -> None:
+        history = self.checkpoint.history[:round]
+        scores = [record["validation"] for record in history if record["validation"] is not None]
+        note = f"validation {self.settings.metric} {scores[-1]:.3f}" if scores else ""
+        advance("round", round, self.schedule.rounds, note)
+        if callback and history:
+            callback(dict(history[-1]))
 
     def _save(self) -> None:
-        save_checkpoint(self.folder, self.progress)
-        self._saved, self._saved_at = self.progress, time.monotonic()
+        save_checkpoint(self.folder, self.checkpoint)
+        self._saved, self._saved_at = self.checkpoint, time.monotonic()
+
+
+def _request(state: ServerState, client: str, task: str, round: int, tensors: Tensors) -> Request:
+    return Request(client, task, round, state.versions.get(client, START), tensors=tensors)
+
+
+def _updates(replies: Iterable[Reply]) -> list[Update]:
+    return [Update(reply.client, reply.examples, reply.tensors) for reply in replies]
 
 
 def _validations(replies: Iterable[Reply]) -> dict[str, Any]:
     return {r.client: r.values["validation"] for r in replies if "validation" in r.values}
 
 
-def _merit(record: Record) -> tuple[float, float]:
-    """Ties go to the lower loss, and then to the later round."""
-    return record["validation"] or 0.0, -(record["validation_loss"] or 0.0)
+def _check_finite(server: Tensors, when: str) -> None:
+    if not all_finite(weights_in(server)):
+        raise Diverged(f"Training diverged: after {when} the server's weights are not finite.")
+
+
+def _warn_of_nan(scores: dict[str, dict[str, Any]]) -> None:
+    tested = {client: each for client, each in scores.items() if each["test"]}
+    spoiled = {
+        "Its own model": [client for client, s in tested.items() if s["accuracy"] is None],
+        "The shared model": [
+            client
+            for client, s in tested.items()
+            if s["shared"] and s["shared"]["accuracy"] is None
+        ],
+    }
+    for model, clients in spoiled.items():
+        if clients:
+            message = f"{model} gives NaN on the test data of {clients[0]!r}, so it has no score."
+            warnings.warn(message, UnskewWarning, stacklevel=1)

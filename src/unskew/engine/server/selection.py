@@ -1,12 +1,13 @@
-"""Choosing each client's candidate model on validation data."""
+"""Choosing on validation data: each client's candidate model, and the round to keep."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from unskew.metrics import mean_of_defined
+from unskew.runs.checkpoint import Record, ServerState
 
 FEWEST_EXAMPLES = 10
 """A client with less validation data than this borrows the federation's choice."""
@@ -15,23 +16,44 @@ FEDERATION_WEIGHT = 200
 LOSS_WEIGHT = 0.05
 """The metric moves in coarse steps on a small set, so the loss breaks near ties."""
 
+Scores = dict[str, dict[str, float | None]]
+"""Per client, a `metric` and a `loss`."""
+
 
 @dataclass(frozen=True)
 class Choice:
     federation: int
     clients: dict[str, int]
-    metric: float | None
-    """The mean over clients of the chosen candidates' metric; likewise `loss`."""
-    loss: float | None
+    by_client: Scores
+    """Of each client's chosen candidate."""
+    candidates: int
 
-    def of(self, client: str) -> int:
-        return self.clients.get(client, self.federation)
+    @property
+    def metric(self) -> float | None:
+        return _mean(self.by_client, "metric", self.by_client)
+
+    @property
+    def loss(self) -> float | None:
+        return _mean(self.by_client, "loss", self.by_client)
+
+    def scores(self) -> Record:
+        return {"validation": self.metric, "validation_loss": self.loss}
+
+    def of(self, client: str | None) -> int:
+        return self.federation if client is None else self.clients.get(client, self.federation)
+
+    def unpack(self, client: str | None, personal_rounds: int) -> dict[str, int]:
+        """For candidates that were validated anew after each of some personal rounds."""
+        if not self.candidates:  # with no validation data anywhere: the last, not personalised
+            return {"personal_rounds": 0, "candidate": -1}
+        rounds, candidate = divmod(self.of(client), self.candidates // (personal_rounds + 1))
+        return {"personal_rounds": rounds, "candidate": candidate}
 
 
 def choose(scores: Mapping[str, Mapping[str, Any]]) -> Choice:
     """From each client's `count` of examples, and its `metric` and `loss` per candidate."""
     if not scores:
-        return Choice(-1, {}, None, None)
+        return Choice(-1, {}, {}, 0)
     merits = {
         client: np.array([value or 0.0 for value in s["metric"]])
         - LOSS_WEIGHT * np.array(s["loss"])
@@ -43,8 +65,49 @@ def choose(scores: Mapping[str, Mapping[str, Any]]) -> Choice:
         trusted = s["count"] >= FEWEST_EXAMPLES and None not in s["metric"]
         own = s["count"] * merits[client] * trusted
         picks[client] = int(np.argmax(own + FEDERATION_WEIGHT * pooled))
-    metric, loss = (
-        mean_of_defined(scores[client][key][pick] for client, pick in picks.items())
-        for key in ("metric", "loss")
-    )
-    return Choice(int(np.argmax(pooled)), picks, metric, loss)
+    chosen = {
+        client: {key: scores[client][key][pick] for key in ("metric", "loss")}
+        for client, pick in picks.items()
+    }
+    return Choice(int(np.argmax(pooled)), picks, chosen, len(pooled))
+
+
+def better_round(
+    best: ServerState | None, latest: ServerState, history: Sequence[Record]
+) -> ServerState:
+    """Ties go to the lower loss, and then to the later round.
+
+    Rounds are compared on the clients that validated both, since a mean over other clients says
+    nothing. A round that a client missed cannot win, unless the validation before it was
+    incomplete too: a client that stays away must not freeze the choice.
+    """
+    if best is None:
+        return latest
+    if not best.scores:  # a checkpoint of format 1 has only the means
+        then, now = history[best.round - 1], history[-1]
+        return latest if _merit(now) >= _merit(then) else best
+    validated = [record for record in history if record["validation_loss"] is not None]
+    absent = [record.get("absent") for record in validated[-2:]]
+    if not latest.scores or (absent[-1] and not absent[0]):
+        return best
+    if latest.scores.keys() <= best.scores.keys():
+        now, then = (_means(state.scores, latest.scores) for state in (latest, best))
+        if _merit(now) < _merit(then):
+            return best
+    # An absent client's last score stands in for it, so that its return does not reset the choice.
+    return replace(latest, scores=best.scores | latest.scores)
+
+
+def _merit(record: Record) -> tuple[float, float]:
+    return record["validation"] or 0.0, -(record["validation_loss"] or 0.0)
+
+
+def _means(scores: Scores, clients: Collection[str]) -> Record:
+    return {
+        "validation": _mean(scores, "metric", clients),
+        "validation_loss": _mean(scores, "loss", clients),
+    }
+
+
+def _mean(scores: Scores, key: str, clients: Collection[str]) -> float | None:
+    return mean_of_defined(scores[client][key] for client in clients)

@@ -1,5 +1,6 @@
 """Executors of a simulation: in this process, or in worker processes."""
 
+import multiprocessing
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -66,8 +67,8 @@ class Simulation:
                 yield [group[index] for index in part]
 
     def _work(self, parcel: list[Request]) -> int:
-        data = self.runtime.trainer.data
-        return sum(len(data[r.client]) * (4 if r.task == "train" else 1) for r in parcel)
+        data, trains = self.runtime.trainer.data, self.runtime.schedule.trains
+        return sum(len(data[r.client]) * (4 if trains(r.task) else 1) for r in parcel)
 
 
 @contextmanager
@@ -77,7 +78,9 @@ def simulate(runtime: ClientRuntime) -> Iterator[Executor]:
     before = torch.get_num_threads()
     torch.set_num_threads(settings.threads or 1)
     try:
-        if count > 1 and settings.threads == 1 and can_fork():
+        # A worker of the user's own pool may start no processes. Results do not depend on them.
+        may_fork = can_fork() and not multiprocessing.current_process().daemon
+        if count > 1 and settings.threads == 1 and may_fork:
             with closing(Workers(runtime.handle, count)) as workers:
                 yield Simulation(runtime, workers)
         else:

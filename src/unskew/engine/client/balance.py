@@ -1,0 +1,38 @@
+"""How much each class counts in a client's loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from unskew.config.training import Settings
+
+MOST_WEIGHT = 5
+"""One example that weighs much more throws the network far off in a single step."""
+
+
+@dataclass(frozen=True)
+class ClassBalance:
+    weights: Tensor
+    offsets: Tensor
+    """Added to the logits in training."""
+
+
+def class_balance(counts: Tensor, classes: Sequence[str], settings: Settings) -> ClassBalance:
+    """Balanced weights are `n / (classes * n_c)`, unless some class would weigh too much.
+
+    Then no class weighs more than 1, and a rarer one has its logit lowered in training instead, as
+    in the logit adjustment of Menon et al. (2021). The best prediction is still the balanced one.
+    """
+    no_offsets = torch.zeros(len(classes))
+    if settings.class_weights != "balanced":
+        by_name = settings.class_weights if isinstance(settings.class_weights, dict) else {}
+        return ClassBalance(torch.tensor([by_name.get(name, 1.0) for name in classes]), no_offsets)
+    full = counts.sum() / (counts > 0).sum() / counts.clamp(min=1)
+    if settings.edition == 1:
+        return ClassBalance(full, no_offsets)
+    if full[counts > 0].max() <= MOST_WEIGHT:
+        # A class that only the validation data holds must not swamp its loss.
+        return ClassBalance(full.clamp(max=MOST_WEIGHT), no_offsets)
+    return ClassBalance(full.clamp(max=1), -full.clamp(min=1).log())

@@ -1,0 +1,200 @@
+"""What a method declares: its exchanges, and the parts that the replies of each consist of."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unskew.errors import InputError
+from unskew.methods.phase import Batch
+from unskew.tensors import Tensors, weighted_mean
+
+CLASS_COUNTS = "labels/counts"
+"""Besides the shared weights, the one tensor that may leave a site without consent."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some tensors of a client's reply: how the server gets them, and what a site must allow.
+
+    Attributes:
+        reduce: With `"mean"` the server gets the mean over clients, weighted by their numbers of
+            training examples. With `"sum"` it gets the sum, and with `"each"` every client's own.
+        consent: A real site sends the part only under `--share CONSENT`. Only the shared weights
+            and `labels/counts` may do without.
+        optional: A site that has not consented leaves an optional part out. Otherwise it refuses
+            to join. A mean or a sum is formed only if every reply holds the part.
+        counts: Each tensor sorts the client's training examples into counts. A real site sends
+            those below its `--min-count` as 0.
+    """
+
+    reduce: Literal["mean", "sum", "each"]
+    consent: str | None = None
+    optional: bool = False
+    counts: bool = False
+
+    def __post_init__(self) -> None:
+        if self.reduce not in ("mean", "sum", "each"):
+            raise InputError(f"A part is reduced by mean, sum or each, not by {self.reduce!r}.")
+
+
+@dataclass(frozen=True)
+class LocalResult:
+    """All that a client has in hand when it writes its reply.
+
+    Attributes:
+        weights: The client's weights. In a round, they are those after training.
+        private: Its private state as it was before the exchange, which at first is empty.
+        message: What the server sent.
+        measured: What the exchange's `measure` gave, summed over the training examples.
+        class_counts: The number of training examples of each class.
+        style: A function that gives the `mean` and `deviation` of each colour channel or column
+            of the training inputs.
+        rate: The learning rate of this round, or 0 outside a round.
+        steps: The optimiser steps that each phase took, or 0 outside a round.
+    """
+
+    weights: Tensors
+    private: Tensors
+    message: Tensors
+    measured: Tensors
+    class_counts: Tensor
+    style: Callable[[], Tensors]
+    rate: float = 0.0
+    steps: int = 0
+
+    @property
+    def examples(self) -> int:
+        """The number of training examples."""
+        return int(self.class_counts.sum())
+
+
+@dataclass(frozen=True)
+class Update:
+    """What the server gets of one client.
+
+    Attributes:
+        client: The client's name.
+        examples: The number of its training examples.
+        tensors: What it sent.
+    """
+
+    client: str
+    examples: int
+    tensors: Tensors
+
+
+Send = Callable[[Tensors, str, np.random.Generator], Tensors]
+Measure = Callable[[Any, Batch], Tensors]
+Reply = Callable[[LocalResult], tuple[Tensors, Tensors]]
+ServerUpdate = Callable[[Tensors, Tensors, Sequence[Update], np.random.Generator], Tensors]
+
+
+def take_total(
+    server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
+) -> Tensors:
+    return server | total
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One trip from the server to the clients and back.
+
+    Attributes:
+        name: What errors, a site's audit log and `--dry-run` call it.
+        parts: The parts of a reply, by the prefix of their tensors' names. The longest prefix
+            wins, and `""` stands for the shared weights. Any other tensor is an error.
+        send: At the server, `(server, client, rng)` to the message. By default it is
+            `Method.send` in a round, and the server's weights otherwise.
+        measure: At a client, `(model, batch)` to tensors, which are summed over the batches. It
+            sees each training example once, without augmentation or gradients, in evaluation
+            mode, and in a round after training.
+        reply: At a client, a `LocalResult` to the next private state and the tensors to send. By
+            default a client sends what it measured, and in a round what `Method.reply` gives too.
+        update: At the server, `(server, total, each, rng)` to its next state. `total` holds the
+            means and sums, and `each` an `Update` per client, in name order, with the other parts.
+            By default it is `server | total`.
+
+    Examples:
+        >>> exchange = Exchange("train", {"": Part("mean"), "stats/": Part("sum", "stats")})
+        >>> exchange.part_of("stats/squares").consent
+        'stats'
+        >>> exchange.part_of("notes/x") is None
+        True
+    """
+
+    name: str
+    parts: Mapping[str, Part]
+    send: Send | None = None
+    measure: Measure | None = None
+    reply: Reply | None = None
+    update: ServerUpdate = take_total
+
+    def __post_init__(self) -> None:
+        for prefix, part in self.parts.items():
+            is_free = not prefix or (prefix == CLASS_COUNTS and part.counts)
+            if part.consent is None and not is_free:
+                name = re.sub(r"\W.*", "", prefix)
+                raise InputError(
+                    f"The part {prefix!r} of the exchange {self.name!r} needs the name of a "
+                    f"consent, as in Part({part.reduce!r}, {name!r}). Only the shared weights do "
+                    f"without, and {CLASS_COUNTS} with counts=True."
+                )
+
+    def part_of(self, name: str) -> Part | None:
+        """The part that a tensor of this name belongs to, if any."""
+        is_weight = "/" not in name
+        prefixes = [p for p in self.parts if name.startswith(p) and (p or is_weight)]
+        return self.parts[max(prefixes, key=len)] if prefixes else None
+
+
+@dataclass(frozen=True)
+class Exchanges:
+    """Every exchange of a method, in the order in which they take place.
+
+    Attributes:
+        opening: These reach every client once, before the first round.
+        round: This is repeated with each round's clients, which train `Method.phases` before they
+            measure and reply. Only it may change private state. Without it there are no rounds.
+        closing: These reach every client once, in the state of the round that validation
+            selected. The models are then personalised, validated and tested.
+    """
+
+    opening: Sequence[Exchange] = ()
+    round: Exchange | None = None
+    closing: Sequence[Exchange] = ()
+
+
+def reduce(
+    updates: Sequence[Update], part_of: Callable[[str], Part]
+) -> tuple[Tensors, list[Update]]:
+    """The means and sums of what clients sent, and each client's other tensors."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for name in dict.fromkeys(name for update in updates for name in update.tensors):
+        part = part_of(name)
+        lacking = [update.client for update in updates if name not in update.tensors]
+        if part.reduce == "each" or not lacking:
+            names[part.reduce].append(name)
+        elif not part.optional:
+            raise InputError(
+                f"The {part.reduce} of {name!r} needs it from every client, but {lacking[0]!r} "
+                "sent none. Send it always, or reduce its part by each."
+            )
+
+    def only(kind: str, update: Update) -> Tensors:
+        return {name: update.tensors[name] for name in names[kind] if name in update.tensors}
+
+    means = weighted_mean([only("mean", u) for u in updates], [u.examples for u in updates])
+    sums = {name: _sum([update.tensors[name] for update in updates]) for name in names["sum"]}
+    return means | sums, [replace(update, tensors=only("each", update)) for update in updates]
+
+
+def _sum(values: Sequence[Tensor]) -> Tensor:
+    """One after another, so that the bits do not depend on the machine's threads."""
+    start = torch.zeros_like(values[0], dtype=values[0].sum().dtype)  # booleans add up to counts
+    return sum(values, start)

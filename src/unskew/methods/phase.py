@@ -1,0 +1,73 @@
+"""Local training as a method describes it: phases, each with a loss over batches."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from unskew.tensors import Tensors
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some of a client's training examples, and all else that a loss may depend on.
+
+    Attributes:
+        x: The inputs. Images are RGB in [0, 1], with the shape (example, 3, side, side).
+        y: The number of each example's class.
+        class_weights: The weight of each class in the loss.
+        message: What the server sent.
+        frozen: For these examples, the features that the phase declared.
+        noise: Standard normal values, `Phase.noise` of them per example.
+        private: The sections of the client's private state, as they were when the round began.
+            It is empty in a client's first round. Private weights are in the model.
+        class_offsets: What `cross_entropy` adds to the logits, to balance very rare classes.
+    """
+
+    x: Tensor
+    y: Tensor
+    class_weights: Tensor
+    message: Tensors
+    frozen: Tensors
+    noise: Tensor
+    private: Tensors = field(default_factory=dict)
+    class_offsets: Tensor | float = 0.0
+
+    def cross_entropy(self, logits: Tensor) -> Tensor:
+        """The mean cross-entropy of `logits` against `y`, with the run's class weights."""
+        losses = F.cross_entropy(logits + self.class_offsets, self.y, reduction="none")
+        return (losses * self.class_weights[self.y]).mean()
+
+
+Loss = Callable[[Any, Batch], Tensors]
+FrozenFeatures = Callable[[Any, Tensors, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One stretch of local training. The engine supplies the batches and a new optimiser.
+
+    Attributes:
+        name: The name under which its losses are logged.
+        loss: `(model, batch)` to named terms, whose sum is minimised. It has no side effects.
+        trains: The submodules that train, each with a factor on the learning rate. The name
+            `""` is the whole model.
+        frozen: Named functions from `(model, message, x)` to features, of weights that the phase
+            does not train. They are computed once a round and before restyling, so one name must
+            mean one thing in all of a round's phases.
+        noise: How many standard normal values `Batch.noise` holds per example.
+        restyled: Whether the `restyle` setting applies to this phase's inputs.
+    """
+
+    name: str
+    loss: Loss
+    trains: Mapping[str, float] = field(default_factory=lambda: {"": 1.0})
+    frozen: Mapping[str, FrozenFeatures] = field(default_factory=dict)
+    noise: int = 0
+    restyled: bool = True
+
+
+def classification_loss(model: nn.Module, batch: Batch) -> Tensors:
+    return {"cross_entropy": batch.cross_entropy(model(batch.x))}
