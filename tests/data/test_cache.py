@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from PIL import Image
 from unskew.config.data import DataSettings
 from unskew.data import InputSpec, load_federation, load_unlabelled
 from unskew.data import cache as cache_module
+from unskew.data.decoding import decode_files
 from unskew.data.on_demand import ImagesOnDemand
 from unskew.errors import InputError, UnskewError
 
@@ -80,10 +82,20 @@ def test_a_damaged_entry_is_rebuilt(two_clients, cache, name, damage):
     assert read() == expected
 
 
-def test_processes_can_fill_the_cache_together(two_clients):
-    with FORK.Pool(3) as pool:
+def test_of_several_processes_only_one_fills_the_cache(two_clients, monkeypatch):
+    decodings, together = FORK.Value("i", 0), FORK.Barrier(3)
+
+    def decode_slowly(paths, spec):
+        with decodings.get_lock():
+            decodings.value += 1
+        time.sleep(0.2)  # so that the others arrive meanwhile
+        return decode_files(paths, spec)
+
+    monkeypatch.setattr(cache_module, "decode_files", decode_slowly)
+    with FORK.Pool(3, initializer=together.wait) as pool:
         results = pool.map(pixels, [two_clients] * 3)
     assert results == [load_unlabelled(two_clients / "a", SPEC).inputs().tobytes()] * 3
+    assert decodings.value == 2  # once for each client
 
 
 def test_an_unwritable_cache_is_explained(two_clients, monkeypatch):

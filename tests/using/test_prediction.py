@@ -192,10 +192,13 @@ def test_the_channels_of_one_tensor_are_not_taken_for_images_unremarked(run):
 
 def test_predict_labels_every_input_in_a_folder_or_says_why_not(run, tmp_path):
     x, _ = images(3, 0)
-    Image.fromarray(x[0]).save(tmp_path / "a.png")
+    Image.fromarray(x[0]).save(tmp_path / "a", "PNG")
     np.savez(tmp_path / "b.npz", x=x[1:])
     paths = [row["path"] for row in unskew.predict(run, tmp_path)]
-    assert paths == [str(tmp_path / name) for name in ("a.png", "b.npz[0]", "b.npz[1]")]
+    assert paths == [str(tmp_path / name) for name in ("a", "b.npz[0]", "b.npz[1]")]
+    (tmp_path / "IM01").write_bytes(bytes(128) + b"DICM")
+    with pytest.raises(InputError, match="IM01: DICOM is not supported"):
+        unskew.predict(run, tmp_path)
     (tmp_path / "list.csv").write_text("path,label\na.png,benign\n")
     with pytest.raises(InputError, match=r"list\.csv is a manifest.*unskew evaluate"):
         unskew.predict(run, tmp_path / "list.csv")
