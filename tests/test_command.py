@@ -1,13 +1,19 @@
 import json
+import os
 import subprocess
 import sys
 import tomllib
+import warnings
+from pathlib import Path
 
 import pytest
 from toy import save_npz, vectors
 
 from unskew.cli import main
+from unskew.cli.display import showing_progress
 from unskew.config.training import Settings
+from unskew.errors import UnskewWarning
+from unskew.progress import advance
 
 
 @pytest.fixture
@@ -93,6 +99,45 @@ def test_a_run_that_diverges_exits_with_1(unskew):
     assert status == 1 and "diverged in round 1" in err
     status, _, err = unskew(f"compare data --out all --lr 1e30 --methods fedavg --seeds 1 {QUICK}")
     assert status == 1 and "diverged" in err
+
+
+def test_an_error_of_the_system_is_one_line(unskew):
+    status, _, err = unskew(f"resume {'x' * 300}")
+    assert status and err.count("\n") == 1 and "x" * 300 in err
+
+
+def test_control_characters_never_reach_the_terminal(unskew, capsys):
+    assert "a\\x1b[2J\\x9bb is not a run folder" in unskew("resume a\x1b[2J\x9bb")[2]
+    with showing_progress():
+        warnings.warn("a\x1b[2J\nb", UnskewWarning, stacklevel=1)
+        advance("a\x1b[2J", 1, 1)
+    assert capsys.readouterr().err == "Warning: a\\x1b[2J\\nb\na\\x1b[2J 1/1\n"
+
+
+PRINTS = "from unskew import cli; cli.app = lambda **_: print('\\u6771' * {}); cli.main()"
+
+
+def printing(length, stdout, **variables):
+    """A command that only prints."""
+    command = [sys.executable, "-c", PRINTS.format(length)]
+    environment = os.environ | {"PYTHONUNBUFFERED": ""} | variables
+    done = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, env=environment)
+    return done.returncode, done.stdout, done.stderr
+
+
+def test_what_stdout_cannot_encode_is_escaped():
+    assert printing(1, subprocess.PIPE, PYTHONIOENCODING="cp1252") == (0, b"\\u6771\n", b"")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize("length", [1, 100_000])
+def test_a_full_stdout_is_one_line_and_a_closed_one_is_none(length):
+    with Path("/dev/full").open("w") as full:
+        assert printing(length, full) == (1, None, b"Error: No space left on device.\n")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as closed:
+        assert printing(length, closed) == (1, None, b"")
 
 
 @pytest.mark.parametrize("arguments", ["--help", "train --help", "train x --out y --rounds 0"])

@@ -1,5 +1,7 @@
 """The `unskew` command. Its modules import PyTorch only inside a command, so help is quick."""
 
+import io
+import os
 import signal
 import sys
 
@@ -7,7 +9,8 @@ import typer
 import typer.core
 
 from unskew.cli import comparison, deploy, inspection, report, reproduction, training, using
-from unskew.errors import InputError, UnskewError
+from unskew.cli.text import printable
+from unskew.errors import InputError, UnskewError, explaining_failures
 
 typer.core.HAS_RICH = False  # else even plain help imports rich, and escapes its brackets
 
@@ -31,13 +34,30 @@ def _interrupt(*_: object) -> None:
     raise Interrupted
 
 
+def _run() -> None:
+    try:
+        app(prog_name="unskew")
+    finally:
+        try:
+            print(end="", flush=True)
+        except OSError:
+            # Else Python would try again as it exits, and print an error of its own.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise
+
+
 def main() -> None:
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr has it
     try:
-        app(prog_name="unskew")
+        with explaining_failures():
+            _run()
+    except BrokenPipeError:
+        sys.exit(1)
     except UnskewError as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(f"Error: {printable(str(error))}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except Interrupted:
         sys.exit(

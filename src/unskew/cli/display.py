@@ -13,6 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from unskew.cli.text import printable
 from unskew.errors import UnskewWarning
 from unskew.progress import log
 
@@ -28,7 +29,7 @@ class _Display(logging.Handler):
         self.warned: set[str] = set()
 
     def say(self, text: str, style: str = "") -> None:
-        self.console.print(Text(text, style), soft_wrap=True)
+        self.console.print(Text(printable(text), style), soft_wrap=True)
 
     def warn(self, message: Warning | str, *_: object) -> None:
         if str(message) not in self.warned:
@@ -51,7 +52,7 @@ class _Display(logging.Handler):
         line = "  ".join([*status, note]).rstrip()
         if self.live:
             row = Table.grid(padding=(0, 2))
-            row.add_row(ProgressBar(total, done, width=24), Text(line))
+            row.add_row(ProgressBar(total, done, width=24), Text(printable(line)))
             self.live.update(row, refresh=True)
         elif done >= total or (done and now - self.last_line >= SECONDS_BETWEEN_LINES):
             self.last_line = now

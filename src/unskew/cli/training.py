@@ -13,6 +13,7 @@ from unskew.cli.flags import (
     SourceArgument,
     with_settings,
 )
+from unskew.cli.text import printable
 
 app = typer.Typer()
 
@@ -62,4 +63,4 @@ def mention_report(folder: Path) -> None:
     from unskew.runs.folder import REPORT
 
     if (folder / REPORT).exists():
-        print(f"Report: {folder / REPORT}")
+        print(printable(f"Report: {folder / REPORT}"))

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from unskew.errors import UnskewError
+from unskew.errors import UnskewError, explaining_failures
 
 
 class Workers:
@@ -41,7 +41,7 @@ class Workers:
             try:
                 while waiting and idle:
                     pipe = idle.pop()
-                    _send(pipe, waiting.pop())
+                    pipe.send_bytes(_pickled(waiting.pop()))
                     busy.append(pipe)
                 pipe = next(each for ready in wait(busy) for each in busy if each is ready)
                 result = pipe.recv()
@@ -70,14 +70,15 @@ def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     _keep_freed_memory()
     while True:
-        task = pipe.recv()
+        task = pipe.recv_bytes()
         try:
-            result = work(task)
+            with explaining_failures():
+                result = _pickled(work(pickle.loads(task)))
         except UnskewError as error:
-            result = error
+            result = _pickled(error)
         except Exception:
-            result = RuntimeError(f"A worker failed:\n{traceback.format_exc()}")
-        _send(pipe, result)
+            result = _pickled(RuntimeError(f"A worker failed:\n{traceback.format_exc()}"))
+        pipe.send_bytes(result)
 
 
 def _keep_freed_memory() -> None:
@@ -103,7 +104,7 @@ class _TensorsAsArrays(pickle.Pickler):
         return NotImplemented
 
 
-def _send(pipe: Connection, value: Any) -> None:
+def _pickled(value: Any) -> memoryview:
     buffer = io.BytesIO()
     _TensorsAsArrays(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
-    pipe.send_bytes(buffer.getbuffer())
+    return buffer.getbuffer()
