@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from toy import assert_same, save_npz, stored_weights, train, vectors
 
 import unskew
+from unskew.runs.config_file import checksum
 from unskew.runs.files import csv_text
-from unskew.runs.folder import safe_name
+from unskew.runs.folder import RunFolder, safe_name
 
 
 def interrupt(record):
@@ -121,15 +122,18 @@ def test_a_folder_never_makes_code_run(tmp_path, monkeypatch):
     Path("planted.py").write_text("open('ran', 'w')")
     with pytest.raises(KeyboardInterrupt):
         train("run", callback=interrupt)
-    config = Path("run/config.toml")
-    config.write_text(config.read_text().replace('method = "dfl"', 'method = "planted:X"'))
+    folder = RunFolder("run")
+    text = folder.config.read_text()
+
+    def plant(old, new):
+        folder.config.write_text(text.replace(old, new))
+        sealed = {"config": checksum(tomllib.loads(folder.config.read_text()))}
+        folder.manifest.write_text(json.dumps(folder.read_manifest() | sealed))
+
+    plant('method = "dfl"', 'method = "planted:X"')
     with pytest.raises(unskew.InputError, match="pass it again as --method"):
         unskew.resume("run", vectors())
-    config.write_text(
-        config.read_text()
-        .replace("planted:X", "dfl")
-        .replace("[methods.dfl]", '[methods.dfl]\nmethod = "planted:X"')
-    )
+    plant("[methods.dfl]", '[methods.dfl]\nmethod = "planted:X"')
     with pytest.raises(unskew.InputError, match="must not set"):
         unskew.resume("run", vectors())
     assert not Path("ran").exists()
@@ -146,6 +150,16 @@ def test_names_become_distinct_single_folders(first, second):
     for other in (second, first.swapcase(), f"../{first}"):
         assert (safe_name(first).lower() == safe_name(other).lower()) == (first == other)
         assert (Path("run") / safe_name(other)).resolve().parent == Path("run").resolve()
+
+
+def test_no_folder_has_a_name_that_windows_reserves_but_older_ones_open(tmp_path):
+    run = train(tmp_path, dict(zip(["con", "lpt1"], vectors().values(), strict=True)))
+    folders = sorted((tmp_path / "clients").iterdir())
+    assert [folder.name.split("+")[0] for folder in folders] == ["con", "lpt1"]
+    assert not any(folder.name in run.clients for folder in folders)
+    before = run.model("con").state_dict()
+    folders[0].rename(tmp_path / "clients/con")
+    assert_same(unskew.load(tmp_path).model("con").state_dict(), before)
 
 
 def test_text_never_becomes_a_formula_and_numbers_stay_numbers():

@@ -14,7 +14,7 @@ from unskew.deploy import keys
 from unskew.deploy.address import Address
 from unskew.errors import InputError
 from unskew.runs.files import write_bytes, write_text
-from unskew.runs.folder import safe_name
+from unskew.runs.folder import folder_for
 from unskew.runs.lock import locked
 
 FORMAT = 1
@@ -107,7 +107,7 @@ class Deployment(_Folder):
         return dict(sorted(self._read("sites", dict).items()))
 
     def kit(self, name: str) -> Kit:
-        return Kit(self.path / "kits" / safe_name(name))
+        return Kit(folder_for(name, self.path / "kits"))
 
     def add(self, name: str, public_key: Path | None = None) -> Kit:
         """With the site's own `public_key`, the kit holds no secret."""

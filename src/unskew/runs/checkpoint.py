@@ -4,7 +4,14 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from unskew.runs.files import read_json, read_tensors, write_json, write_tensors, write_text
+from unskew.runs.files import (
+    damaged,
+    read_json,
+    read_tensors,
+    write_json,
+    write_tensors,
+    write_text,
+)
 from unskew.runs.folder import RunFolder
 from unskew.tensors import Tensors
 
@@ -60,7 +67,8 @@ def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
     if not stages:
         return None
     now, *best = stages
-    return Checkpoint(now, best[0] if best else None, tuple(folder.read_history()[: now.round]))
+    history = folder.read_history(at_least=now.round)[: now.round]
+    return Checkpoint(now, best[0] if best else None, tuple(history))
 
 
 def write_history(folder: RunFolder, history: tuple[Record, ...]) -> None:
@@ -69,7 +77,12 @@ def write_history(folder: RunFolder, history: tuple[Record, ...]) -> None:
 
 def _committed(folder: RunFolder) -> list[dict[str, Any]]:
     path = folder.checkpoint / "progress.json"
-    return read_json(path) if path.exists() else []
+    if not path.exists():
+        return []
+    match stages := read_json(path):
+        case [{"round": int(), "versions": dict()}, *_]:
+            return list(stages)
+    raise damaged(path, "it names no round")
 
 
 def _committed_rounds(folder: RunFolder) -> set[int]:

@@ -5,6 +5,7 @@ import io
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,10 @@ from safetensors import SafetensorError
 
 from unskew.errors import InputError, UnskewError
 from unskew.tensors import Tensors
+
+
+def damaged(path: Path, cause: object) -> InputError:
+    return InputError(f"{path} is missing or damaged: {cause}. Restore it from a copy.")
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -28,7 +33,7 @@ def write_bytes(path: Path, content: bytes) -> None:
     except OSError as error:
         raise UnskewError(f"Cannot write {path}: {error.strerror}.") from error
     finally:
-        if partial.exists():
+        with suppress(OSError):
             partial.unlink()
 
 
@@ -44,7 +49,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise InputError(f"{path} is missing or damaged: {error}") from None
+        raise damaged(path, error) from None
 
 
 def write_tensors(path: Path, tensors: Tensors) -> None:
@@ -55,7 +60,7 @@ def read_tensors(path: Path) -> Tensors:
     try:
         return safetensors.torch.load(path.read_bytes())
     except (OSError, SafetensorError) as error:
-        raise InputError(f"{path} is missing or damaged: {error}") from None
+        raise damaged(path, error) from None
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:

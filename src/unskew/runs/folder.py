@@ -6,13 +6,14 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from unskew.config.files import Values, read_toml
+from unskew.config.files import Values
 from unskew.errors import InputError
-from unskew.runs.files import read_json
+from unskew.runs.config_file import read_config
+from unskew.runs.files import damaged, read_json
 from unskew.runs.lock import locked
 from unskew.runs.results_file import read_results
 
@@ -23,13 +24,21 @@ FORMAT = 2
 MANIFEST, COMPARISON, REPRODUCTION = "run.json", "comparison.json", "reproduction.json"
 REPORT, REPORT_NUMBERS = "report.html", "report.json"
 
+_RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]")
+
 
 def safe_name(name: str) -> str:
     """One path component for any name, distinct even where the file system ignores case."""
-    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,59}", name):
+    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,59}", name) and not _RESERVED_ON_WINDOWS.fullmatch(name):
         return name
     digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:10]
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:40]}+{digest}"
+
+
+def folder_for(name: str, parent: Path) -> Path:
+    """The first release used a name that Windows reserves as it was."""
+    is_older = _RESERVED_ON_WINDOWS.fullmatch(name) and (parent / name).is_dir()
+    return parent / (name if is_older else safe_name(name))
 
 
 def check_format(stored: dict[str, Any], where: Path) -> None:
@@ -64,7 +73,7 @@ class RunFolder:
         self.clients = self.path / "clients"
 
     def client(self, name: str) -> Path:
-        return self.clients / safe_name(name)
+        return folder_for(name, self.clients)
 
     def client_model(self, name: str) -> Path:
         return self.client(name) / "model.safetensors"
@@ -80,24 +89,31 @@ class RunFolder:
     def read_manifest(self) -> dict[str, Any]:
         if not self.started:
             raise InputError(f"{self.path} is not a run folder: it has no run.json.")
-        manifest: dict[str, Any] = read_json(self.manifest)
+        manifest = read_json(self.manifest)
+        if not isinstance(manifest, dict) or "format" not in manifest:
+            raise damaged(self.manifest, "it names no format")
         check_format(manifest, self.path)
+        if missing := {"classes", "clients", "input", "data", "code"} - manifest.keys():
+            raise damaged(self.manifest, f"it lacks `{min(missing)}`")
         return manifest
 
     def read_config(self) -> Values:
-        """Format 1 names no edition, since there was only one."""
-        first_edition = {"edition": 1} if self.read_manifest()["format"] == 1 else {}
-        return first_edition | read_toml(self.config)
+        return read_config(self.config, self.read_manifest())
 
     def read_results(self) -> dict[str, Any]:
         return read_results(self)
 
-    def read_history(self) -> list[dict[str, Any]]:
+    def read_history(self, at_least: int = 0) -> list[dict[str, Any]]:
+        """`at_least` is the number of rounds that a checkpoint knows to be done."""
+        rounds = read_json(self.results).get("rounds", 0) if self.finished else at_least
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
         try:
-            return [json.loads(line) for line in lines]
+            history = [json.loads(line) for line in lines]
         except ValueError as error:
-            raise InputError(f"{self.metrics} is damaged: {error}") from None
+            raise damaged(self.metrics, error) from None
+        if len(history) < rounds:
+            raise damaged(self.metrics, f"it holds {len(history)} of {rounds} rounds")
+        return history
 
     def locked(self) -> AbstractContextManager[None]:
         return locked(self.path)
@@ -119,6 +135,20 @@ class RunFolder:
         ours = self.started or self.checkpoint.joinpath(".starting").exists()
         if not ours and self.path.is_dir() and any(self._visible_entries()):
             raise InputError(f"{self.path} is not empty and holds no run. Choose another --out.")
+
+    @contextmanager
+    def replaced(self) -> Iterator["RunFolder"]:
+        """A folder to write a new run's first files in. Any old run stays until all are there."""
+        draft = RunFolder(self.path / ".draft")
+        shutil.rmtree(draft.path, ignore_errors=True)
+        try:
+            yield draft
+            self.clear()
+            # run.json comes last, since it marks the run as started.
+            for entry in sorted(draft.path.iterdir(), key=lambda each: each == draft.manifest):
+                entry.replace(self.path / entry.name)
+        finally:
+            shutil.rmtree(draft.path, ignore_errors=True)
 
     def clear(self) -> None:
         """Remove the files of a run, and leave any that the user put beside them."""

@@ -1,12 +1,10 @@
 """A run's settings together with the code that they name."""
 
-import hashlib
-import inspect
-import sys
+import re
+import secrets
+import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import tomli_w
@@ -17,13 +15,15 @@ from unskew.config.files import Values, override, validate
 from unskew.config.plugins import import_plugin, is_plugin, plugin_name
 from unskew.config.training import Settings
 from unskew.data import InputSpec
-from unskew.errors import InputError
+from unskew.errors import InputError, UnskewWarning
 from unskew.methods import find_method
 from unskew.methods.contract import Method, ModelSpec
 from unskew.models.architecture import Architecture, OwnBackbone
 from unskew.randomness import generator, seeded_torch
+from unskew.runs.code_hash import code_hash, decisive_modules
+from unskew.runs.config_file import incomplete
 from unskew.runs.folder import RunFolder
-from unskew.tensors import fingerprint
+from unskew.runs.object_state import Opaque
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,12 @@ class RunConfig:
         table = values.get("methods", {}).get(recorded["method"], {})
         if "method" in table:  # it would name code in place of the method above
             raise InputError(f"{folder.config} must not set methods.{recorded['method']}.method.")
-        older = find_method(values["method"]).Options.when_not_stored
+        options = find_method(values["method"]).Options
+        older = options.when_not_stored
+        if values.get("edition") == 1 and not is_plugin(recorded["method"]):
+            for name, field in options.model_fields.items():
+                if name not in {*older, *table} and field.default is not None:
+                    raise incomplete(folder.config, name)
         values["methods"] = {plugin_name(values["method"]): {**older, **table}}
         return cls.from_values(values | {k: v for k, v in changes.items() if v is not None})
 
@@ -103,30 +108,50 @@ class RunConfig:
         return general | {"methods": {self.settings.method: options}}
 
     def toml(self) -> str:
-        return tomli_w.dumps(self.values())
+        text = tomli_w.dumps(self.values())
+        if line := re.search(r".*[\ud800-\udfff].*", text):
+            raise InputError(f"A setting holds a name that is not UTF-8: {line[0]!a}. Rename it.")
+        return text
 
     def code_hash(self) -> str:
-        """Changes with the user's backbone, and with the source files of the method, of its bases
-        and of what its module imports from its own package.
+        """Of all the loaded code that decides a result, to reuse a run by.
+
+        Code that cannot be compared gets a new hash at each call, and so is run again.
         """
-        digest, backbone = hashlib.sha256(), self.own_backbone
-        owners: list[Any] = [*self.method.__mro__, backbone, type(backbone)]
-        package = self.method.__module__.rpartition(".")[0] or self.method.__module__
-        for value in vars(sys.modules[self.method.__module__]).values():
-            if callable(value) and str(getattr(value, "__module__", "")).startswith(package):
-                owners.append(value)
-        sources = set()
-        for owner in owners:
-            with suppress(TypeError, OSError):  # built in, or typed at a prompt
-                sources.add(Path(inspect.getfile(owner)).read_bytes())
-        digest.update(b"".join(sorted(sources)))
-        if isinstance(backbone, nn.Module):
-            digest.update(fingerprint(backbone).encode())
-        return digest.hexdigest()
+        try:
+            return self._hash(decisive_modules())
+        except Opaque as error:
+            message = f"Earlier runs are not reused, since {error}."
+            warnings.warn(message, UnskewWarning, stacklevel=2)
+            return secrets.token_hex(32)
+
+    def portable_code_hash(self) -> str:
+        """Like `code_hash`, for machines whose versions of Python and PyTorch may differ."""
+        try:
+            return self._hash(decisive_modules(), portable=True)
+        except Opaque as error:
+            raise InputError(
+                f"The code cannot be compared between machines, since {error}. Make such an "
+                "object inside the function that uses it, and import modules by their names."
+            ) from None
+
+    def method_hash(self) -> str | None:
+        """Of the method and the user's backbone, for run.json. None if they cannot be compared."""
+        try:
+            return self._hash(portable=True)
+        except Opaque:
+            return None
 
     def same_code_as(self, manifest: Mapping[str, Any]) -> bool:
-        """Whether a run with this run.json began with the code that is loaded now."""
-        return bool(self.code_hash() == manifest["code"])
+        """Whether a run with this run.json is known to have begun with the code loaded now."""
+        if manifest["format"] == 1:
+            # Its hash was of files that unskew no longer has. What is built in still does the same.
+            return self.own_code() == (None, None)
+        return manifest["code"] is not None and manifest["code"] == self.method_hash()
+
+    def _hash(self, *more: Any, portable: bool = False) -> str:
+        own = [base.__module__ for base in self.method.__mro__]
+        return code_hash(self.method, self.own_backbone, *more, portable=portable, own=own)
 
     def build(self, spec: InputSpec, classes: int, load_weights: bool = False) -> InitialModel:
         """`load_weights` fetches pretrained weights, which a run folder already holds."""

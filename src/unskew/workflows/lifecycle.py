@@ -2,6 +2,7 @@
 
 import os
 import platform
+import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
@@ -13,7 +14,8 @@ from torch import nn
 from unskew.config.training import Settings
 from unskew.data import BENCHMARKS, InputSpec
 from unskew.engine.server.loop import Outcome
-from unskew.errors import InputError
+from unskew.errors import InputError, explaining_failures
+from unskew.runs.config_file import checksum
 from unskew.runs.files import read_tensors, write_json, write_tensors, write_text
 from unskew.runs.folder import FORMAT, RunFolder
 from unskew.runs.results import assemble_results
@@ -23,6 +25,7 @@ from unskew.runs.snapshots import START, Snapshots
 from unskew.tensors import Tensors, weights_of
 
 
+@explaining_failures()
 def start_run(
     folder: RunFolder,
     run_config: RunConfig,
@@ -35,13 +38,7 @@ def start_run(
     init = run_config.settings.init
     initial_model = run_config.build(spec, len(classes), load_weights=not init)
     private = _inherit(initial_model, RunFolder(init), classes, clients) if init else {}
-    folder.clear()
-    write_text(folder.config, run_config.toml())
-    write_tensors(folder.initial, weights_of(initial_model.network))
-    if initial_model.trunk is not None:
-        write_tensors(folder.trunk, weights_of(initial_model.trunk))
-    for client, weights in private.items():
-        Snapshots(folder.client(client)).write(START, weights)
+    config = run_config.toml()
     versions = {name: version(name) for name in ("unskew", "torch", "numpy")}
     manifest = {
         "format": FORMAT,
@@ -49,19 +46,27 @@ def start_run(
         "clients": list(clients),
         "input": asdict(spec),
         "data": data,
-        "code": run_config.code_hash(),
+        "code": run_config.method_hash(),
+        "config": checksum(tomllib.loads(config)),
         "versions": versions | {"python": platform.python_version()},
     }
-    write_json(folder.manifest, manifest)
+    with folder.replaced() as draft:
+        write_text(draft.config, config)
+        write_tensors(draft.initial, weights_of(initial_model.network))
+        if initial_model.trunk is not None:
+            write_tensors(draft.trunk, weights_of(initial_model.trunk))
+        for client, weights in private.items():
+            Snapshots(draft.client(client)).write(START, weights)
+        write_json(draft.manifest, manifest)
 
 
 def restore_initial_model(folder: RunFolder, run_config: RunConfig) -> InitialModel:
     """The run's method, with its network at the initial weights."""
     manifest = folder.read_manifest()
     initial_model = run_config.build(InputSpec.in_manifest(manifest), len(manifest["classes"]))
-    initial_model.network.load_state_dict(read_tensors(folder.initial))
+    _restore(initial_model.network, folder.initial)
     if initial_model.trunk is not None:
-        initial_model.trunk.load_state_dict(read_tensors(folder.trunk))
+        _restore(initial_model.trunk, folder.trunk)
     return initial_model
 
 
@@ -84,6 +89,17 @@ def describe_source(source: Any) -> str | None:
     if isinstance(source, str) and source in BENCHMARKS:
         return source
     return str(Path(source).resolve()) if isinstance(source, str | os.PathLike) else None
+
+
+def _restore(network: nn.Module, path: Path) -> None:
+    weights = read_tensors(path)
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(
+            f"{path} does not fit the network. Pass the method and the backbone as they were when "
+            f"the run began. PyTorch said: {' '.join(str(error).split())}"
+        ) from None
 
 
 def _inherit(
