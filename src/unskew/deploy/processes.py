@@ -28,7 +28,7 @@ class Process:
     def check(self) -> None:
         if not self.running:
             last = self.log.read_text(errors="replace").strip().splitlines()[-3:]
-            raise UnskewError("\n".join([f"{self.name} stopped. {self.log} ends:", *last]))
+            raise UnskewError(f"{self.name} stopped. {self.log} ends: {' | '.join(last)}")
 
     def wait_for(self, address: Address) -> None:
         deadline = time.monotonic() + STARTUP_SECONDS

@@ -78,6 +78,8 @@ def proxy(deployment: Deployment, listen: Address, superlink: Address) -> Iterat
     runtime = deployment.runtime
     text = _SETTINGS.format(listen=listen, superlink=superlink, routes=routes)
     (runtime / "nginx.conf").write_text(text)
-    command = [find_nginx(), "-p", "./", "-c", "nginx.conf", "-e", "stderr"]
+    # No `-e stderr`, which came with 1.19.5. If nginx may not open the system's log before it has
+    # read these settings, it says so and goes on.
+    command = [find_nginx(), "-p", "./", "-c", "nginx.conf"]
     with supervised("nginx", command, runtime / "nginx.log", cwd=runtime) as process:
         yield process

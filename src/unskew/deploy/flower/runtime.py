@@ -20,6 +20,8 @@ from unskew.deploy.keys import write_secret
 from unskew.deploy.processes import Process, supervised
 
 HEARTBEAT_SECONDS = 10
+PROBE = b"probe"
+"""A message that a site only echoes."""
 
 # A SuperNode that has lost its connection returns, but a thread of its own would keep it alive.
 _LAUNCH = """\

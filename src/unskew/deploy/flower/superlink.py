@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
 import httpx
 from flwr.app import Message
@@ -20,7 +21,8 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 
 from unskew.deploy.address import Address
-from unskew.deploy.flower.runtime import Server, flower_server, unwrap, wrap
+from unskew.deploy.flower.inbox import Inbox
+from unskew.deploy.flower.runtime import PROBE, Server, flower_server, wrap
 from unskew.deploy.folders import Deployment
 from unskew.deploy.keys import parse_public_key
 from unskew.deploy.proxy import check_free, find_nginx, proxy
@@ -28,6 +30,8 @@ from unskew.errors import InputError, UnskewError
 from unskew.progress import log
 
 POLL_SECONDS = 0.3
+PROBE_AFTER_SECONDS = 6
+PROBE_LAPSES_SECONDS = 15
 
 # Flower wants an app for every run. Nobody opens this one.
 _APP = b"""\
@@ -40,8 +44,20 @@ components = { serverapp = "unused:app", clientapp = "unused:app" }
 """
 
 
+@dataclass(frozen=True)
+class _Sent:
+    site: str
+    session: str | None
+    time: float
+    is_probe: bool
+
+
 class FlowerTransport:
-    """Sites are known by their keys, never by what they say."""
+    """Sites are known by their keys, never by what they say.
+
+    Flower tells nobody when a connection drops with a message on it. But a node answers in order,
+    so an answer that is late is followed by a probe: if that comes back first, the answer is lost.
+    """
 
     def __init__(
         self,
@@ -49,16 +65,19 @@ class FlowerTransport:
         sites: Sequence[str],
         control: ControlHttpClient,
         grid: HttpGrid,
+        inbox: Inbox,
         checks: Sequence[Callable[[], None]],
     ) -> None:
         self.deployment, self.control, self.grid, self.checks = deployment, control, grid, checks
+        self.inbox = inbox
         self._keys = {site: key for site, key in deployment.sites.items() if site in sites}
         self._nodes: dict[str, int] = {}
         for site, text in self._keys.items():
             key = public_key_to_bytes(parse_public_key(text, deployment.path / deployment.INDEX))
             self._nodes[site] = control.RegisterNode(RegisterNodeRequest(public_key=key)).node_id
         self._sessions: dict[str, str] = {}
-        self._waiting: dict[str, tuple[str, str | None]] = {}
+        self._waiting: dict[str, _Sent] = {}
+        """By ticket, the oldest first."""
 
     def members(self) -> set[str]:
         current = self.deployment.sites
@@ -78,26 +97,32 @@ class FlowerTransport:
         message = Message(wrap(content), self._nodes[site], "query", ttl=seconds)
         self.grid.push_messages([message])
         ticket = message.metadata.message_id
-        self._waiting[ticket] = site, self._sessions.get(site)
+        session = self._sessions.get(site)
+        self._waiting[ticket] = _Sent(site, session, time.monotonic(), content == PROBE)
         return ticket
 
     def receive(self) -> dict[str, bytes | None]:
         time.sleep(POLL_SECONDS)
-        # A node that has reconnected has forgotten its messages, and Flower does not say so.
-        answers: dict[str, bytes | None] = {
-            ticket: None
-            for ticket, (site, session) in self._waiting.items()
-            if self._sessions.get(site) != session
-        }
-        try:
-            for reply in self.grid.pull_messages(list(self._waiting)) if self._waiting else []:
-                ticket = reply.metadata.reply_to_message_id
-                answers[ticket] = None if reply.has_error() else unwrap(reply)
-        except ValueError:  # a reply that Flower cannot unpack takes the others with it
-            answers = dict.fromkeys(self._waiting)
-        for ticket in answers:
-            self._waiting.pop(ticket, None)
-        return answers
+        answers = self.inbox.collect(self._waiting)
+        overtaken: set[str] = set()
+        for ticket, sent in reversed(self._waiting.items()):
+            # A node that has reconnected has forgotten its messages.
+            has_reconnected = self._sessions.get(sent.site) != sent.session
+            has_lapsed = sent.is_probe and time.monotonic() - sent.time > PROBE_LAPSES_SECONDS
+            if sent.site in overtaken or has_reconnected or has_lapsed:
+                answers.setdefault(ticket, None)
+            if answers.get(ticket) is not None:
+                overtaken.add(sent.site)
+        settled = {ticket: self._waiting.pop(ticket) for ticket in answers}
+        self._probe_the_late()
+        return {ticket: answers[ticket] for ticket, sent in settled.items() if not sent.is_probe}
+
+    def _probe_the_late(self) -> None:
+        latest = {sent.site: sent for sent in self._waiting.values()}
+        for site, sent in latest.items():
+            is_late = time.monotonic() - sent.time > PROBE_AFTER_SECONDS
+            if is_late and not sent.is_probe and site in self._nodes:
+                self.send(site, PROBE, PROBE_LAPSES_SECONDS)
 
 
 @contextmanager
@@ -126,9 +151,9 @@ def open_transport(
         with flower_server("SuperLink", arguments, deployment.runtime, authority) as server:
             server.process.wait_for(server.address)
             try:
-                with _flower_run(server) as (control, grid):
+                with _flower_run(server) as flower:
                     every_check = [server.process.check, *checks]
-                    transport = FlowerTransport(deployment, sites, control, grid, every_check)
+                    transport = FlowerTransport(deployment, sites, *flower, every_check)
                     # Only now, or a site that came early would find its key unknown.
                     with proxy(deployment, listen, server.address) as nginx:
                         every_check.append(nginx.check)
@@ -142,7 +167,7 @@ def open_transport(
 
 
 @contextmanager
-def _flower_run(server: Server) -> Iterator[tuple[ControlHttpClient, HttpGrid]]:
+def _flower_run(server: Server) -> Iterator[tuple[ControlHttpClient, HttpGrid, Inbox]]:
     """Start a run, and take the place of its ServerApp."""
     address, (app, _) = str(server.address), build_fab_from_files({"pyproject.toml": _APP})
     with ControlHttpClient.from_server_address(address, False, server.authority, []) as control:
@@ -159,4 +184,4 @@ def _flower_run(server: Server) -> Iterator[tuple[ControlHttpClient, HttpGrid]]:
             TaskIdentity.node_id = task.context.node_id
             grid.set_run(run_from_proto(task.run))
             grid._retry_invoker.max_tries = 3  # by default it waits for a dead SuperLink forever
-            yield control, grid
+            yield control, grid, Inbox(client, task.run.run_id)

@@ -10,13 +10,13 @@ from flwr.app import Message
 from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, HEARTBEAT_PATIENCE, SubStatus
 from flwr.proto.fleet_pb2 import ActivateNodeRequest, DeactivateNodeRequest
 from flwr.supercore.constant import TaskType
-from flwr.supercore.inflatable.inflatable_utils import ObjectPullError
+from flwr.supercore.inflatable.inflatable_utils import ObjectPullError, ObjectPushError
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
-from unskew.deploy.flower.runtime import Server, flower_server, unwrap, wrap
+from unskew.deploy.flower.runtime import PROBE, Server, flower_server, unwrap, wrap
 from unskew.deploy.folders import Kit
 from unskew.deploy.keys import read_site_key
 from unskew.errors import InputError, UnskewError
@@ -40,13 +40,14 @@ def serve(kit: Kit, key: Path, answer: Callable[[bytes], bytes], done: Callable[
             node.process.wait_for(node.address)
             log.info("Connected to %s.", kit.address)
             # The node has stopped, or lost the coordinator halfway through a message.
-            with suppress(httpx.HTTPError, ObjectPullError, RuntimeError):
+            with suppress(httpx.HTTPError, ObjectPullError, ObjectPushError, RuntimeError):
                 while node.process.running and not done():
                     _answer_next(node, answer)
-            # The last answer has yet to leave. The node stops when the coordinator does.
-            deadline = time.monotonic() + LINGER_SECONDS
-            while done() and node.process.running and time.monotonic() < deadline:
-                time.sleep(POLL_SECONDS)
+                # The last answer may yet be lost, and asked for again. The node stops when the
+                # coordinator does.
+                deadline = time.monotonic() + LINGER_SECONDS
+                while node.process.running and time.monotonic() < deadline:
+                    _answer_next(node, answer)
 
 
 def _answer_next(node: Server, answer: Callable[[bytes], bytes]) -> None:
@@ -55,7 +56,9 @@ def _answer_next(node: Server, answer: Callable[[bytes], bytes]) -> None:
         return
     with node.working_on(token) as client:
         message, context, _, _ = pull_task_input(client)
-        push_message(client, Message(wrap(answer(unwrap(message))), reply_to=message), context)
+        content = unwrap(message)
+        reply = PROBE if content == PROBE else answer(content)
+        push_message(client, Message(wrap(reply), reply_to=message), context)
         push_task_output(client, context, SubStatus.COMPLETED, "")
 
 
