@@ -8,8 +8,11 @@ import re
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import threading
+import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -237,6 +240,82 @@ def test_a_site_that_overruns_its_time_is_heard_again(tmp_path, request):
             assert ask(b"first", 10) is None
         site.stdin.close()
         assert ask(b"second", 300) == b"SECOND"
+
+
+class Relay:
+    """Carries a site's connections until it is told to drop them."""
+
+    def __init__(self, target):
+        self.target, self.server = target, socket.create_server(("127.0.0.1", 0))
+        self.address = Address(*self.server.getsockname())
+        self.direction, self.room, self.seconds, self.mended = None, 0, 0, 0
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def drop(self, direction, after_bytes, seconds):
+        """One connection is dropped, and so is every other for so many seconds."""
+        self.direction, self.room, self.seconds = direction, after_bytes, seconds
+
+    def accept(self):
+        while self.server.fileno() >= 0:
+            with suppress(OSError):
+                near = self.server.accept()[0]
+                far = socket.create_connection((self.target.host, self.target.port))
+                for ends in [(near, far, "up"), (far, near, "down")]:
+                    threading.Thread(target=self.carry, args=ends, daemon=True).start()
+
+    def carry(self, source, target, direction):
+        with suppress(OSError):
+            while (block := source.recv(1 << 16)) and time.monotonic() > self.mended:
+                self.room -= len(block) if direction == self.direction else 0
+                if self.room < 0:
+                    self.mended = time.monotonic() + self.seconds
+                    self.drop(None, 0, 0)
+                    break
+                target.sendall(block)
+        for end in (source, target):
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+        source.close()
+
+
+def test_a_connection_that_drops_at_any_moment_loses_no_message(tmp_path, request):
+    from unskew.deploy.flower.superlink import open_transport
+
+    relay = Relay(Address.free())
+    request.addfinalizer(relay.server.close)
+    study = Deployment.create(tmp_path, relay.address, "", ["a"])
+    site = subprocess.Popen([sys.executable, "-c", SLOW_SITE, study.kit("a").path])
+    request.addfinalizer(site.kill)
+
+    def ask(content):
+        wait_until(transport.online)
+        answers, ticket = {}, transport.send("a", content, PATIENCE)
+
+        def is_settled():
+            transport.online()
+            answers.update(transport.receive())
+            return ticket in answers
+
+        wait_until(is_settled, 150)  # Flower itself gives an upload up after 180 s
+        assert answers[ticket] is None or answers[ticket] == content.upper()
+        return answers[ticket]
+
+    def tries(content):
+        return next(attempt for attempt in count(1) if ask(content))
+
+    with open_transport(study, ["a"], relay.target) as transport:
+        tries(b"warm")
+        # The first bytes announce a message, and the later ones fall in its pieces.
+        for direction, after_bytes, seconds in [
+            *(("down", 0, 0), ("down", 6_000_000, 0), ("down", 6_000_000, 10)),
+            *(("up", 0, 0), ("up", 6_000_000, 0), ("up", 6_000_000, 10)),
+        ]:
+            relay.drop(direction, after_bytes, seconds)
+            t = time.monotonic()
+            n = tries(b"x" * 12_000_000)
+            print(direction, after_bytes, seconds, n, time.monotonic() - t, flush=True)
+            assert n <= 4
+            assert relay.direction is None
 
 
 def assert_no_operator_api(kit):

@@ -18,7 +18,7 @@ from typing import Any, get_args, get_origin
 
 from unskew.runs import libraries
 from unskew.runs.code_objects import bytecode, globals_named, imports_made, syntax
-from unskew.runs.object_state import Opaque, class_state, instance_state, is_dunder
+from unskew.runs.object_state import Opaque, class_state, instance_state, is_dunder, module_state
 
 DECISIVE = (
     *("data", "engine", "methods", "metrics", "models", "randomness", "tensors"),
@@ -144,8 +144,7 @@ class _Walk:
     def _parts(self, value: Any) -> tuple[Any, ...]:
         if isinstance(value, ModuleType):
             self._owner = value.__name__
-            named = sorted((k, v) for k, v in vars(value).items() if not is_dunder(k))
-            return "module", *named
+            return "module", *module_state(value)
         if isinstance(value, type):
             self._owner = f"{value.__module__}.{value.__qualname__}"
             return "class", value.__name__, *class_state(value)

@@ -1,4 +1,4 @@
-"""What decides how a class or an instance behaves, without what Python keeps for itself."""
+"""What decides how a module, a class or an instance behaves, without Python's bookkeeping."""
 
 import copyreg
 import dataclasses
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from enum import Enum
 from functools import cached_property
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
-from typing import Any
+from typing import Any, get_origin
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ _BOOKKEEPING = {
     *("_make", "_replace", "_asdict"),  # of a named tuple
     *("_backward_cls", "model_fields", "model_computed_fields"),  # of PyTorch and pydantic
 }
+_ANNOTATIONS = ("TypeVar", "ParamSpec", "TypeAliasType", "NewType", "_SpecialForm")
 _SLOTS = ("getset_descriptor", "member_descriptor", "_tuplegetter")
 _DECIDES_NOTHING = (
     *(type(threading.Lock()), type(threading.RLock())),
@@ -38,6 +39,15 @@ class Opaque(Exception):
 
 def is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
+
+
+def module_state(module: ModuleType) -> list[tuple[str, Any]]:
+    """Without its names for types, such as NDArray, which each version spells differently."""
+    return sorted(
+        (name, value)
+        for name, value in vars(module).items()
+        if not (is_dunder(name) or get_origin(value) or type(value).__name__ in _ANNOTATIONS)
+    )
 
 
 def class_state(cls: type) -> Iterator[Any]:
@@ -77,7 +87,7 @@ def instance_state(value: Any) -> tuple[Any, ...]:
     if kind in (dict, MappingProxyType):
         return "dict", *value.items()
     if isinstance(value, nn.Module):
-        return kind, *_module_state(value)
+        return kind, *_network_state(value)
     if isinstance(value, torch.Tensor):
         return kind, *_tensor_state(value)
     if kind is np.ndarray or isinstance(value, np.generic):
@@ -99,7 +109,7 @@ def instance_state(value: Any) -> tuple[Any, ...]:
         return "reference", value()
     if kind.__name__ == "_lru_cache_wrapper":
         return "cached", value.__wrapped__
-    if kind.__name__ in ("TypeVar", "ParamSpec", "TypeAliasType", "NewType", "_SpecialForm"):
+    if kind.__name__ in _ANNOTATIONS:
         return "annotation", value.__name__
     if isinstance(value, _DECIDES_NOTHING) or _is_output(value):
         return ("inert",)
@@ -112,7 +122,7 @@ def _is_output(value: Any) -> bool:
     return isinstance(value, io.IOBase) and (value.closed or value.writable())
 
 
-def _module_state(module: nn.Module) -> Iterator[Any]:
+def _network_state(module: nn.Module) -> Iterator[Any]:
     blank = vars(nn.Module())
     for name, value in sorted(vars(module).items()):
         if name not in blank:

@@ -30,7 +30,6 @@ from unskew.errors import InputError, UnskewError
 from unskew.progress import log
 
 POLL_SECONDS = 0.3
-PROBE_AFTER_SECONDS = 6
 PROBE_LAPSES_SECONDS = 15
 
 # Flower wants an app for every run. Nobody opens this one.
@@ -56,7 +55,7 @@ class FlowerTransport:
     """Sites are known by their keys, never by what they say.
 
     Flower tells nobody when a connection drops with a message on it. But a node answers in order,
-    so an answer that is late is followed by a probe: if that comes back first, the answer is lost.
+    so each message is followed by a probe: if that comes back first, the message was lost.
     """
 
     def __init__(
@@ -114,14 +113,14 @@ class FlowerTransport:
             if answers.get(ticket) is not None:
                 overtaken.add(sent.site)
         settled = {ticket: self._waiting.pop(ticket) for ticket in answers}
-        self._probe_the_late()
+        self._probe()
         return {ticket: answers[ticket] for ticket, sent in settled.items() if not sent.is_probe}
 
-    def _probe_the_late(self) -> None:
+    def _probe(self) -> None:
+        """One probe at a time, which lapses: else they would pile up behind a long round."""
         latest = {sent.site: sent for sent in self._waiting.values()}
         for site, sent in latest.items():
-            is_late = time.monotonic() - sent.time > PROBE_AFTER_SECONDS
-            if is_late and not sent.is_probe and site in self._nodes:
+            if not sent.is_probe and site in self._nodes:
                 self.send(site, PROBE, PROBE_LAPSES_SECONDS)
 
 

@@ -34,8 +34,9 @@ def serve(kit: Kit, key: Path, answer: Callable[[bytes], bytes], done: Callable[
         *("--superlink", kit.address, "--root-certificates", kit.authority),
         *("--auth-supernode-private-key", key, "--max-retries", 2),
     ]
+    node_id = None
     while not done():
-        _wait_for_admission(kit, key)
+        node_id = _wait_for_admission(kit, key, node_id)
         with flower_server("SuperNode", arguments, kit.runtime) as node:
             node.process.wait_for(node.address)
             log.info("Connected to %s.", kit.address)
@@ -62,8 +63,11 @@ def _answer_next(node: Server, answer: Callable[[bytes], bytes]) -> None:
         push_task_output(client, context, SubStatus.COMPLETED, "")
 
 
-def _wait_for_admission(kit: Kit, key_file: Path) -> None:
-    """Sign in and out again, to learn what a SuperNode would only write to its log."""
+def _wait_for_admission(kit: Kit, key_file: Path, node_id: int | None) -> int:
+    """Sign in and out again, to learn what a SuperNode would only write to its log.
+
+    Takes and returns the site's number at the coordinator, once it is known.
+    """
     key, address = read_site_key(key_file), kit.address
     signer = NodeAuthHttpInterceptor(key, key.public_key())
     request = ActivateNodeRequest(
@@ -79,9 +83,12 @@ def _wait_for_admission(kit: Kit, key_file: Path) -> None:
     with fleet:
         while True:
             try:
-                node = fleet.ActivateNode(request).node_id
-                fleet.DeactivateNode(DeactivateNodeRequest(node_id=node))
-                return
+                if node_id is not None:  # a node that lost its connection could not sign out
+                    with suppress(httpx.HTTPStatusError):
+                        fleet.DeactivateNode(DeactivateNodeRequest(node_id=node_id))
+                node_id = fleet.ActivateNode(request).node_id
+                fleet.DeactivateNode(DeactivateNodeRequest(node_id=node_id))
+                return node_id
             except httpx.HTTPError as error:
                 status = (
                     error.response.status_code if isinstance(error, httpx.HTTPStatusError) else 0
