@@ -18,7 +18,14 @@ from typing import Any, get_args, get_origin
 
 from unskew.runs import libraries
 from unskew.runs.code_objects import bytecode, globals_named, imports_made, syntax
-from unskew.runs.object_state import Opaque, class_state, instance_state, is_dunder, module_state
+from unskew.runs.object_state import (
+    Opaque,
+    class_state,
+    counts,
+    instance_state,
+    is_dunder,
+    module_state,
+)
 
 DECISIVE = (
     *("data", "engine", "methods", "metrics", "models", "randomness", "tensors"),
@@ -116,6 +123,8 @@ class _Walk:
         name = getattr(value, "__name__", None) if callable(value) else None
         if not isinstance(name, str):
             return None
+        if isinstance(value, type) and issubclass(value, BaseException):
+            return name  # it decides no result, and a compiled one often names no real module
         home = getattr(value, "__module__", None)
         if not isinstance(home, str):
             home = type(getattr(value, "__self__", value)).__module__
@@ -182,7 +191,7 @@ class _Walk:
                 _LOADS_CODE_AT_RUN_TIME.intersection(chain) or chain[:2] == ("sys", "modules")
             ):
                 raise Opaque(f"code that `{'.'.join(chain)}` finds as it runs")
-            if name in known and not is_dunder(name):
+            if name in known and counts(name, known[name]):
                 yield chain, self._attribute(known[name], attributes)
 
     def _attribute(self, value: Any, names: Iterable[str]) -> Any:

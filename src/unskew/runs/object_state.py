@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import inspect
 import io
+import struct
 import threading
 import weakref
 from collections.abc import Iterator
@@ -37,17 +38,17 @@ class Opaque(Exception):
     """Code depends on something that cannot be compared with another of its kind."""
 
 
+def counts(name: str, value: Any) -> bool:
+    """Whether a global matters. A name for a type does not, and each version spells it anew."""
+    return not (is_dunder(name) or get_origin(value) or type(value).__name__ in _ANNOTATIONS)
+
+
 def is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
 def module_state(module: ModuleType) -> list[tuple[str, Any]]:
-    """Without its names for types, such as NDArray, which each version spells differently."""
-    return sorted(
-        (name, value)
-        for name, value in vars(module).items()
-        if not (is_dunder(name) or get_origin(value) or type(value).__name__ in _ANNOTATIONS)
-    )
+    return sorted((k, v) for k, v in vars(module).items() if counts(k, v))
 
 
 def class_state(cls: type) -> Iterator[Any]:
@@ -105,6 +106,8 @@ def instance_state(value: Any) -> tuple[Any, ...]:
         return kind, value.fget, value.fset
     if isinstance(value, cached_property):
         return kind, value.func
+    if isinstance(value, struct.Struct):
+        return kind, value.format
     if isinstance(value, weakref.ref):
         return "reference", value()
     if kind.__name__ == "_lru_cache_wrapper":
