@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-system lint
+.PHONY: demo test test-system test-lowest lint docs
 
 demo: .venv/.base
 	$(BIN)/unskew compare demo --out runs/demo --methods local,fedavg,dfl \
@@ -10,9 +10,20 @@ demo: .venv/.base
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# Needs nginx and Chromium.
+# Needs nginx, Chromium and the project's git history.
 test-system: .venv/.dev
 	$(BIN)/pytest -m system
+
+# Every dependency at the lowest version that pyproject.toml allows, in a venv of its own.
+LOWEST := .venv/lowest
+test-lowest: .venv/.dev
+	$(BIN)/uv venv --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct --editable '.[flower,onnx]'
+	$(BIN)/uv pip install --python $(LOWEST) --editable '.[flower,onnx,test]'
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

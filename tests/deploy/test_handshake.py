@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 from deploy.consortium import SETTINGS, Consortium
 from toy import vectors
@@ -23,7 +24,7 @@ def test_a_differing_setting_is_named_with_its_site(sites):
     [
         ({"version": "0.0.1"}, "version of unskew is '0.0.1' at the site"),
         ({"site": "a"}, "name of the site is 'a' at the site and 'c' at the coordinator"),
-        ({"code": "edited"}, "source code"),
+        ({"code": "edited"}, "the code of the method"),
     ],
 )
 def test_other_differences_are_named(sites, change, message):
@@ -45,6 +46,16 @@ def test_a_differing_input_shape_is_named(sites):
     sites.sites["a"] = sites.start("a", data=vectors(features=5)["a"])
     with pytest.raises(InputError, match=r"Site 'a' has inputs of shape \(5,\).*\(6,\)"):
         sites.run()
+
+
+def test_columns_in_another_order_are_named(tmp_path):
+    names = {"a": "uvwxyz", "b": "uvwxzy", "c": "uvwxyz"}
+    data = {
+        site: (pd.DataFrame(x, columns=list(names[site])), y)
+        for site, (x, y) in vectors([60] * 3).items()
+    }
+    with pytest.raises(InputError, match=r"Site 'b' has the columns \(u, v, w, x, z, y\)"):
+        Consortium(tmp_path, data).run()
 
 
 def test_a_missing_site_is_named(sites):
@@ -79,7 +90,7 @@ def test_what_only_a_simulation_can_do_is_refused(settings, message):
 def test_a_kits_settings_import_no_code(tmp_path, monkeypatch, text):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
-    (tmp_path / "settings.toml").write_text(text)
+    (tmp_path / "settings.toml").write_text(f"edition = 2\n{text}")
     with pytest.raises(InputError):
         read_study(tmp_path / "settings.toml", {})
 

@@ -121,7 +121,12 @@ class Coordinator:
             for name in sorted(set(settings.class_weights) - set(data.classes)):
                 hint = suggest(name, data.classes)
                 raise InputError(f"class_weights names {name!r}, which is not a class.{hint}")
-        spec = InputSpec(data.shape, preferred_input(settings.backbone)[1])
+        spec = InputSpec(
+            data.shape,
+            preferred_input(settings.backbone)[1],
+            settings.edition,
+            columns=data.columns,
+        )
         origin = {
             **dict.fromkeys(["source", "fingerprint", "benchmark"]),
             "skipped": 0,
@@ -151,7 +156,8 @@ class Coordinator:
         weights = prefixed(read_tensors(folder.initial), "initial/")
         if initial_model.trunk is not None:
             weights |= prefixed(read_tensors(folder.trunk), "trunk/")
-        data, invitations = Description(shape=spec.shape, classes=classes), {}
+        data = Description(shape=spec.shape, classes=classes, columns=spec.columns)
+        invitations = {}
         for site in self.sites:
             own_terms = terms.model_copy(update={"site": site})
             join = Join(run=self._run_id, terms=own_terms, data=data, sites=tuple(self.sites))

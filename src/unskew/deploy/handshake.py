@@ -41,11 +41,17 @@ def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Descripti
     """Without given `classes` the lists must be equal, or a misspelt name would become a class."""
     shape = Counter(each.shape for each in sites.values()).most_common(1)[0][0]
     agreed = tuple(classes) or Counter(e.classes for e in sites.values()).most_common(1)[0][0]
+    columns = Counter(each.columns for each in sites.values()).most_common(1)[0][0]
     for site, own in sites.items():
         if own.shape != shape:
             raise InputError(
                 f"Site {site!r} has inputs of shape {own.shape}, but others have {shape}. "
                 "Give all sites images, or the same features."
+            )
+        if own.columns != columns:
+            raise InputError(
+                f"Site {site!r} has the columns ({quoted(some(own.columns))}), but others have "
+                f"({quoted(some(columns))}). Give all sites the same ones, in the same order."
             )
         differences = {
             "also has": [name for name in own.classes if name not in agreed],
@@ -56,4 +62,4 @@ def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Descripti
                 f"The classes are {quoted(some(agreed))}, but site {site!r} {' and '.join(how)}. "
                 "Correct the names there, or name each of the run's classes with --class."
             )
-    return Description(shape=shape, classes=agreed)
+    return Description(shape=shape, classes=agreed, columns=columns)

@@ -23,6 +23,8 @@ def preview(site: Site) -> Iterator[str]:
     yield "\nOn joining"
     yield f"  its input shape {data.spec.shape} and its number of training examples, {examples}"
     yield f"  its class names: {some(data.classes)}"
+    if data.spec.columns:
+        yield f"  its column names: {some(data.spec.columns)}"
     for step in schedule.steps.values():
         if step is schedule.round:
             yield f"\nEach round, in the exchange {step.name!r}"

@@ -28,13 +28,15 @@ class Terms(Schema):
     site: str
     version: str
     code: str
-    """A hash of the method's source."""
+    """A hash of the code that decides a result."""
     settings: dict[str, Any]
 
 
 class Description(Schema):
     shape: Annotated[tuple[Count, ...], Field(min_length=1, max_length=3)]
     classes: Annotated[tuple[Label, ...], Field(min_length=1)]
+    columns: tuple[Label, ...] = ()
+    """The names of a table's features."""
 
 
 class Join(Schema):

@@ -109,7 +109,8 @@ class Site:
         match packet.kind:
             case "hello":
                 check_terms(self.terms, Terms.of(packet.body))
-                description = Description(shape=self.data.spec.shape, classes=self.data.classes)
+                spec, classes = self.data.spec, self.data.classes
+                description = Description(shape=spec.shape, classes=classes, columns=spec.columns)
                 return Packet("hello", description.model_dump())
             case "join":
                 self._join(Join.of(packet.body), packet.tensors)
@@ -126,6 +127,8 @@ class Site:
         spec, classes = self.data.spec, join.data.classes
         if join.data.shape != spec.shape:
             raise ProtocolError(f"its inputs have the shape {spec.shape}, not {join.data.shape}")
+        if join.data.columns != spec.columns:
+            raise ProtocolError("its table has other columns than the run, or another order")
         if unknown := [name for name in self.data.classes if name not in classes]:
             raise ProtocolError(f"it has classes that the run lacks: {some(unknown)}")
         initial_model = self.run_config.build(spec, len(classes))

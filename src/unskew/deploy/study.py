@@ -63,19 +63,26 @@ def terms_of(run_config: RunConfig, site: str = "") -> Terms:
     return Terms(
         site=site,
         version=version("unskew"),
-        code=run_config.code_hash(),
+        code=run_config.portable_code_hash(),
         settings=agreed_values(run_config),
     )
 
 
 def stored_terms(folder: RunFolder, run_config: RunConfig) -> Terms:
-    """The terms that a run began under. Format 1 named no edition, and hashed code otherwise."""
+    """The terms that a run began under, to hold today's against.
+
+    Of the code, only the method's and the backbone's must be as it was. Format 1 named no edition,
+    and its hash of a user's code can no longer be compared.
+    """
     manifest = folder.read_manifest()
     terms = Terms.of(manifest["data"]["deployment"]["terms"])
-    if manifest["format"] > 1:
-        return terms
-    code = terms_of(run_config).code if run_config.same_code_as(manifest) else terms.code
-    return terms.model_copy(update={"code": code, "settings": terms.settings | {"edition": 1}})
+    code = terms_of(run_config).code
+    if not run_config.same_code_as(manifest):
+        if manifest["format"] > 1:
+            return terms
+        message = f"It cannot be told whether your code has changed since {folder.path} began."
+        warnings.warn(message, UnskewWarning, stacklevel=1)
+    return terms.model_copy(update={"code": code, "settings": {"edition": 1} | terms.settings})
 
 
 def check_terms(ours: Terms, theirs: Terms, where: str = "at the coordinator") -> None:
@@ -92,7 +99,9 @@ def check_terms(ours: Terms, theirs: Terms, where: str = "at the coordinator") -
     ]:
         raise ProtocolError(f"the settings differ: {'; '.join(differences[:3])}")
     if ours.code != theirs.code:
-        raise ProtocolError(f"the method's source code is not the same at the site as {where}")
+        raise ProtocolError(
+            f"the code of the method, the backbone or unskew is not the same at the site as {where}"
+        )
 
 
 def differing(ours: Values, theirs: Values, table: str = "") -> Iterator[tuple[str, Any, Any]]:
