@@ -311,10 +311,7 @@ def test_a_connection_that_drops_at_any_moment_loses_no_message(tmp_path, reques
             *(("up", 0, 0), ("up", 6_000_000, 0), ("up", 6_000_000, 10)),
         ]:
             relay.drop(direction, after_bytes, seconds)
-            t = time.monotonic()
-            n = tries(b"x" * 12_000_000)
-            print(direction, after_bytes, seconds, n, time.monotonic() - t, flush=True)
-            assert n <= 4
+            assert tries(b"x" * 12_000_000) <= 4
             assert relay.direction is None
 
 
