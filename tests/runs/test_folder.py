@@ -23,12 +23,17 @@ def test_a_finished_folder_holds_exactly_the_documented_files(tmp_path):
     results = train(tmp_path).results
     files = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("[!.]*.*")}
     private = ("model.safetensors", "predictions.csv", "splits.csv")
+    private += ("confusion.json", "trained.json")
     assert files == {
         *("run.json", "config.toml", "metrics.jsonl", "results.json"),
         *("initial.safetensors", "shared.safetensors"),
         *(f"clients/{client}/{name}" for client in "ab" for name in private),
     }
-    assert results == json.loads((tmp_path / "results.json").read_text())
+    stored = json.loads((tmp_path / "results.json").read_text())
+    for client, scores in stored["clients"].items():
+        assert scores["confusion"] is None
+        scores["confusion"] = results["clients"][client]["confusion"]
+    assert results == stored
     assert (results["format"], results["task"], results["method"]) == (2, "classification", "dfl")
     assert list(results["accuracy"]) == ["own", "worst", "shared", "unseen"]
 
@@ -56,7 +61,8 @@ def test_nothing_is_overwritten_unasked(tmp_path):
     with pytest.raises(unskew.InputError, match="cannot take vectors"):
         train(out, backbone="tiny", overwrite=True)
     assert unskew.resume(out).results == before
-    assert train(out, seed=1, overwrite=True).results["seed"] == 1
+    assert train(out, vectors((60,)), seed=1, overwrite=True).results["seed"] == 1
+    assert [folder.name for folder in (out / "clients").iterdir()] == ["a"]
     assert (out / "notes.txt").read_text() == "mine"
 
 
@@ -92,7 +98,7 @@ def test_what_an_earlier_run_trained_on_does_not_pass_for_test_data(tmp_path):
         train(tmp_path / "third", source, init=first, split_seed=0)
     with pytest.raises(unskew.InputError, match="cannot count as unseen"):
         train(tmp_path / "fourth", source, init=first, hold_out="a")
-    with pytest.warns(unskew.UnskewWarning, match="trained on this source"):
+    with pytest.warns(unskew.UnskewWarning, match=r"trained on \d+ of these 60 examples"):
         unskew.evaluate(first, source / "a.npz")
 
 
@@ -111,7 +117,8 @@ def test_snapshots_do_not_pile_up(tmp_path):
     counts = []
 
     def count(record):
-        counts.append(len(list(tmp_path.glob("clients/a/state-*"))))
+        for pattern in ("clients/a/state-*", "checkpoint/server-*"):
+            counts.append(len(list(tmp_path.glob(pattern))))
 
     train(tmp_path, rounds=12, callback=count, checkpoint_seconds=0)
     assert max(counts) <= 3  # the new one, the one before, and the best
