@@ -5,12 +5,13 @@ import shlex
 from pathlib import Path
 
 import pytest
+from docs.pages import DOCS, FENCE
 from PIL import Image
 from using.sites import images, read_csv, stdout, write_site
 
 import unskew
 
-GUIDE = Path(__file__).parents[2] / "docs" / "own-data.md"
+GUIDE = DOCS / "own-data.md"
 
 
 def test_the_guide_runs(tmp_path, monkeypatch, timm_weights):
@@ -29,9 +30,7 @@ def test_the_guide_runs(tmp_path, monkeypatch, timm_weights):
 
     monkeypatch.setitem(vars(unskew), "train", brief_and_offline)
     commands, variables = set(), {}
-    for language, block in re.findall(
-        r"^```(sh|python)\n(.*?)^```", GUIDE.read_text("utf-8"), re.M | re.S
-    ):
+    for language, block in FENCE.findall(GUIDE.read_text("utf-8")):
         if language == "python":
             exec(block, variables)
             continue
