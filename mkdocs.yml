@@ -53,6 +53,7 @@ plugins:
         python:
           paths: [src]
           options:
+            docstring_options: {returns_multiple_items: false}
             docstring_section_style: list
             filters: ["!^_"]
             heading_level: 3
