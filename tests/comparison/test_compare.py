@@ -192,6 +192,17 @@ def test_tuning_goes_by_validation_on_the_first_seed(tmp_path, search, tried):
     assert comparison.finished == comparison.planned == tried + 1
 
 
+def test_tuning_follows_validation_even_where_test_data_says_otherwise(tmp_path):
+    x, y = vectors((150,))["a"]
+    splits = {"train": (x[:90], y[:90]), "validation": (x[90:120], y[90:120])}
+    source = {"a": splits | {"test": (x[120:], (y[120:] + 1) % 3)}}
+    compare(tmp_path, source, methods=["local"], seeds=1, rounds=5, grid={"lr": [1e-9, 0.03]})
+    idle, trained = table(tmp_path / "tuning.csv")
+    own = [unskew.load(tmp_path / row["run"]).results["accuracy"]["own"] for row in (idle, trained)]
+    assert own[0] > own[1]
+    assert (idle["chosen"], trained["chosen"]) == ("False", "True")
+
+
 def test_an_ablation_takes_the_tuned_settings_but_for_its_own(tmp_path):
     config = tmp_path / "config.toml"
     config.write_text(
@@ -257,7 +268,9 @@ def test_each_client_is_held_out_in_turn(tmp_path):
     )
     assert [row["hold_out"] for row in comparison.rows] == ["a", "b", "c"]
     mean = sum(row["unseen"] for row in comparison.rows) / 3
-    assert comparison.summary["methods"]["fedavg"]["unseen"]["mean"] == pytest.approx(mean)
+    # Three hold-outs of one seed are one draw, which has no interval.
+    expected = {"mean": pytest.approx(mean), "deviation": None, "interval": None}
+    assert comparison.summary["methods"]["fedavg"]["unseen"] == expected
 
 
 def test_a_dry_run_writes_nothing_and_foretells_runs_and_disk(tmp_path):

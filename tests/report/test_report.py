@@ -135,6 +135,13 @@ def test_a_method_that_lacks_a_seed_is_marked_and_wins_nothing(copy):
     assert not numbers["methods"]["local"]["curves"]["validation"]["partial"]
 
 
+def test_pooled_is_a_reference_and_does_not_compete(copy):
+    config = next(copy.glob("runs/fedavg/*/config.toml"))
+    config.write_text(config.read_text().replace('method = "fedavg"', 'method = "pooled"'))
+    scores = {"local": [[0.5] * 3], "fedavg": [[0.9] * 3], "dfl": [[0.6] * 3]}
+    assert score(copy, scores)[1].headline == "dfl leads, 10.0 points ahead of local"
+
+
 def test_an_unfinished_comparison_shows_what_it_has(copy):
     (copy / "comparison.json").unlink()
     for name in ("results.json", "diagnostics.json"):
