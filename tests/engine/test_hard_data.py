@@ -30,6 +30,11 @@ def test_with_a_very_rare_class_offsets_take_the_place_of_weights_above_one():
     assert balance.offsets.exp().tolist() == pytest.approx([1, 1 / 2, 1 / 50])
 
 
+def test_a_larger_batch_bears_larger_weights():
+    assert balance_of([97, 3], batch_size=32).weights.max() == 1
+    assert balance_of([97, 3], batch_size=128).weights.max() == pytest.approx(50 / 3)
+
+
 def test_a_run_of_the_first_edition_keeps_its_full_weights():
     balance = balance_of([248, 50, 2], edition=1)
     assert balance.weights.tolist() == pytest.approx([100 / 248, 2, 50])

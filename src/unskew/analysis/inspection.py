@@ -13,7 +13,7 @@ from unskew.config.data import DataSettings
 from unskew.data import Examples, Federation, Source
 from unskew.data.load import survey
 from unskew.data.raw import RawDataset
-from unskew.errors import InputError
+from unskew.errors import InputError, explaining_failures
 
 _PROBE_EXAMPLES_PER_CLIENT = 200
 _PROBE_EXAMPLES = 4000
@@ -21,6 +21,7 @@ _FEWEST_EXAMPLES = 6
 _THUMBNAIL = 4
 
 
+@explaining_failures()
 def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
     """Describe a source in plain values, ready for JSON. Unreadable files are listed, not fatal.
 

@@ -10,6 +10,7 @@ import typer
 
 import unskew
 from unskew.cli.flags import RunArgument, SourceArgument, with_settings
+from unskew.cli.text import printable
 
 app = typer.Typer()
 
@@ -123,7 +124,7 @@ def adapt(
             **settings,
         )
     _print_adaptation(client, adapted.results["clients"][client])
-    print(f"The model of {client} is in {out}.")
+    print(printable(f"The model of {client} is in {out}."))
 
 
 @app.command()

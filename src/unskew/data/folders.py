@@ -18,9 +18,7 @@ from unskew.data.names import (
 )
 from unskew.data.nesting import ClassFolder, check_nesting
 from unskew.data.raw import Annotation, Listing
-from unskew.data.walking import Walk
-from unskew.data.walking import contents as contents
-from unskew.data.walking import images_under as images_under
+from unskew.data.walking import Walk, contents
 from unskew.errors import InputError
 
 _LAYOUT = "Arrange images as CLIENT/CLASS/IMAGE or CLIENT/train|val|test/CLASS/IMAGE"

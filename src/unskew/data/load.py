@@ -14,11 +14,12 @@ from unskew.data.columns import first_columns
 from unskew.data.decoding import refuse_unreadable
 from unskew.data.federation import Client, Examples, Federation, InputSpec
 from unskew.data.fingerprint import fingerprint
+from unskew.data.identities import identities_of
 from unskew.data.names import index_labels, tidy, unknown_client
 from unskew.data.raw import RawDataset
 from unskew.data.rescaling import rescale, scales_in, warn_of_scales
 from unskew.data.sources import Source, read_datasets
-from unskew.data.splits import identities_of, split_datasets
+from unskew.data.splits import split_datasets
 from unskew.errors import InputError, UnskewWarning
 
 DEFAULT_SIZE = 32

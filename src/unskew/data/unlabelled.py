@@ -16,7 +16,6 @@ from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.cache import cached_images
 from unskew.data.decoding import ExampleInfo, decode_files, refuse_unreadable
 from unskew.data.federation import Examples, Federation, InputSpec, Store
-from unskew.data.folders import contents, images_under
 from unskew.data.images import is_image_name, refuse_unsupported
 from unskew.data.manifest import MANIFEST_SUFFIXES
 from unskew.data.names import some
@@ -25,6 +24,7 @@ from unskew.data.rescaling import rescale, scales_in, warn_of_scales
 from unskew.data.scales import Levels, common_scales
 from unskew.data.sources import npz_files
 from unskew.data.stores import concatenate
+from unskew.data.walking import contents, images_under
 from unskew.errors import InputError, UnskewWarning
 
 _MOST_BYTES_IN_MEMORY = 256 << 20

@@ -30,6 +30,7 @@ from unskew.runs.files import read_json, read_tensors, write_json, write_tensors
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.tensors import Tensors, all_finite, prefixed, section, weights_in, weights_of
+from unskew.workflows import leaks
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import load_data, resolve
 
@@ -149,6 +150,7 @@ class Site:
             }
             untrained = run_config.with_settings(pretrained=False)
             start_run(self.folder, untrained, spec, classes, [self.name], data)
+            leaks.record(self.folder, self.data.clients)
             self._run, self._overwrite = join.run, False
         self._check_run(join.run)
         write_text(self.folder.config, run_config.toml())

@@ -19,7 +19,7 @@ from unskew.engine.client.scoring import STATISTICS_FEWEST, STATISTICS_MOST, fit
 from unskew.engine.messages import PERSONALISE, Request
 from unskew.engine.server.loop import Outcome
 from unskew.engine.server.selection import FEWEST_EXAMPLES, choose
-from unskew.errors import InputError, UnskewWarning
+from unskew.errors import InputError, UnskewWarning, explaining_failures
 from unskew.metrics import METRICS
 from unskew.models.normalisation import batch_norms
 from unskew.progress import log
@@ -50,6 +50,7 @@ ADJUSTABLE = (
 """The other settings shape the network or the federation, and stay as they were."""
 
 
+@explaining_failures()
 def adapt(
     run: RunOrPath,
     source: Any,
@@ -104,8 +105,8 @@ def adapt(
     with folder.locked():
         folder.check_vacant(overwrite)
         began = time.monotonic()
+        start_run(folder, run_config, spec, origin.classes, [client], data)
         try:
-            start_run(folder, run_config, spec, origin.classes, [client], data)
             scores, facts = join(origin, folder, run_config, client)
         except BaseException:
             folder.clear()  # there is no federation to resume, so the command is just repeated

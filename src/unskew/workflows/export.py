@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from unskew.data import InputSpec
-from unskew.errors import InputError, UnskewError
+from unskew.errors import InputError, UnskewError, explaining_failures
 from unskew.randomness import generator
 from unskew.runs.files import write_bytes
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
@@ -27,6 +27,7 @@ TOLERANCE = 1e-3
 """How far onnxruntime's logits may lie from PyTorch's, as a share of the largest."""
 
 
+@explaining_failures()
 def export(
     run: RunOrPath,
     *,

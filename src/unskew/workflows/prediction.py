@@ -28,7 +28,7 @@ from unskew.data import (
 from unskew.data.names import UnknownClient, some
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.scoring import probabilities, scores_of
-from unskew.errors import InputError, UnskewError, UnskewWarning
+from unskew.errors import InputError, UnskewError, UnskewWarning, explaining_failures
 from unskew.metrics import METRICS, mean_of_defined
 from unskew.progress import advance
 from unskew.runs.records import prediction_rows
@@ -42,6 +42,7 @@ UNNAMED = "(unnamed)"
 """The one client of a source that names none."""
 
 
+@explaining_failures()
 def predict(
     run: RunOrPath,
     inputs: Any,
@@ -76,6 +77,7 @@ def predict(
     )
 
 
+@explaining_failures()
 def evaluate(
     run: RunOrPath,
     source: Source,
@@ -184,7 +186,8 @@ def _predictions(
 ) -> Iterator[tuple[Examples, NDArray[np.float64]]]:
     for start in range(0, len(examples), BLOCK):
         block = examples.take(slice(start, start + BLOCK))
-        predicted = probabilities(model, block, len(stored.classes), hardware)
+        with explaining_failures():  # predict has returned by now
+            predicted = probabilities(model, block, len(stored.classes), hardware)
         for name in block.names[np.isnan(predicted).any(axis=1)]:
             whose = "The shared model" if client is None else f"The model of {client}"
             raise UnskewError(

@@ -16,7 +16,7 @@ from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.client.scoring import probabilities, scores_of
 from unskew.engine.server.loop import Callback, RoundLoop
 from unskew.engine.simulation.executors import simulate
-from unskew.errors import InputError, UnskewWarning
+from unskew.errors import InputError, UnskewWarning, explaining_failures
 from unskew.progress import log
 from unskew.runs.folder import RunFolder, command_behind
 from unskew.runs.run_config import RunConfig
@@ -27,6 +27,7 @@ from unskew.workflows.lifecycle import describe_source, finish_run, restore_init
 from unskew.workflows.preparation import check_out, load_data, make_run_config, prepare
 
 
+@explaining_failures()
 def train(
     source: Source,
     *,
@@ -70,6 +71,7 @@ def train(
     return Run(out, *run_config.own_code())
 
 
+@explaining_failures()
 def resume(
     run: str | os.PathLike[str],
     source: Source | None = None,
@@ -97,8 +99,8 @@ def resume(
     machine = gather(None, {"workers": workers, "device": device, "data_dir": data_dir})
     run_config = RunConfig.from_folder(folder, method, backbone, **machine)
     if not run_config.same_code_as(manifest):
-        message = f"The code of the method or backbone has changed since {folder.path} began."
-        warnings.warn(f"{message} The run will mix the two.", UnskewWarning, stacklevel=2)
+        message = f"The code of the method or backbone may have changed since {folder.path} began."
+        warnings.warn(f"{message} If so, the run will mix the two.", UnskewWarning, stacklevel=2)
     source = manifest["data"]["source"] if source is None else source
     if source is None:
         raise InputError(f"The data of {run} was not read from a file. Pass it again as `source`.")

@@ -9,7 +9,7 @@ from torch import Tensor
 from unskew.config.training import Settings
 
 MOST_WEIGHT = 5
-"""One example that weighs much more throws the network far off in a single step."""
+"""In a batch of up to 32, one example that weighs more throws the network far off in a step."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ def class_balance(counts: Tensor, classes: Sequence[str], settings: Settings) ->
     full = counts.sum() / (counts > 0).sum() / counts.clamp(min=1)
     if settings.edition == 1:
         return ClassBalance(full, no_offsets)
-    if full[counts > 0].max() <= MOST_WEIGHT:
+    most = MOST_WEIGHT * max(1, settings.batch_size / 32)
+    if full[counts > 0].max() <= most:
         # A class that only the validation data holds must not swamp its loss.
-        return ClassBalance(full.clamp(max=MOST_WEIGHT), no_offsets)
+        return ClassBalance(full.clamp(max=most), no_offsets)
     return ClassBalance(full.clamp(max=1), -full.clamp(min=1).log())
