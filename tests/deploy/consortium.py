@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 from toy import vectors
 
+import unskew
 from unskew.deploy.consent import Consent
 from unskew.deploy.coordinator import Coordinator
 from unskew.deploy.remote import Quorum
@@ -59,7 +60,7 @@ class Consortium:
         needed = Quorum(quorum or len(names), timeout)
         coordinator = Coordinator(self.study, names, RunFolder(self.out), needed, classes)
         coordinator.run(lambda: nullcontext(self), overwrite)
-        return json.loads((self.out / "results.json").read_text())
+        return unskew.load(self.out).results
 
     def members(self):
         return set(self.sites) - self.revoked

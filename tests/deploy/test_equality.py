@@ -80,7 +80,7 @@ def test_what_each_side_is_left_with(tmp_path):
     once = dict.fromkeys(["hello", "join", "validate", "personalise", "finish", "close"], 1)
     assert questions == once | {"train": SETTINGS["rounds"]}
 
-    assert not (sites.out / "clients").exists()
+    assert {file.name for file in sites.out.glob("clients/*/*")} == {"confusion.json"}
     x = torch.rand(4, 6)
     at_site = unskew.load(tmp_path / "a")
     assert torch.equal(at_site.model()(x), unskew.load(sites.out).model()(x))

@@ -13,7 +13,7 @@ from filelock import FileLock
 from unskew.config.files import Config
 from unskew.data import Source
 from unskew.engine.server.loop import Callback
-from unskew.errors import Diverged, InputError, UnskewWarning
+from unskew.errors import Diverged, InputError, UnskewWarning, explaining_failures
 from unskew.experiments.integrity import damage, seal, unseal
 from unskew.experiments.options import check_shard, comparison_values
 from unskew.experiments.plan import Plan
@@ -50,6 +50,7 @@ class Comparison:
     disk_megabytes: float | None = None
 
 
+@explaining_failures()
 def compare(
     source: Source,
     *,

@@ -10,7 +10,7 @@ from unskew.config.files import Values, gather, override, suggest, validate
 from unskew.config.plugins import plugin_name
 from unskew.config.training import MACHINE_SETTINGS, Settings
 from unskew.data import Source
-from unskew.errors import InputError
+from unskew.errors import InputError, explaining_failures
 from unskew.experiments.comparison import Comparison, compare
 from unskew.experiments.options import ComparisonOptions, check_shard
 from unskew.experiments.protocol import Benchmark, is_edited_copy, read_protocol
@@ -41,6 +41,7 @@ class Reproduction:
     note: str = ""
 
 
+@explaining_failures()
 def reproduce(
     table: str | os.PathLike[str],
     *,

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from unskew.analysis.diagnostics import CLASS_COUNTS_FILE, EXAMPLES_FILE
 from unskew.analysis.summary import Draw
-from unskew.config.files import read_toml
 from unskew.config.training import MACHINE_SETTINGS
 from unskew.errors import InputError
 from unskew.metrics import Cells
@@ -34,7 +33,7 @@ class ReportedRun:
 
     @cached_property
     def config(self) -> Json:
-        return read_toml(self.folder.config)
+        return self.folder.read_config()
 
     @cached_property
     def history(self) -> list[Json]:
@@ -132,5 +131,4 @@ def _runs_so_far(root: Path) -> list[ReportedRun]:
 
 
 def _method_of(folder: RunFolder) -> str:
-    folder.read_manifest()
-    return str(read_toml(folder.config)["method"])
+    return str(folder.read_config()["method"])

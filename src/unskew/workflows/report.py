@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from unskew.errors import InputError
+from unskew.errors import InputError, explaining_failures
 from unskew.reporting import output
 from unskew.reporting.pages import read_page
 from unskew.runs.files import write_json, write_text
@@ -25,6 +25,7 @@ class Report:
     numbers: dict[str, Any] = field(repr=False)
 
 
+@explaining_failures()
 def report(
     folder: str | os.PathLike[str], *, export: str | os.PathLike[str] | None = None
 ) -> Report:
