@@ -139,7 +139,7 @@ def test_a_shared_model_that_gives_nan_has_no_score_and_says_so(tmp_path):
         def merge(self, server, updates, rng):
             return super().merge(server, updates, rng) | {"extractor.0.running_var": -torch.ones(6)}
 
-    with pytest.warns(unskew.UnskewWarning, match="The shared model gives NaN"):
+    with pytest.warns(unskew.UnskewWarning, match="The shared model's outputs are not finite"):
         results = train(tmp_path, method=NegativeVariance, rounds=1).results
     assert results["accuracy"]["shared"] is None
     assert results["accuracy"]["own"] > 0.4

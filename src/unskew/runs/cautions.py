@@ -39,6 +39,12 @@ def cautions(results: Json, history: Sequence[Json], classes: int) -> dict[str, 
             f"The model's outputs are not finite on test data of {some(broken)}, so there is no "
             "score for that data."
         )
+    shared = {name: scored[name].get("shared") for name in tested}
+    if broken := [name for name, scores in shared.items() if scores and scores["accuracy"] is None]:
+        found["shared not finite"] = (
+            f"The shared model's outputs are not finite on test data of {some(broken)}, so it has "
+            "no score for that data."
+        )
     figures = results["left_out"].get(metric_key(metric), {})
     if lacking := sorted({name for names in figures.values() for name in names}):
         found["left out"] = (

@@ -1,7 +1,6 @@
 """The one round loop: the server half of a run, simulated or real."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from unskew.engine.messages import (
 from unskew.engine.schedule import Schedule, Step
 from unskew.engine.server.costs import CostMeter, total_cost
 from unskew.engine.server.selection import better_round, choose
-from unskew.errors import Diverged, UnskewError, UnskewWarning
+from unskew.errors import Diverged, UnskewError
 from unskew.methods.contract import Method, Update
 from unskew.metrics import mean_of_defined
 from unskew.progress import advance
@@ -149,7 +148,6 @@ class RoundLoop:
         picks = {r.client: choice.unpack(r.client, self.method.personal_rounds) for r in replies}
         tested = self._exchange([requests[c].final(**picks[c], shared=shared) for c in picks])
         scores = {reply.client: reply.values["test"] | picks[reply.client] for reply in tested}
-        _warn_of_nan(scores)
         facts = {
             "selected_round": state.round,
             **choice.scores(),
@@ -244,19 +242,3 @@ def _validations(replies: Iterable[Reply]) -> dict[str, Any]:
 def _check_finite(server: Tensors, when: str) -> None:
     if not all_finite(weights_in(server)):
         raise Diverged(f"Training diverged: after {when} the server's weights are not finite.")
-
-
-def _warn_of_nan(scores: dict[str, dict[str, Any]]) -> None:
-    tested = {client: each for client, each in scores.items() if each["test"]}
-    spoiled = {
-        "Its own model": [client for client, s in tested.items() if s["accuracy"] is None],
-        "The shared model": [
-            client
-            for client, s in tested.items()
-            if s["shared"] and s["shared"]["accuracy"] is None
-        ],
-    }
-    for model, clients in spoiled.items():
-        if clients:
-            message = f"{model} gives NaN on the test data of {clients[0]!r}, so it has no score."
-            warnings.warn(message, UnskewWarning, stacklevel=1)
