@@ -14,7 +14,7 @@ from unskew.config.data import DataSettings
 from unskew.data import concatenate, load_federation
 from unskew.data.benchmarks import dsprites
 from unskew.data.benchmarks.partition import partition
-from unskew.data.on_demand import ImagesOnDemand
+from unskew.data.images.on_demand import ImagesOnDemand
 from unskew.errors import InputError, UnskewWarning
 
 LABELS, FACTOR = np.arange(1200) % 3, np.arange(1200) // 300

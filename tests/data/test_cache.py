@@ -9,9 +9,9 @@ from PIL import Image
 
 from unskew.config.data import DataSettings
 from unskew.data import InputSpec, load_federation, load_unlabelled
-from unskew.data import cache as cache_module
-from unskew.data.decoding import decode_files
-from unskew.data.on_demand import ImagesOnDemand
+from unskew.data.images import cache as cache_module
+from unskew.data.images.decoding import decode_files
+from unskew.data.images.on_demand import ImagesOnDemand
 from unskew.errors import InputError, UnskewError
 
 SPEC = InputSpec((8, 8, 3))

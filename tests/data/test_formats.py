@@ -9,8 +9,8 @@ import tifffile
 from PIL import Image, ImageOps
 
 from unskew.data import InputSpec
-from unskew.data.arrays import read_inputs
-from unskew.data.decoding import decode_files
+from unskew.data.images.decoding import decode_files
+from unskew.data.sources.arrays import read_inputs
 from unskew.errors import InputError
 
 SPEC = InputSpec((16, 32, 3))

@@ -8,7 +8,7 @@ from PIL import Image
 
 from unskew.config.data import DataSettings
 from unskew.data import load_federation
-from unskew.data.walking import images_under
+from unskew.data.sources.walking import images_under
 from unskew.errors import InputError, UnskewWarning
 
 pytestmark = pytest.mark.filterwarnings("error::unskew.errors.UnskewWarning")

@@ -12,7 +12,7 @@ from PIL import Image
 
 from unskew.config.data import DataSettings
 from unskew.data import InputSpec, load_federation, load_unlabelled
-from unskew.data.scales import Levels
+from unskew.data.images.scales import Levels
 from unskew.errors import InputError, UnskewWarning
 
 pytestmark = pytest.mark.filterwarnings("error::unskew.errors.UnskewWarning")

@@ -12,10 +12,9 @@ from toy import QUICK, images, train, vectors
 
 import unskew
 from unskew.engine.server import selection
-from unskew.runs import code_hash as hashing
-from unskew.runs import libraries
-from unskew.runs.code_hash import code_hash
-from unskew.runs.object_state import Opaque
+from unskew.runs.code import hashing, libraries
+from unskew.runs.code.hashing import code_hash
+from unskew.runs.code.objects import Opaque
 from unskew.runs.run_config import RunConfig
 
 IMPORTS = """\
@@ -156,7 +155,7 @@ def test_the_hash_is_the_same_in_another_process_and_after_a_run(load, tmp_path)
     programs = [text_of(program, 1) + "every.append(it)\n" for program in PROGRAMS.values()]
     script = "every = []\n" + "".join(programs)
     script += """
-from unskew.runs.code_hash import code_hash
+from unskew.runs.code.hashing import code_hash
 from unskew.runs.run_config import RunConfig
 def hashes():
     dfl = RunConfig.from_values({})

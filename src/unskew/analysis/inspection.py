@@ -12,7 +12,7 @@ from unskew.analysis import probes
 from unskew.config.data import DataSettings
 from unskew.data import Examples, Federation, Source
 from unskew.data.load import survey
-from unskew.data.raw import RawDataset
+from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError, explaining_failures
 
 _PROBE_EXAMPLES_PER_CLIENT = 200
@@ -25,8 +25,17 @@ _THUMBNAIL = 4
 def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
     """Describe a source in plain values, ready for JSON. Unreadable files are listed, not fatal.
 
-    >>> inspect("demo", skew="background")["skew"]["appearance"]["level"]
-    'strong'
+    Args:
+        source: The data, as `train` takes it.
+        **data_settings: Settings that decide how it is read and split, such as `image_size`.
+
+    Returns:
+        What `unskew inspect --json` prints, including the counts of the `clients` and the
+        `classes`, the `duplicates`, the `unreadable` files and the `skew`.
+
+    Examples:
+        >>> inspect("demo", skew="background")["skew"]["appearance"]["level"]
+        'strong'
     """
     try:
         settings = DataSettings(**data_settings | {"skip_unreadable": True})

@@ -1,10 +1,10 @@
 """A source becomes a Federation: named clients, each with train, validation and test examples."""
 
 from unskew.data.benchmarks import BENCHMARKS
-from unskew.data.cache import cache_folder
 from unskew.data.federation import SPLITS, Client, Examples, Federation, Indices, InputSpec, Store
+from unskew.data.images.cache import cache_folder
 from unskew.data.load import load_federation
-from unskew.data.sources import Source
+from unskew.data.sources.kinds import Source
 from unskew.data.stores import concatenate
 from unskew.data.unlabelled import has_labels, load_unlabelled
 

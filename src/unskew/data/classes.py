@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from unskew.data.names import check_twins, order_classes, some, warn
-from unskew.data.raw import RawDataset
+from unskew.data.sources.raw import RawDataset
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _MANY_FRACTIONS = 10

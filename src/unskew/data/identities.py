@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.decoding import digest
+from unskew.data.images.decoding import digest
 from unskew.data.names import likeness
-from unskew.data.raw import Annotation, RawDataset
+from unskew.data.sources.raw import Annotation, RawDataset
 
 _NO_GROUP = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil", "-", "--", "?", "."}
 _NO_GROUP |= {"\u2013", "\u2014", "\\n", "unknown", "missing"}

@@ -10,15 +10,15 @@ import numpy as np
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks import BENCHMARKS, load_benchmark
 from unskew.data.classes import settle_classes
-from unskew.data.columns import first_columns
-from unskew.data.decoding import refuse_unreadable
 from unskew.data.federation import Client, Examples, Federation, InputSpec
 from unskew.data.fingerprint import fingerprint
 from unskew.data.identities import identities_of
+from unskew.data.images.decoding import refuse_unreadable
+from unskew.data.images.rescaling import rescale, scales_in, warn_of_scales
 from unskew.data.names import index_labels, tidy, unknown_client
-from unskew.data.raw import RawDataset
-from unskew.data.rescaling import rescale, scales_in, warn_of_scales
-from unskew.data.sources import Source, read_datasets
+from unskew.data.sources.columns import first_columns
+from unskew.data.sources.kinds import Source, read_datasets
+from unskew.data.sources.raw import RawDataset
 from unskew.data.splits import split_datasets
 from unskew.errors import InputError, UnskewWarning
 

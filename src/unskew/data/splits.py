@@ -18,7 +18,7 @@ from unskew.config.data import DataSettings
 from unskew.data.federation import SPLITS, Indices
 from unskew.data.identities import group_of, identities_of
 from unskew.data.names import find_twins, warn
-from unskew.data.raw import RawDataset
+from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError
 
 _TOLERANCE = 0.5

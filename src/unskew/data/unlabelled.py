@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from unskew.data.arrays import read_inputs
 from unskew.data.benchmarks import BENCHMARKS
-from unskew.data.cache import cached_images
-from unskew.data.decoding import ExampleInfo, decode_files, refuse_unreadable
 from unskew.data.federation import Examples, Federation, InputSpec, Store
-from unskew.data.images import is_image_name, refuse_unsupported
-from unskew.data.manifest import MANIFEST_SUFFIXES
+from unskew.data.images.cache import cached_images
+from unskew.data.images.decoding import ExampleInfo, decode_files, refuse_unreadable
+from unskew.data.images.files import is_image_name, refuse_unsupported
+from unskew.data.images.rescaling import rescale, scales_in, warn_of_scales
+from unskew.data.images.scales import Levels, common_scales
 from unskew.data.names import some
-from unskew.data.npz import array_names, read_array
-from unskew.data.rescaling import rescale, scales_in, warn_of_scales
-from unskew.data.scales import Levels, common_scales
-from unskew.data.sources import npz_files
+from unskew.data.sources.arrays import read_inputs
+from unskew.data.sources.kinds import npz_files
+from unskew.data.sources.manifest import MANIFEST_SUFFIXES
+from unskew.data.sources.npz import array_names, read_array
+from unskew.data.sources.walking import contents, images_under
 from unskew.data.stores import concatenate
-from unskew.data.walking import contents, images_under
 from unskew.errors import InputError, UnskewWarning
 
 _MOST_BYTES_IN_MEMORY = 256 << 20

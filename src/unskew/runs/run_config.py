@@ -20,10 +20,10 @@ from unskew.methods import find_method
 from unskew.methods.contract import Method, ModelSpec
 from unskew.models.architecture import Architecture, OwnBackbone
 from unskew.randomness import generator, seeded_torch
-from unskew.runs.code_hash import code_hash, decisive_modules
+from unskew.runs.code.hashing import code_hash, decisive_modules
+from unskew.runs.code.objects import Opaque
 from unskew.runs.config_file import incomplete
 from unskew.runs.folder import RunFolder
-from unskew.runs.object_state import Opaque
 
 
 @dataclass(frozen=True)

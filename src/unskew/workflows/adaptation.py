@@ -10,7 +10,7 @@ from typing import Any
 from unskew.config.files import Values, gather, suggest, validate
 from unskew.config.training import Settings
 from unskew.data import SPLITS, Client, Examples, Federation, InputSpec, has_labels
-from unskew.data.scales import Levels
+from unskew.data.images.scales import Levels
 from unskew.data.unlabelled import read_unlabelled
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
@@ -72,10 +72,16 @@ def adapt(
         run: A finished run, or its folder. It is not changed.
         source: The client's labelled data as `train` takes it, with or without the client level,
             or unlabelled inputs as `predict` takes them. A list of paths is always unlabelled.
+        client: The name of the new client.
+        out: The run folder to make.
         unlabelled: Use no labels: subfolders are not classes, and an .npz file's `y` is not read.
         overwrite: Replace a run that is already in `out`.
-        method, backbone: Any code of your own that the run used.
+        method: Your own method, if the run used one.
+        backbone: Your own backbone, if the run used one.
         **settings: Changes to the run's settings of local training, such as `rounds` or `lr`.
+
+    Returns:
+        The new run.
     """
     origin, folder = open_run(run, method, backbone), RunFolder(out)
     if not client.strip():

@@ -43,6 +43,16 @@ def export(
     JSON, and for images the `resize` filter. Where they apply, it also holds a table's `columns`
     and the `black_and_white` values of deeper images. The file appears only if onnxruntime agrees
     with PyTorch.
+
+    Args:
+        run: A finished run, or its folder.
+        out: The file to write, whose name ends in `.onnx`.
+        client: Whose model to write; by default the shared one.
+        method: Your own method, if the run used one.
+        backbone: Your own backbone, if the run used one.
+
+    Returns:
+        The path of the file.
     """
     if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
         raise InputError(f"Export needs {missing[0]}. In unskew's folder: pip install '.[onnx]'")

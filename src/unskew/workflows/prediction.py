@@ -63,7 +63,10 @@ def predict(
         inputs: An image file, a folder of them, an .npz file with `x`, a list of those, or an
             array with an example per row.
         client: Whose model to use; by default the shared one.
-        method, backbone: Any code of your own that the run used.
+        method: Your own method, if the run used one.
+        backbone: Your own backbone, if the run used one.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        skip_unreadable: Leave out images that cannot be read, instead of stopping.
     """
     stored, hardware = open_run(run, method, backbone), _hardware(device)
     model = stored.model(client).to(hardware.device)
@@ -94,10 +97,22 @@ def evaluate(
     With `client`, that client's model is scored on that client's data. Without, the shared model
     is scored on each client in `source`. Either way `source` may be one site's data alone.
 
-    Returns plain values, ready for JSON: `client` as given, `classes`, `clients` (for each the
-    metrics, `confusion`, the number of `examples` and `trained_on`), and the unweighted `mean` of
-    each metric. `trained_on` counts the examples that the run trained or validated on, with their
-    copies and the members of their groups. It is None where the run's records are not at hand.
+    Args:
+        run: A finished run, or its folder.
+        source: Labelled data, as `train` takes it.
+        client: Whose model to score; by default the shared one.
+        method: Your own method, if the run used one.
+        backbone: Your own backbone, if the run used one.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        data_dir: The folder of the benchmarks' files.
+        skip_unreadable: Leave out images that cannot be read, instead of stopping.
+
+    Returns:
+        Plain values, ready for JSON: `client` as given, `classes`, `clients`, and the unweighted
+        `mean` of each metric. Each of the `clients` has the metrics, `confusion`, its number of
+        `examples`, and `trained_on`. That counts the examples that the run trained or validated
+        on, with their copies and the members of their groups. It is None where the run's records
+        are not at hand.
     """
     stored, hardware = open_run(run, method, backbone), _hardware(device)
     model = stored.model(client).to(hardware.device)

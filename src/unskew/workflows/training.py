@@ -48,6 +48,9 @@ def train(
         callback: Called with each round's line of metrics.jsonl.
         **settings: Any setting, such as `method="fedavg"` or `rounds=50`. `method` may also be a
             subclass of `Method`, and `backbone` an `nn.Module` or a function that makes one.
+
+    Returns:
+        The finished run, with its results and its models.
     """
     run_config = make_run_config(gather(config, settings))
     folder = RunFolder(out)
@@ -85,8 +88,18 @@ def resume(
 ) -> Run:
     """Go on from a run's last checkpoint. A finished run only gets a report that it lacks.
 
-    Pass `source` if the data has moved or came from Python, and `method` or `backbone` if the
-    run used your own.
+    Args:
+        run: The run folder.
+        source: The data, if it has moved or came from Python. It must not have changed.
+        method: Your own method, if the run used one.
+        backbone: Your own backbone, if the run used one.
+        workers: The number of processes that train clients.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        data_dir: The folder of the benchmarks' files.
+        callback: Called with each round's line of metrics.jsonl.
+
+    Returns:
+        The finished run.
     """
     folder = RunFolder(run)
     manifest = folder.read_manifest()

@@ -12,13 +12,13 @@ import numpy as np
 
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks.files import data_folder
-from unskew.data.cache import cached_images
-from unskew.data.decoding import ExampleInfo, decode_files, digest, refuse_unreadable
 from unskew.data.federation import Client, Examples, Federation, InputSpec, Store
 from unskew.data.fingerprint import fingerprint
+from unskew.data.images.cache import cached_images
+from unskew.data.images.decoding import ExampleInfo, decode_files, digest, refuse_unreadable
+from unskew.data.images.on_demand import ImagesOnDemand
 from unskew.data.names import index_labels
-from unskew.data.on_demand import ImagesOnDemand
-from unskew.data.raw import Annotation, RawDataset
+from unskew.data.sources.raw import Annotation, RawDataset
 from unskew.data.splits import sample, split_datasets
 from unskew.errors import InputError, UnskewWarning
 

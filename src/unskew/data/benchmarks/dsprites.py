@@ -10,8 +10,8 @@ from unskew.data.benchmarks.factors import FactorData
 from unskew.data.benchmarks.files import PublicFile
 from unskew.data.benchmarks.partition import choose_skew
 from unskew.data.federation import Federation, InputSpec
-from unskew.data.images import Pixels
-from unskew.data.npz import open_npz, read_array, read_header
+from unskew.data.images.files import Pixels
+from unskew.data.sources.npz import open_npz, read_array, read_header
 from unskew.errors import InputError
 
 _FILE = PublicFile(

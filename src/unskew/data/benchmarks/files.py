@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from unskew.data.cache import cache_folder
+from unskew.data.images.cache import cache_folder
 from unskew.errors import InputError
 
 

@@ -10,7 +10,7 @@ from unskew.data.benchmarks.factors import FactorData
 from unskew.data.benchmarks.files import PublicFile
 from unskew.data.benchmarks.partition import choose_skew
 from unskew.data.federation import Federation, InputSpec
-from unskew.data.images import Pixels
+from unskew.data.images.files import Pixels
 
 _FILE = PublicFile(
     "shapes3d",

@@ -15,8 +15,8 @@ from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.scoring import outputs
 from unskew.errors import UnskewError
 from unskew.progress import advance, log
-from unskew.runs.code_hash import code_hash
-from unskew.runs.object_state import Opaque
+from unskew.runs.code.hashing import code_hash
+from unskew.runs.code.objects import Opaque
 
 BLOCK = 256
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.arrays import join, read_inputs, read_item, stack, to_numpy
-from unskew.data.class_names import name_labels
-from unskew.data.decoding import ExampleInfo
 from unskew.data.federation import SPLITS, InputSpec
+from unskew.data.images.decoding import ExampleInfo
 from unskew.data.names import split_named, tidy
-from unskew.data.raw import Annotation, RawDataset
+from unskew.data.sources.arrays import join, read_inputs, read_item, stack, to_numpy
+from unskew.data.sources.class_names import name_labels
+from unskew.data.sources.raw import Annotation, RawDataset
 from unskew.errors import InputError
 
 

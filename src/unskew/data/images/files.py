@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from unskew.data import bmp, first_edition, tiff
 from unskew.data.federation import InputSpec
-from unskew.data.raster import MODES, Raster, check_size, several_pages, too_large
-from unskew.data.scales import Levels
+from unskew.data.images import bmp, first_edition, tiff
+from unskew.data.images.raster import MODES, Raster, check_size, several_pages, too_large
+from unskew.data.images.scales import Levels
 from unskew.errors import InputError
 
 Pixels = NDArray[np.uint8]

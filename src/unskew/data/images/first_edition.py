@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from unskew.data.raster import Raster
-from unskew.data.scales import Levels
+from unskew.data.images.raster import Raster
+from unskew.data.images.scales import Levels
 from unskew.errors import InputError
 
 

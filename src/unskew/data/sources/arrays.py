@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from unskew.data import first_edition
-from unskew.data.columns import column_order
-from unskew.data.decoding import ExampleInfo, digest, render
 from unskew.data.federation import InputSpec
-from unskew.data.images import Pixels, from_pillow, read_file, reading
-from unskew.data.raster import MODES, Raster
-from unskew.data.scales import UNIT, Levels
+from unskew.data.images import first_edition
+from unskew.data.images.decoding import ExampleInfo, digest, render
+from unskew.data.images.files import Pixels, from_pillow, read_file, reading
+from unskew.data.images.raster import MODES, Raster
+from unskew.data.images.scales import UNIT, Levels
+from unskew.data.sources.columns import column_order
 from unskew.errors import InputError, UnskewWarning
 
 _CHANNELS = (1, 3, 4)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from unskew.data.decoding import THREADS
 from unskew.data.federation import Indices, InputSpec
-from unskew.data.images import Pixels, read_file, reading, resize
-from unskew.data.scales import own_scale
+from unskew.data.images.decoding import THREADS
+from unskew.data.images.files import Pixels, read_file, reading, resize
+from unskew.data.images.scales import own_scale
 
 _MOST_PREFETCHED = 1024
 

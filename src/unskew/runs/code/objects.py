@@ -19,7 +19,7 @@ import torch
 from pydantic import BaseModel
 from torch import nn
 
-from unskew.runs.libraries import is_standard
+from unskew.runs.code.libraries import is_standard
 
 _BOOKKEEPING = {
     *("_abc_impl", "_is_protocol", "_is_runtime_protocol"),

@@ -6,10 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from unskew.data.cache import cached_images
-from unskew.data.decoding import ExampleInfo
 from unskew.data.federation import InputSpec
-from unskew.data.images import refuse_unsupported
+from unskew.data.images.cache import cached_images
+from unskew.data.images.decoding import ExampleInfo
+from unskew.data.images.files import refuse_unsupported
 
 
 @dataclass

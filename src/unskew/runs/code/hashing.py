@@ -16,9 +16,9 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, get_args, get_origin
 
-from unskew.runs import libraries
-from unskew.runs.code_objects import bytecode, globals_named, imports_made, syntax
-from unskew.runs.object_state import (
+from unskew.runs.code import libraries
+from unskew.runs.code.functions import bytecode, globals_named, imports_made, syntax
+from unskew.runs.code.objects import (
     Opaque,
     class_state,
     counts,

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from unskew.data.decoding import ExampleInfo, decode_files, digest
 from unskew.data.federation import InputSpec
-from unskew.data.images import Pixels
-from unskew.data.rescaling import rescale
-from unskew.data.scales import Levels
+from unskew.data.images.decoding import ExampleInfo, decode_files, digest
+from unskew.data.images.files import Pixels
+from unskew.data.images.rescaling import rescale
+from unskew.data.images.scales import Levels
 from unskew.errors import UnskewError
 
 _FORMAT = 3  # Raise it whenever the same file would decode to other pixels.

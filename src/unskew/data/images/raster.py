@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from unskew.data.scales import Levels, extent_of, own_scale, to_bytes
+from unskew.data.images.scales import Levels, extent_of, own_scale, to_bytes
 from unskew.errors import InputError
 
 MAX_PIXELS = 80_000_000

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffPage
 
-from unskew.data.raster import Raster, check_size, several_pages
-from unskew.data.scales import Levels, to_bytes
+from unskew.data.images.raster import Raster, check_size, several_pages
+from unskew.data.images.scales import Levels, to_bytes
 from unskew.errors import InputError
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")

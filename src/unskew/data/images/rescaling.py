@@ -8,10 +8,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from unskew.data.decoding import THREADS, ExampleInfo
 from unskew.data.federation import InputSpec
+from unskew.data.images.decoding import THREADS, ExampleInfo
+from unskew.data.images.scales import UNIT, USUAL, Levels, common_scales, to_bytes
 from unskew.data.names import some
-from unskew.data.scales import UNIT, USUAL, Levels, common_scales, to_bytes
 from unskew.errors import UnskewWarning
 
 _NEARLY_BLACK = 1 / 16

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from unskew.data.federation import SPLITS
-from unskew.data.images import refuse_unsupported
+from unskew.data.images.files import refuse_unsupported
 from unskew.data.names import (
     SPLIT_NAMES,
     by_tidy_name,
@@ -16,9 +16,9 @@ from unskew.data.names import (
     unknown_client,
     warn,
 )
-from unskew.data.nesting import ClassFolder, check_nesting
-from unskew.data.raw import Annotation, Listing
-from unskew.data.walking import Walk, contents
+from unskew.data.sources.nesting import ClassFolder, check_nesting
+from unskew.data.sources.raw import Annotation, Listing
+from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError
 
 _LAYOUT = "Arrange images as CLIENT/CLASS/IMAGE or CLIENT/train|val|test/CLASS/IMAGE"

@@ -7,10 +7,7 @@ from typing import Any, TypeAlias
 
 from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.federation import Federation, InputSpec
-from unskew.data.folders import list_folder
-from unskew.data.images import refuse_unsupported
-from unskew.data.in_memory import read_arrays
-from unskew.data.manifest import MANIFEST_SUFFIXES, list_manifest
+from unskew.data.images.files import refuse_unsupported
 from unskew.data.names import (
     SPLIT_NAMES,
     by_tidy_name,
@@ -19,9 +16,12 @@ from unskew.data.names import (
     tidy,
     unknown_client,
 )
-from unskew.data.npz import read_array
-from unskew.data.raw import RawDataset
-from unskew.data.walking import Walk, contents
+from unskew.data.sources.folders import list_folder
+from unskew.data.sources.in_memory import read_arrays
+from unskew.data.sources.manifest import MANIFEST_SUFFIXES, list_manifest
+from unskew.data.sources.npz import read_array
+from unskew.data.sources.raw import RawDataset
+from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Federation

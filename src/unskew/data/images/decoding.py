@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from unskew.data.federation import InputSpec
-from unskew.data.images import Pixels, read_file, reading, resize
-from unskew.data.raster import Raster
-from unskew.data.scales import Levels, own_scale
+from unskew.data.images.files import Pixels, read_file, reading, resize
+from unskew.data.images.raster import Raster
+from unskew.data.images.scales import Levels, own_scale
 from unskew.errors import InputError
 
 THREADS = min(8, os.cpu_count() or 1)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unskew.data.names import likeness, printable, split_named, tidy, unknown_client, warn
-from unskew.data.raw import Annotation, Listing
+from unskew.data.sources.raw import Annotation, Listing
 from unskew.errors import InputError
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")

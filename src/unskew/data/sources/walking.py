@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from unskew.data.images import is_image_name
+from unskew.data.images.files import is_image_name
 from unskew.data.names import CONTROL, printable, tidy, warn
 from unskew.errors import InputError
 

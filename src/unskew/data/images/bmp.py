@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from unskew.data.raster import MODES, Raster, check_size
-from unskew.data.scales import Levels, to_bytes
+from unskew.data.images.raster import MODES, Raster, check_size
+from unskew.data.images.scales import Levels, to_bytes
 
 _BIT_FIELDS, _ALPHA_BIT_FIELDS = 3, 6
 HEADER = struct.Struct("<2s8xIIii2xHI20x4I")

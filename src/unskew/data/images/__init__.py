@@ -1,0 +1,1 @@
+"""From an image file or its samples to the pixels that a model sees."""

@@ -1,0 +1,1 @@
+"""Whether two pieces of loaded code are the same, so that work may be reused."""
