@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any, TypedDict
 
-from unskew.data.names import some
 from unskew.metrics import metric_key
+from unskew.text import some
 
 KINDS = ("own", "worst", "shared", "unseen")
 Row = Mapping[str, Any]

@@ -9,8 +9,8 @@ import typer
 import typer.core
 
 from unskew.cli import comparison, deploy, inspection, report, reproduction, training, using
-from unskew.cli.text import printable
 from unskew.errors import InputError, UnskewError, explaining_failures
+from unskew.text import printable
 
 typer.core.HAS_RICH = False  # else even plain help imports rich, and escapes its brackets
 

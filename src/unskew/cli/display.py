@@ -13,9 +13,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from unskew.cli.text import printable
 from unskew.errors import UnskewWarning
 from unskew.progress import log
+from unskew.text import printable
 
 SECONDS_BETWEEN_LINES = 5
 

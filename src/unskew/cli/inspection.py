@@ -86,7 +86,7 @@ def _print_skew(skew: Mapping[str, Any]) -> None:
 
 
 def _first_of(items: Sequence[str]) -> list[str]:
-    from unskew.data.names import printable
+    from unskew.text import printable
 
     rest = len(items) - MOST_LISTED
     return [*map(printable, items[:MOST_LISTED]), *([f"and {rest:,} more"] if rest > 0 else [])]

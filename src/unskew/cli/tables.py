@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unskew.data.names import some
 from unskew.metrics import METRICS, PARTIAL, metric_key
+from unskew.text import some
 
 UNDEFINED = "-"
 HEADINGS = ("accuracy", "balanced", "macro F1", "AUROC", "calib. error")

@@ -13,7 +13,7 @@ from unskew.cli.flags import (
     SourceArgument,
     with_settings,
 )
-from unskew.cli.text import printable
+from unskew.text import printable
 
 app = typer.Typer()
 

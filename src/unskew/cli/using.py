@@ -10,7 +10,7 @@ import typer
 
 import unskew
 from unskew.cli.flags import RunArgument, SourceArgument, with_settings
-from unskew.cli.text import printable
+from unskew.text import printable
 
 app = typer.Typer()
 

@@ -4,8 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from unskew.data.names import check_twins, order_classes, some, warn
+from unskew.data.names import check_twins, order_classes, warn
 from unskew.data.sources.raw import RawDataset
+from unskew.text import some
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _MANY_FRACTIONS = 10

@@ -10,6 +10,7 @@ import numpy as np
 
 from unskew.data.federation import Indices
 from unskew.errors import InputError, UnskewWarning
+from unskew.text import printable, some
 
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -44,11 +45,6 @@ def _join(gap: re.Match[str]) -> str:
     """A gap counts only between digits, where `1_12` is not `11_2`."""
     around = gap.string[gap.start() - 1] + gap.string[gap.end()]
     return " " if around.isdigit() else ""
-
-
-def printable(text: object) -> str:
-    """With escapes for what a terminal would obey, or could not show."""
-    return _UNPRINTABLE.sub(lambda odd: ascii(odd[0])[1:-1], str(text))
 
 
 def refuse_unprintable(names: Iterable[str], kind: str, where: str) -> None:
@@ -138,8 +134,3 @@ class UnknownClient(InputError):
 
 def unknown_client(client: str, known: Iterable[str], where: object) -> UnknownClient:
     return UnknownClient(f"{where} has no client {client!r}. Choose one of: {some(sorted(known))}.")
-
-
-def some(names: Sequence[str], most: int = 12) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return printable(", ".join(names[:most])) + rest

@@ -18,7 +18,6 @@ from unskew.data.images.decoding import ExampleInfo, decode_files, refuse_unread
 from unskew.data.images.files import is_image_name, refuse_unsupported
 from unskew.data.images.rescaling import rescale, scales_in, warn_of_scales
 from unskew.data.images.scales import Levels, common_scales
-from unskew.data.names import some
 from unskew.data.sources.arrays import read_inputs
 from unskew.data.sources.kinds import npz_files
 from unskew.data.sources.manifest import MANIFEST_SUFFIXES
@@ -26,6 +25,7 @@ from unskew.data.sources.npz import array_names, read_array
 from unskew.data.sources.walking import contents, images_under
 from unskew.data.stores import concatenate
 from unskew.errors import InputError, UnskewWarning
+from unskew.text import some
 
 _MOST_BYTES_IN_MEMORY = 256 << 20
 

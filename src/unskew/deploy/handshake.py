@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from unskew.data.names import some
 from unskew.deploy.protocol import Description, Terms
 from unskew.deploy.remote import Quorum
 from unskew.deploy.transport import Dialogue, Transport, send_and_receive
 from unskew.deploy.wire import Packet, quoted
 from unskew.errors import InputError, UnskewError
 from unskew.progress import log
+from unskew.text import some
 
 
 def describe_sites(transport: Transport, terms: Terms, quorum: Quorum) -> dict[str, Description]:

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from unskew.data.names import some
 from unskew.deploy.site import Site
 from unskew.engine.schedule import Step
 from unskew.methods.exchange import Part
 from unskew.tensors import Tensors, size_in_bytes
+from unskew.text import some
 
 _USES = {
     "mean": "which the coordinator averages",

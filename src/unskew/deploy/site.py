@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from unskew.data import Federation, Source, load_federation
-from unskew.data.names import some
 from unskew.deploy.consent import Consent
 from unskew.deploy.protocol import Answer, Close, Description, Join, Joined, Terms, Work
 from unskew.deploy.reply_schema import ReplySchema, check_tensors
@@ -30,6 +29,7 @@ from unskew.runs.files import read_json, read_tensors, write_json, write_tensors
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.tensors import Tensors, all_finite, prefixed, section, weights_in, weights_of
+from unskew.text import some
 from unskew.workflows import leaks
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import load_data, resolve

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unskew.data.names import some
 from unskew.metrics import METRICS, Cells, metric_key
+from unskew.text import some
 
 Json = Mapping[str, Any]
 

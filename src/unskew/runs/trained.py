@@ -10,7 +10,6 @@ from torch import nn
 
 from unskew.config.files import suggest
 from unskew.data import InputSpec
-from unskew.data.names import some
 from unskew.errors import InputError
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.files import read_tensors
@@ -19,6 +18,7 @@ from unskew.runs.results import Results
 from unskew.runs.results_file import read_confusions, read_scores, with_confusions
 from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.tensors import Tensors
+from unskew.text import some
 
 
 class NoSharedModel(InputError):

@@ -25,7 +25,7 @@ from unskew.data import (
     load_federation,
     load_unlabelled,
 )
-from unskew.data.names import UnknownClient, some
+from unskew.data.names import UnknownClient
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.scoring import probabilities, scores_of
 from unskew.errors import InputError, UnskewError, UnskewWarning, explaining_failures
@@ -33,6 +33,7 @@ from unskew.metrics import METRICS, mean_of_defined
 from unskew.progress import advance
 from unskew.runs.records import prediction_rows
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
+from unskew.text import some
 from unskew.workflows import leaks
 from unskew.workflows.lifecycle import describe_source
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from unskew.data.federation import InputSpec
 from unskew.data.images.decoding import THREADS, ExampleInfo
 from unskew.data.images.scales import UNIT, USUAL, Levels, common_scales, to_bytes
-from unskew.data.names import some
 from unskew.errors import UnskewWarning
+from unskew.text import some
 
 _NEARLY_BLACK = 1 / 16
 _UNREMARKED_OVERSHOOT = 0.05

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from unskew.data.names import some
 from unskew.errors import InputError
+from unskew.text import some
 
 Columns = tuple[str, ...]
 

@@ -8,8 +8,6 @@ from unskew.data.images.files import refuse_unsupported
 from unskew.data.names import (
     SPLIT_NAMES,
     by_tidy_name,
-    printable,
-    some,
     split_in,
     split_named,
     tidy,
@@ -20,6 +18,7 @@ from unskew.data.sources.nesting import ClassFolder, check_nesting
 from unskew.data.sources.raw import Annotation, Listing
 from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError
+from unskew.text import printable, some
 
 _LAYOUT = "Arrange images as CLIENT/CLASS/IMAGE or CLIENT/train|val|test/CLASS/IMAGE"
 

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from unskew.data.names import likeness, printable, split_named, tidy, unknown_client, warn
+from unskew.data.names import likeness, split_named, tidy, unknown_client, warn
 from unskew.data.sources.raw import Annotation, Listing
 from unskew.errors import InputError
+from unskew.text import printable
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
 _COLUMNS = ("path", "label", "client", "split", "group")

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from unskew.data.names import likeness, printable, some, warn
+from unskew.data.names import likeness, warn
 from unskew.errors import InputError
+from unskew.text import printable, some
 
 
 @dataclass

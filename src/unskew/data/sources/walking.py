@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from unskew.data.images.files import is_image_name
-from unskew.data.names import CONTROL, printable, tidy, warn
+from unskew.data.names import CONTROL, tidy, warn
 from unskew.errors import InputError
+from unskew.text import printable
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
 _SIDECARS = (
