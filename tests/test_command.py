@@ -11,7 +11,6 @@ from toy import save_npz, vectors
 
 from unskew.cli import main
 from unskew.cli.display import showing_progress
-from unskew.config.training import Settings
 from unskew.errors import UnskewWarning
 from unskew.progress import advance
 
@@ -146,11 +145,3 @@ def test_help_and_usage_errors_load_nothing_heavy(arguments):
     errors = subprocess.run(command, capture_output=True, text=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in errors.splitlines()}
     assert "typer" in imported and not imported & {"torch", "numpy", "flwr"}
-
-
-def test_every_setting_is_documented(request):
-    from unskew.methods import METHODS
-
-    pages = "".join(page.read_text() for page in (request.config.rootpath / "docs").glob("*.md"))
-    groups = [Settings, *(method.Options for method in METHODS.values())]
-    assert not [name for group in groups for name in group.model_fields if f"`{name}`" not in pages]

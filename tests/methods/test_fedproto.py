@@ -21,7 +21,7 @@ def test_two_rounds_by_hand(tmp_path):
     assert a.tensors["class/means"].tolist() == [[1, 0], [4, 4], [0, 0]]
     assert a.values["losses"]["train/prototype"] == 0
     # Class 0 lies midway between the clients' means, (1, 0) and (3, 2), whatever their sizes.
-    assert server["prototypes"].tolist() == [[2, 1], [4, 4], [10, 10]]
+    assert server["head.prototypes"].tolist() == [[2, 1], [4, 4], [10, 10]]
 
     # Per feature, a's examples lie 2.5, 0.5 and 0 from their prototypes, and b's 1 and 0.
     _, (a, b), _ = play_round(runtime, server, 2)
@@ -39,7 +39,7 @@ def test_a_client_predicts_the_nearest_prototype_among_its_own_classes(tmp_path)
 
 def test_a_class_that_no_client_of_the_round_holds_keeps_its_prototype(tmp_path):
     run = train(tmp_path, CLIENTS, clients_per_round=1, rounds=8, **SETTINGS)
-    assert run.model("a").prototypes[1:].tolist() == [[4, 4], [10, 10]]
+    assert run.model("a").head.prototypes[1:].tolist() == [[4, 4], [10, 10]]
 
 
 def test_it_learns(tmp_path):

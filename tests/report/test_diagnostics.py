@@ -54,7 +54,7 @@ def test_every_method_is_measured_on_the_models_that_it_stored(tmp_path, method)
     two = method.startswith("dfl")
     assert list(stored["branches"]) == (["invariant", "specific"] if two else ["features"])
     assert ("pair" in stored) == two
-    assert ("convergence" in run.history[0]) == (method != "local")
+    assert ("convergence" in run.history[0]) == (method not in ("local", "fedproto"))
     assert read_page(tmp_path)[0]["methods"][method]["cross_accuracy"] == stored["cross_accuracy"]
 
 

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import shutil
+import tomllib
 from xml.etree import ElementTree
 
 import numpy as np
@@ -16,6 +17,7 @@ from unskew.cli import app
 from unskew.reporting.blocks import Table
 from unskew.reporting.formats import latex, markdown, render
 from unskew.reporting.pages import read_page
+from unskew.runs.config_file import checksum
 
 
 def words_in(svg):
@@ -32,6 +34,14 @@ def copy(comparison, tmp_path):
     return shutil.copytree(comparison.path, tmp_path / "copy")
 
 
+def rewrite_config(run, old, new):
+    """As if the run had been made that way."""
+    text = (run / "config.toml").read_text().replace(old, new)
+    (run / "config.toml").write_text(text)
+    manifest = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(manifest | {"config": checksum(tomllib.loads(text))}))
+
+
 def score(folder, scores):
     """Make the comparison hold these runs: per method and seed, each client's accuracy."""
     listing = json.loads((folder / "comparison.json").read_text())
@@ -40,8 +50,7 @@ def score(folder, scores):
     for method, seeds in scores.items():
         for seed, accuracies in enumerate(seeds):
             run = shutil.copytree(folder / templates[method], folder / f"{method}{seed}")
-            config = (run / "config.toml").read_text()
-            (run / "config.toml").write_text(config.replace("\nseed = 0", f"\nseed = {seed}"))
+            rewrite_config(run, "\nseed = 0", f"\nseed = {seed}")
             results = json.loads((run / "results.json").read_text())
             results["accuracy"]["own"] = np.mean(accuracies)
             for client, accuracy in zip(results["clients"].values(), accuracies, strict=True):
@@ -136,8 +145,7 @@ def test_a_method_that_lacks_a_seed_is_marked_and_wins_nothing(copy):
 
 
 def test_pooled_is_a_reference_and_does_not_compete(copy):
-    config = next(copy.glob("runs/fedavg/*/config.toml"))
-    config.write_text(config.read_text().replace('method = "fedavg"', 'method = "pooled"'))
+    rewrite_config(next(copy.glob("runs/fedavg/*")), 'method = "fedavg"', 'method = "pooled"')
     scores = {"local": [[0.5] * 3], "fedavg": [[0.9] * 3], "dfl": [[0.6] * 3]}
     assert score(copy, scores)[1].headline == "dfl leads, 10.0 points ahead of local"
 

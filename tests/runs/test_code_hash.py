@@ -12,14 +12,15 @@ from toy import QUICK, images, train, vectors
 
 import unskew
 from unskew.engine.server import selection
+from unskew.methods import METHODS
 from unskew.runs.code import hashing, libraries
 from unskew.runs.code.hashing import code_hash
 from unskew.runs.code.objects import Opaque
 from unskew.runs.run_config import RunConfig
 
 IMPORTS = """\
-import abc, dataclasses, enum, functools, logging, pathlib, random, re, sys, threading, typing
-import numpy as np, pydantic, torch, unskew
+import abc, contextlib, dataclasses, enum, functools, logging, pathlib, random, re, sys, threading
+import typing, numpy as np, pydantic, torch, unskew
 from torch import nn
 """
 
@@ -39,6 +40,7 @@ PROGRAMS = {
     "attribute of a function": "def it(): return it.a\nit.a = @",
     "decorated": "§torch.no_grad()\ndef it(): return @",
     "decorator's argument": "§torch.autocast('cpu', enabled=@ == 1)\ndef it(): return",
+    "context": "§contextlib.contextmanager\ndef c(a): yield\n§c(@)\ndef it(): return",
     "cached": "§functools.cache\ndef f(): return @\ndef it(): return f()",
     "dispatched": "§functools.singledispatch\ndef it(x): return\nit.register(int, lambda x: @)",
     "class attribute": "class it: a = @",
@@ -224,3 +226,21 @@ def test_compare_reuses_a_notebooks_class_until_it_changes(tmp_path, monkeypatch
 
     assert run_with("old") == run_with("old")
     assert list(unskew.load(run_with("new")).history[0]["losses"]) == ["train/new"]
+
+
+def test_a_function_patched_into_a_library_counts(monkeypatch):
+    def activate(x):
+        return torch.nn.functional.mish(x)
+
+    hashes = {code_hash(activate)}
+    for patch in (lambda x: x, lambda x: -x):
+        monkeypatch.setattr(torch.nn.functional, "mish", patch)
+        hashes.add(code_hash(activate))
+    assert len(hashes) == 3
+
+
+@pytest.mark.filterwarnings("error::unskew.UnskewWarning")
+@pytest.mark.parametrize("method", METHODS)
+def test_unskews_own_code_can_always_be_compared(method):
+    run_config = RunConfig.from_values({"method": method})
+    assert run_config.code_hash() == run_config.code_hash()

@@ -1,5 +1,6 @@
 import json
 import shutil
+import warnings
 
 import numpy as np
 import pytest
@@ -157,6 +158,29 @@ def test_a_failed_adaptation_can_simply_be_repeated(vector_run, tmp_path):
     with pytest.raises(Diverged):
         unskew.adapt(vector_run, vectors(20, 0), client="new", out=tmp_path, lr=1e30)
     assert unskew.adapt(vector_run, vectors(20, 0), client="new", out=tmp_path, rounds=1).clients
+
+
+def test_a_failed_adaptation_keeps_the_one_that_it_was_to_replace(vector_run, tmp_path):
+    site, new = vectors(20, 0), {"client": "new", "out": tmp_path}
+    unskew.adapt(vector_run, site, rounds=1, **new)
+    before = files_in(tmp_path)
+    with pytest.raises(Diverged):
+        unskew.adapt(vector_run, site, lr=1e30, overwrite=True, **new)
+    assert files_in(tmp_path) == before
+
+
+def test_another_run_in_the_origins_place_does_not_vouch_for_an_adapted_one(tmp_path):
+    first, other = vectors(60, 0), vectors(60, 1)
+    train({"a": first}, tmp_path / "origin")
+    adapted = unskew.adapt(tmp_path / "origin", vectors(20, 2), client="c", out=tmp_path / "new")
+
+    def trained_on():
+        with warnings.catch_warnings(action="ignore"):
+            return unskew.evaluate(adapted, {"a": first})["clients"]["a"]["trained_on"]
+
+    assert trained_on() > 40
+    train({"b": other}, tmp_path / "origin", overwrite=True)
+    assert trained_on() is None
 
 
 def test_bad_requests_name_the_fix(vector_run, tmp_path):

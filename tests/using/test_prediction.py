@@ -263,3 +263,22 @@ def test_a_model_gets_images_at_the_depth_that_it_was_trained_at(tmp_path):
     (run.path / "run.json").write_text(json.dumps(manifest | first_format))
     dimmed = (deep(x, 12) / 257).round().astype(np.uint8)
     assert same(unskew.predict(run, deep(x, 12)), unskew.predict(run, dimmed))
+
+
+def test_evaluate_marks_a_mean_that_lacks_a_site(vector_run, tmp_path):
+    x, y = vectors(40, 7)
+    np.savez(tmp_path / "both.npz", x=x[:20], y=y[:20])
+    np.savez(tmp_path / "one-class.npz", x=x[20::2], y=y[20::2])
+    assert unskew.evaluate(vector_run, tmp_path)["left_out"] == {"auroc": ["one-class"]}
+    mean, *_, note = stdout("evaluate", vector_run.path, tmp_path).partition("mean")[2].splitlines()
+    assert [cell.endswith("*") for cell in mean.split()] == [False, False, False, True, False]
+    assert note.startswith("* Over fewer clients")
+
+
+def test_a_sites_copy_of_a_run_knows_what_that_site_trained_on(tmp_path):
+    sites = {"a": vectors(60, 0), "b": vectors(60, 1)}
+    run = train(sites, tmp_path)
+    shutil.rmtree(tmp_path / "clients" / "b")
+    with pytest.warns(unskew.UnskewWarning):
+        scores = unskew.evaluate(tmp_path, sites["a"], client="a")["clients"]["a"]
+    assert scores["trained_on"] == 60 - run.results["clients"]["a"]["test"]

@@ -145,12 +145,15 @@ def _whose(client: str | None) -> str:
 
 
 def _print_evaluation(scores: Mapping[str, Any]) -> None:
-    from unskew.cli.tables import HEADINGS, print_table, score_cells
+    from unskew.cli.tables import HEADINGS, percent, print_table, score_cells
+    from unskew.metrics import PARTIAL
 
     rows = [[name, s["examples"], *score_cells(s)] for name, s in scores["clients"].items()]
-    mean = [["mean", "", *score_cells(scores["mean"])]] if len(rows) > 1 else []
-    print_table(["client", "examples", *HEADINGS], rows, mean)
+    means = [percent(v) + PARTIAL * (m in scores["left_out"]) for m, v in scores["mean"].items()]
+    print_table(["client", "examples", *HEADINGS], rows, [["mean", "", *means]] * (len(rows) > 1))
     print(f"\nScores in % of {_whose(scores['client'])}.")
+    if scores["left_out"]:
+        print(f"{PARTIAL} Over fewer clients, since some have no such score.")
     if any(each["trained_on"] is None for each in scores["clients"].values()):
         print("Whether the run trained on these examples cannot be told from this folder.")
 

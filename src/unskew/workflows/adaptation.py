@@ -111,16 +111,14 @@ def adapt(
     with folder.locked():
         folder.check_vacant(overwrite)
         began = time.monotonic()
-        start_run(folder, run_config, spec, origin.classes, [client], data)
-        try:
-            scores, facts = join(origin, folder, run_config, client)
-        except BaseException:
-            folder.clear()  # there is no federation to resume, so the command is just repeated
-            raise
-        facts |= {key: origin.results[key] for key in ("selected_round", "choice")}
-        facts |= {"adapted": True, "seconds": time.monotonic() - began, "megabytes": 0.0}
-        outcome = Outcome(read_tensors(origin.folder.shared), {client: scores}, (), facts)
-        finish_run(folder, run_config.settings, outcome, held_out={})
+        with folder.replaced() as draft:  # there is nothing to resume, so a failure leaves no trace
+            start_run(draft, run_config, spec, origin.classes, [client], data)
+            scores, facts = join(origin, draft, run_config, client)
+            facts |= {key: origin.results[key] for key in ("selected_round", "choice")}
+            facts |= {"adapted": True, "seconds": time.monotonic() - began, "megabytes": 0.0}
+            outcome = Outcome(read_tensors(origin.folder.shared), {client: scores}, (), facts)
+            finish_run(draft, run_config.settings, outcome, held_out={})
+        folder.drop_checkpoints()
     return Run(out, *run_config.own_code())
 
 

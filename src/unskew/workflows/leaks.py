@@ -5,6 +5,7 @@
 """
 
 import csv
+import filecmp
 import hashlib
 import warnings
 from collections.abc import Collection, Iterable, Mapping
@@ -72,11 +73,14 @@ def trained_on(folder: RunFolder, at_hand: Federation | None = None) -> Trained:
         visited.add(folder.path.resolve())
         manifest, config = folder.read_manifest(), folder.read_config()
         recorded = _read(folder, "own", "earlier")
-        trained |= recorded or _reconstruct(folder, at_hand)
+        trained |= recorded or _reconstruct(folder, at_hand) | _left_of_records(folder)
         # Only `train` copies its ancestors' records. An adapted run holds no other site's.
         if "init" not in config or (recorded and not command_behind(manifest)):
             return trained
-        folder = RunFolder(config["init"])
+        earlier = RunFolder(config["init"])
+        if manifest["data"].get("adapted") and not _has_shared_model_of(folder, earlier):
+            break  # another run has taken its place
+        folder = earlier
     return trained | Trained(complete=False)
 
 
@@ -135,7 +139,8 @@ def check(federation: Federation, settings: Settings) -> Trained:
         if left < total:
             warn(
                 f"The unseen score leaves out {total - left} of the {total} examples of {name}, "
-                "because they, copies of them or members of their groups are trained on."
+                "because they, copies of them or members of their groups are trained on. If sites "
+                "number their groups separately, put the site's name before each group's."
             )
     members = [name for name in kept if name not in settings.hold_out]
     total = sum(len(federation.clients[name].test) for name in members)
@@ -168,7 +173,16 @@ def _keys(examples: Examples) -> list[list[str]]:
     ]
 
 
-def _read(folder: RunFolder, *parts: str) -> Trained | None:
+def _has_shared_model_of(adapted: RunFolder, origin: RunFolder) -> bool:
+    return origin.shared.exists() and filecmp.cmp(adapted.shared, origin.shared, shallow=False)
+
+
+def _left_of_records(folder: RunFolder) -> Trained:
+    """A site's copy of a run holds only its own."""
+    return _read(folder, "own", "earlier", whole=False) or Trained()
+
+
+def _read(folder: RunFolder, *parts: str, whole: bool = True) -> Trained | None:
     records = []
     for file in folder.clients.glob(f"*/{RECORD}"):
         with suppress(InputError):
@@ -179,7 +193,7 @@ def _read(folder: RunFolder, *parts: str) -> Trained | None:
         is_whole = records and all(each["clients"] == len(records) for each in records)
     except (KeyError, TypeError):
         return None
-    return Trained(keys, complete) if is_whole else None
+    return Trained(keys, complete) if is_whole or not whole else None
 
 
 def _reconstruct(folder: RunFolder, at_hand: Federation | None) -> Trained:

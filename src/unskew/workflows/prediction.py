@@ -113,7 +113,7 @@ def evaluate(
         `mean` of each metric. Each of the `clients` has the metrics, `confusion`, its number of
         `examples`, and `trained_on`. That counts the examples that the run trained or validated
         on, with their copies and the members of their groups. It is None where the run's records
-        are not at hand.
+        are not at hand. `left_out` names, by metric, the clients that a mean lacks.
     """
     stored, hardware = open_run(run, method, backbone), _hardware(device)
     model = stored.model(client).to(hardware.device)
@@ -139,11 +139,13 @@ def evaluate(
             **scores_of(predicted, examples.labels),
         }
     _warn_of_leaks(stored, source, scores)
+    lacking = {m: [name for name in scores if scores[name][m] is None] for m in METRICS}
     return {
         "client": client,
         "classes": list(stored.classes),
         "clients": scores,
         "mean": {metric: mean_of_defined(s[metric] for s in scores.values()) for metric in METRICS},
+        "left_out": {m: names for m, names in lacking.items() if 0 < len(names) < len(scores)},
     }
 
 

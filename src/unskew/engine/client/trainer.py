@@ -161,7 +161,7 @@ class Trainer:
                 raise Diverged(
                     f"Training diverged in round {round} at client "
                     f"{'pooled' if client == POOL else client!r}: the loss is not finite. "
-                    "The last good checkpoint is kept. Start again with a lower --lr."
+                    "Start again with a lower --lr."
                 )
             steps = first.batches.steps
             trained[client] = Trained(weights, terms, steps, steps * len(declared))

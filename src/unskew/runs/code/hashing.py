@@ -8,7 +8,7 @@ import hashlib
 import pkgutil
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib import import_module
 from importlib.util import resolve_name
@@ -194,15 +194,23 @@ class _Walk:
             if name in known and counts(name, known[name]):
                 yield chain, self._attribute(known[name], attributes)
 
-    def _attribute(self, value: Any, names: Iterable[str]) -> Any:
+    def _attribute(self, value: Any, names: Sequence[str]) -> Any:
         """Of a helper module, only the part that is named counts."""
-        for name in names:
+        for place, name in enumerate(names):
             if not isinstance(value, ModuleType):
                 break
             if value.__name__ != "unskew" and self._counts_by_name(value.__name__):
-                break
+                return value, self._patch(value, names[place:])
             value = None if is_dunder(name) else getattr(value, name, None)
         return value
+
+    def _patch(self, library: Any, names: Iterable[str]) -> Any:
+        """The user's own function, where one was put in the place of a library's."""
+        for name in names:
+            library = vars(library).get(name) if isinstance(library, ModuleType) else library
+        if not isinstance(library, FunctionType):
+            return None
+        return None if self._counts_by_name(str(library.__globals__.get("__name__"))) else library
 
     def _imports(self, function: FunctionType) -> Iterator[Any]:
         """The user's modules are imported now, as they will be once the function runs."""

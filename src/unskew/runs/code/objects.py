@@ -112,6 +112,8 @@ def instance_state(value: Any) -> tuple[Any, ...]:
         return "reference", value()
     if kind.__name__ == "_lru_cache_wrapper":
         return "cached", value.__wrapped__
+    if kind.__name__ == "_GeneratorContextManager" and hasattr(value, "func"):  # as a decorator
+        return "context", value.func, value.args, value.kwds
     if kind.__name__ in _ANNOTATIONS:
         return "annotation", value.__name__
     if isinstance(value, _DECIDES_NOTHING) or _is_output(value):
