@@ -152,7 +152,6 @@ def test_previews_and_pyramids_give_the_full_image(tmp_path, pages):
         (np.dstack([GREY] * 5), {"planarconfig": "contig"}, "TIFF with 5 bands"),
         (GREY.astype(np.complex64), {}, "complex64"),
         (GREY * np.float32("nan"), {}, "NaN"),
-        (GREY / 64 - 2, {}, "unnormalised"),
     ],
 )
 def test_a_tiff_that_is_no_picture_is_refused_for_what_it_is(tmp_path, samples, options, reason):

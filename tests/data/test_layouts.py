@@ -1,5 +1,6 @@
 """No site, class or file in a folder or a manifest is dropped, merged or renamed unsaid."""
 
+import itertools
 import os
 import shutil
 
@@ -50,6 +51,9 @@ def test_split_folders_are_kept_in_any_spelling_and_depth(root, write, form):
         (["a/cat", "a/dog", "b/export/cat"], "would be a class 'export'"),
         ([f"{c}/images/{y}" for c in "ab" for y in "xy"], "would be a class 'images'"),
         (["train/a/cat", "test/a/cat"], "splits above its clients"),
+        (["a/cat", "a/dog", "b/one/cat", "b/two/dog"], "would be a class 'one'"),
+        ([f"a/{y}/{s}" for y in "xy" for s in ("train", "holdout")], "'holdout' is not a split"),
+        ([f"a/x/p/{s}" for s in ("train", "test", "test1")], "'test1' is not a split"),
         (["a/train/cat/test"], "folders of two splits"),
         (["a/cat", "a /cat"], "'a' and 'a ' give one client's name"),
         (["a/x\x1b[2Jy", "a/dog"], r"x\\x1b\[2Jy holds a control character"),
@@ -71,6 +75,7 @@ def test_a_layout_that_would_be_misread_is_refused(root, write, folders, message
             "each holds the folders x, y",
         ),
         (["a/cat", "a/dog", "a/cat/dog"], "whose images are read as 'cat'"),
+        (["a/cat/p1", "a/dog/p2/cat", "a/dog/p3"], "whose images are read as 'dog'"),
         (["a/cat", "a/cat "], "are read as one class"),
         (["st james/cat", "st_james/cat"], "clients 'st james'.*'st_james'.*look alike"),
     ],
@@ -162,3 +167,21 @@ def test_groups_that_look_alike_share_a_split(manifest):
     with pytest.warns(UnskewWarning, match=r"such as '0' and '0\.0'"):
         parts = load(file).clients["a"].splits().values()
     assert all({row ^ 1 for row in part.rows} == set(part.rows) != set() for part in parts)
+
+
+@pytest.mark.parametrize("form", ["{site}/{y}/of-{site}-{y}-{n}", "{site}/{y}/patient{n}"])
+@pytest.mark.parametrize("client", [None, "1"])
+def test_patient_folders_in_numbered_sites_and_classes_get_no_warning(root, write, form, client):
+    for site, y, n in itertools.product("12", "01", "123"):
+        write(form.format(site=site, y=y, n=n))
+    assert load(root, client).classes == ("0", "1")
+
+
+def test_a_manifest_of_split_folders_needs_a_split_column(root, write):
+    paths = [write(f"{split}/x")[0] for split in ("train", "test")]
+    file = root / "list.csv"
+    file.write_text("path,label,client\n{},x,a\n{},x,a".format(*paths))
+    with pytest.warns(UnskewWarning, match="folders for test and train, but has no `split`"):
+        load(file)
+    file.write_text("path,label,client,split\n{},x,a,train\n{},x,a,test".format(*paths))
+    assert list(load(file).clients["a"].test.names) == [str(paths[1])]

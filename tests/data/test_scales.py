@@ -9,6 +9,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from torch.utils.data import ConcatDataset
+from torchvision.datasets import ImageFolder
 
 from unskew.config.data import DataSettings
 from unskew.data import InputSpec, load_federation, load_unlabelled
@@ -22,6 +24,11 @@ WHOLE = {"image_size": 16, "validation_share": 0, "test_share": 0}
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
 BRIGHT_AND_DARK = np.stack([RAMP, RAMP // 20, RAMP.T])
 LABELS = [0, 0, 1]
+TWELVE = Levels("16-bit", 0, 4095)
+
+
+def stored(**scales):
+    return InputSpec(SPEC.shape, scales=tuple(scales.items()))
 
 
 def at_depth(images, bits):
@@ -136,9 +143,63 @@ def test_a_float_item_that_ends_at_one_among_larger_ones_is_dark():
             np.testing.assert_array_equal(predicted_on(x), expected)
 
 
-def test_normalised_values_are_refused():
-    with pytest.raises(InputError, match=r"x\[0\].*from -1 to 1, and should be unnormalised"):
-        predicted_on(BRIGHT_AND_DARK / 127.5 - 1)
+@pytest.mark.parametrize("spec", [SPEC, stored(a=Levels("float", -1024, 3071))])
+def test_normalised_values_are_refused(tmp_path, spec):
+    tifffile.imwrite(tmp_path / "x.tif", RAMP / 127.5 - 1)
+    with pytest.raises(InputError, match=r"x\.tif run from -1 to 1, and should be unnormalised"):
+        predicted_on(tmp_path, spec)
+    with pytest.raises(InputError, match=r"a\[0\] run from -1 to 1"):
+        trained_on({"a": (BRIGHT_AND_DARK / 127.5 - 1, LABELS)})
+
+
+def test_ct_slices_of_little_contrast_are_not_taken_for_normalised():
+    x = np.stack([RAMP * 6.0 - 1000, RAMP * 1.5 - 158, RAMP / 32 - 4])
+    with pytest.warns(UnskewWarning, match="-1024 as black and 3071 as white"):
+        pixels = trained_on({"a": (x, LABELS)})
+    np.testing.assert_allclose(pixels, (x + 1024) / 4095 * 255, atol=0.501)
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.int16, np.int32, np.int64, np.float32, float])
+@pytest.mark.parametrize("divisor", [1, 5])
+def test_a_stored_range_serves_every_type_without_a_word(dtype, divisor):
+    x = at_depth(RAMP // divisor, 12).astype(dtype)[None]
+    np.testing.assert_array_equal(predicted_on(x, stored(a=TWELVE))[0], RAMP // divisor)
+
+
+def test_floats_up_to_one_ignore_a_stored_range():
+    np.testing.assert_array_equal(predicted_on(RAMP[None] / 255, stored(a=TWELVE))[0], RAMP)
+
+
+@pytest.mark.parametrize(
+    ("bits", "message"),
+    [(12, r"outside 0 to 4095 were clipped in \S*2\.png"), (14, r"its own: \S*2\.png")],
+)
+@pytest.mark.parametrize("write", [save, in_two_archives])
+def test_an_image_past_the_stored_range_is_named_and_changes_no_other(root, write, bits, message):
+    x = at_depth(BRIGHT_AND_DARK, 12)
+    x[2] = at_depth(RAMP.T, bits)
+    x[2, -1, -1] += bits == 12
+    with pytest.warns(UnskewWarning, match=message):
+        pixels = predicted_on(write(x, root), stored(a=TWELVE))
+    np.testing.assert_array_equal(pixels, BRIGHT_AND_DARK)
+
+
+def test_a_known_site_is_read_at_its_own_range_and_any_other_with_a_warning(root):
+    like, dim = stored(a=TWELVE, b=Levels("16-bit", 0, 1023)), BRIGHT_AND_DARK // 5
+    for source in (save(at_depth(dim, 12), root), {"a": (at_depth(dim, 12), LABELS)}):
+        train = load_federation(source, DataSettings(**WHOLE), like=like).clients["a"].train
+        np.testing.assert_array_equal(train.inputs()[..., 0], dim)
+    with pytest.warns(UnskewWarning, match=r"different ranges \(0 to 1023, 0 to 4095\)"):
+        np.testing.assert_array_equal(predicted_on(at_depth(RAMP[None], 10), like)[0], RAMP)
+
+
+def test_an_image_folder_that_clips_is_named_with_a_way_out(root):
+    folder = save(at_depth(BRIGHT_AND_DARK, 12), root) / "a"
+    with pytest.warns(UnskewWarning, match=r"loader cuts .*0\.png.*loader=PIL\.Image\.open"):
+        trained_on({"a": ConcatDataset([ImageFolder(folder)])})
+    with pytest.warns(UnskewWarning, match="read at 12 bits"):
+        pixels = trained_on({"a": ImageFolder(folder, loader=Image.open)})
+    np.testing.assert_array_equal(pixels, BRIGHT_AND_DARK)
 
 
 def test_edition_1_keeps_its_scales(root):

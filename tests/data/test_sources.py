@@ -2,10 +2,11 @@ import shutil
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from unskew.config.data import DataSettings
-from unskew.data import concatenate, load_federation
+from unskew.data import concatenate, load_federation, load_unlabelled
 from unskew.errors import InputError, UnskewWarning
 
 UNSPLIT = {"validation_share": 0, "test_share": 0}
@@ -245,7 +246,6 @@ def test_a_data_set_that_names_its_classes_keeps_them(two_clients):
         (X, Y.astype(object), "pickled"),
         (X[:0], Y[:0], "no readable examples"),
         (np.zeros((4, 8, 8, 8)), Y, "3-D data is not supported"),
-        (np.full((4, 8, 8), -2.0), Y, "unnormalised"),
         (X[:, :2], Y, r"has \(2,\)"),
     ],
 )
@@ -272,3 +272,38 @@ def test_concatenate_reads_through_to_its_parts():
     assert joined.inputs(np.array([5, 0, 3, 1]))[:, 0].tolist() == [99, 3, -3, 6]
     assert joined.labels.tolist() == [0, 0, 1, 0, 0, 1]
     assert joined.inputs(slice(0)).shape == (0, 3)
+
+
+def test_the_arrays_of_an_archive_that_are_not_read_are_named(tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, y=Y, x_test=X, group=Y)
+    with pytest.warns(UnskewWarning, match="ignored: group, x_test"):
+        load(tmp_path)
+
+
+def test_masked_values_are_refused():
+    masked = np.ma.masked_equal(X, 7)
+    for data in ((masked, Y), (list(masked), Y), list(zip(masked, Y, strict=True))):
+        with pytest.raises(InputError, match="holds masked values"):
+            load({"a": data})
+    assert load({"a": (np.ma.masked_equal(X, -1), Y)}).spec.shape == (3,)
+
+
+def test_columns_go_by_name_in_tables_and_in_their_rows():
+    table = pd.DataFrame(X, columns=list("uvw"))
+    rows = [
+        row[list(order)]
+        for (_, row), order in zip(table.iterrows(), ["wuv", "vwu"] * 2, strict=True)
+    ]
+    source = {
+        "a": [(table.iloc[i], Y[i]) for i in range(4)],
+        "b": (rows, Y),
+        "c": list(zip(rows, Y, strict=True)),
+        "d": {"train": (table[list("vwu")][:2], Y[:2]), "training": (table[2:], Y[2:])},
+    }
+    federation = load(source, **UNSPLIT)
+    assert federation.spec.columns == ("u", "v", "w")
+    assert federation.clients["a"].train.inputs().tolist() == X.tolist()
+    assert federation.fingerprint == load(dict.fromkeys("abcd", (table, Y)), **UNSPLIT).fingerprint
+    assert load_unlabelled(rows, federation.spec).inputs().tolist() == X.tolist()
+    with pytest.raises(InputError, match="test lacks the columns w"):
+        load({"a": {"train": (table, Y), "test": (table[["u", "v"]], Y)}})

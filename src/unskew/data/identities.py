@@ -1,7 +1,7 @@
 """Keys that an example shares with its copies and with the rest of its group."""
 
-from collections import Counter
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from unskew.data.sources.raw import Annotation, RawDataset
 
 _NO_GROUP = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil", "-", "--", "?", "."}
 _NO_GROUP |= {"\u2013", "\u2014", "\\n", "unknown", "missing"}
-_FEWEST_ROWS = 20
-"""A smaller table says too little about how likely equal rows are."""
-_SAMPLE = 1000
+_UNLIKELY = 1e-4
+"""Equal rows count as copies where chance would repeat fewer than one such row in 10,000."""
+_FEWEST_ROWS = 22
+"""From this many rows on, two columns of measurements are enough to show that."""
 
 
 def identities_of(dataset: RawDataset) -> NDArray[Any]:
@@ -43,30 +44,34 @@ def group_of(annotation: Annotation) -> str:
 
 
 def _vector_keys(dataset: RawDataset) -> list[tuple[str, ...]]:
-    """Equal vectors are copies only where chance cannot explain them, or whole tables are equal."""
+    """A row's digest, unless chance may repeat it. Then only its place in the same table counts."""
     digests = [info.digest for info in dataset.infos]
-    telling = _telling(dataset.inputs, digests)
+    distinct = {key: row for row, key in enumerate(digests)}
+    if len(distinct) == len(digests) < _FEWEST_ROWS:  # too small to tell, so a leak is assumed
+        return [(key,) for key in digests]
+    unlikely = _is_unlikely(dataset.inputs, list(distinct.values()))
+    telling = set(compress(distinct, unlikely))
     table = digest("".join(digests).encode())
-    if len(digests) < _FEWEST_ROWS or len(set(digests)) == 1:
-        table = digest(f"{table} {dataset.where!a}".encode())
     return [(key,) if key in telling else (f"{table} {row}",) for row, key in enumerate(digests)]
 
 
-def _telling(vectors: NDArray[Any], digests: list[str]) -> set[str]:
-    """The vectors that a second observation would hardly repeat."""
-    counts = Counter(digests)
-    rows = list({key: row for row, key in enumerate(digests)}.values())
-    sample = vectors[rows[:: 1 + len(rows) // _SAMPLE]].astype(np.float64)
-    # For each column, the chance that two different rows agree in it.
-    tallies = [np.unique(column, return_counts=True)[1] for column in sample.T]
-    pairs = max(1, len(sample) * (len(sample) - 1))
-    chances = np.array([(tally * (tally - 1)).sum() / pairs for tally in tallies])
+def _is_unlikely(vectors: NDArray[Any], distinct: list[int]) -> NDArray[np.bool_]:
+    """For each distinct row, whether another observation would hardly equal it.
 
-    unrounded = (np.abs(sample - sample.round(2)) > 1e-4).mean(axis=0) > 0.5
-    continuous = unrounded & (chances * len(sample) < 0.1)
-    if continuous.sum() >= 2 and np.median(list(counts.values())) <= 5:
-        return set(counts)
-    seldom_repeats = len(rows) >= max(_FEWEST_ROWS, 0.98 * len(digests))
-    if seldom_repeats and chances.prod() * len(rows) ** 2 < 0.01:
-        return {key for key, count in counts.items() if count == 1}
-    return set()
+    The columns are taken to be independent. Repeats are left out, so that copies cannot make
+    themselves look likely.
+    """
+    rows = np.array(distinct)
+    matches = np.full(len(rows), float(len(rows)))
+    values = np.empty(0, np.intp)
+    for column in vectors.T:
+        before = values
+        _, values, counts = np.unique(column[rows], return_inverse=True, return_counts=True)
+        if np.array_equal(values, 1 - before):  # the second half of a one-hot yes or no
+            continue
+        # The values that no other row holds share the weight of one row, since none is impossible.
+        others = np.maximum(counts - 1, 1 / max(1, int(np.sum(counts == 1))))
+        matches *= others[values] / len(rows)
+        if matches.max() < _UNLIKELY:  # further columns could only lower it
+            break
+    return matches < _UNLIKELY

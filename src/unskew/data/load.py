@@ -14,9 +14,10 @@ from unskew.data.federation import Client, Examples, Federation, InputSpec
 from unskew.data.fingerprint import fingerprint
 from unskew.data.identities import identities_of
 from unskew.data.images.decoding import refuse_unreadable
-from unskew.data.images.rescaling import rescale, scales_in, warn_of_scales
+from unskew.data.images.rescaling import rescale, scales_in
+from unskew.data.images.scale_checks import check_scales
 from unskew.data.names import index_labels, tidy, unknown_client
-from unskew.data.sources.columns import first_columns
+from unskew.data.sources.columns import align_columns, first_columns
 from unskew.data.sources.kinds import Source, read_datasets
 from unskew.data.sources.raw import RawDataset
 from unskew.data.splits import split_datasets
@@ -76,15 +77,15 @@ def survey(
     shape = (side or DEFAULT_SIZE, side or DEFAULT_SIZE, 3)
     like = like or InputSpec(shape, edition=settings.edition)
     spec = replace(like.of_client(client), shape=shape, interpolation=interpolation)
-    if spec.edition > 1 and not spec.columns:
-        spec = replace(spec, columns=first_columns(source))
     datasets = read_datasets(source, spec, client and tidy(client), settings.skip_unreadable)
     if client is not None:
         datasets = {client: datasets[tidy(client)]}
-    datasets = {
-        name: replace(dataset, infos=rescale(dataset.inputs, dataset.infos, spec))
-        for name, dataset in datasets.items()
-    }
+    spec = replace(spec, columns=first_columns(datasets.values(), spec))
+    for name, dataset in datasets.items():
+        infos = align_columns(dataset.inputs, dataset.infos, spec.columns, dataset.where)
+        datasets[name] = replace(
+            dataset, infos=rescale(dataset.inputs, infos, spec.of_client(name))
+        )
     return _assemble(datasets, settings, spec, classes), datasets
 
 
@@ -96,7 +97,12 @@ def _assemble(
 ) -> Federation:
     """Check a user's own clients against each other, and split them."""
     _check_datasets(datasets, settings.skip_unreadable)
-    warn_of_scales({dataset.where: dataset.infos for dataset in datasets.values()})
+    check_scales(
+        {
+            each.where: ((a.name for a in each.annotations), each.infos, spec.of_client(name))
+            for name, each in datasets.items()
+        }
+    )
     spec = replace(
         spec,
         shape=next(iter(datasets.values())).inputs.shape[1:],
@@ -104,10 +110,10 @@ def _assemble(
     )
     classes = settle_classes(datasets, classes)
 
+    identities = {name: identities_of(dataset) for name, dataset in datasets.items()}
     clients = {}
-    for name, splits in split_datasets(datasets, settings).items():
-        dataset = datasets[name]
-        parts, identities = {}, identities_of(dataset)
+    for name, splits in split_datasets(datasets, identities, settings).items():
+        dataset, parts = datasets[name], {}
         for split, rows in splits.items():
             annotations = [dataset.annotations[row] for row in rows]
             labels = index_labels(
@@ -115,7 +121,7 @@ def _assemble(
             )
             names = np.array([annotation.name for annotation in annotations], object)
             parts[split] = Examples(
-                dataset.inputs, rows, labels, names, identities=identities[rows]
+                dataset.inputs, rows, labels, names, identities=identities[name][rows]
             )
         clients[name] = Client(**parts)
 

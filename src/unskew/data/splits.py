@@ -11,12 +11,14 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
 from unskew.data.federation import SPLITS, Indices
-from unskew.data.identities import group_of, identities_of
+from unskew.data.identities import group_of
 from unskew.data.names import find_twins, warn
 from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError
@@ -31,10 +33,12 @@ class Shares:
 
 
 def split_datasets(
-    datasets: Mapping[str, RawDataset], settings: DataSettings
+    datasets: Mapping[str, RawDataset],
+    identities: Mapping[str, NDArray[Any]],
+    settings: DataSettings,
 ) -> dict[str, dict[str, Indices]]:
     """The rows of each split of each client, in the order in which they were read."""
-    units = _find_units(datasets, settings.edition)
+    units = _find_units(datasets, identities, settings.edition)
     settled = _given_splits(datasets, units)
     chosen, stranded = {}, []
     for name, dataset in datasets.items():
@@ -94,7 +98,9 @@ def _place(key: str, seed: int) -> float:
     return int.from_bytes(hashlib.sha256(f"{seed} {key!a}".encode()).digest()[:6]) / 2**48
 
 
-def _find_units(datasets: Mapping[str, RawDataset], edition: int) -> dict[str, dict[int, str]]:
+def _find_units(
+    datasets: Mapping[str, RawDataset], identities: Mapping[str, NDArray[Any]], edition: int
+) -> dict[str, dict[int, str]]:
     """The unit of each readable row. Rows that share a key, or a chain of keys, are one unit."""
     parents: dict[str, str] = {}
 
@@ -107,12 +113,11 @@ def _find_units(datasets: Mapping[str, RawDataset], edition: int) -> dict[str, d
     keys = {name: _content_keys(name, dataset) for name, dataset in datasets.items()}
     firsts: dict[str, str] = {}
     for name, dataset in datasets.items():
-        identities = identities_of(dataset)
         for row, key in keys[name].items():
             group, copies = dataset.annotations[row].group, []
             if edition > 1:  # the first tied only equal bytes, and took NA for a group's name
                 group = group_of(dataset.annotations[row])
-                copies = [firsts.setdefault(identity, key) for identity in identities[row]]
+                copies = [firsts.setdefault(identity, key) for identity in identities[name][row]]
             for other in [*copies, *([f"#{group}"] if group else [])]:
                 # "#" sorts before any digest, so a growing group keeps its name and its place.
                 first, second = sorted([root(other), root(key)])

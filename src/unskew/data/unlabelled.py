@@ -16,9 +16,11 @@ from unskew.data.federation import Examples, Federation, InputSpec, Store
 from unskew.data.images.cache import cached_images
 from unskew.data.images.decoding import ExampleInfo, decode_files, refuse_unreadable
 from unskew.data.images.files import is_image_name, refuse_unsupported
-from unskew.data.images.rescaling import rescale, scales_in, warn_of_scales
-from unskew.data.images.scales import Levels, common_scales
+from unskew.data.images.rescaling import rescale, scales_in
+from unskew.data.images.scale_checks import check_scales
+from unskew.data.images.scales import UNIT, Levels, common_scales
 from unskew.data.sources.arrays import read_inputs
+from unskew.data.sources.columns import align_columns
 from unskew.data.sources.kinds import npz_files
 from unskew.data.sources.manifest import MANIFEST_SUFFIXES
 from unskew.data.sources.npz import array_names, read_array
@@ -79,8 +81,8 @@ def read_unlabelled(
     if problems:
         message = f"Unreadable images were skipped: {len(problems)}. The first: {problems[0]}"
         warnings.warn(message, UnskewWarning, stacklevel=3)
-    warn_of_scales({where: infos})
     examples = parts[0][0] if len(parts) == 1 else concatenate([part for part, _ in parts])
+    check_scales({where: (examples.names, infos, spec)})
     readable = np.flatnonzero([not info.problem for info in infos])
     return examples.take(readable), scales_in(infos, spec)
 
@@ -136,11 +138,10 @@ def _from_paths(paths: list[str], spec: InputSpec) -> list[_Part]:
 
     parts = read(spec)
     infos = [info for _, part_infos in parts for info in part_infos if info.extent]
-    if spec.edition > 1 and len(parts) > 1:  # each has found a scale by itself
-        extents = [info.extent for info in infos if info.extent]
-        common = common_scales(extents, [scale for _, scale in spec.scales])
+    if spec.edition > 1 and len(parts) > 1 and not spec.scales:  # each found a scale by itself
+        common = common_scales([info.extent for info in infos if info.extent])
         if common != [info.scale for info in infos]:
-            return read(replace(spec, scales=tuple(("", scale) for scale in sorted(set(common)))))
+            return read(replace(spec, scales=tuple(("", s) for s in sorted(set(common) - {UNIT}))))
     return parts
 
 
@@ -149,6 +150,7 @@ def _from_array(x: Any, spec: InputSpec, where: str, prefix: str) -> _Part:
     values, infos = read_inputs(x, spec if spec.is_image else replace(spec, shape=(8, 8, 3)), where)
     if not len(values):
         raise InputError(f"{where} is empty. Give at least one example.")
+    infos = align_columns(values, infos, spec.columns, where)
     if values.shape[1:] != spec.shape:
         raise InputError(
             f"{where} holds {_kind(values.shape[1:])}, but the model takes {_kind(spec.shape)}. "

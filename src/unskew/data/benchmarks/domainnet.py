@@ -14,6 +14,7 @@ from unskew.config.data import DataSettings
 from unskew.data.benchmarks.files import data_folder
 from unskew.data.federation import Client, Examples, Federation, InputSpec, Store
 from unskew.data.fingerprint import fingerprint
+from unskew.data.identities import identities_of
 from unskew.data.images.cache import cached_images
 from unskew.data.images.decoding import ExampleInfo, decode_files, digest, refuse_unreadable
 from unskew.data.images.on_demand import ImagesOnDemand
@@ -38,9 +39,10 @@ def load_domainnet(settings: DataSettings, spec: InputSpec) -> Federation:
     classes = sorted(
         {annotation.label for dataset in datasets.values() for annotation in dataset.annotations}
     )
+    identities = {name: identities_of(dataset) for name, dataset in datasets.items()}
     chosen = {
         name: {split: rows.tolist() for split, rows in splits.items()}
-        for name, splits in split_datasets(datasets, settings).items()
+        for name, splits in split_datasets(datasets, identities, settings).items()
     }
     if (tests := settings.test_per_client) is not None:
         for name, splits in chosen.items():

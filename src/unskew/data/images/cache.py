@@ -18,7 +18,7 @@ from unskew.data.images.rescaling import rescale
 from unskew.data.images.scales import Levels
 from unskew.errors import UnskewError
 
-_FORMAT = 3  # Raise it whenever the same file would decode to other pixels.
+_FORMAT = 4  # Raise it whenever the same file would decode to other pixels.
 
 
 def cache_folder() -> Path:
@@ -105,5 +105,5 @@ def _write_entry(entry: Path, stamp: str, paths: Sequence[str], spec: InputSpec)
     mapped = np.memmap(entry / "pixels", np.uint8, "r+", shape=(len(paths), *spec.shape))
     infos = rescale(mapped, infos, spec)
     mapped.flush()
-    (entry / "index.json").write_text(json.dumps([info[:-1] for info in infos]))  # not `read_at`
+    (entry / "index.json").write_text(json.dumps([info[:-2] for info in infos]))  # up to `scale`
     (entry / "seal").write_bytes(_seal(entry, stamp))

@@ -41,6 +41,8 @@ class ExampleInfo(NamedTuple):
     """The values that were taken for black and white."""
     read_at: Callable[[Levels], tuple[Pixels, "ExampleInfo"]] | None = None
     """Reads such an image again, at another scale."""
+    columns: tuple[str, ...] = ()
+    """The names of a vector's features, if it came from a table."""
 
 
 def digest(content: bytes) -> str:

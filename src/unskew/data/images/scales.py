@@ -11,7 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 OVERSHOOT = 0.25
-"""How far floats may pass 0 and their top, as they do after resampling. The excess is clipped."""
+"""How far floats may pass 0 and their top, as they do after resampling. The excess is clipped.
+
+Any image may pass a stored scale by as much.
+"""
 
 
 class Levels(NamedTuple):
@@ -22,8 +25,9 @@ class Levels(NamedTuple):
     low: float
     high: float
 
-    def holds(self, other: "Levels") -> bool:
-        return self.kind == other.kind and self.low <= other.low and other.high <= self.high
+    def excess(self, extent: "Levels") -> float:
+        """How far an image's values pass this scale, as a share of it."""
+        return max(0, self.low - extent.low, extent.high - self.high) / (self.high - self.low)
 
 
 UNIT = Levels("float", 0, 1)
@@ -60,23 +64,30 @@ def own_scale(extent: Levels) -> Levels:
         for white in (1, 255):
             if max(high, -low) <= white * (1 + OVERSHOOT) and is_positive:
                 return Levels(kind, 0, white)
-        if max(high, -low) <= 255 * (1 + OVERSHOOT):
-            raise ValueError(
-                f"its pixel values run from {low:g} to {high:g}, and should be unnormalised: "
-                "from 0 to 1, from 0 to 255, or whole numbers"
-            )
     return _whole_bits(extent)
 
 
-def common_scales(extents: Sequence[Levels], known: Iterable[Levels]) -> list[Levels]:
-    """The scale of each of a client's images: a `known` one if it holds them, else the narrowest.
+def stored_scales(extent: Levels, stored: Iterable[Levels]) -> list[Levels]:
+    """The stored scales that suit an image equally well, narrowest first.
+
+    Any kind will do, but the image's own is preferred, and then a scale that clips nothing.
+    """
+    if own_scale(extent) == UNIT:
+        return [UNIT]
+    fits = {scale for scale in stored if scale.excess(extent) <= OVERSHOOT}
+    fits = {scale for scale in fits if scale.kind == extent.kind} or fits
+    fits = {scale for scale in fits if not scale.excess(extent)} or fits
+    return sorted(fits, key=lambda scale: (scale.high - scale.low, scale))
+
+
+def common_scales(extents: Sequence[Levels]) -> list[Levels]:
+    """The scale of each of a client's images: the narrowest that holds all those of its kind.
 
     Floats from 0 to 1 keep their scale, unless most floats are larger and so they are just dark.
     """
     own = [own_scale(extent) for extent in extents]
     floats = [s for s, e in zip(own, extents, strict=True) if s.kind == "float" and e.high > 0]
     common = {UNIT: UNIT} if 2 * floats.count(UNIT) >= len(floats) else {}
-    by_width = sorted(known, key=lambda scale: scale.high - scale.low)
     for kind in {scale.kind for scale in own}:
         rows = [row for row, scale in enumerate(own) if scale.kind == kind and scale not in common]
         if not rows:
@@ -84,9 +95,7 @@ def common_scales(extents: Sequence[Levels], known: Iterable[Levels]) -> list[Le
         # Overshoot that an image's own scale clips does not widen the others'.
         low = min(max(extents[row].low, own[row].low) for row in rows)
         high = max(min(extents[row].high, own[row].high) for row in rows)
-        held = Levels(kind, low, high)
-        scale = next((each for each in by_width if each.holds(held)), _whole_bits(held))
-        common |= dict.fromkeys((own[row] for row in rows), scale)
+        common |= dict.fromkeys((own[row] for row in rows), _whole_bits(Levels(kind, low, high)))
     return [common[scale] for scale in own]
 
 

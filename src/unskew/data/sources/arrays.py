@@ -14,7 +14,6 @@ from unskew.data.images.decoding import ExampleInfo, digest, render
 from unskew.data.images.files import Pixels, from_pillow, read_file, reading
 from unskew.data.images.raster import MODES, Raster
 from unskew.data.images.scales import UNIT, Levels
-from unskew.data.sources.columns import column_order
 from unskew.errors import InputError, UnskewWarning
 
 _CHANNELS = (1, 3, 4)
@@ -22,11 +21,14 @@ _CHANNELS = (1, 3, 4)
 
 def read_inputs(x: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list[ExampleInfo]]:
     """Images become uint8 in the spec's shape, each at its own scale. Vectors become float32."""
-    if isinstance(x, list | tuple) and x and (isinstance(x[0], Image.Image) or np.ndim(x[0]) > 1):
+    if (
+        isinstance(x, list | tuple)
+        and x
+        and (isinstance(x[0], Image.Image) or _is_series(x[0]) or np.ndim(x[0]) > 1)
+    ):
         return stack(
             [read_item(item, spec, f"{where}, item {i}") for i, item in enumerate(x)], where
         )
-    order = column_order(x, spec.columns, where)
     values = to_numpy(x, where)
     if values.dtype.kind not in "buif" or values.ndim == 0 or 0 in values.shape[1:]:
         raise InputError(
@@ -34,7 +36,7 @@ def read_inputs(x: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list
             "row per example."
         )
     if values.ndim <= 2:
-        return _read_vectors(values if order is None else values[:, order], where)
+        return _read_vectors(values, tuple(map(str, getattr(x, "columns", ()))), where)
     _refuse_non_finite(values, where)
     return _read_images(_channels_last(values, spec.edition, where), spec, where)
 
@@ -46,6 +48,8 @@ def read_item(item: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], lis
         inputs = pixels[None]
     else:
         inputs, (info,) = read_inputs(to_numpy(item, where)[None], spec, where)
+    if _is_series(item):
+        info = info._replace(columns=tuple(map(str, item.index)))
     # Most data sets yield floats from 0 to 1, and all of those at full size would fill the memory.
     return inputs, [info._replace(read_at=None) if info.scale == UNIT else info]
 
@@ -66,10 +70,17 @@ def to_numpy(values: Any, where: str) -> NDArray[Any]:
     if hasattr(values, "detach"):  # a torch tensor, wherever it lies
         values = values.detach().cpu()
         return np.asarray((values.float() if values.is_floating_point() else values).numpy())
+    if any(map(np.ma.is_masked, values if isinstance(values, list | tuple) else [values])):
+        raise InputError(f"{where} holds masked values. Fill them in, or drop those rows.")
     try:
         return np.asarray(values)
     except ValueError:
         raise InputError(f"{where} has rows of different lengths. Give them one shape.") from None
+
+
+def _is_series(item: Any) -> bool:
+    """A row of a pandas table."""
+    return hasattr(item, "iloc") and item.ndim == 1
 
 
 def _refuse_non_finite(values: NDArray[Any], where: str) -> None:
@@ -78,12 +89,16 @@ def _refuse_non_finite(values: NDArray[Any], where: str) -> None:
         raise InputError(f"{where}: x[{row}] holds NaN or infinity. Fill it in, or drop that row.")
 
 
-def _read_vectors(values: NDArray[Any], where: str) -> tuple[NDArray[Any], list[ExampleInfo]]:
+def _read_vectors(
+    values: NDArray[Any], columns: tuple[str, ...], where: str
+) -> tuple[NDArray[Any], list[ExampleInfo]]:
     with np.errstate(over="ignore"):
         vectors = (values[:, None] if values.ndim == 1 else values).astype(np.float32)
     _refuse_non_finite(vectors, where)
     size = str(vectors.shape[1])
-    return vectors, [ExampleInfo(digest(row.tobytes()), size, "vector") for row in vectors]
+    return vectors, [
+        ExampleInfo(digest(row.tobytes()), size, "vector", columns=columns) for row in vectors
+    ]
 
 
 def _channels_last(images: NDArray[Any], edition: int, where: str) -> NDArray[Any]:
@@ -115,10 +130,7 @@ def _read_images(
     scale = first_edition.array_scale(images, where) if spec.edition == 1 else None
     pixels, infos = np.empty((len(images), *spec.shape), np.uint8), []
     for row, samples in enumerate(images):
-        try:
-            pixels[row], info = _render(Raster(samples, MODES[samples.shape[-1]]), spec, "", scale)
-        except ValueError as error:
-            raise InputError(f"{where}: x[{row}] is not an image: {error}.") from None
+        pixels[row], info = _render(Raster(samples, MODES[samples.shape[-1]]), spec, "", scale)
         infos.append(info)
     return pixels, infos
 

@@ -74,7 +74,7 @@ def _origins(data: Any, count: int, where: str, above: frozenset[int]) -> list[_
     above |= {id(data)}
     inner = [
         origin
-        for part in _parts(data)
+        for part in parts_of(data)
         if id(part) not in above
         for origin in _origins(part, len(part), where, above)
     ]
@@ -108,7 +108,7 @@ def _is_in_order(wrapper: Any, inner: list[_Origin]) -> bool:
     return len(pairs) == len({pair[:2] for pair in pairs})
 
 
-def _parts(data: Any) -> list[Any]:
+def parts_of(data: Any) -> list[Any]:
     """The data sets among an object's attributes."""
     from torch.utils.data import Dataset
 

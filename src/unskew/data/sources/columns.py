@@ -1,23 +1,47 @@
 """The features of a table go by their names, wherever both sides have names."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from numpy.typing import NDArray
+
+from unskew.data.federation import InputSpec
+from unskew.data.images.decoding import ExampleInfo, digest
+from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError
 from unskew.text import some
 
 Columns = tuple[str, ...]
 
 
-def first_columns(source: Any) -> Columns:
-    """Those of the first table in a source, whose order the other tables are brought to."""
-    return min(_all_columns(source), key=_are_positions, default=())
+def first_columns(datasets: Iterable[RawDataset], spec: InputSpec) -> Columns:
+    """The order that all tables are brought to: the model's, or else the first table's."""
+    if spec.columns or spec.edition == 1:
+        return spec.columns
+    found = dict.fromkeys(info.columns for dataset in datasets for info in dataset.infos)
+    return min(filter(None, found), key=_are_positions, default=())
 
 
-def column_order(x: Any, wanted: Columns, where: str) -> list[int] | None:
-    """Where each wanted column lies in `x`. None if its columns are to be taken as they come."""
-    given = _columns_of(x)
+def align_columns(
+    vectors: NDArray[Any], infos: Sequence[ExampleInfo], wanted: Columns, where: str
+) -> list[ExampleInfo]:
+    """Write over the rows of `vectors` whose columns are not in the wanted order yet."""
+    infos, by_columns = list(infos), defaultdict(list)
+    for row, info in enumerate(infos):
+        by_columns[info.columns].append(row)
+    for given, rows in by_columns.items():
+        if order := _order(given, wanted, where):
+            for row in rows:
+                vectors[row] = vectors[row, order]
+                infos[row] = infos[row]._replace(
+                    digest=digest(vectors[row].tobytes()), columns=wanted
+                )
+    return infos
+
+
+def _order(given: Columns, wanted: Columns, where: str) -> list[int] | None:
+    """Where each wanted column lies. None if the columns are to be taken as they come."""
     if not given or not wanted or given == wanted:
         return None
     if set(given) != set(wanted) and (_are_positions(given) or _are_positions(wanted)):
@@ -32,18 +56,6 @@ def column_order(x: Any, wanted: Columns, where: str) -> list[int] | None:
         twice = Counter(given).most_common(1)[0][0]
         raise InputError(f"{where} has several columns named {twice}. Rename them.")
     return [places[name] for name in wanted]
-
-
-def _all_columns(source: Any) -> Iterator[Columns]:
-    if isinstance(source, Mapping):
-        for key in sorted(source, key=lambda key: (key != "train", str(key))):
-            yield from _all_columns(source[key])
-    elif isinstance(source, tuple | list) and source and (columns := _columns_of(source[0])):
-        yield columns
-
-
-def _columns_of(x: Any) -> Columns:
-    return tuple(map(str, getattr(x, "columns", ())))
 
 
 def _are_positions(columns: Columns) -> bool:

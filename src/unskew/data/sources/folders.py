@@ -77,15 +77,14 @@ class _Tree:
         splits = self._splits_among({n for *_, paths in found for p in paths.values() for n in p})
         for given, leaf, paths in found:
             described = ClassFolder(leaf, client, tidy(leaf.name))
+            _check_beside_train(leaf, {tuple(inner) for inner in paths.values()}, splits)
             for path, inner in paths.items():
                 named = {given, *(splits.get(name, "") for name in inner)} - {""}
                 if len(named) > 1:
                     raise InputError(f"{path} lies in folders of two splits. {_LAYOUT}.")
                 name = printable(path[prefix:].replace(os.sep, "/"))
                 listing.add(path, Annotation(name, described.label, "".join(named)))
-                rest = {tidy(name) for name in inner if name not in splits}
-                described.inner |= rest
-                described.has_own_images |= not rest
+                described.routes.add(frozenset(tidy(name) for name in inner if name not in splits))
             self.classes += [described] if paths else []
         if not listing.paths:
             self.walk.report()
@@ -99,7 +98,7 @@ class _Tree:
         """Each with the split that it lies in, if any."""
         subfolders = self._folders(folder)
         if self._are_splits(subfolders):
-            splits = [(self._split(s.name) or split_named(s.name, str(s)), s) for s in subfolders]
+            splits = [(split_named(s.name, str(s)), s) for s in subfolders]
             splits.sort(key=lambda pair: SPLITS.index(pair[0]))
             return [(split, leaf) for split, sub in splits for leaf in self._folders(sub)]
         if {"train", "test"} <= {self._split(sub.name) for sub in subfolders}:
@@ -142,7 +141,7 @@ class _Tree:
         if any(images for _, images in inside):
             return False
         shared = set.intersection(*({path.name for path in paths} for paths, _ in inside))
-        return bool(shared - self._splits_among(shared).keys())
+        return bool(shared) and not self._splits_among(shared)
 
     def _are_splits(self, folders: list[Path]) -> bool:
         # A class may well be called "valid" or "test", but then it holds images and not folders.
@@ -160,6 +159,15 @@ class _Tree:
 
 def _between(folder: Path, path: str) -> list[str]:
     return path[len(str(folder)) + 1 :].split(os.sep)[:-1]  # noqa: PTH206 (once for each image)
+
+
+def _check_beside_train(leaf: Path, routes: set[tuple[str, ...]], splits: dict[str, str]) -> None:
+    """Inside a class, as above it, a folder beside `train` must be a split too."""
+    steps = sorted({(route[:i], name) for route in routes for i, name in enumerate(route)})
+    with_train = {above for above, name in steps if splits.get(name) == "train"}
+    for above, name in steps:
+        if above in with_train:
+            split_named(name, printable(leaf.joinpath(*above, name)))
 
 
 def _check_class_folders(client: Path, is_filled: dict[Path, bool]) -> None:

@@ -11,6 +11,8 @@ from unskew.data.images.decoding import ExampleInfo
 from unskew.data.names import split_named, tidy
 from unskew.data.sources.arrays import join, read_inputs, read_item, stack, to_numpy
 from unskew.data.sources.class_names import name_labels
+from unskew.data.sources.columns import align_columns, first_columns
+from unskew.data.sources.image_folders import warn_of_clipping
 from unskew.data.sources.raw import Annotation, RawDataset
 from unskew.errors import InputError
 
@@ -25,11 +27,13 @@ def read_arrays(data: Any, spec: InputSpec, where: str, prefix: str) -> RawDatas
         for key in sorted(data, key=lambda key: SPLITS.index(splits[key]))
     ]
     parts = [part for part in parts if part.annotations]
+    columns = first_columns(parts, spec)
+    infos = [i for p in parts for i in align_columns(p.inputs, p.infos, columns, p.where)]
     return RawDataset(
         where,
         [annotation for part in parts for annotation in part.annotations],
         join([part.inputs for part in parts], where),
-        [info for part in parts for info in part.infos],
+        infos,
     )
 
 
@@ -64,6 +68,7 @@ def _read_data_set(
             raise InputError(f"{where}: item {row} has no label. Give (x, y) pairs.")
         read.append(read_item(item[0], spec, f"{where}, item {row}"))
         targets.append(to_numpy(item[1], where))
+    warn_of_clipping(data, where)
     labels = _read_labels(targets, where, spec.edition)
     return *stack(read, where), name_labels(data, labels, where, spec.edition)
 

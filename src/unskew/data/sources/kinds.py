@@ -15,14 +15,16 @@ from unskew.data.names import (
     refuse_unprintable,
     tidy,
     unknown_client,
+    warn,
 )
 from unskew.data.sources.folders import list_folder
 from unskew.data.sources.in_memory import read_arrays
 from unskew.data.sources.manifest import MANIFEST_SUFFIXES, list_manifest
-from unskew.data.sources.npz import read_array
+from unskew.data.sources.npz import array_names, read_array
 from unskew.data.sources.raw import RawDataset
 from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError
+from unskew.text import some
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Federation
 """A benchmark's name; a folder, manifest or .npz file; or arrays or a data set per client."""
@@ -76,7 +78,7 @@ def _read_path(
         refuse_unsupported(str(path))
         raise InputError(f"{path} is not a source. Give a folder, a CSV manifest or .npz files.")
     return {
-        name: listing.decode(f"{path.resolve()}\0{name}", spec)
+        name: listing.decode(f"{path.resolve()}\0{name}", spec.of_client(name))
         for name, listing in listings.items()
     }
 
@@ -93,12 +95,18 @@ def _read_npz(
         if client not in by_client and path.is_dir():
             raise unknown_client(client, by_client, path)
         by_client = {client: by_client.get(client, path)}
-    return {
+    datasets = {
         name: read_arrays(
             (read_array(file, "x"), read_array(file, "y")), spec, str(file), file.name
         )
         for name, file in by_client.items()
     }
+    if ignored := {name for file in by_client.values() for name in array_names(file)} - {"x", "y"}:
+        warn(
+            f"{path}: arrays other than x and y are ignored: {some(sorted(ignored))}. "
+            'To keep your own splits, pass {"CLIENT": {"train": (x, y), "test": (x, y)}} in Python.'
+        )
+    return datasets
 
 
 def _read_memory(source: Any, spec: InputSpec, client: str | None) -> dict[str, RawDataset]:

@@ -2,11 +2,10 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from unskew.data.names import likeness, split_named, tidy, unknown_client, warn
+from unskew.data.names import CONTROL, likeness, split_in, split_named, tidy, unknown_client, warn
 from unskew.data.sources.raw import Annotation, Listing
 from unskew.errors import InputError
 from unskew.text import printable
@@ -14,13 +13,12 @@ from unskew.text import printable
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
 _COLUMNS = ("path", "label", "client", "split", "group")
 _DELIMITERS = ",;\t|"
-_CONTROL = re.compile(r"[\x00-\x1f]")
 
 
 def list_manifest(file: Path, client: str | None, skip_missing: bool) -> dict[str, Listing]:
     """Every client's images, or only those of `client`, whose column may be left out."""
     listings: dict[str, Listing] = {}
-    others = set()
+    others, unsplit_folders = set(), set()
     for where, row in _rows(file):
         if client is None and "client" not in row:
             raise InputError(f"{file} has no `client` column. Add one that names each row's site.")
@@ -39,6 +37,8 @@ def list_manifest(file: Path, client: str | None, skip_missing: bool) -> dict[st
                 "to the manifest), or set skip_unreadable."
             )
         split = split_named(row["split"], where) if row.get("split") else ""
+        if "split" not in row:
+            unsplit_folders.add(written.rpartition("/")[0])
         annotation = Annotation(
             printable(written), tidy(row["label"]), split, tidy(row.get("group", ""))
         )
@@ -47,7 +47,17 @@ def list_manifest(file: Path, client: str | None, skip_missing: bool) -> dict[st
         raise unknown_client(client, others, file)
     if not listings:
         raise InputError(f"{file} has no rows below its header. Add one for each image.")
+    _warn_of_split_folders(file, unsplit_folders)
     return listings
+
+
+def _warn_of_split_folders(file: Path, folders: set[str]) -> None:
+    splits = {next(filter(None, map(split_in, reversed(f.split("/")))), "") for f in folders} - {""}
+    if "train" in splits and len(splits) > 1:
+        warn(
+            f"{file} lists images in folders for {' and '.join(sorted(splits))}, but has no "
+            "`split` column, so any of them may be trained on. Add one to keep your splits."
+        )
 
 
 def _is_file(path: Path) -> bool:
@@ -77,7 +87,7 @@ def _rows(file: Path) -> Iterator[tuple[str, dict[str, str]]]:
                     f"{where} does not fit the header's {len(header)} columns. Put a cell that "
                     f"holds {delimiter!r} in double quotes, and close every quote."
                 )
-            if odd := next(filter(_CONTROL.search, row.values()), None):
+            if odd := next(filter(CONTROL.search, row.values()), None):
                 raise InputError(f"{where}: {odd!r} holds a control character. Remove it.")
             if {"path", "label"} <= set(names := [cell.lower() for cell in cells]):
                 header = names  # files that were joined may order their columns differently
