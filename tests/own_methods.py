@@ -11,7 +11,9 @@ class Ridge(unskew.Method):
     """No rounds: the head is solved from sums."""
 
     def exchanges(self):
-        gram = Exchange("gram", {"gram/": Part("sum", "gram")}, None, self.gram, update=self.solve)
+        gram = Exchange(
+            "gram", {"gram/": Part("sum", "gram")}, measure=self.gram, update=self.solve
+        )
         return Exchanges(opening=[gram])
 
     def gram(self, model, batch):
@@ -34,7 +36,7 @@ class Recentred(unskew.Method):
         return Exchanges(round=super().exchanges().round, closing=[closing])
 
     def logits(self, model, batch):
-        return {"logits/sum": model(batch.x).sum(0), "logits/count": torch.tensor(len(batch.x))}
+        return {"logits/sum": model(batch.x).sum(0), "logits/count": len(batch.x)}
 
     def shift(self, server, total, each, rng):
         mean = total["logits/sum"] / total["logits/count"]

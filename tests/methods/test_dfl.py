@@ -5,7 +5,7 @@ from by_hand import make_runtime, play_round
 from toy import assert_same, changed, train, vectors
 
 import unskew
-from unskew.engine.client.trainer import Start
+from unskew.engine.client.trainer import RoundStart
 from unskew.methods.contract import Update
 from unskew.runs.snapshots import Snapshots
 from unskew.tensors import section, weighted_mean, weights_in
@@ -36,7 +36,9 @@ def test_each_phase_changes_its_whole_branch_and_nothing_else(tmp_path, method, 
     start = runtime.initial | runtime.method.assemble(private_state(runtime, "a"), message)
 
     only = [runtime.method.phases(2, message)[phase]]
-    trained = runtime.trainer.train({"a": Start(start, message, {})}, lambda _: only, 2, 0.1)["a"]
+    trained = runtime.trainer.train({"a": RoundStart(start, message, {})}, lambda _: only, 2, 0.1)[
+        "a"
+    ]
 
     assert changed(start, trained.weights) == {name for name in start if name.startswith(branch)}
     assert section(message, "peer/0/")

@@ -14,6 +14,7 @@ import unskew
 from unskew import Exchange, Exchanges, Part, Update
 from unskew.methods import METHODS
 from unskew.methods.exchange import reduce
+from unskew.runs.snapshots import Snapshots
 
 pytestmark = pytest.mark.filterwarnings("ignore:No client has validation")
 ALL_FOR_TRAINING = {"validation_share": 0, "test_share": 0}
@@ -21,6 +22,10 @@ ALL_FOR_TRAINING = {"validation_share": 0, "test_share": 0}
 
 def declaring(**exchanges):
     return type("Own", (unskew.Method,), {"exchanges": lambda self: Exchanges(**exchanges)})
+
+
+def round_with(**functions):
+    return {"round": Exchange("train", {"": Part("mean")}, **functions)}
 
 
 def test_each_part_is_reduced_as_it_is_declared():
@@ -110,9 +115,32 @@ def test_an_opening_exchange_is_not_repeated_on_resuming(tmp_path):
             lambda: {"opening": [Exchange("o", {}, measure=lambda m, b: {"x/sum": b.x.sum()})]},
             "add 'x/' to the exchange's parts",
         ),
+        (lambda: {"opening": [Exchange("o", {"": Part("sum")})]}, "only in the round"),
+        (lambda: {"round": Exchange("train", {"": Part("mean", counts=True)})}, "a consent"),
+        (lambda: {"round": Exchange("train", {"": "mean"})}, "must be of the type Part"),
+        (lambda: {"opening": Exchange("o", {})}, "`opening` must be a list of Exchange"),
+        (lambda: round_with(measure=lambda m, b: {"x": b.x.sum()}), "sent 'x' in the exchange"),
+        (lambda: round_with(measure=lambda m, b: b.x), "`measure` must give a dictionary"),
+        (lambda: round_with(reply=lambda a, b, c: 0), r"must be a function of \(result\)"),
+        (lambda: round_with(reply=lambda r: r.weights), r"two dictionaries: \(kept, sent\)"),
+        (lambda: round_with(reply=lambda r: ({"a/b": 1.0}, r.weights)), "gave float for 'a/b'"),
+        (lambda: round_with(reply=lambda r: ({"ema": r.class_counts}, r.weights)), "'stats/ema'"),
+        (lambda: round_with(reply=lambda r: ({}, {})), "holds nothing of the part ''"),
+        (lambda: round_with(update=lambda *_: None), "`update` must give a dictionary"),
+        (lambda: round_with(update=lambda *_: {}), "dropped the weight"),
         (
-            lambda: {"opening": [Exchange("o", {"": Part("sum")}, None, lambda m, b: {"x": b.x})]},
-            "sent 'x' in the exchange 'o'",
+            lambda: round_with(update=lambda s, *_: s | {"head.weights": s["head.weight"]}),
+            "Did you mean 'head.weight'",
+        ),
+        (
+            lambda: {
+                "round": Exchange(
+                    "train",
+                    {"": Part("mean"), "labels/counts": Part("sum", counts=True)},
+                    measure=lambda m, b: {"labels/counts_of_pixels": b.x.sum(0)},
+                )
+            },
+            "sent 'labels/counts_of_pixels'",
         ),
         (lambda: {"round": Exchange("train", {"x/": Part("sum")})}, r"as in Part\('sum', 'x'\)"),
         (lambda: {"round": Exchange("train", {"": Part("median")})}, "not by 'median'"),
@@ -126,6 +154,51 @@ def test_an_opening_exchange_is_not_repeated_on_resuming(tmp_path):
 def test_a_fault_in_a_declaration_is_named(tmp_path, exchanges, message):
     with pytest.raises(unskew.InputError, match=message):
         train(tmp_path, method=declaring(**exchanges()))
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (lambda m, b: b.cross_entropy(m(b.x)), "must give a dictionary"),
+        (lambda m, b: {"fit": m(b.x)}, "'fit' must be one number"),
+    ],
+)
+def test_a_fault_in_a_loss_is_named(tmp_path, loss, message):
+    method = type("Own", (unskew.Method,), {"phases": lambda *_: [unskew.Phase("p", loss)]})
+    with pytest.raises(unskew.InputError, match=message):
+        train(tmp_path, method=method)
+
+
+@pytest.mark.parametrize(
+    ("functions", "message"),
+    [
+        ({"phase": lambda *_: []}, "Own.phase is no hook.*Did you mean `phases`"),
+        ({"measure": lambda *_: {}}, "Pass it to an Exchange"),
+        ({"is_private": lambda *_: False}, "`is_private` is true of no weight"),
+        ({"exchanges": lambda _: Exchanges(), "phases": lambda *_: []}, "`phases` never trains"),
+    ],
+)
+def test_a_function_that_has_no_effect_is_pointed_out(tmp_path, functions, message):
+    with pytest.warns(unskew.UnskewWarning, match=message):
+        train(tmp_path, method=type("Own", (unskew.Method,), functions), rounds=1)
+
+
+@pytest.mark.parametrize("method", [*METHODS, Ridge, Recentred])
+def test_a_sound_method_draws_no_such_warning(tmp_path, method):
+    schedule = make_runtime(tmp_path, method=method).schedule
+    with warnings.catch_warnings(record=True, action="always") as said:
+        schedule.warn_of_mistakes()
+    assert not said
+
+
+def test_private_state_may_hold_one_tensor_under_two_names(tmp_path):
+    def reply(result):
+        return dict.fromkeys(["a/counts", "b/counts"], result.class_counts), result.weights
+
+    runtime = make_runtime(tmp_path, method=declaring(**round_with(reply=reply)))
+    play_round(runtime, runtime.initial, 1)
+    kept = Snapshots(runtime.folder.client("a")).read(1)
+    assert kept["a/counts"].tolist() == kept["b/counts"].tolist() == [20, 20, 20]
 
 
 def test_a_private_weight_is_not_among_the_shared_ones(tmp_path):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from unskew.deploy.site import Site
-from unskew.engine.schedule import Step
+from unskew.engine.exchanges import ScheduledExchange
 from unskew.methods.exchange import Part
 from unskew.tensors import Tensors, size_in_bytes
 from unskew.text import some
@@ -42,7 +42,7 @@ def preview(site: Site) -> Iterator[str]:
         yield f"The method measures no class with fewer than {fewest} training examples."
 
 
-def _tensors(site: Site, step: Step) -> Iterator[str]:
+def _tensors(site: Site, step: ScheduledExchange) -> Iterator[str]:
     by_part: dict[Part, Tensors] = defaultdict(dict)
     for name, part in site.preview.parts(step.name).items():
         by_part[part][name] = site.preview.replies[step.name][name]
@@ -54,4 +54,5 @@ def _tensors(site: Site, step: Step) -> Iterator[str]:
             yield from (f"    {name} {list(value.shape)}" for name, value in tensors.items())
         else:
             flag = f"--share {part.consent}{'' if part.optional else ', which it needs to join'}"
-            yield f"  not sent without {flag}: {count}, such as {min(tensors)}"
+            yield f"  not sent without {flag}: {count}"
+            yield from (f"  - {name} {list(value.shape)}" for name, value in tensors.items())

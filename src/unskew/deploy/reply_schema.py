@@ -16,7 +16,10 @@ from unskew.config.training import Settings
 from unskew.data import InputSpec
 from unskew.deploy.wire import ProtocolError, quoted
 from unskew.engine.client.inputs import Hardware
-from unskew.engine.schedule import Schedule, Step
+from unskew.engine.client.measuring import add_measurement
+from unskew.engine.exchanges import ScheduledExchange
+from unskew.engine.schedule import Schedule
+from unskew.errors import InputError
 from unskew.methods.exchange import LocalResult, Part, Update
 from unskew.methods.phase import Batch
 from unskew.randomness import generator
@@ -58,6 +61,7 @@ class ReplySchema:
         for step in schedule.steps.values():
             message = copied(step.send(server, "site", rng)) if step in readers else {}
             kept, sent = step.reply(_made_up_result(step, network, x, classes, private, message))
+            _check_class_counts(step, sent, classes)
             private, replies[step.name] = kept or private, sent
             readers = [each for each in readers if each is not step]
             if readers and step in own:
@@ -96,15 +100,27 @@ class ReplySchema:
 
 @torch.no_grad()
 def _made_up_result(
-    step: Step, network: nn.Module, x: Tensor, classes: int, private: Tensors, message: Tensors
+    step: ScheduledExchange,
+    network: nn.Module,
+    x: Tensor,
+    classes: int,
+    private: Tensors,
+    message: Tensors,
 ) -> LocalResult:
     y, ones = torch.arange(len(x)) % classes, x.new_ones(classes)
     batch = Batch(x, y, ones, message, {}, x.new_empty(len(x), 0), private)
-    measured = step.exchange.measure(network, batch) if step.exchange.measure else {}
-    measured = {name: 0 + value for name, value in measured.items()}  # as a sum over batches
+    measure = step.exchange.measure
+    measured = add_measurement({}, measure(network, batch)) if measure else {}
     style = {"mean": torch.zeros(x.shape[1]), "deviation": torch.ones(x.shape[1])}
     counts = y.bincount(minlength=classes)
     return LocalResult(weights_of(network), private, message, measured, counts, lambda: style, 1, 1)
+
+
+def _check_class_counts(step: ScheduledExchange, sent: Tensors, classes: int) -> None:
+    for name, value in sent.items():
+        part = step.part_of(name)
+        if part.counts and part.consent is None and value.shape != (classes,):
+            raise InputError(f"{name} needs no consent, so it must hold one count per class.")
 
 
 def check_tensors(tensors: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:

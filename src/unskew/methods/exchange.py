@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from unskew.errors import InputError
+from unskew.methods.mistakes import check_arguments, check_type
 from unskew.methods.phase import Batch
 from unskew.tensors import Tensors, weighted_mean
 
@@ -116,9 +117,9 @@ class Exchange:
             mode, and in a round after training.
         reply: At a client, a `LocalResult` to the next private state and the tensors to send. By
             default a client sends what it measured, and in a round what `Method.reply` gives too.
-        update: At the server, `(server, total, each, rng)` to its next state. `total` holds the
-            means and sums, and `each` an `Update` per client, in name order, with the other parts.
-            By default it is `server | total`.
+        update: At the server, `(server, total, each, rng)` to its whole next state. `total` holds
+            the means and sums, and `each` an `Update` per client, in name order, with the other
+            parts. By default it is `server | total`.
 
     Examples:
         >>> exchange = Exchange("train", {"": Part("mean"), "stats/": Part("sum", "stats")})
@@ -136,20 +137,25 @@ class Exchange:
     update: ServerUpdate = take_total
 
     def __post_init__(self) -> None:
+        where = f"of the exchange {self.name!r}"
+        check_arguments(f"`send` {where}", self.send, "server", "client", "rng")
+        check_arguments(f"`measure` {where}", self.measure, "model", "batch")
+        check_arguments(f"`reply` {where}", self.reply, "result")
+        check_arguments(f"`update` {where}", self.update, "server", "total", "each", "rng")
         for prefix, part in self.parts.items():
-            is_free = not prefix or (prefix == CLASS_COUNTS and part.counts)
-            if part.consent is None and not is_free:
-                name = re.sub(r"\W.*", "", prefix)
+            check_type(f"The part {prefix!r} {where}", part, Part)
+            if part.consent is None and prefix != (CLASS_COUNTS if part.counts else ""):
+                name = re.sub(r"\W.*", "", prefix) or "NAME"
                 raise InputError(
-                    f"The part {prefix!r} of the exchange {self.name!r} needs the name of a "
+                    f"The part {prefix!r} {where} needs the name of a "
                     f"consent, as in Part({part.reduce!r}, {name!r}). Only the shared weights do "
                     f"without, and {CLASS_COUNTS} with counts=True."
                 )
 
     def part_of(self, name: str) -> Part | None:
         """The part that a tensor of this name belongs to, if any."""
-        is_weight = "/" not in name
-        prefixes = [p for p in self.parts if name.startswith(p) and (p or is_weight)]
+        whole_names = {"": "/" not in name, CLASS_COUNTS: name == CLASS_COUNTS}
+        prefixes = [p for p in self.parts if whole_names.get(p, name.startswith(p))]
         return self.parts[max(prefixes, key=len)] if prefixes else None
 
 
@@ -168,6 +174,18 @@ class Exchanges:
     opening: Sequence[Exchange] = ()
     round: Exchange | None = None
     closing: Sequence[Exchange] = ()
+
+    def __post_init__(self) -> None:
+        check_type("`opening`", self.opening, Exchange, many=True)
+        check_type("`closing`", self.closing, Exchange, many=True)
+        if self.round is not None:
+            check_type("`round`", self.round, Exchange)
+        for exchange in (*self.opening, *self.closing):
+            if "" in exchange.parts and exchange.parts[""].consent is None:
+                raise InputError(
+                    f"The part '' of the exchange {exchange.name!r} needs the name of a consent. "
+                    "The shared weights do without one only in the round, which trains them."
+                )
 
 
 def reduce(

@@ -47,7 +47,8 @@ class FedProto(Method):
 
     def exchanges(self) -> Exchanges:
         parts = {"class/": Part("sum", "prototypes")}
-        return Exchanges(round=Exchange("train", parts, None, self._measure, self._reply, _update))
+        round = Exchange("train", parts, measure=self._measure, reply=self._reply, update=_update)
+        return Exchanges(round=round)
 
     def phases(self, round: int, message: Tensors) -> Sequence[Phase]:
         return [Phase("train", self.loss)]

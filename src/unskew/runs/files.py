@@ -53,7 +53,9 @@ def read_json(path: Path) -> Any:
 
 
 def write_tensors(path: Path, tensors: Tensors) -> None:
-    write_bytes(path, safetensors.torch.save({n: v.contiguous() for n, v in tensors.items()}))
+    # Copies, because safetensors refuses tensors that share memory.
+    copies = {name: value.contiguous().clone() for name, value in tensors.items()}
+    write_bytes(path, safetensors.torch.save(copies))
 
 
 def read_tensors(path: Path) -> Tensors:

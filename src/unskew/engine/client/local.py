@@ -17,6 +17,7 @@ from unskew.engine.client.groups import ClientGroup
 from unskew.engine.client.inputs import Hardware
 from unskew.errors import InputError
 from unskew.methods.contract import Batch, Phase
+from unskew.methods.mistakes import tensors_from
 from unskew.models.normalisation import frozen_mode
 from unskew.tensors import Tensors
 
@@ -152,7 +153,10 @@ class LocalTraining:
 
 
 def _loss(phase: Phase, model: Any, *batch: Any) -> Tensors:
-    return phase.loss(model, Batch(*batch))
+    terms = tensors_from(f"loss in the phase {phase.name!r}", phase.loss(model, Batch(*batch)))
+    for name in (name for name, term in terms.items() if term.numel() != 1):
+        raise InputError(f"The loss term {name!r} must be one number. Take its mean.")
+    return terms
 
 
 def _lies_in(names: Sequence[str], part: str) -> bool:

@@ -1,12 +1,17 @@
 """A method's pass over a client's training examples, without gradients."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from unskew.data import Examples
 from unskew.engine.client.balance import ClassBalance
 from unskew.engine.client.inputs import Hardware, chunks
+from unskew.errors import InputError
 from unskew.methods.exchange import Measure
+from unskew.methods.mistakes import tensors_from
 from unskew.methods.phase import Batch
 from unskew.tensors import Tensors, sections_in
 
@@ -25,10 +30,23 @@ def measure(
     labels = hardware.place(examples.labels)
     weights, offsets = hardware.place(balance.weights), hardware.place(balance.offsets)
     message, private = hardware.place_all(message), hardware.place_all(sections_in(private))
-    totals: dict[str, Tensor | int] = {}
+    totals: Tensors = {}
     for x in chunks(examples, hardware):
         y, labels = labels[: len(x)].clone(), labels[len(x) :]
         batch = Batch(x, y, weights, message, {}, x.new_empty(len(x), 0), private, offsets)
-        for name, value in function(model, batch).items():
-            totals[name] = totals.get(name, 0) + value
-    return {name: torch.as_tensor(total).cpu() for name, total in totals.items()}
+        totals = add_measurement(totals, function(model, batch))
+    return {name: total.cpu() for name, total in totals.items()}
+
+
+def add_measurement(totals: Tensors, measured: Any) -> Tensors:
+    """Plain numbers and arrays count as tensors, and booleans add up to counts."""
+    if isinstance(measured, Mapping):
+        measured = {name: torch.as_tensor(value) for name, value in measured.items()}
+    for name, value in tensors_from("`measure`", measured).items():
+        if name in totals and totals[name].shape != value.shape:
+            raise InputError(
+                f"The method's `measure` gave {name!r} in two shapes. Its results are added up "
+                "over the batches, so sum over a batch's examples."
+            )
+        totals = totals | {name: totals.get(name, 0) + value}
+    return totals

@@ -21,11 +21,12 @@ from unskew.engine.client.scoring import (
     scores_of,
     validation_scores,
 )
-from unskew.engine.client.trainer import Start, Trainer
+from unskew.engine.client.trainer import RoundStart, Trainer
 from unskew.engine.messages import FINISH, PERSONALISE, POOL, SHARED, VALIDATE, Reply, Request
 from unskew.engine.schedule import Schedule
 from unskew.errors import InputError
 from unskew.methods.exchange import LocalResult
+from unskew.methods.mistakes import tensors_from
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.files import write_tensors
 from unskew.runs.folder import RunFolder
@@ -86,7 +87,7 @@ class ClientRuntime:
     def _open_or_close(self, request: Request) -> Reply:
         start = self._start(request)
         kept, sent = self._answer(request, start, copied(start.weights))
-        if kept and kept is not start.private:
+        if any(value is not start.private.get(name) for name, value in kept.items()):
             raise InputError(
                 f"The exchange {request.task!r} keeps {next(iter(kept))!r}, but only a round may "
                 "change private state. Measure it in the round, and keep it there."
@@ -115,7 +116,7 @@ class ClientRuntime:
         return replies
 
     def _answer(
-        self, request: Request, start: Start, weights: Tensors, rate: float = 0, steps: int = 0
+        self, request: Request, start: RoundStart, weights: Tensors, rate: float = 0, steps: int = 0
     ) -> tuple[Tensors, Tensors]:
         """Measure, and let the exchange say what is kept and what is sent."""
         step, client = self.schedule.steps[request.task], request.client
@@ -151,7 +152,7 @@ class ClientRuntime:
         steps = dict.fromkeys(weights, 0)
         for done in range(self.method.personal_rounds):
             round = requests[0].round + done + 1
-            starts = {client: Start(each, {}, {}) for client, each in weights.items()}
+            starts = {client: RoundStart(each, {}, {}) for client, each in weights.items()}
             rate = self.settings.lr * (1 - done / self.method.personal_rounds)
             trained = self.trainer.train(
                 starts, lambda _: self.method.personal_phases(), round, rate
@@ -208,12 +209,12 @@ class ClientRuntime:
             network = self.method.shared_network()
         return ReusedModel(network.to(self.hardware.device, self.hardware.dtype))
 
-    def _start(self, request: Request) -> Start:
+    def _start(self, request: Request) -> RoundStart:
         private, message = self._private(request), copied(request.tensors)
-        return Start(self._assembled(private, message), message, private)
+        return RoundStart(self._assembled(private, message), message, private)
 
     def _assembled(self, private: Tensors, message: Tensors) -> Tensors:
-        return self.initial | self.method.assemble(private, message)
+        return self.initial | tensors_from("`assemble`", self.method.assemble(private, message))
 
     def _private(self, request: Request) -> Tensors:
         return self._snapshots(request.client).read(request.version)

@@ -24,6 +24,7 @@ from unskew.engine.client.scoring import fit_statistics
 from unskew.engine.messages import POOL
 from unskew.errors import Diverged, UnskewWarning
 from unskew.methods.contract import Phase
+from unskew.methods.mistakes import check_type
 from unskew.randomness import generator, seeded_torch
 from unskew.tensors import Tensors, all_finite, section, sections_in, weights_of
 
@@ -35,7 +36,7 @@ deviations."""
 
 
 @dataclass(frozen=True)
-class Start:
+class RoundStart:
     """What a client begins a round with."""
 
     weights: Tensors
@@ -73,7 +74,7 @@ class Trainer:
 
     def train(
         self,
-        starts: Mapping[str, Start],
+        starts: Mapping[str, RoundStart],
         phases: Callable[[Tensors], Sequence[Phase]],
         round: int,
         rate: float,
@@ -109,7 +110,7 @@ class Trainer:
     def balance(self, client: str) -> ClassBalance:
         return class_balance(self.class_counts(client), self.classes, self.settings)
 
-    def _job(self, client: str, round: int, start: Start) -> Job:
+    def _job(self, client: str, round: int, start: RoundStart) -> Job:
         rng = generator(self.settings.seed, round, client, "batches")
         batches = Batches(
             self.data[client], self.settings, self.hardware, rng, self._on_gpu.get(client)
@@ -151,6 +152,7 @@ class Trainer:
             else SingleClient(self.reused, first.weights)
         )
         declared = phases(first.message)
+        check_type("What `phases` gives", declared, Phase, many=True)
         training = LocalTraining(group, members, self.settings, self.hardware)
         dropout = generator(self.settings.seed, round, next(iter(jobs)), "dropout")
         with seeded_torch(dropout, self.hardware.device):

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from unskew.config.training import Settings
+from unskew.engine.exchanges import ScheduledExchange
 from unskew.engine.messages import (
     PERSONALISE,
     POOL,
@@ -17,11 +18,12 @@ from unskew.engine.messages import (
     Reply,
     Request,
 )
-from unskew.engine.schedule import Schedule, Step
+from unskew.engine.schedule import Schedule
 from unskew.engine.server.costs import CostMeter, total_cost
 from unskew.engine.server.selection import better_round, choose
 from unskew.errors import Diverged, UnskewError
 from unskew.methods.contract import Method, Update
+from unskew.methods.mistakes import tensors_from
 from unskew.metrics import mean_of_defined
 from unskew.progress import advance
 from unskew.randomness import generator
@@ -88,8 +90,9 @@ class RoundLoop:
         return self._conclude(self._carry_out(self.schedule.closing, selected, now.round))
 
     def _open(self) -> ServerState:
-        start = ServerState(0, self.method.start(copied(self.initial)), {})
-        return self._carry_out(self.schedule.opening, start, 0)
+        self.schedule.warn_of_mistakes()
+        server = tensors_from("`start`", self.method.start(copied(self.initial)))
+        return self._carry_out(self.schedule.opening, ServerState(0, server, {}), 0)
 
     def _play_rounds(self, callback: Callback | None) -> None:
         more = True
@@ -101,7 +104,7 @@ class RoundLoop:
                 self._save()
             self._announce(done, callback)
 
-    def _advance(self, step: Step, trainers: Sequence[str]) -> Checkpoint:
+    def _advance(self, step: ScheduledExchange, trainers: Sequence[str]) -> Checkpoint:
         """One exchange: validate the last round where that is due, and train the next."""
         now, best = self.checkpoint.now, self.checkpoint.best
         history, round = list(self.checkpoint.history), now.round + 1
@@ -130,7 +133,9 @@ class RoundLoop:
             history.append(self._record(round, trained) | watched)
         return Checkpoint(now, best, tuple(history))
 
-    def _carry_out(self, steps: Sequence[Step], state: ServerState, round: int) -> ServerState:
+    def _carry_out(
+        self, steps: Sequence[ScheduledExchange], state: ServerState, round: int
+    ) -> ServerState:
         """Opening or closing exchanges, each with every client."""
         for step in steps:
             rng = generator(self.settings.seed, step.name, "update")
@@ -170,7 +175,7 @@ class RoundLoop:
         return [self.clients[index] for index in sorted(order[: self.settings.clients_per_round])]
 
     def _training_request(
-        self, step: Step, now: ServerState, client: str, validate: bool
+        self, step: ScheduledExchange, now: ServerState, client: str, validate: bool
     ) -> Request:
         rng = generator(self.settings.seed, now.round + 1, client, "message")
         message = step.send(now.server, client, rng)
@@ -190,7 +195,7 @@ class RoundLoop:
         message = step.send(state.server, client, rng) if step else state.server
         return _request(state, client, task, round, weights_in(message))
 
-    def _gather(self, step: Step, state: ServerState, round: int) -> list[Update]:
+    def _gather(self, step: ScheduledExchange, state: ServerState, round: int) -> list[Update]:
         def request(client: str) -> Request:
             rng = generator(self.settings.seed, step.name, client, "message")
             return _request(state, client, step.name, round, step.send(state.server, client, rng))
