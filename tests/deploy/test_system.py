@@ -116,7 +116,7 @@ def test_the_guide(start):
             command.ends_with(0)
             outputs += command.output
 
-    assert "not sent without --share-extractor" in outputs
+    assert "not sent without --share extractor" in outputs
     assert "path,label,confidence" in outputs
     assert unskew.load("study/run").clients == ("leeds", "osaka", "porto")
     assert Path("study/run/report.html").exists()
