@@ -7,6 +7,7 @@ from unskew.errors import InputError, UnskewError, UnskewWarning
 
 if TYPE_CHECKING:
     from unskew.analysis.inspection import inspect as inspect
+    from unskew.experiments.assessment import assess as assess
     from unskew.experiments.comparison import compare as compare
     from unskew.experiments.reproduction import reproduce as reproduce
     from unskew.methods.contract import Method as Method
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from unskew.tensors import weights_in as weights_in
     from unskew.workflows.adaptation import adapt as adapt
     from unskew.workflows.export import export as export
+    from unskew.workflows.forgetting import forget as forget
     from unskew.workflows.prediction import evaluate as evaluate
     from unskew.workflows.prediction import predict as predict
     from unskew.workflows.report import report as report
@@ -44,9 +46,11 @@ _HOMES = {
     "Run": "runs.trained",
     "Update": "methods.exchange",
     "adapt": "workflows.adaptation",
+    "assess": "experiments.assessment",
     "compare": "experiments.comparison",
     "evaluate": "workflows.prediction",
     "export": "workflows.export",
+    "forget": "workflows.forgetting",
     "inspect": "analysis.inspection",
     "load": "runs.trained",
     "predict": "workflows.prediction",

@@ -4,13 +4,15 @@ A mean that lacks a planned run or a client is marked. It ranks only if it lacks
 other methods have, since a missing run or client is often the one that would have scored worst.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any, TypedDict
 
 from unskew.metrics import metric_key
 from unskew.text import some
+from unskew.uncertainty import NORMAL_95
 
 KINDS = ("own", "worst", "shared", "unseen")
 Row = Mapping[str, Any]
@@ -20,12 +22,13 @@ Draw = tuple[int, str]
 
 
 class Estimate(TypedDict):
-    """A mean over seeds. One seed has no deviation and no interval."""
+    """A mean over seeds. One seed has no deviation."""
 
     mean: float
     deviation: float | None
     interval: float | None
-    """The half-width of Student's 95% interval of the mean, which is printed after ±."""
+    """The half-width of the 95% interval, which is printed after ±. It is Student's over the
+    seeds. For a difference it also counts the test examples, and then one seed has it too."""
 
 
 class MethodScores(TypedDict):
@@ -68,6 +71,13 @@ def over_seeds(values: Mapping[Draw, float]) -> Estimate | None:
     return estimate([fmean(each) for each in by_seed.values()])
 
 
+def with_test_noise(difference: Estimate | None, error: float | None) -> Estimate | None:
+    """Seeds share their test examples, so their spread says nothing of how few those are."""
+    if difference is None or error is None:
+        return difference
+    return difference | {"interval": math.hypot(difference["interval"] or 0, NORMAL_95 * error)}
+
+
 def draws_with(client: str, draws: Iterable[Draw]) -> list[Draw]:
     """Those in which the client trains."""
     return [draw for draw in draws if f";{client};" not in f";{draw[1]};"]
@@ -84,8 +94,12 @@ def summarise(
     baselines: Collection[str],
     draws: Iterable[Draw] = (),
     methods: Iterable[str] = (),
+    test_error: Callable[[str, str], float | None] = lambda *_: None,
 ) -> Summary:
-    """`draws` and `methods` are what was planned, where that is more than the rows show."""
+    """`draws` and `methods` are what was planned, where that is more than the rows show.
+
+    `test_error` gives the standard error that the test examples leave between two methods.
+    """
     planned = {*draws, *map(_draw, rows)}
     grouped: dict[str, list[Row]] = {method: [] for method in methods}
     for row in rows:
@@ -99,6 +113,7 @@ def summarise(
     def scores(method: str, mine: list[Row]) -> MethodScores:
         rival = own[best] if best and best != method and method in ranked else {}
         partial = {kind: _coverage(mine, kind, planned) for kind in KINDS}
+        lead = over_seeds({draw: own[method][draw] - rival[draw] for draw in rival})
         return {
             "seeds": len({row["seed"] for row in mine}),
             "own": over_seeds(own[method]),
@@ -107,7 +122,9 @@ def summarise(
             "unseen": over_seeds(_values(mine, "unseen")),
             "partial": {kind: covered for kind, covered in partial.items() if covered},
             "ranked": method in ranked,
-            "difference": over_seeds({draw: own[method][draw] - rival[draw] for draw in rival}),
+            "difference": with_test_noise(
+                lead, test_error(method, best) if lead and best else None
+            ),
         }
 
     return {"best_baseline": best, "methods": {m: scores(m, mine) for m, mine in grouped.items()}}

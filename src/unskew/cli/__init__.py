@@ -8,7 +8,16 @@ import sys
 import typer
 import typer.core
 
-from unskew.cli import comparison, deploy, inspection, report, reproduction, training, using
+from unskew.cli import (
+    assessment,
+    comparison,
+    deploy,
+    inspection,
+    report,
+    reproduction,
+    training,
+    using,
+)
 from unskew.errors import InputError, UnskewError, explaining_failures
 from unskew.text import printable
 
@@ -21,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (training, comparison, reproduction, inspection, using, report):
+for module in (training, assessment, comparison, reproduction, inspection, using, report):
     app.add_typer(module.app)
 app.add_typer(deploy.app, name="deploy")
 

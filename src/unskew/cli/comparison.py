@@ -42,6 +42,9 @@ def compare(
     out: OutOption,
     methods: MethodsOption = None,
     seeds: SeedsOption = None,
+    vary_split: Annotated[
+        bool, typer.Option("--vary-split", help="Give each seed another split of the data.")
+    ] = False,
     grid: GridOption = None,
     shard: ShardOption = None,
     dry_run: DryRunOption = False,
@@ -51,6 +54,7 @@ def compare(
 ) -> None:
     """Compare methods over seeds. Repeat the command to continue it."""
     arguments = comparison_arguments(methods, seeds, grid, shard, dry_run, settings)
+    arguments["vary_split"] = vary_split or None
     read_options(comparison_values(config, **arguments))  # before PyTorch takes seconds to load
 
     from unskew.cli.display import showing_progress
@@ -119,7 +123,7 @@ def print_comparison(summary: Mapping[str, Any]) -> None:
     from unskew.analysis.summary import KINDS, explain_partial
     from unskew.cli.tables import UNDEFINED, print_table, switches
     from unskew.metrics import PARTIAL
-    from unskew.reporting.wording import with_interval
+    from unskew.reporting.wording import PAIRED, with_interval
 
     def cell(row: Mapping[str, Any], key: str, sign: str = "") -> str:
         partial = (key if key in KINDS else "own") in row["partial"]
@@ -139,5 +143,7 @@ def print_comparison(summary: Mapping[str, Any]) -> None:
     spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed"
     marked = explain_partial(rows)
     print(f"\nTest {summary['metric']} in %, {spread}{', except where marked' * bool(marked)}.")
+    if any(row["difference"] for row in rows.values()):
+        print(PAIRED)
     for sentence in marked:
         print(PARTIAL, sentence)

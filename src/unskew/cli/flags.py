@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
 
@@ -23,7 +23,8 @@ ConfigOption = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="A 
 
 DATA_FLAGS = ("image_size", "data_dir", "skip_unreadable")
 TRAINING_FLAGS = (
-    *("backbone", "freeze", "weights", "rounds", "local_epochs", "local_steps", "batch_size", "lr"),
+    *("preset", "backbone", "freeze", "unfreeze", "lora", "weights"),
+    *("rounds", "local_epochs", "local_steps", "batch_size", "lr"),
     *("clients_per_round", "evaluate_every", "metric", "seed", "hold_out"),
     *("executor", "workers", "device", "show_images", *DATA_FLAGS),
 )
@@ -69,6 +70,8 @@ def _flag(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
     kind: Any = field.annotation
     metavar = None
+    if get_origin(kind) is Union:  # a Literal or None
+        kind = get_args(kind)[0]
     if get_origin(kind) is Literal:
         kind, metavar = str, "|".join(get_args(kind))
     elif get_origin(kind) is tuple:

@@ -60,6 +60,7 @@ def print_run(results: Mapping[str, Any]) -> None:
     print_table(["client", "train", "test", *HEADINGS], clients, summary)
     on = switches(results)
     stage = f"round {results['selected_round']} of {results['rounds']}"
+    stage = stage if results["rounds"] else "without rounds"
     print(
         f"\nTest scores in %. {results['method']}{'' if on == UNDEFINED else f' ({on})'}, "
         f"{'adapted' if results.get('adapted') else stage}."

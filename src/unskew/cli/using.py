@@ -1,4 +1,4 @@
-"""`unskew predict`, `evaluate`, `adapt` and `export`: a finished run in use."""
+"""`unskew predict`, `evaluate`, `adapt`, `forget` and `export`: a finished run in use."""
 
 import json
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ import typer
 
 import unskew
 from unskew.cli.flags import RunArgument, SourceArgument, with_settings
+from unskew.cli.training import mention_report, show
 from unskew.text import printable
 
 app = typer.Typer()
@@ -125,6 +126,26 @@ def adapt(
         )
     _print_adaptation(client, adapted.results["clients"][client])
     print(printable(f"The model of {client} is in {out}."))
+    mention_report(out)
+
+
+@app.command()
+def forget(
+    run: RunArgument,
+    client: Annotated[str, typer.Option(metavar="NAME", help="The client to leave out.")],
+    out: Annotated[Path, typer.Option(metavar="NEW_RUN", help="The run folder to make.")],
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a run in NEW_RUN.")
+    ] = False,
+    backbone: BackboneOption = None,
+) -> None:
+    """Make a run of dfl-linear again, as if a client had never joined."""
+    from unskew.cli.display import showing_progress
+
+    with showing_progress():
+        remade = unskew.forget(run, client=client, out=out, overwrite=overwrite, backbone=backbone)
+    show(remade)
+    print(printable(f"{run} still holds the records of {client}. Delete it when you are ready."))
 
 
 @app.command()
@@ -164,7 +185,8 @@ def _print_adaptation(client: str, scores: Mapping[str, Any]) -> None:
     if "unlabelled" in scores:
         print(f"Re-estimated statistics on {scores['unlabelled']} unlabelled examples.")
         return
-    print(f"Trained on {scores['train']} labelled examples for {scores['personal_rounds']} rounds.")
+    rounds = f" for {scores['personal_rounds']} rounds" * bool(scores["personal_rounds"])
+    print(f"Trained on {scores['train']} labelled examples{rounds}.")
     if not scores["test"]:
         print("None was kept for testing: score the model on others with `unskew evaluate`.")
         return

@@ -9,9 +9,16 @@ from typing import Any
 from unskew.errors import InputError
 
 
+def hub_location(name: str) -> str | None:
+    """The repository or folder that a backbone's name stands for, if it does."""
+    if prefixed := re.fullmatch(r"(?:hf-hub|local-dir):(.*)|(?:hf|hf_hub):(.*[/\\].*)", name):
+        return prefixed[1] or prefixed[2] or "?"
+    return name if "/" in name and ":" not in name else None
+
+
 def is_plugin(name: str) -> bool:
     """A name on a model hub has a colon too."""
-    return ":" in name and not re.fullmatch(r"hf([-_]hub)?:[^/]+/.+|hf-hub:.*", name)
+    return ":" in name and not hub_location(name)
 
 
 def import_plugin(name: str) -> Any:

@@ -21,14 +21,26 @@ MACHINE_SETTINGS = frozenset({"workers", "device", "data_dir", "checkpoint_secon
 class Settings(DataSettings):
     """The settings of one run. None is resolved when the run starts, or means "not used"."""
 
+    preset: Literal["quick", "accurate"] | None = Field(
+        None, description="A strong model in one exchange, on a pretrained backbone."
+    )
     method: str = Field("dfl", description="A built-in method, or module:name.")
     backbone: str | None = Field(
-        None, description="small, tiny, cnn, alexnet, mlp, a timm model, or module:name."
+        None,
+        description="small, tiny, cnn, alexnet, mlp, a timm model, hf:OWNER/NAME, module:name.",
+    )
+    backbone_config: str | None = Field(
+        None, description="The architecture of a hub's model as JSON, which a run fills in."
+    )
+    layers: Annotated[tuple[int, ...], BeforeValidator(_one_or_many)] | None = Field(
+        None, description="Stages of the backbone whose features join its output."
     )
     width: float = Field(1.0, gt=0, le=16, description="Widens small, tiny, cnn and mlp.")
-    pretrained: bool = Field(True, description="Start a timm model from its published weights.")
+    pretrained: bool = Field(True, description="Start a backbone from its published weights.")
     weights: str | None = Field(None, description="A safetensors file to start a backbone from.")
     freeze: bool = Field(False, description="Freeze the backbone and train small branches on it.")
+    unfreeze: int | None = Field(None, ge=1, description="Train only the last N stages.")
+    lora: int | None = Field(None, ge=1, le=256, description="Train only LoRA of this rank.")
     init: str | None = Field(None, description="A finished run whose weights start this one.")
 
     rounds: int = Field(30, ge=1, description="Rounds of training; 10 with --freeze.")
@@ -80,3 +92,8 @@ class Settings(DataSettings):
     methods: dict[str, dict[str, Any]] = Field(
         {}, description="Per method: its own settings, and any of the above for it alone."
     )
+
+    @property
+    def trains_part(self) -> bool:
+        """Whether the backbone is constant but for its last stages or LoRA."""
+        return bool(self.unfreeze or self.lora)

@@ -2,10 +2,11 @@
 
 from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.federation import SPLITS, Client, Examples, Federation, Indices, InputSpec, Store
+from unskew.data.identities import group_keys, group_numbers
 from unskew.data.images.cache import cache_folder
 from unskew.data.load import load_federation
 from unskew.data.sources.kinds import Source
-from unskew.data.stores import concatenate
+from unskew.data.stores import Streamed, concatenate
 from unskew.data.unlabelled import has_labels, load_unlabelled
 
 __all__ = [
@@ -18,8 +19,11 @@ __all__ = [
     "InputSpec",
     "Source",
     "Store",
+    "Streamed",
     "cache_folder",
     "concatenate",
+    "group_keys",
+    "group_numbers",
     "has_labels",
     "load_federation",
     "load_unlabelled",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unskew.data.federation import Examples, Indices
 from unskew.data.images.decoding import digest
 from unskew.data.names import likeness
 from unskew.data.sources.raw import Annotation, RawDataset
@@ -36,6 +37,30 @@ def identities_of(dataset: RawDataset) -> NDArray[Any]:
 def identities_of_pixels(images: Iterable[NDArray[Any]]) -> NDArray[Any]:
     """For a benchmark's images as published, which its settings do not change."""
     return np.fromiter(((digest(image.tobytes()),) for image in images), object)
+
+
+def group_numbers(examples: Examples) -> Indices:
+    """Equal for examples that share a key, or a chain of keys."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    if examples.identities is None or not len(examples):
+        return np.arange(len(examples))
+    firsts: dict[str, int] = {}
+    links = np.array(
+        [(row, firsts.setdefault(k, row)) for row, ks in enumerate(examples.identities) for k in ks]
+    )
+    graph = coo_array((np.ones(len(links)), tuple(links.T)), shape=(len(examples),) * 2)
+    return np.asarray(connected_components(graph, directed=False)[1], np.int64)
+
+
+def group_keys(examples: Examples) -> Indices:
+    """Like `group_numbers`, but the same under any split, so that runs can be matched."""
+    every = zip(examples.names) if examples.identities is None else examples.identities
+    hashes = np.array([int(digest(ascii(keys[-1]).encode())[:15], 16) for keys in every], np.int64)
+    groups, least = group_numbers(examples), np.full(len(hashes), np.iinfo(np.int64).max)
+    np.minimum.at(least, groups, hashes)
+    return least[groups]
 
 
 def group_of(annotation: Annotation) -> str:

@@ -1,13 +1,16 @@
 """Stores that hold no inputs of their own."""
 
+import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.federation import Examples, Indices
+from unskew.data.federation import Examples, Indices, Store
+
+RESIDENT_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,24 @@ class Chain:
             (self.parts[owner], owners == owner, rows[owners == owner] - starts[owner])
             for owner in np.unique(owners)
         ]
+
+
+class Streamed:
+    """Reads a mapped file without keeping it in memory, as the system otherwise would."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._read = store, 0
+
+    def __getitem__(self, rows: Indices, /) -> NDArray[Any]:
+        inputs = self._store[rows]
+        self._read += inputs.nbytes
+        if self._read > RESIDENT_BYTES and hasattr(mmap, "MADV_DONTNEED"):
+            self._read, array = 0, self._store
+            while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
+                array = array.base
+            if isinstance(array, np.memmap) and array.mode == "r":
+                cast(mmap.mmap, array.base).madvise(mmap.MADV_DONTNEED)
+        return inputs
 
 
 def concatenate(parts: Sequence[Examples]) -> Examples:

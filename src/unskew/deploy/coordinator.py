@@ -123,7 +123,7 @@ class Coordinator:
                 raise InputError(f"class_weights names {name!r}, which is not a class.{hint}")
         spec = InputSpec(
             data.shape,
-            preferred_input(settings.backbone)[1],
+            preferred_input(settings)[1],
             settings.edition,
             columns=data.columns,
         )

@@ -20,7 +20,7 @@ from unskew.engine.client.measuring import add_measurement
 from unskew.engine.exchanges import ScheduledExchange
 from unskew.engine.schedule import Schedule
 from unskew.errors import InputError
-from unskew.methods.exchange import LocalResult, Part, Update
+from unskew.methods.exchange import LocalResult, Part, TrainingData, Update
 from unskew.methods.phase import Batch
 from unskew.randomness import generator
 from unskew.runs.run_config import InitialModel
@@ -49,7 +49,7 @@ class ReplySchema:
         schedule = Schedule(method, settings, initial)
         x = torch.from_numpy(rng.random((MADE_UP_EXAMPLES, spec.shape[-1], *spec.shape[:-1])))
         with torch.no_grad():
-            x = hardware.place(x if model.trunk is None else model.trunk(x.float()))
+            x = hardware.place(x if model.embedder is None else model.embedder(x.float()))
             candidates = len(method.candidates(network, x))
 
         # The server's half is played only as far as a reply may depend on it.
@@ -57,16 +57,18 @@ class ReplySchema:
         readers = [step for step in own if step.reads_message]
         server = method.start(copied(initial)) if readers else {}
         private: Tensors = {}
-        replies = {}
+        replies, keeps_state = {}, False
         for step in schedule.steps.values():
             message = copied(step.send(server, "site", rng)) if step in readers else {}
             kept, sent = step.reply(_made_up_result(step, network, x, classes, private, message))
             _check_class_counts(step, sent, classes)
-            private, replies[step.name] = kept or private, sent
+            if step is schedule.round:
+                keeps_state, private = bool(kept), {} if kept else private
+            private, replies[step.name] = private | kept, sent
             readers = [each for each in readers if each is not step]
             if readers and step in own:
                 server = step.update(server, [Update("site", len(x), sent)], rng)
-        return cls(schedule, initial, replies, bool(private), candidates, classes)
+        return cls(schedule, initial, replies, keeps_state, candidates, classes)
 
     def parts(self, task: str) -> dict[str, Part]:
         """The part of each tensor in a reply."""
@@ -113,7 +115,11 @@ def _made_up_result(
     measured = add_measurement({}, measure(network, batch)) if measure else {}
     style = {"mean": torch.zeros(x.shape[1]), "deviation": torch.ones(x.shape[1])}
     counts = y.bincount(minlength=classes)
-    return LocalResult(weights_of(network), private, message, measured, counts, lambda: style, 1, 1)
+    data = TrainingData(network, lambda rows: iter([x[rows]]), y, torch.arange(len(x)), ones)
+    weights = weights_of(network)
+    return LocalResult(
+        weights, private, message, measured, counts, lambda: style, 1, 1, lambda: data
+    )
 
 
 def _check_class_counts(step: ScheduledExchange, sent: Tensors, classes: int) -> None:

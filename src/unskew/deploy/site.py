@@ -210,8 +210,8 @@ class Site:
         classes = manifest["classes"]
         schema = ReplySchema.of(initial_model, settings, self.data.spec, len(classes))
         data = load_federation(self.data, settings, classes=classes)
-        if initial_model.trunk is not None:
-            data = embed(data, initial_model.trunk, Hardware.choose(settings.device))
+        if initial_model.embedder is not None:
+            data = embed(data, initial_model.embedder, Hardware.choose(settings.device))
         runtime = ClientRuntime(initial_model, data, settings, self.folder, self.consent.min_count)
         return _Membership(runtime, schema)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import tomli_w
 
-from unskew.config.files import Values, read_toml, validate
+from unskew.config.files import Values, merge, read_toml, validate
 from unskew.config.plugins import is_plugin
 from unskew.config.training import MACHINE_SETTINGS, Settings
 from unskew.data import InputSpec
@@ -82,7 +82,11 @@ def stored_terms(folder: RunFolder, run_config: RunConfig) -> Terms:
             return terms
         message = f"It cannot be told whether your code has changed since {folder.path} began."
         warnings.warn(message, UnskewWarning, stacklevel=1)
-    return terms.model_copy(update={"code": code, "settings": {"edition": 1} | terms.settings})
+    # An option that is newer than the run has no effect under the run's edition.
+    newer = {"edition": 1, "methods": agreed_values(run_config)["methods"]}
+    if terms.settings["method"] != run_config.settings.method:
+        del newer["methods"]
+    return terms.model_copy(update={"code": code, "settings": merge(newer, terms.settings)})
 
 
 def check_terms(ours: Terms, theirs: Terms, where: str = "at the coordinator") -> None:

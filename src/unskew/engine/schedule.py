@@ -66,6 +66,13 @@ class Schedule:
     def trains(self, task: str) -> bool:
         return self.round is not None and task == self.round.name
 
+    def follows_rounds(self, task: str) -> bool:
+        return task in (PERSONALISE, FINISH) or any(step.name == task for step in self.closing)
+
+    def for_newcomers(self) -> list[ScheduledExchange]:
+        """The exchanges in which a client only receives."""
+        return [step for step in (*self.opening, *self.closing) if not step.exchange.parts]
+
     def allows(self, request: Request) -> bool:
         """Whether the round loop can make this request.
 

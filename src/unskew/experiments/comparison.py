@@ -57,6 +57,7 @@ def compare(
     out: str | os.PathLike[str],
     methods: Sequence[Any] | None = None,
     seeds: int | None = None,
+    vary_split: bool | None = None,
     grid: Mapping[str, Sequence[Any]] | None = None,
     method_settings: Mapping[str, Mapping[str, Any]] | None = None,
     shard: tuple[int, int] | None = None,
@@ -75,9 +76,11 @@ def compare(
         source: The data, as for `train`.
         out: The folder for the runs, the tables and the report.
         methods: Names of methods, or subclasses of `Method`. By default they are `local`,
-            `fedavg`, `fedavg-ft` and `dfl`.
+            `fedavg`, `fedavg-ft` and `dfl`, and under a preset `local-linear`, `fedavg-ft` and
+            `dfl-linear`.
         seeds: How many seeds to run, counted up from the setting `seed`. The default is 3, and
             the limit is 1,000.
+        vary_split: Give each seed another split of the data too, counted up from `split_seed`.
         grid: For some settings, the values to try. Each method keeps those that validate best on
             the first seed.
         method_settings: For some methods, settings that apply to that method alone, like the
@@ -102,7 +105,9 @@ def compare(
     check_out(root, source, None)
     mark = root / ".comparison"
     check_tables_vacant(root, TABLES, mark.exists(), "comparison")
-    values = comparison_values(config, methods, seeds, grid, method_settings, **settings)
+    values = comparison_values(
+        config, methods, seeds, grid, method_settings, vary_split, **settings
+    )
     plan = Plan(source, root, values)
     if dry_run:
         nothing = cast(ComparisonSummary, {})

@@ -13,6 +13,8 @@ from unskew.errors import InputError
 
 MOST_SEEDS = 1000
 MOST_RUNS = 10_000
+MOST_SPLITS = 100
+PRESET_METHODS = ["local-linear", "fedavg-ft", "dfl-linear"]
 
 Grid = dict[str, list[Any]]
 
@@ -22,6 +24,8 @@ class ComparisonOptions(Options):
 
     methods: list[Any] = Field(["local", "fedavg", "fedavg-ft", "dfl"], min_length=1)
     seeds: int = Field(3, ge=1, le=MOST_SEEDS)
+    vary_split: bool = False
+    """Give each seed another split of the data too."""
     search: Literal["grid", "axes"] = "grid"
     """Try every combination, or one setting after another from the first value of each."""
     grid: Grid = Field({})
@@ -55,10 +59,11 @@ def comparison_values(
     seeds: int | None = None,
     grid: Mapping[str, Sequence[Any]] | None = None,
     method_settings: Mapping[str, Mapping[str, Any]] | None = None,
+    vary_split: bool | None = None,
     **settings: Any,
 ) -> Values:
     """The arguments of `compare` laid over its config file, in the form of such a file."""
-    own = gather(None, {"methods": methods, "seeds": seeds, "grid": grid})
+    own = gather(None, {"methods": methods, "seeds": seeds, "grid": grid, "vary_split": vary_split})
     return gather(config, settings | {"compare": own, "methods": method_settings})
 
 
@@ -68,6 +73,8 @@ def read_options(values: Values) -> ComparisonOptions:
     for axis in grid.values() if isinstance(grid, Mapping) else ():
         if isinstance(axis, Sized):  # before validation makes a list of a range
             check_size(len(axis))
+    if values.get("preset") and isinstance(table, Mapping):
+        table = {"methods": PRESET_METHODS, **table}
     options = validate(ComparisonOptions, table, "compare.")
     check_size(options.runs)
     return options
@@ -88,3 +95,8 @@ def check_shard(shard: tuple[int, int] | None) -> tuple[int, int]:
     if not 1 <= index <= count:
         raise InputError(f"There is no shard {index}/{count}: shards count from 1 to N.")
     return index, count
+
+
+def check_splits(splits: int) -> None:
+    if not (isinstance(splits, int) and 1 <= splits <= MOST_SPLITS):
+        raise InputError(f"The number of splits must be from 1 to {MOST_SPLITS}, not {splits!r}.")

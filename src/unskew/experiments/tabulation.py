@@ -1,14 +1,16 @@
 """The tables of a comparison, from the runs that have finished."""
 
+from collections import defaultdict
 from typing import Any, TypedDict, cast
 
-from unskew.analysis.summary import KINDS, MethodScores, figures_of, summarise
+from unskew.analysis.pairing import mean_error
+from unskew.analysis.summary import KINDS, Draw, MethodScores, figures_of, summarise
 from unskew.experiments.plan import Plan
 from unskew.experiments.trials import Trial
 from unskew.methods import BASELINES
 from unskew.metrics import METRICS
 from unskew.runs.files import write_csv, write_json
-from unskew.runs.folder import COMPARISON, FORMAT
+from unskew.runs.folder import COMPARISON, FORMAT, RunFolder
 
 TABLES = ("results.csv", "clients.csv", "tuning.csv", COMPARISON)
 RUN = ("method", "seed", "hold_out")
@@ -91,7 +93,14 @@ def tabulate(plan: Plan) -> tuple[list[ResultRow], ComparisonSummary]:
     ]
 
     baselines = {run.label for run in finished if run.run_config.settings.method in BASELINES}
-    scores = summarise(rows, baselines, plan.draws, plan.labels)
+    folders: dict[str, dict[Draw, RunFolder]] = defaultdict(dict)
+    for run, row in zip(finished, rows, strict=True):
+        folders[run.label][row["seed"], row["hold_out"]] = run.folder
+
+    def test_error(ours: str, theirs: str) -> float | None:
+        return mean_error(metric, folders[ours], folders[theirs])
+
+    scores = summarise(rows, baselines, plan.draws, plan.labels, test_error)
     summary = {
         "format": FORMAT,
         "metric": metric,

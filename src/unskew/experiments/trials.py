@@ -10,10 +10,12 @@ from typing import Any
 from unskew.config.data import DataSettings
 from unskew.config.files import Values, validate
 from unskew.config.plugins import plugin_name
+from unskew.config.presets import with_preset
 from unskew.config.training import MACHINE_SETTINGS, Settings
 from unskew.data import Federation, Source
 from unskew.errors import InputError
 from unskew.experiments.integrity import checksums, damage, file_hash
+from unskew.models.architecture import hub_model
 from unskew.runs.folder import RunFolder, safe_name
 from unskew.runs.results_file import read_scores
 from unskew.runs.run_config import RunConfig
@@ -64,11 +66,11 @@ class TrialMaker:
 
     def __init__(self, source: Source, root: Path, values: Values) -> None:
         self.source, self.root, self.values = source, root, values
-        general = {key: value for key, value in values.items() if key in COMMON_GROUND}
+        general = {key: value for key, value in with_preset(values).items() if key in COMMON_GROUND}
         tables = {"methods": values.get("methods", {})}
         self.common = validate(Settings, inherited_from_init(values) | general | tables)
         self._data: dict[str, Federation] = {}
-        self._weights: dict[tuple[str | None, str | None], list[Any]] = {}
+        self._weights: dict[tuple[str | None, ...], list[Any]] = {}
 
     def data(self, settings: Settings) -> Federation:
         key = settings.model_dump_json(include={*DataSettings.model_fields, "backbone"})
@@ -86,9 +88,13 @@ class TrialMaker:
         federation = self.data(run_config.settings)
         return self._filed(label, point, prepare(run_config, federation), federation)
 
-    def reseeded(self, first: Trial, offset: int) -> Trial:
-        run_config = first.run_config.with_settings(seed=first.run_config.settings.seed + offset)
-        return self._filed(first.label, first.point, run_config, first.federation)
+    def reseeded(self, first: Trial, offset: int, vary_split: bool) -> Trial:
+        settings, federation = first.run_config.settings, first.federation
+        run_config = first.run_config.with_settings(seed=settings.seed + offset)
+        if vary_split:
+            run_config = run_config.with_settings(split_seed=settings.split_seed + offset)
+            federation = self.data(run_config.settings)
+        return self._filed(first.label, first.point, run_config, federation)
 
     def _filed(
         self, label: str, point: Values, run_config: RunConfig, federation: Federation
@@ -103,7 +109,7 @@ class TrialMaker:
         return Trial(label, point, run_config, federation, folder)
 
     def _starting_weights(self, settings: Settings) -> list[Any]:
-        key = settings.init, settings.weights
+        key = settings.init, settings.weights, settings.backbone
         if key not in self._weights:
             self._weights[key] = []
             if settings.init:
@@ -112,6 +118,8 @@ class TrialMaker:
                 self._weights[key] = [classes, checksums(earlier, "*.safetensors")]
             elif settings.weights:
                 self._weights[key] = [file_hash(Path(settings.weights))]
+            elif settings.pretrained and (hub := hub_model(settings)):
+                self._weights[key] = [file_hash(file) for file in hub.weight_files()]
         return self._weights[key]
 
     def _check_comparable(self, settings: Settings, label: str, hold_out: tuple[str, ...]) -> None:

@@ -68,7 +68,7 @@ class TunedMethod:
         if key in self._made:
             return self._made[key]
         if seed_offset:
-            trial = self.maker.reseeded(self.run(point), seed_offset)
+            trial = self.maker.reseeded(self.run(point), seed_offset, self.options.vary_split)
         else:
             trial = self.maker.make(self.method, override(self._table, point), self.hold_out, point)
         return self._made.setdefault(key, trial)

@@ -5,6 +5,7 @@ from unskew.config.plugins import import_plugin, is_plugin, plugin_name
 from unskew.errors import InputError
 from unskew.methods.contract import Method
 from unskew.methods.dfl import DFL, PaperDFL
+from unskew.methods.dfl_linear import LinearDFL, LinearLocal
 from unskew.methods.fedavg import FedAvg, FineTunedFedAvg, Local, Pooled
 from unskew.methods.fedbn import FedBN
 from unskew.methods.fedgen import FedGen
@@ -14,6 +15,7 @@ from unskew.methods.scaffold import Scaffold
 
 METHODS: dict[str, type[Method]] = {
     "dfl": DFL,
+    "dfl-linear": LinearDFL,
     "dfl-paper": PaperDFL,
     "fedavg": FedAvg,
     "fedavg-ft": FineTunedFedAvg,
@@ -22,10 +24,11 @@ METHODS: dict[str, type[Method]] = {
     "fedproto": FedProto,
     "fedprox": FedProx,
     "local": Local,
+    "local-linear": LinearLocal,
     "pooled": Pooled,
     "scaffold": Scaffold,
 }
-BASELINES = frozenset(METHODS) - {"dfl", "dfl-paper", "pooled"}
+BASELINES = frozenset(METHODS) - {"dfl", "dfl-linear", "dfl-paper", "pooled"}
 """What a comparison measures the others against. `pooled` is a reference, not a rival."""
 
 

@@ -61,6 +61,8 @@ class Method:
     """Values for general settings, which apply where the user gives none."""
     pools_data: ClassVar[bool] = False
     """Whether one client trains on everybody's data. Such a method cannot be deployed."""
+    freezes: ClassVar[bool] = False
+    """Whether a pretrained backbone is frozen unless the user says otherwise."""
     personal_rounds: int = 0
     """Local rounds of `personal_phases` after the federation. Validation says how many count."""
 

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unskew.methods.contract import Batch, FrozenFeatures, Method, ModelSpec, Phase, Update
+from unskew.methods.closed_form.warm_start import WarmStart
+from unskew.methods.contract import Batch, FrozenFeatures, Loss, Method, ModelSpec, Phase, Update
 from unskew.methods.dfl_options import DFLOptions, PaperOptions
-from unskew.methods.exchange import Exchange, Exchanges, Part
+from unskew.methods.exchange import POOLED, Exchange, Exchanges, Part
 from unskew.methods.information import ESTIMATORS, Estimator
 from unskew.models.networks import Classifier, TwoBranch, call_with
 from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in
@@ -34,6 +35,7 @@ class DFL(Method):
     def __init__(self, options: DFLOptions, task: ModelSpec) -> None:
         super().__init__(options, task)
         self.personal_rounds = options.personal_rounds
+        self.warm_start = WarmStart.of(task) if options.closed_form else None
 
     def network(self) -> TwoBranch:
         options, task = self.options, self.task
@@ -49,7 +51,12 @@ class DFL(Method):
             "separation": ESTIMATORS[options.separation_estimator](task.features),
             "alignment": ESTIMATORS[options.alignment_estimator](task.features),
         }
-        return TwoBranch(invariant, specific, nn.ModuleDict(critics))
+        network = TwoBranch(invariant, specific, nn.ModuleDict(critics))
+        return self.warm_start.network(network) if self.warm_start else network
+
+    def shared_network(self) -> nn.Module:
+        network = super().shared_network()
+        return self.warm_start.shared_network(network) if self.warm_start else network
 
     def is_private(self, name: str) -> bool:
         if name.startswith("extractor."):
@@ -65,7 +72,8 @@ class DFL(Method):
             parts["offer/"] = Part("each", "extractor", optional=True)
         if not self.options.invariant_aggregation:
             parts["specific.extractor."] = Part("mean", "extractor")
-        return Exchanges(round=Exchange("train", parts, update=self._update))
+        opening = self.warm_start.exchanges() if self.warm_start else []
+        return Exchanges(opening, Exchange("train", parts, update=self._update))
 
     # The server half
 
@@ -82,6 +90,7 @@ class DFL(Method):
         state = weights_in(server | total)
         if self.options.server_momentum:
             state |= _accelerated(server, state, self.options.server_momentum)
+        state |= prefixed(section(server, POOLED), POOLED)
         offers = [update for update in each if section(update.tensors, "offer/")]
         for index in rng.permutation(len(offers))[: max(PEER_POOL, self.options.peers + 1)]:
             owner = _section_name(offers[index].client)
@@ -103,13 +112,18 @@ class DFL(Method):
         for peer in range(len(_peers(message)) if self.options.transfer else 0):
             frozen[f"peer/{peer}"] = partial(_peer_features, peer=peer)
         trains = {"extractor": 1.0, "head": 1.0, "critics.alignment": 1.0}
-        return [self.specific_phase(), Phase("invariant", self.invariant_loss, trains, frozen)]
+        return [
+            self.specific_phase(),
+            Phase("invariant", self._above_start(self.invariant_loss), trains, frozen),
+        ]
 
     def specific_phase(self) -> Phase:
         trains = {"specific": self.options.specific_lr, "critics.separation": 1.0}
         # Until its own phase begins, the invariant extractor is the global one.
         frozen = {"global": _global_features}
-        return Phase("specific", self.specific_loss, trains, frozen, restyled=False)
+        return Phase(
+            "specific", self._above_start(self.specific_loss), trains, frozen, restyled=False
+        )
 
     def specific_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
         invariant, specific = batch.frozen["global"], model.specific.extractor(batch.x)
@@ -131,6 +145,9 @@ class DFL(Method):
             losses = [batch.cross_entropy(logits + model.specific.head(peer)) for peer in peers]
             terms["transfer"] = options.transfer * torch.stack(losses).mean()
         return terms
+
+    def _above_start(self, loss: Loss) -> Loss:
+        return self.warm_start.loss(loss) if self.warm_start else loss
 
     def _separation(
         self, model: TwoBranch, specific: Tensor, invariant: Tensor, labels: Tensor
@@ -157,7 +174,7 @@ class DFL(Method):
     def personal_phases(self) -> Sequence[Phase]:
         rate = self.options.personal_lr
         trains = {"extractor": rate, "head": rate, "specific": rate * self.options.specific_lr}
-        return [Phase("personal", self.personal_loss, trains, restyled=False)]
+        return [Phase("personal", self._above_start(self.personal_loss), trains, restyled=False)]
 
     def personal_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
         invariant, specific = model.branches(batch.x)
@@ -166,10 +183,15 @@ class DFL(Method):
 
     def candidates(self, model: TwoBranch, x: Tensor) -> Tensor:
         invariant, specific = model.branches(x)
-        return torch.stack([invariant + w * specific for w in self.options.specific_weights])
+        trained = torch.stack([invariant + w * specific for w in self.options.specific_weights])
+        return self.warm_start.candidates(model, x, trained) if self.warm_start else trained
 
     def adopt(self, candidate: int) -> Tensors:
-        return {"specific_weight": torch.tensor(self.options.specific_weights[candidate])}
+        weights = self.options.specific_weights
+        if not self.warm_start:
+            return {"specific_weight": torch.tensor(weights[candidate])}
+        specific, trained = [(0.0, 0.0), *((weight, 1.0) for weight in weights)][candidate]
+        return {"specific_weight": torch.tensor(specific), "trained_weight": torch.tensor(trained)}
 
 
 class PaperDFL(DFL):

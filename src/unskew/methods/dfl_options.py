@@ -46,8 +46,13 @@ class DFLOptions(Options):
     )
     personal_rounds: int = Field(5, ge=0, description="Most rounds of fine-tuning at the end.")
     personal_lr: float = Field(0.3, gt=0, description="Factor on `lr` while fine-tuning.")
+    closed_form: bool = Field(True, description="On a frozen backbone, start from dfl-linear.")
 
-    when_not_stored: ClassVar[Mapping[str, Any]] = {"peer_blend": 0, "server_momentum": 0}
+    when_not_stored: ClassVar[Mapping[str, Any]] = {
+        "peer_blend": 0,
+        "server_momentum": 0,
+        "closed_form": False,
+    }
 
 
 class PaperOptions(DFLOptions):
@@ -64,3 +69,4 @@ class PaperOptions(DFLOptions):
     peer_blend: float = Field(0.0, ge=0, le=1)
     server_momentum: float = Field(0.0, ge=0, lt=1)
     personal_rounds: int = Field(0, ge=0)
+    closed_form: bool = False

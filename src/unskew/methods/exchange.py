@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -17,6 +17,8 @@ from unskew.tensors import Tensors, weighted_mean
 
 CLASS_COUNTS = "labels/counts"
 """Besides the shared weights, the one tensor that may leave a site without consent."""
+POOLED = "pooled/"
+"""The section of the server's state that a finished run keeps, for clients that join later."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,29 @@ class Part:
 
 
 @dataclass(frozen=True)
+class TrainingData:
+    """A client's training examples, for a method that fits something to them without a round.
+
+    Attributes:
+        model: The client's model, in evaluation mode.
+        inputs: From the numbers of some examples to their inputs, in batches and in that order.
+        labels: The number of each example's class.
+        groups: A number for each example, which it shares with its copies and its group.
+        class_weights: The weight of each class in the loss.
+    """
+
+    model: Any
+    inputs: Callable[[Tensor], Iterator[Tensor]]
+    labels: Tensor
+    groups: Tensor
+    class_weights: Tensor
+
+
+def _no_data() -> TrainingData:
+    raise InputError("Only the reply to an opening or closing exchange without parts has `data`.")
+
+
+@dataclass(frozen=True)
 class LocalResult:
     """All that a client has in hand when it writes its reply.
 
@@ -58,6 +83,8 @@ class LocalResult:
             of the training inputs.
         rate: The learning rate of this round, or 0 outside a round.
         steps: The optimiser steps that each phase took, or 0 outside a round.
+        data: In an opening or closing exchange without parts, a function that gives the
+            `TrainingData`. Nothing is sent in such an exchange, so no class is hidden from it.
     """
 
     weights: Tensors
@@ -68,6 +95,7 @@ class LocalResult:
     style: Callable[[], Tensors]
     rate: float = 0.0
     steps: int = 0
+    data: Callable[[], TrainingData] = _no_data
 
     @property
     def examples(self) -> int:
@@ -166,9 +194,13 @@ class Exchanges:
     Attributes:
         opening: These reach every client once, before the first round.
         round: This is repeated with each round's clients, which train `Method.phases` before they
-            measure and reply. Only it may change private state. Without it there are no rounds.
+            measure and reply. Without it there are no rounds.
         closing: These reach every client once, in the state of the round that validation
             selected. The models are then personalised, validated and tested.
+
+    What a round keeps replaces the client's private state, and what the others keep is added to
+    it. A client that joins a finished run repeats the opening and closing exchanges that have no
+    parts, with the shared weights and the section `pooled/` as the server's state.
     """
 
     opening: Sequence[Exchange] = ()

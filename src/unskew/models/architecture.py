@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import torch
@@ -11,24 +11,42 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from unskew.config.plugins import is_plugin
+from unskew.config.plugins import hub_location, is_plugin
 from unskew.config.training import Settings
 from unskew.data.federation import InputSpec
 from unskew.errors import InputError
+from unskew.models.adapters import Adapted
 from unskew.models.backbones import BACKBONES, mlp
+from unskew.models.hub import HubModel
 from unskew.models.pretrained import Standardised, timm_backbone, timm_config
+from unskew.models.stages import SeveralLayers
 from unskew.tensors import Tensors, names_of_weights
 
 OwnBackbone = nn.Module | Callable[[], nn.Module]
 
 
-def is_timm(backbone: str | None) -> bool:
+def is_published(backbone: str | None) -> bool:
+    """Whether it is a model of timm or of a hub."""
     return backbone is not None and backbone not in BACKBONES and not is_plugin(backbone)
 
 
-def preferred_input(backbone: str | None) -> tuple[int | None, Literal["bilinear", "bicubic"]]:
+def starts_trained(settings: Settings) -> bool:
+    if settings.weights or settings.init or is_plugin(settings.backbone or ""):
+        return True
+    return is_published(settings.backbone) and settings.pretrained
+
+
+def hub_model(settings: Settings) -> HubModel | None:
+    name = settings.backbone or ""
+    return HubModel.of(name, settings.backbone_config) if hub_location(name) else None
+
+
+def preferred_input(settings: Settings) -> tuple[int | None, Literal["bilinear", "bicubic"]]:
     """The image side and interpolation that a backbone was made for, if any."""
-    if backbone and is_timm(backbone):
+    backbone = settings.backbone
+    if hub := hub_model(settings):
+        return hub.side, hub.interpolation
+    if backbone and is_published(backbone):
         config = timm_config(backbone)
         return config.input_size[-1], "bicubic" if config.interpolation == "bicubic" else "bilinear"
     return (256 if backbone == "alexnet" else None), "bilinear"
@@ -36,7 +54,11 @@ def preferred_input(backbone: str | None) -> tuple[int | None, Literal["bilinear
 
 @dataclass
 class Architecture:
-    """Makes the extractors of one run. Under `freeze` they are small networks on a trunk."""
+    """Makes the extractors of one run.
+
+    Under `freeze` they are small networks on a trunk's features. Under `unfreeze` or `lora` they
+    are changes to the trunk.
+    """
 
     settings: Settings
     spec: InputSpec
@@ -47,6 +69,8 @@ class Architecture:
     def extractor(self) -> nn.Module:
         if self.settings.freeze:
             return mlp((self._backbone_features,), self.settings.width)
+        if self.trunk is not None:
+            return Adapted(self.trunk, self.settings.unfreeze, self.settings.lora)
         return self._backbone()
 
     @property
@@ -64,7 +88,8 @@ class Architecture:
 
     @cached_property
     def trunk(self) -> nn.Module | None:
-        return self._backbone().eval().requires_grad_(False) if self.settings.freeze else None
+        is_constant = self.settings.freeze or self.settings.trains_part
+        return self._backbone().eval().requires_grad_(False) if is_constant else None
 
     @cached_property
     def _backbone_features(self) -> int:
@@ -72,7 +97,9 @@ class Architecture:
         backbone = self._backbone() if self.trunk is None else self.trunk
         try:
             return _output_length(backbone, (shape[-1], *shape[:-1]))
-        except (RuntimeError, AssertionError) as error:
+        except InputError:
+            raise
+        except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(
                 f"Backbone {self.settings.backbone!r} cannot take inputs of shape {shape}; "
                 f"images may need a larger --image-size. PyTorch said: {error}"
@@ -91,10 +118,13 @@ class Architecture:
             backbone = BACKBONES[name](self.spec.shape, settings.width)
         else:
             download = self.load_weights and settings.pretrained and not settings.weights
-            backbone = timm_backbone(name, self.spec.shape[0], download, weights)
+            hub = hub_model(settings)
+            make = hub.backbone if hub else partial(timm_backbone, name)
+            backbone = make(self.spec.shape[0], download, weights)
+            weights = None if hub else weights  # their libraries check them
         if weights is not None:
             _load(backbone, weights, str(settings.weights))
-        return backbone
+        return SeveralLayers(backbone, settings.layers) if settings.layers else backbone
 
 
 def _contiguous(module: nn.Module, inputs: tuple[Tensor]) -> Tensor:

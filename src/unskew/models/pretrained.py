@@ -32,15 +32,11 @@ def timm_config(name: str) -> Any:
     import timm
     from timm.models import PretrainedCfg
 
-    if name.startswith(("hf-hub:", "hf_hub:", "hf:")):
-        raise InputError(
-            f"{name!r} is a model hub's name, and those are not supported yet. Give timm's own "
-            "name for the model, such as resnet18.a1_in1k, with any file of it as --weights."
-        )
-    if not timm.is_model(name):
+    if ":" in name or not timm.is_model(name):
         raise InputError(
             f"Unknown backbone {name!r}.{suggest(name, [*BACKBONES, *timm.list_models()])} "
-            f"Use one of {', '.join(BACKBONES)}, the name of a timm model, or module:name."
+            f"Use one of {', '.join(BACKBONES)}, the name of a timm model, hf:OWNER/NAME, or "
+            "module:name."
         )
     try:
         return timm.get_pretrained_cfg(name) or PretrainedCfg()
@@ -48,16 +44,18 @@ def timm_config(name: str) -> Any:
         raise InputError(f"Unknown backbone {name!r}: {error}") from None
 
 
-def timm_backbone(name: str, side: int, download: bool, weights: Tensors | None) -> Standardised:
+def timm_backbone(
+    name: str, side: int, download: bool, weights: Tensors | None, **options: Any
+) -> Standardised:
     """`weights` go the way of a download, on which timm resizes position embeddings."""
     import timm
 
     config = timm_config(name)
-    options: dict[str, Any] = {"img_size": side} if config.fixed_input_size else {}
+    options |= {"num_classes": 0} | ({"img_size": side} if config.fixed_input_size else {})
     if weights:
         options["pretrained_cfg_overlay"] = {"state_dict": dict(weights)}
     try:
-        network = timm.create_model(name, download or bool(weights), num_classes=0, **options)
+        network = timm.create_model(name, download or bool(weights), **options)
     except Exception as error:  # the hub's client raises many unrelated types
         if weights:
             raise InputError(f"The file of weights is not for {name!r}: {error}") from None

@@ -1,12 +1,14 @@
 """What a report may say of the clients' records. It lies outside clients/, and it gets mailed."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from unskew.reporting.blocks import Table
 from unskew.reporting.stored import Json, ReportedRun
 
 FEWEST_SHOWN = 5
 """Nothing is shown of a group with fewer examples."""
+MOST_COLUMNS = 20
 
 
 def class_shares(counts: Sequence[int]) -> list[float]:
@@ -14,6 +16,25 @@ def class_shares(counts: Sequence[int]) -> list[float]:
     rough = [count - count % FEWEST_SHOWN for count in counts]
     total = sum(rough)
     return [float(f"{count / total:.2g}") if count else 0.0 for count in rough]
+
+
+def shown_counts(counts: Sequence[int]) -> list[int | None]:
+    return [count if count >= FEWEST_SHOWN else None for count in counts]
+
+
+def counts_table(counts: Mapping[str, Sequence[int | None]], classes: Sequence[str]) -> list[Table]:
+    """With many classes, it says only how many of them are scarce."""
+    note = (
+        "A class with few test examples moves a mean over classes far, which widens the interval."
+    )
+    if len(classes) > MOST_COLUMNS:
+        columns = [f"classes with {FEWEST_SHOWN} or more", "with fewer"]
+        cells = {n: [len(each) - each.count(None), each.count(None)] for n, each in counts.items()}
+        rows = [[name, *map(str, each)] for name, each in cells.items()]
+    else:
+        columns = list(classes)
+        rows = [[n, *(str(c or f"<{FEWEST_SHOWN}") for c in each)] for n, each in counts.items()]
+    return [Table("Test examples by class", ["client", *columns], rows, note)] if rows else []
 
 
 def pooled_confusion(runs: Iterable[ReportedRun]) -> Json | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from unskew.analysis.pairing import client_errors, mean_error
 from unskew.analysis.summary import (
     Draw,
     draws_with,
@@ -14,14 +15,16 @@ from unskew.analysis.summary import (
     figures_of,
     over_seeds,
     summarise,
+    with_test_noise,
 )
 from unskew.analysis.symptoms import symptoms
 from unskew.metrics import mean_of_defined, metric_key
-from unskew.reporting.disclosure import class_shares, pooled_confusion
+from unskew.reporting.disclosure import class_shares, pooled_confusion, shown_counts
 from unskew.reporting.stored import Json, Methods, ReportedRun, diverged_runs, planned_runs
 from unskew.runs.cautions import cautions
-from unskew.runs.folder import FORMAT
+from unskew.runs.folder import FORMAT, RunFolder
 
+ALONE = ("local", "local-linear")
 COSTS = ("steps", "seconds", "megabytes")
 FEWEST_SEEDS = 3
 """Two seeds often agree by luck, and then their interval has no width."""
@@ -35,11 +38,11 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
     draws = {*planned, *(run.draw for run in runs)}
     rows = [_row(run) for run in runs if run.results]
     scores = summarise(rows, (), draws, [*labels, *methods])["methods"]
-    alone = next((each for each in methods.values() if each[0].config["method"] == "local"), [])
+    alone = _alone(methods)
     described = {
         label: {
             "scores": scores[label] if scores[label]["seeds"] else None,
-            "clients": _clients(each, [] if each is alone else alone, draws),
+            "clients": _clients(each, [] if each[0].config["method"] in ALONE else alone, draws),
             **_describe(each, len(draws)),
         }
         for label, each in methods.items()
@@ -56,11 +59,36 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
         "backbone": first.config["backbone"],
         "classes": first.manifest["classes"],
         "clients": sorted({client for run in runs for client in run.manifest["clients"]}),
-        "verdict": _verdict([row for row in rows if row["method"] in rivals]),
+        "verdict": _verdict([row for row in rows if row["method"] in rivals], methods),
+        "test_counts": _test_counts(first) if len(runs) > 1 else {},
         "warnings": alarms + _troubles(methods),
         "data": next((_data(run) for run in runs if "data" in run.diagnostics), None),
         "methods": described,
     }
+
+
+def _alone(methods: Methods) -> list[ReportedRun]:
+    """Of the ways to train alone, the one that validates best."""
+
+    def validation(runs: list[ReportedRun]) -> float:
+        return mean_of_defined(run.results.get("validation") for run in runs) or 0.0
+
+    ways = (runs for runs in methods.values() if runs[0].config["method"] in ALONE)
+    return max(ways, key=validation, default=[])
+
+
+def _folders(runs: list[ReportedRun]) -> dict[Draw, RunFolder]:
+    return {run.draw: run.folder for run in runs if run.results}
+
+
+def _test_counts(run: ReportedRun) -> dict[str, list[int | None]]:
+    counts = {}
+    for client, cells in run.confusions().items():
+        sizes = [0] * len(run.manifest["classes"])
+        for true, _, count in cells:
+            sizes[true] += count
+        counts[client] = shown_counts(sizes)
+    return counts
 
 
 def _row(run: ReportedRun) -> Json:
@@ -97,13 +125,16 @@ def _data(run: ReportedRun) -> Json:
     return {k: run.diagnostics["data"][k] for k in ("attribute", "skew")} | {"class_shares": shares}
 
 
-def _verdict(rows: Sequence[Json]) -> Json | None:
+def _verdict(rows: Sequence[Json], methods: Methods) -> Json | None:
     """The best method's lead is paired by seed, and supported if its interval stays above 0."""
     own = {label: m["own"] for label, m in summarise(rows, ())["methods"].items() if m["own"]}
     if not own:
         return None
     best, runner_up, *_ = [*sorted(own, key=lambda label: -own[label]["mean"]), ""]
     lead = summarise(rows, {runner_up})["methods"][best]["difference"]
+    if lead:
+        pair = _folders(methods[best]), _folders(methods[runner_up])
+        lead = with_test_noise(lead, mean_error(methods[best][0].config["metric"], *pair))
     seeds = len({row["seed"] for row in rows}) if lead else 0
     return {
         "best": best,
@@ -119,11 +150,13 @@ def _verdict(rows: Sequence[Json]) -> Json | None:
 def _clients(runs: list[ReportedRun], alone: list[ReportedRun], draws: set[Draw]) -> Json:
     """Each client's score, and its gain on training alone if both have all their runs."""
     scores, baseline = _client_scores(runs), _client_scores(alone)
+    errors = client_errors(runs[0].config["metric"], _folders(runs), _folders(alone))
     described = {}
     for client, own in sorted(scores.items()):
         other, partial = baseline.get(client, {}), len(own) < len(draws_with(client, draws))
         paired = not partial and own.keys() == other.keys()
         gain = over_seeds({draw: own[draw] - other[draw] for draw in own}) if paired else None
+        gain = with_test_noise(gain, errors.get(client))
         described[client] = {"score": over_seeds(own), "partial": partial, "gain": gain}
     return described
 

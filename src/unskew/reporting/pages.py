@@ -1,4 +1,4 @@
-"""The numbers and the page of each kind of folder: a run, a comparison or a reproduction."""
+"""The numbers and the page of each kind of folder, from a single run to a reproduction."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,16 +10,20 @@ from unskew.metrics import PARTIAL
 from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Page, Table, Topic, with_content
 from unskew.reporting.numbers import gather_numbers
-from unskew.reporting.sections import branches, convergence, data, results, training
+from unskew.reporting.sections import assessment, branches, convergence, data, results, training
 from unskew.reporting.stored import Json, read_methods
 from unskew.reporting.wording import MARKED, bracketed, counted
 from unskew.runs.files import read_json
-from unskew.runs.folder import FORMAT, REPORT, REPRODUCTION, check_format, safe_name
+from unskew.runs.folder import ASSESSMENT, FORMAT, REPORT, REPRODUCTION, check_format, safe_name
 
 
 def read_page(root: Path) -> tuple[Json, Page]:
     if (root / REPRODUCTION).exists():
         return _reproduction(root)
+    if (root / ASSESSMENT).exists():
+        stored = read_json(root / ASSESSMENT)
+        check_format(stored, root)
+        return stored, assessment.page(root.resolve().name, stored)
     if not (methods := read_methods(root)):
         raise InputError(f"{root} holds no run. Give the --out of `unskew train` or `compare`.")
     numbers = gather_numbers(root, methods)

@@ -8,6 +8,7 @@ from unskew.metrics import PARTIAL
 
 UNDEFINED = "\N{EN DASH}"
 PLUS_MINUS = "± is the half-width of the 95% interval of the mean over seeds."
+PAIRED = "The interval of a difference also counts how few examples there are to test on."
 MARKED = f"A {PARTIAL} marks a mean that lacks some of its runs or clients."
 
 
@@ -42,3 +43,37 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 def metric_name(metric: str) -> str:
     return "AUROC" if metric == "auroc" else metric.replace("-", " ")
+
+
+def points(value: float | None) -> str:
+    return UNDEFINED if value is None else f"{100 * value:+.1f}"
+
+
+def assessment_rows(sites: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    """The headings, and a row for each site."""
+    rows = [
+        [
+            name,
+            percent(site["alone"]),
+            percent(site["joined"]),
+            points(site["gain"]),
+            " to ".join(map(points, site["interval"] or [None])),
+            site["verdict"],
+            percent(site["as_stranger"]),
+            points(site["value_to_others"]),
+        ]
+        for name, site in sites.items()
+    ]
+    headings = ["site", "alone", "joined", "gain", "95% interval", "verdict", "stranger", "value"]
+    return [headings, *rows]
+
+
+def verdict_sentence(name: str, site: Mapping[str, Any]) -> str:
+    if not site["interval"]:
+        return f"{name} has too little data to test on, so nothing can be said of it."
+    low, high = (f"{100 * abs(end):.1f}" for end in site["interval"])
+    return {
+        "helps": f"Joining helps {name}: it gains between {low} and {high} points.",
+        "hurts": f"Joining hurts {name}: it loses between {high} and {low} points.",
+        "unclear": f"For {name} it is unclear: it may lose {low} points, or gain {high}.",
+    }[site["verdict"]]

@@ -20,8 +20,9 @@ from unskew.runs.results_file import read_results
 FORMAT = 2
 """What this release writes. It also reads every earlier format."""
 
-# What marks a folder as a run's, a comparison's or a reproduction's. Each can have a report.
+# What marks a folder as holding each kind of work. Each can have a report.
 MANIFEST, COMPARISON, REPRODUCTION = "run.json", "comparison.json", "reproduction.json"
+ASSESSMENT = "assessment.json"
 REPORT, REPORT_NUMBERS = "report.html", "report.json"
 
 _RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]")
@@ -65,6 +66,7 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint"
         self.metrics = self.path / "metrics.jsonl"
         self.shared = self.path / "shared.safetensors"
+        self.pooled = self.path / "pooled.safetensors"
         self.results = self.path / "results.json"
         self.diverged = self.path / "diverged.txt"
         self.diagnostics = self.path / "diagnostics.json"
@@ -157,7 +159,7 @@ class RunFolder:
         mark.touch()
         files = [self.manifest, self.results, self.config, self.initial, self.trunk, self.metrics]
         files += [self.shared, self.diverged, self.diagnostics, self.report, self.report_numbers]
-        for file in [*files, *set(self.checkpoint.iterdir()) - {mark}]:
+        for file in [*files, self.pooled, *set(self.checkpoint.iterdir()) - {mark}]:
             file.unlink(missing_ok=True)
         shutil.rmtree(self.clients, ignore_errors=True)
 

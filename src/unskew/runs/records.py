@@ -6,12 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from unskew.data import Client
+from unskew.data import Client, group_keys
 from unskew.errors import UnskewWarning
 from unskew.metrics import predicted_classes
-from unskew.runs.files import write_csv
+from unskew.runs.files import read_tensors, write_csv, write_tensors
+from unskew.uncertainty import Tested
+
+TESTED_FILE = "tested.safetensors"
 
 
 def prediction_columns(classes: Sequence[str]) -> list[str]:
@@ -32,7 +36,11 @@ def prediction_rows(
 
 
 def write_client_records(
-    folder: Path, client: Client, classes: Sequence[str], predicted: NDArray[np.float64]
+    folder: Path,
+    client: Client,
+    classes: Sequence[str],
+    predicted: NDArray[np.float64],
+    metric: str,
 ) -> None:
     """Which split each example is in, and what the client's model said of each test example."""
     membership = (
@@ -43,3 +51,12 @@ def write_client_records(
     write_csv(folder / "splits.csv", ["path", "label", "split"], membership)
     rows = prediction_rows([str(name) for name in client.test.names], classes, predicted)
     write_csv(folder / "predictions.csv", prediction_columns(classes), rows)
+    tested = Tested.of(metric, predicted, client.test.labels, group_keys(client.test))
+    write_tensors(folder / TESTED_FILE, {k: torch.tensor(v) for k, v in vars(tested).items()})
+
+
+def read_tested(folder: Path) -> Tested | None:
+    """None without the client's folder, and for a run of format 1."""
+    if not (folder / TESTED_FILE).exists():
+        return None
+    return Tested(**{name: v.numpy() for name, v in read_tensors(folder / TESTED_FILE).items()})

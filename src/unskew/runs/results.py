@@ -78,6 +78,8 @@ class Results(TypedDict):
     seconds: float
     megabytes: float
     adapted: NotRequired[bool]
+    pooled: NotRequired[bool]
+    """Whether the run keeps the clients' summed moments, in pooled.safetensors."""
     accuracy: Figures
     balanced_accuracy: Figures
     macro_f1: Figures

@@ -13,12 +13,13 @@ from torch import nn
 from unskew.config.base import Options
 from unskew.config.files import Values, override, validate
 from unskew.config.plugins import import_plugin, is_plugin, plugin_name
+from unskew.config.presets import with_preset
 from unskew.config.training import Settings
 from unskew.data import InputSpec
 from unskew.errors import InputError, UnskewWarning
 from unskew.methods import find_method
 from unskew.methods.contract import Method, ModelSpec
-from unskew.models.architecture import Architecture, OwnBackbone
+from unskew.models.architecture import Architecture, OwnBackbone, hub_model, starts_trained
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.code.hashing import code_hash, decisive_modules
 from unskew.runs.code.objects import Opaque
@@ -33,6 +34,12 @@ class InitialModel:
     method: Method
     network: nn.Module
     trunk: nn.Module | None
+    """The backbone, if it is constant. A run stores it once."""
+
+    @property
+    def embedder(self) -> nn.Module | None:
+        """The trunk, where the network takes its features in place of the inputs."""
+        return self.trunk if self.method.task.settings.freeze else None
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,8 @@ class RunConfig:
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> Self:
         """From what the user gave, in which a method or backbone may be an object."""
-        given = _expand_variant({"method": Settings.model_fields["method"].default, **values})
+        default = {"method": Settings.model_fields["method"].default}
+        given = _expand_variant(default | with_preset(values))
         method = find_method(given["method"])
         backbone = given.get("backbone")
         if isinstance(backbone, str):
@@ -63,7 +71,8 @@ class RunConfig:
             method, general.method, general.methods.get(general.method, {})
         )
         layers = override(override(method.defaults, given), for_method)
-        return cls(validate(Settings, layers | {"methods": {}}), method, options, backbone)
+        settings = validate(Settings, layers | {"methods": {}})
+        return cls(_settle_backbone(settings, method), method, options, backbone)
 
     @classmethod
     def from_folder(
@@ -71,6 +80,7 @@ class RunConfig:
     ) -> Self:
         """A folder is data, so code that it names is used only if the user passes it again."""
         values = folder.read_config()
+        values.pop("preset", None)  # it was expanded when the run began
         recorded = {key: str(values.get(key)) for key in ("method", "backbone")}
         for key, passed in {"method": method, "backbone": backbone}.items():
             if is_plugin(recorded[key]) and passed is None:
@@ -169,6 +179,19 @@ class RunConfig:
             method = self.method(self.options, task)
         with seeded_torch(generator(seed, "weights")):
             return InitialModel(method, method.network(), trunk)
+
+
+def _settle_backbone(settings: Settings, method: type[Method]) -> Settings:
+    """Describe a hub's model, and decide whether the backbone is frozen."""
+    hub = hub_model(settings)
+    freeze = settings.freeze
+    if method.freezes and "freeze" not in settings.model_fields_set:
+        freeze = starts_trained(settings)
+    changes = {
+        "backbone_config": hub and hub.model_dump_json(),
+        "freeze": freeze and not settings.trains_part,
+    }
+    return settings.model_copy(update=changes)
 
 
 def _expand_variant(values: Values) -> Values:

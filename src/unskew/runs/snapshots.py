@@ -7,7 +7,10 @@ from unskew.runs.files import read_tensors, write_tensors
 from unskew.tensors import Tensors
 
 START = 0
-"""The version of a client that has not trained; it has a file only in a run with `init`."""
+"""The version of a client that has not trained. It has a file only in a run with `init`, or if an
+opening exchange keeps something."""
+CLOSED = -1
+"""What closing exchanges add. It lies apart, so that a resumed run validates as it did before."""
 
 
 class Snapshots:
@@ -19,12 +22,15 @@ class Snapshots:
         self.folder = folder
 
     def read(self, version: int) -> Tensors:
-        if version == START and not self._path(START).exists():
+        if version in (START, CLOSED) and not self._path(version).exists():
             return {}
         return read_tensors(self._path(version))
 
     def write(self, version: int, state: Tensors) -> None:
         write_tensors(self._path(version), state)
+
+    def add(self, version: int, state: Tensors) -> None:
+        self.write(version, self.read(version) | state)
 
     def keep_only(self, versions: Collection[int]) -> None:
         kept = {self._path(version) for version in (START, *versions)}

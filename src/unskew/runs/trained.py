@@ -11,6 +11,7 @@ from torch import nn
 from unskew.config.files import suggest
 from unskew.data import InputSpec
 from unskew.errors import InputError
+from unskew.models.adapters import merge_adapters
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.files import read_tensors
 from unskew.runs.folder import RunFolder
@@ -45,11 +46,13 @@ class StoredRun:
 
     def model(self, client: str | None) -> nn.Module:
         """A new module at each call, so that moving or training it changes no other."""
-        network = self.network(client)
-        if self._initial_model.trunk is None:
+        network, trunk = self.network(client), self._initial_model.trunk
+        if trunk is None:
             return network
-        trunk = _restored(copy.deepcopy(self._initial_model.trunk), read_tensors(self.folder.trunk))
-        return nn.Sequential(trunk, network).eval()
+        _restored(trunk, read_tensors(self.folder.trunk))
+        if self._initial_model.embedder is None:
+            return merge_adapters(network)
+        return nn.Sequential(copy.deepcopy(trunk), network).eval()
 
     def network(self, client: str | None) -> nn.Module:
         """The part of a model that was trained: all of it but a frozen trunk."""

@@ -28,10 +28,11 @@ from unskew.runs.files import read_tensors, write_tensors
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.runs.trained import NoSharedModel, Run, RunOrPath, StoredRun, open_run
-from unskew.tensors import weights_of
+from unskew.tensors import Tensors, weights_of
 from unskew.workflows import leaks
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.prediction import load_labelled, reading_settings
+from unskew.workflows.training import leave_report
 
 DEFAULTS: Values = {"rounds": 10, "local_epochs": 1, "local_steps": None, "device": "auto"}
 """Not taken from the run, whose values suited a federation and another machine."""
@@ -45,7 +46,7 @@ SPLIT_FROM_PER_CLASS = 30
 ADJUSTABLE = (
     *("rounds", "local_epochs", "local_steps", "batch_size", "lr", "augment", "reestimate"),
     *("metric", "seed", "validation_share", "test_share", "split_seed", "examples_per_client"),
-    *("skip_unreadable", "data_dir", "device", "precision"),
+    *("skip_unreadable", "data_dir", "device", "precision", "diagnostics"),
 )
 """The other settings shape the network or the federation, and stay as they were."""
 
@@ -65,8 +66,9 @@ def adapt(
 ) -> Run:
     """Make a run folder with the shared model of `run` and a model for `client`.
 
-    Unlabelled data re-estimates the shared model's BatchNorm statistics. Labelled data also
-    trains the method's personal phases: for DFL, a specific branch and the invariant one.
+    Unlabelled data re-estimates the shared model's BatchNorm statistics. With labels, the
+    client solves any closed form from the run's pooled sums, and trains the method's personal
+    phases: for DFL, a specific branch and the invariant one. The new folder gets a report.
 
     Args:
         run: A finished run, or its folder. It is not changed.
@@ -116,9 +118,12 @@ def adapt(
             scores, facts = join(origin, draft, run_config, client)
             facts |= {key: origin.results[key] for key in ("selected_round", "choice")}
             facts |= {"adapted": True, "seconds": time.monotonic() - began, "megabytes": 0.0}
-            outcome = Outcome(read_tensors(origin.folder.shared), {client: scores}, (), facts)
+            shared, pooled = _server_state(origin)
+            outcome = Outcome(shared, {client: scores}, (), facts, pooled)
             finish_run(draft, run_config.settings, outcome, held_out={})
         folder.drop_checkpoints()
+        if run_config.settings.diagnostics:
+            leave_report(folder.path)
     return Run(out, *run_config.own_code())
 
 
@@ -202,7 +207,7 @@ def _fit_statistics(
     """Store the shared model with the client's statistics. Without labels it has no scores."""
     hardware = Hardware.choose(run_config.settings.device)
     count = len(examples)
-    if (trunk := restore_initial_model(folder, run_config).trunk) is not None:
+    if (trunk := restore_initial_model(folder, run_config).embedder) is not None:
         nothing = examples.take(slice(0))
         sample = examples.take(generator(0, "sample").permutation(count)[:STATISTICS_MOST])
         alone = Federation({client: Client(sample, nothing, nothing)}, (), origin.spec, "")
@@ -217,26 +222,39 @@ def _fit_statistics(
 def _train(
     federation: Federation, origin: StoredRun, folder: RunFolder, run_config: RunConfig, client: str
 ) -> tuple[Values, Values]:
-    """The two exchanges that close a federation, for one client and with `rounds` personal ones."""
+    """One client solves what it can in closed form, trains alone, and is validated and tested."""
     settings = run_config.settings
     leaks.record(folder, federation.clients)  # the origin's records stay with the origin
     initial_model = restore_initial_model(folder, run_config)
-    if initial_model.trunk is not None:
-        federation = embed(federation, initial_model.trunk, Hardware.choose(settings.device))
-    initial_model.method.personal_rounds = settings.rounds
+    if initial_model.embedder is not None:
+        federation = embed(federation, initial_model.embedder, Hardware.choose(settings.device))
+    method, shared, pooled = initial_model.method, *_server_state(origin)
+    method.personal_rounds = settings.rounds if method.personal_phases() else 0
     runtime = ClientRuntime(initial_model, federation, settings, folder)
-    request = Request(client, PERSONALISE, tensors=read_tensors(origin.folder.shared))
-    log.info("Training %s for %d rounds", client, settings.rounds)
+    for step in runtime.schedule.for_newcomers():
+        message = step.send(shared | pooled, client, generator(settings.seed, step.name))
+        runtime.handle([Request(client, step.name, tensors=message)])
+    request = Request(client, PERSONALISE, tensors=shared)
+    if method.personal_rounds:
+        log.info("Training %s for %d rounds", client, method.personal_rounds)
     (trained,) = runtime.handle([request])
 
     facts = {"validation": None, "validation_loss": None, "steps": trained.values["steps"]}
     # The federation's number of personal rounds is not borrowed: its clients had trained already.
-    rounds, candidate = settings.rounds, origin.results["choice"]["candidate"]
+    # A closed form needs no training, so there it is kept only if validation speaks for it.
+    unvalidated = method.personal_rounds, origin.results["choice"]["candidate"]
+    rounds, candidate = (0, 0) if pooled else unvalidated
     validation = trained.values.get("validation")
     if validation and validation["count"] >= FEWEST_EXAMPLES and None not in validation["metric"]:
         choice = choose({client: validation})
-        candidates = len(validation["loss"]) // (settings.rounds + 1)
-        rounds, candidate = divmod(choice.of(client), candidates)
+        rounds, candidate = choice.unpack(client, method.personal_rounds).values()
         facts |= {"validation": choice.metric, "validation_loss": choice.loss}
-    (tested,) = runtime.handle([request.final(rounds, candidate, shared=request.tensors)])
+    (tested,) = runtime.handle([request.final(rounds, candidate, shared=shared)])
     return tested.values["test"] | {"personal_rounds": rounds, "candidate": candidate}, facts
+
+
+def _server_state(origin: StoredRun) -> tuple[Tensors, Tensors]:
+    """The shared weights, and any pooled sums."""
+    folder = origin.folder
+    has_pooled = origin.results.get("pooled")  # so that a lost file is noticed
+    return read_tensors(folder.shared), read_tensors(folder.pooled) if has_pooled else {}

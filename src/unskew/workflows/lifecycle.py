@@ -33,10 +33,16 @@ def start_run(
     classes: Sequence[str],
     clients: Sequence[str],
     data: Mapping[str, Any],
+    trunk: Path | None = None,
 ) -> None:
-    """Write all that a run needs to go on alone. The caller holds the lock."""
+    """Write all that a run needs to go on alone. The caller holds the lock.
+
+    `trunk` is another run's file, to take in place of the published weights.
+    """
     init = run_config.settings.init
-    initial_model = run_config.build(spec, len(classes), load_weights=not init)
+    initial_model = run_config.build(spec, len(classes), load_weights=not (init or trunk))
+    if trunk and initial_model.trunk is not None:
+        _restore(initial_model.trunk, trunk)
     private = _inherit(initial_model, RunFolder(init), classes, clients) if init else {}
     config = run_config.toml()
     versions = {name: version(name) for name in ("unskew", "torch", "numpy")}
@@ -75,9 +81,12 @@ def finish_run(
 ) -> None:
     """results.json comes last, since it marks the run as finished."""
     write_tensors(folder.shared, outcome.shared)
+    if outcome.pooled:
+        write_tensors(folder.pooled, outcome.pooled)
     results = assemble_results(
         settings, outcome.clients, held_out, outcome.history, **outcome.facts
     )
+    results |= {"pooled": True} if outcome.pooled else {}
     for stale in (folder.report, folder.report_numbers):
         stale.unlink(missing_ok=True)
     write_results(folder, results)
@@ -123,7 +132,9 @@ def _inherit(
         return kept
 
     if (initial_model.trunk is not None) != earlier.trunk.exists():
-        raise InputError(f"With --init, --freeze must be as it was in {earlier.path}.")
+        raise InputError(
+            f"With --init, --freeze, --unfreeze and --lora must be as in {earlier.path}."
+        )
     if initial_model.trunk is not None:
         initial_model.trunk.load_state_dict(
             fitting(initial_model.trunk, read_tensors(earlier.trunk))

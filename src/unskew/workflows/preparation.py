@@ -10,14 +10,15 @@ import numpy as np
 
 from unskew.config.files import Values, suggest
 from unskew.config.plugins import is_plugin
+from unskew.config.presets import PRESETS
 from unskew.config.training import Settings
 from unskew.data import Federation, InputSpec, Source, load_federation
 from unskew.data.names import likeness
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.simulation.executors import resolve_execution
 from unskew.errors import InputError, UnskewWarning
-from unskew.models.architecture import is_timm, preferred_input
-from unskew.runs.folder import MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
+from unskew.models.architecture import is_published, preferred_input, starts_trained
+from unskew.runs.folder import ASSESSMENT, MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.runs.trained import Run
 from unskew.workflows import leaks
@@ -42,7 +43,8 @@ def inherited_from_init(values: Mapping[str, Any]) -> Values:
     earlier = RunFolder(Run(values["init"])).read_config()
     if is_plugin(str(earlier.get("backbone"))) and "backbone" not in values:
         raise InputError(f"{values['init']} used your own backbone. Pass it again as --backbone.")
-    form = ("backbone", "width", "freeze", "image_size", "pretrained")
+    form = ["backbone", "backbone_config", "layers", "width", "image_size", "pretrained"]
+    form += ["freeze", "unfreeze", "lora"]
     return {key: earlier[key] for key in (*form, *SPLIT_SETTINGS) if key in earlier}
 
 
@@ -57,13 +59,14 @@ def check_out(out: Path, source: Source, init: str | None) -> None:
 
 def check_tables_vacant(out: Path, tables: Iterable[str], ours: bool, work: str) -> None:
     """Refuse to write tables and a report over files that other work has left."""
-    in_the_way = (out / name for name in (*tables, MANIFEST, REPRODUCTION, REPORT, REPORT_NUMBERS))
+    marks = (MANIFEST, ASSESSMENT, REPRODUCTION, REPORT, REPORT_NUMBERS)
+    in_the_way = (out / name for name in (*tables, *marks))
     if out.is_file() or (not ours and any(map(Path.exists, in_the_way))):
-        raise InputError(f"A {work} would overwrite what is at {out}. Choose another --out.")
+        raise InputError(f"This {work} would overwrite what is at {out}. Choose another --out.")
 
 
 def load_data(source: Source, settings: Settings, **options: Any) -> Federation:
-    size, interpolation = preferred_input(settings.backbone)
+    size, interpolation = preferred_input(settings)
     if settings.init:  # its weights expect a table's columns in its own order
         columns = InputSpec.in_manifest(RunFolder(settings.init).read_manifest()).columns
         options["like"] = InputSpec((), edition=settings.edition, columns=columns)
@@ -75,13 +78,17 @@ def load_data(source: Source, settings: Settings, **options: Any) -> Federation:
 def resolve(run_config: RunConfig, spec: InputSpec, clients: int) -> RunConfig:
     """Fill in the settings that depend on the data, the backbone or the machine."""
     settings = run_config.settings
+    is_presets = settings.preset and settings.backbone == PRESETS[settings.preset]["backbone"]
+    if is_presets and not spec.is_image:  # vectors are features already
+        unset = dict.fromkeys(["backbone", "backbone_config", "layers"])
+        run_config = run_config.with_settings(freeze=False, **unset)
+        settings = run_config.settings
     backbone = settings.backbone or ("small" if spec.is_image else "mlp")
-    starts_trained = bool(settings.weights or settings.init or run_config.own_backbone) or (
-        is_timm(backbone) and settings.pretrained
-    )
-    if settings.freeze and not starts_trained:
-        raise InputError("--freeze needs a trained backbone, such as --backbone resnet18.")
-    gentle = is_timm(backbone) and starts_trained and not settings.freeze
+    for flag in ("freeze", "unfreeze", "lora"):
+        if getattr(settings, flag) and not starts_trained(settings):
+            raise InputError(f"--{flag} needs a trained backbone, such as --backbone resnet18.")
+    is_tuned = is_published(backbone) and starts_trained(settings)
+    gentle = is_tuned and not (settings.freeze or settings.lora)
     lr = {"sgd": 0.03, "adamw": 0.001}[settings.optimizer] / (10 if gentle else 1)
     weighting = "none" if settings.metric == "accuracy" else "balanced"
     few_rounds = settings.freeze and "rounds" not in settings.model_fields_set
@@ -125,7 +132,7 @@ def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
     if settings.init:
         _check_init(settings, Run(settings.init), training, federation.classes)
     leaks.check(federation, settings)
-    _warn_of_traps(settings, federation, training)
+    _warn_of_traps(run_config, federation, training)
     return resolve(run_config, federation.spec, len(training))
 
 
@@ -155,7 +162,9 @@ def _check_init(
             )
 
 
-def _warn_of_traps(settings: Settings, federation: Federation, training: list[str]) -> None:
+def _warn_of_traps(run_config: RunConfig, federation: Federation, training: list[str]) -> None:
+    settings = run_config.settings
+    has_rounds = not run_config.method.freezes or (federation.spec.is_image and not settings.freeze)
     clients = [federation.clients[name] for name in training]
     counts = np.bincount(np.concatenate([client.train.labels for client in clients]))
     counts = counts[counts > 0]
@@ -178,6 +187,6 @@ def _warn_of_traps(settings: Settings, federation: Federation, training: list[st
     if skipped := federation.skipped:
         message = f"Skipped {len(skipped)} unreadable files, such as {skipped[0]}."
         warnings.warn(message, UnskewWarning, stacklevel=1)
-    if not any(len(client.validation) for client in clients):
+    if not any(len(client.validation) for client in clients) and has_rounds:
         message = "No client has validation data, so the last round is kept."
         warnings.warn(message, UnskewWarning, stacklevel=1)

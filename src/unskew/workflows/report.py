@@ -32,11 +32,11 @@ def report(
     """Write report.html and report.json in `folder`, from what is stored there.
 
     It needs no data and no network, and the runs need not have finished. The report holds no
-    client's confusion matrix or class counts. It shows single examples only for a public benchmark,
-    or if the run had `show_images`.
+    client's confusion matrix and no count below 5. It shows single examples only for a public
+    benchmark, or if the run had `show_images`.
 
     Args:
-        folder: The `out` of `train`, `compare` or `reproduce`.
+        folder: The `out` of `train`, `adapt`, `assess`, `compare` or `reproduce`.
         export: A folder that also gets each figure as PNG and PDF, and each table as Markdown
             and LaTeX.
 

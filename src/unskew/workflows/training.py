@@ -17,9 +17,11 @@ from unskew.engine.client.scoring import probabilities, scores_of
 from unskew.engine.server.loop import Callback, RoundLoop
 from unskew.engine.simulation.executors import simulate
 from unskew.errors import InputError, UnskewWarning, explaining_failures
+from unskew.methods.dfl_linear import is_closed_form
 from unskew.progress import log
+from unskew.runs.features_file import write_features
 from unskew.runs.folder import RunFolder, command_behind
-from unskew.runs.run_config import RunConfig
+from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.runs.trained import Run
 from unskew.tensors import Tensors
 from unskew.workflows import leaks
@@ -64,7 +66,10 @@ def train(
             )
         folder.check_vacant(overwrite)
     federation = load_data(source, run_config.settings)
+    is_default = not run_config.settings.backbone
     run_config = prepare(run_config, federation)
+    if is_default and federation.spec.is_image and not federation.benchmark:
+        log.info("This trains from scratch. For a stronger model in minutes, add --preset quick.")
     with folder.locked():
         folder.check_vacant(overwrite)
         begin(folder, run_config, federation, source)
@@ -159,9 +164,24 @@ def carry_on(
         leaks.record(folder, _members(federation, settings), earlier)
     federation = leaks.withhold(federation, settings.hold_out, earlier)
     initial_model, as_read = restore_initial_model(folder, run_config), federation
-    if initial_model.trunk is not None:
+    if initial_model.embedder is not None:
         hardware = Hardware.choose(settings.device)
-        federation = embed(federation, initial_model.trunk, hardware)
+        federation = embed(federation, initial_model.embedder, hardware)
+    simulate_run(folder, settings, initial_model, federation, as_read, callback)
+
+
+def simulate_run(
+    folder: RunFolder,
+    settings: Settings,
+    initial_model: InitialModel,
+    federation: Federation,
+    as_read: Federation,
+    callback: Callback | None = None,
+) -> None:
+    """`federation` holds what the network takes, and `as_read` what came before any trunk."""
+    if is_closed_form(initial_model.method):
+        for name, client in federation.clients.items():
+            write_features(folder.client(name), client)
     members = _members(federation, settings)
     runtime = ClientRuntime(initial_model, replace(federation, clients=members), settings, folder)
     diagnostics = None

@@ -1,24 +1,33 @@
 """A frozen trunk's features, computed once and cached by the content of each input."""
 
+import copy
 import hashlib
 import sqlite3
+import threading
 import zlib
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import nn
 
-from unskew.data import Client, Examples, Federation, InputSpec, cache_folder
-from unskew.engine.client.inputs import Hardware
-from unskew.engine.client.scoring import outputs
+from unskew.data import Client, Examples, Federation, InputSpec, Streamed, cache_folder
+from unskew.engine.client.inputs import Hardware, chunks
 from unskew.errors import UnskewError
 from unskew.progress import advance, log
 from unskew.runs.code.hashing import code_hash
 from unskew.runs.code.objects import Opaque
 
 BLOCK = 256
+MOST_AT_ONCE = 4
+
+Forward = Callable[[Examples], NDArray[np.float32]]
 
 _TABLE = "CREATE TABLE IF NOT EXISTS features (input BLOB PRIMARY KEY, value BLOB, crc INTEGER)"
 # The statements are fixed, so a plain SQLITE_ERROR means that the table is not as it was made.
@@ -28,7 +37,7 @@ _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 def embed(federation: Federation, trunk: nn.Module, hardware: Hardware) -> Federation:
     """The same federation with each input replaced by the trunk's features of it."""
     try:
-        path = cache_folder() / "features" / f"{code_hash(trunk.eval(), outputs)}.sqlite"
+        path = cache_folder() / "features" / f"{code_hash(trunk.eval(), chunks, Hardware)}.sqlite"
     except Opaque as error:
         log.info("The features are not cached, since %s.", error)
         return _embed(federation, trunk, hardware, ":memory:")
@@ -52,35 +61,62 @@ def embed(federation: Federation, trunk: nn.Module, hardware: Hardware) -> Feder
 def _embed(
     federation: Federation, trunk: nn.Module, hardware: Hardware, database: Path | str
 ) -> Federation:
-    total = sum(len(each) for c in federation.clients.values() for each in c.splits().values())
-    done = 0
-    trunk = trunk.to(hardware.device)
-
-    def embedded(examples: Examples) -> Examples:
-        nonlocal done
-        blocks = []
-        for start in range(0, len(examples), BLOCK):
-            block = examples.take(slice(start, start + BLOCK))
-            blocks.append(_features(block, trunk, Hardware(hardware.device), cache))
-            done += len(block)
-            advance("features", done, total)
-        store = np.concatenate(blocks) if blocks else np.empty((0, 0), np.float32)
-        return replace(examples, store=store, rows=np.arange(len(examples)))
-
-    with closing(sqlite3.connect(database, timeout=600)) as cache:
+    """Each block is committed to the cache, so an interrupted pass goes on where it stopped."""
+    parts = [each for client in federation.clients.values() for each in client.splits().values()]
+    total, done = sum(map(len, parts)), 0
+    with (
+        closing(sqlite3.connect(database, timeout=600)) as cache,
+        _forward_passes(trunk, Hardware(hardware.device)) as forward,
+        # Not in the system's temporary folder, which may lie in memory.
+        TemporaryFile(dir=database.parent if isinstance(database, Path) else None) as file,
+    ):
         cache.text_factory = bytes  # damage can turn a value into text
         cache.execute(_TABLE)
-        clients = {
-            name: Client(*map(embedded, client.splits().values()))
-            for name, client in federation.clients.items()
-        }
-    shape = next(iter(clients.values())).train.inputs(slice(1)).shape[1:]
-    return replace(federation, clients=clients, spec=InputSpec(shape))
+        for part in parts:
+            streamed = replace(part, store=Streamed(part.store))
+            for start in range(0, len(part), BLOCK):
+                block = _features(streamed.take(slice(start, start + BLOCK)), forward, cache)
+                file.write(block.data)
+                done += len(block)
+                advance("features", done, total)
+        file.flush()
+        store = Streamed(np.asarray(np.memmap(file, np.float32, "r").reshape(total, -1)))
+
+    rows = iter(np.split(np.arange(total), np.cumsum([len(part) for part in parts])))
+    clients = {
+        name: Client(*(replace(e, store=store, rows=next(rows)) for e in client.splits().values()))
+        for name, client in federation.clients.items()
+    }
+    return replace(federation, clients=clients, spec=InputSpec(block.shape[1:]))
+
+
+@contextmanager
+def _forward_passes(trunk: nn.Module, hardware: Hardware) -> Iterator[Forward]:
+    """On a CPU, batches side by side are quicker than threads that share each layer."""
+    trunk, before = trunk.to(hardware.device), torch.get_num_threads()
+    count = min(before, MOST_AT_ONCE) if hardware.device.type == "cpu" else 1
+    own = threading.local()
+
+    def start_thread() -> None:
+        torch.set_num_threads(before // count)
+        # A layer may keep state while it runs, so each thread has its own, over the same weights.
+        weights = {id(each): each for each in (*trunk.parameters(), *trunk.buffers())}
+        own.trunk = copy.deepcopy(trunk, weights) if count > 1 else trunk
+
+    def forward(examples: Examples) -> NDArray[np.float32]:
+        passes = threads.map(torch.no_grad()(lambda x: own.trunk(x)), chunks(examples, hardware))
+        return torch.cat(list(passes)).float().cpu().numpy()
+
+    try:
+        with ThreadPoolExecutor(count, initializer=start_thread) as threads:
+            yield forward
+    finally:
+        torch.set_num_threads(before)
 
 
 def _features(
-    examples: Examples, trunk: nn.Module, hardware: Hardware, cache: sqlite3.Connection
-) -> np.ndarray:
+    examples: Examples, forward: Forward, cache: sqlite3.Connection
+) -> NDArray[np.float32]:
     keys = [
         hashlib.sha256(f"{x.dtype}{x.shape}".encode() + x.tobytes()).digest()
         for x in examples.inputs()
@@ -92,7 +128,7 @@ def _features(
             raise sqlite3.DatabaseError("a row does not match its checksum")
         known[key] = value
     if missing := [index for index, key in enumerate(keys) if key not in known]:
-        values = outputs(trunk, examples.take(np.array(missing)), hardware).float().numpy()
+        values = forward(examples.take(np.array(missing)))
         new = {keys[index]: value.tobytes() for index, value in zip(missing, values, strict=True)}
         rows = ((key, value, zlib.crc32(key + value)) for key, value in new.items())
         with cache:

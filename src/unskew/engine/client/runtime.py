@@ -1,16 +1,18 @@
 """The client half of a run. A simulation runs every client, and a real site one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from unskew.config.training import Settings
-from unskew.data import Federation, concatenate
+from unskew.data import Federation, concatenate, group_numbers
 from unskew.engine.client.groups import ReusedModel
-from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.inputs import Hardware, chunks
 from unskew.engine.client.local import learning_rate
 from unskew.engine.client.measuring import measure
 from unskew.engine.client.scoring import (
@@ -25,14 +27,14 @@ from unskew.engine.client.trainer import RoundStart, Trainer
 from unskew.engine.messages import FINISH, PERSONALISE, POOL, SHARED, VALIDATE, Reply, Request
 from unskew.engine.schedule import Schedule
 from unskew.errors import InputError
-from unskew.methods.exchange import LocalResult
+from unskew.methods.exchange import LocalResult, TrainingData
 from unskew.methods.mistakes import tensors_from
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.files import write_tensors
 from unskew.runs.folder import RunFolder
 from unskew.runs.records import write_client_records
 from unskew.runs.run_config import InitialModel
-from unskew.runs.snapshots import START, Snapshots
+from unskew.runs.snapshots import CLOSED, START, Snapshots
 from unskew.tensors import Tensors, copied, section, weights_in, weights_of
 
 
@@ -87,11 +89,14 @@ class ClientRuntime:
     def _open_or_close(self, request: Request) -> Reply:
         start = self._start(request)
         kept, sent = self._answer(request, start, copied(start.weights))
-        if any(value is not start.private.get(name) for name, value in kept.items()):
+        for name in (name for name in weights_in(kept) if not self.method.is_private(name)):
             raise InputError(
-                f"The exchange {request.task!r} keeps {next(iter(kept))!r}, but only a round may "
-                "change private state. Measure it in the round, and keep it there."
+                f"The exchange {request.task!r} keeps {name!r}, which is a shared weight. Name it "
+                "in `is_private`, or keep it in a section."
             )
+        if kept:
+            version = CLOSED if self.schedule.follows_rounds(request.task) else START
+            self._snapshots(request.client).add(version, kept)
         return self._reply(request, tensors=sent)
 
     def _train(self, requests: Sequence[Request]) -> list[Reply]:
@@ -134,8 +139,22 @@ class ClientRuntime:
                 self.hardware,
             )
         style = partial(self.trainer.style, client)
-        return step.reply(
-            LocalResult(weights, start.private, start.message, measured, counts, style, rate, steps)
+        result = LocalResult(
+            weights, start.private, start.message, measured, counts, style, rate, steps
+        )
+        if step not in self.schedule.for_newcomers():
+            return step.reply(result)
+        with torch.no_grad():
+            return step.reply(replace(result, data=partial(self._training_data, client, weights)))
+
+    def _training_data(self, client: str, weights: Tensors) -> TrainingData:
+        examples = self.trainer.data[client]
+        return TrainingData(
+            self._model(client, weights),
+            lambda rows: chunks(examples.take(rows.numpy()), self.hardware),
+            torch.tensor(examples.labels),
+            torch.from_numpy(group_numbers(examples)),
+            self.trainer.balance(client).weights,
         )
 
     def _validate(self, request: Request) -> Reply:
@@ -176,7 +195,8 @@ class ClientRuntime:
         model = self._model(name, self.weights(request) | self.method.adopt(request.candidate))
         write_tensors(self.folder.client_model(name), weights_of(model))
         predicted = probabilities(model, client.test, len(classes), self.hardware)
-        write_client_records(self.folder.client(name), client, classes, predicted)
+        metric = self.settings.metric
+        write_client_records(self.folder.client(name), client, classes, predicted, metric)
 
         scores = scores_of(predicted, client.test.labels)
         scores |= {split: len(examples) for split, examples in client.splits().items()}
@@ -217,7 +237,9 @@ class ClientRuntime:
         return self.initial | tensors_from("`assemble`", self.method.assemble(private, message))
 
     def _private(self, request: Request) -> Tensors:
-        return self._snapshots(request.client).read(request.version)
+        snapshots = self._snapshots(request.client)
+        is_closed = self.schedule.follows_rounds(request.task) and request.version <= request.round
+        return snapshots.read(request.version) | (snapshots.read(CLOSED) if is_closed else {})
 
     def _snapshots(self, client: str) -> Snapshots:
         return Snapshots(self.folder.client(client))

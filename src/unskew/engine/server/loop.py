@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -23,6 +23,7 @@ from unskew.engine.server.costs import CostMeter, total_cost
 from unskew.engine.server.selection import better_round, choose
 from unskew.errors import Diverged, UnskewError
 from unskew.methods.contract import Method, Update
+from unskew.methods.exchange import POOLED
 from unskew.methods.mistakes import tensors_from
 from unskew.metrics import mean_of_defined
 from unskew.progress import advance
@@ -30,7 +31,7 @@ from unskew.randomness import generator
 from unskew.runs.checkpoint import Checkpoint, Record, ServerState, load_checkpoint, save_checkpoint
 from unskew.runs.folder import RunFolder
 from unskew.runs.snapshots import START
-from unskew.tensors import Tensors, all_finite, copied, section, weights_in
+from unskew.tensors import Tensors, all_finite, copied, prefixed, section, weights_in
 
 MOST_STYLES = 16
 """Styles in a message, so that traffic does not grow with the number of clients."""
@@ -48,6 +49,8 @@ class Outcome:
     history: tuple[Record, ...]
     facts: dict[str, Any]
     """What was chosen and what it cost, for results.json."""
+    pooled: Tensors = field(default_factory=dict)
+    """What a client that joins later needs besides the shared weights."""
 
 
 class RoundLoop:
@@ -159,7 +162,8 @@ class RoundLoop:
             "choice": choice.unpack(None, self.method.personal_rounds),
             **total_cost([*self.checkpoint.history, self._cost.take()]),
         }
-        return Outcome(shared, scores, self.checkpoint.history, facts)
+        pooled = prefixed(section(state.server, POOLED), POOLED)
+        return Outcome(shared, scores, self.checkpoint.history, facts, pooled)
 
     def _disclosed(self, state: ServerState) -> Tensors:
         """For the shared model alone: a client that never trained must not get others' layers."""

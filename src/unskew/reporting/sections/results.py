@@ -6,10 +6,12 @@ from unskew.analysis.summary import KINDS, explain_partial
 from unskew.metrics import PARTIAL
 from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Table, Topic
+from unskew.reporting.disclosure import counts_table
 from unskew.reporting.numbers import FEWEST_SEEDS
 from unskew.reporting.stored import Json
 from unskew.reporting.wording import (
     MARKED,
+    PAIRED,
     PLUS_MINUS,
     UNDEFINED,
     amount,
@@ -18,6 +20,7 @@ from unskew.reporting.wording import (
     percent,
     with_interval,
 )
+from unskew.uncertainty import verdict_of
 
 MOST_NAMED_CLIENTS = 24
 MEANINGS = {
@@ -69,8 +72,8 @@ def answer(numbers: Json) -> list[str]:
         low, high = (100 * (lead["mean"] + side * lead["interval"]) for side in (-1, 1))
         support = "support" if verdict["supported"] else "do not establish"
         sentences.append(
-            f"The seeds {support} a lead: its 95% interval runs from {low:+.1f} to {high:+.1f} "
-            f"points of test {metric_name(numbers['metric'])}."
+            f"The seeds and the test examples {support} a lead: its 95% interval runs from "
+            f"{low:+.1f} to {high:+.1f} points of test {metric_name(numbers['metric'])}."
         )
     gains = {name: c["gain"]["mean"] for name, c in best["clients"].items() if c["gain"]}
     if gains:
@@ -81,11 +84,17 @@ def answer(numbers: Json) -> list[str]:
             f"{counted(len(gains), 'client')} do better than by training alone; {least} {fate} "
             f"({100 * gains[least]:+.1f})."
         )
+        if verdicts := [v for client in best["clients"].values() if (v := _verdict(client))]:
+            sentences.append(
+                f"Beyond what chance explains, joining helps {verdicts.count('helps')} of them "
+                f"and hurts {verdicts.count('hurts')}."
+            )
     return sentences
 
 
 def topics(numbers: Json) -> list[Topic]:
-    return [methods_topic(numbers), _clients_topic(numbers)]
+    counts = counts_table(numbers["test_counts"], numbers["classes"])
+    return [methods_topic(numbers), _clients_topic(numbers), Topic("Test examples", tables=counts)]
 
 
 def methods_topic(numbers: Json) -> Topic:
@@ -133,11 +142,11 @@ def _clients_topic(numbers: Json) -> Topic:
     gains = {label: column(label, "gain") for label in methods}
     gains = {label: values for label, values in gains.items() if set(values) != {None}}
     cells = {label: [_client_cell(each.get(n)) for n in names] for label, each in methods.items()}
-    for label, values in gains.items():
-        cells[f"{label} gain"] = [UNDEFINED if gain is None else f"{gain:+.1f}" for gain in values]
+    for label in gains:
+        cells[f"{label} gain"] = [_gain_cell(methods[label].get(name, {})) for name in names]
     title = f"Test {metric_name(numbers['metric'])} by client (%)"
     rows = list(zip(names, *cells.values(), strict=True))
-    note = "A gain is in points, over training alone with the same seed." if gains else ""
+    note = f"A gain is in points, over training alone with the same seed. {PAIRED}" * bool(gains)
     if any(client["partial"] for each in methods.values() for client in each.values()):
         note = f"{note} {MARKED}".strip()
     figures = [_gains_figure(names, gains, list(numbers["methods"]))] if gains else []
@@ -146,6 +155,18 @@ def _clients_topic(numbers: Json) -> Topic:
 
 def _client_cell(client: Json | None) -> str:
     return percent(client["score"]["mean"]) + PARTIAL * client["partial"] if client else UNDEFINED
+
+
+def _verdict(client: Json) -> str | None:
+    gain = client.get("gain")
+    if not gain or gain["interval"] is None:
+        return None
+    return verdict_of(gain["mean"] - gain["interval"], gain["mean"] + gain["interval"])
+
+
+def _gain_cell(client: Json) -> str:
+    text = with_interval(client.get("gain"), False, "+")
+    return f"{text}, {_verdict(client)}" if _verdict(client) else text
 
 
 def _gains_figure(

@@ -1,0 +1,22 @@
+"""Named sets of settings. Each is the closed form on several layers of a frozen backbone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from unskew.config.files import Values
+
+_SHARED = {"method": "dfl-linear", "metric": "balanced-accuracy", "freeze": True}
+PRESETS: dict[str, Values] = {
+    "quick": {"backbone": "resnet18.a1_in1k", "layers": (3, 4), "image_size": 128},
+    "accurate": {"backbone": "hf:facebook/dinov2-small", "layers": (6, 9), "image_size": 168},
+}
+
+
+def with_preset(values: Mapping[str, Any]) -> Values:
+    """The preset's settings under the user's. Its layers and size go with its own backbone."""
+    name = values.get("preset")
+    if not isinstance(name, str) or name not in PRESETS:
+        return dict(values)
+    own = PRESETS[name]
+    keeps_backbone = values.get("backbone", own["backbone"]) == own["backbone"]
+    return _SHARED | (own if keeps_backbone else {}) | dict(values)

@@ -1,0 +1,127 @@
+"""All that the closed form needs of some examples, and the sums that a site sends of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unskew.tensors import Tensors
+
+TYPICAL_TRUST = 50.0
+"""The examples at which a site's class mean says as much as the others' do. It only weighs the
+sites in the invariant means. Each site finds its own value."""
+OFFSET_VARIANCE = 1.0
+"""Of a whole site's shift, in units of the variance within a class."""
+MOST_EXACT = 512
+"""With more features than this, the large tensors travel in single precision."""
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Sums over examples, in double precision. They can be added and subtracted."""
+
+    counts: Tensor
+    sums: Tensor
+    """A row per class."""
+    squares: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor, classes: int) -> "Moments":
+        x, members = x.double(), F.one_hot(y, classes).double()
+        return cls(members.sum(0), members.T @ x, x.T @ x)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(
+            self.counts + other.counts, self.sums + other.sums, self.squares + other.squares
+        )
+
+    def __sub__(self, other: "Moments") -> "Moments":
+        return Moments(
+            self.counts - other.counts, self.sums - other.sums, self.squares - other.squares
+        )
+
+    @cached_property
+    def means(self) -> Tensor:
+        return self.sums / self.counts.clamp(min=1)[:, None]
+
+    @cached_property
+    def scatter(self) -> Tensor:
+        """About the class means."""
+        return torch.addmm(self.squares, self.sums.T, self.means, alpha=-1)
+
+    @property
+    def freedom(self) -> Tensor:
+        """The degrees of freedom of `scatter`."""
+        return (self.counts - 1).clamp(min=0).sum()
+
+    def contribution(self) -> Tensors:
+        """The site's terms in the sums that the server forms.
+
+        `precision` and `evidence` are its part of the normal equations for the invariant means,
+        from which its own offset is eliminated. `noise` tells how uncertain that leaves them.
+        """
+        weights = self.counts * TYPICAL_TRUST / (self.counts + TYPICAL_TRUST)
+        precision = weights.diag() - weights.outer(weights) / (weights.sum() + 1 / OFFSET_VARIANCE)
+        side = len(self.squares)
+        bulk = {
+            "sums": self.sums,
+            "evidence": precision @ self.means,
+            "within": self.scatter[_upper(side)],
+            "between": (self.sums.T @ self.means)[_upper(side)],
+        }
+        return {
+            "counts": self.counts,
+            "freedom": self.freedom,
+            "precision": precision,
+            "noise": precision / self.counts.clamp(min=1) @ precision,
+            **{name: v if side <= MOST_EXACT else v.float() for name, v in bulk.items()},
+        }
+
+
+class Totals:
+    """The contributions of some sites, added up."""
+
+    def __init__(self, total: Tensors) -> None:
+        self._total = {name: value.double() for name, value in total.items()}
+        self.counts = self._total["counts"]
+        self.freedom = float(self._total["freedom"])
+        self.means = self._total["sums"] / self.counts.clamp(min=1)[:, None] * self.known[:, None]
+
+    @classmethod
+    def of_others(cls, total: Tensors, *without: Tensors) -> "Totals | None":
+        """Less some sites' contributions. None if nothing is left."""
+        rest = {name: v.double() - sum(c[name] for c in without) for name, v in total.items()}
+        return cls(rest) if rest and rest["counts"].any() else None
+
+    @property
+    def known(self) -> Tensor:
+        return self.counts > 0
+
+    @cached_property
+    def scatter(self) -> Tensor:
+        """About each site's own class means."""
+        return _symmetric(self._total["within"])
+
+    @cached_property
+    def between_sites(self) -> Tensor:
+        """The scatter of the sites' class means about the pooled ones."""
+        return _symmetric(self._total["between"]) - self.means.T * self.counts @ self.means
+
+    @cached_property
+    def invariant(self) -> tuple[Tensor, Tensor]:
+        """The class means without the sites' offsets, and the covariance of their errors."""
+        both = self.known.outer(self.known)
+        inverse = torch.linalg.inv(self._total["precision"] * both + (~self.known).diag()) * both
+        return inverse @ self._total["evidence"], inverse @ self._total["noise"] @ inverse
+
+
+def _symmetric(triangle: Tensor) -> Tensor:
+    side = int((2 * len(triangle)) ** 0.5)
+    upper = triangle.new_zeros(side, side).masked_scatter_(_upper(side), triangle)
+    return upper + upper.triu(1).T
+
+
+def _upper(side: int) -> Tensor:
+    return torch.ones(side, side, dtype=torch.bool).triu_()

@@ -1,0 +1,134 @@
+"""DFL's two branches in closed form. This method is ours, and not the paper's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from unskew.methods.closed_form.exchanges import ClosedForm, check_features, zero_head
+from unskew.methods.contract import Method, ModelSpec
+from unskew.methods.exchange import Exchange, Exchanges, Part
+from unskew.methods.phase import Phase
+from unskew.models.networks import Classifier
+from unskew.tensors import Tensors, prefixed
+
+
+class LinearBranches(Classifier):
+    """`head` is the invariant branch, and `specific` what a client adds to it."""
+
+    def __init__(self, extractor: nn.Module, features: int, classes: int) -> None:
+        super().__init__(extractor, features, classes)
+        self.specific = zero_head(features, classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.logits(self.extractor(x))
+
+    def logits(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.head(features) + self.specific(features)
+        return logits
+
+
+class TunedBranches(LinearBranches):
+    """With the head that the client had before any tuning, to fall back on."""
+
+    is_tuned: Tensor
+
+    def __init__(self, extractor: nn.Module, features: int, classes: int) -> None:
+        super().__init__(extractor, features, classes)
+        self.head.requires_grad_(False)  # the backbone is tuned toward the solved heads
+        self.untuned = zero_head(features, classes)
+        self.register_buffer("is_tuned", torch.tensor(True))
+
+    def logits(self, features: Tensor) -> Tensor:
+        return super().logits(features).where(self.is_tuned, self.untuned(features))
+
+
+class LinearDFL(Method):
+    """On vectors or a frozen backbone it has one exchange of sums, and no round.
+
+    A backbone that is not frozen is first trained as in FedAvg. If only a part of it trains, the
+    rounds start from the closed form, and each client's validation says whether to keep them.
+    """
+
+    defaults: ClassVar[Mapping[str, Any]] = {"reestimate": False}
+    freezes = True
+
+    def __init__(self, options: Any, task: ModelSpec) -> None:
+        super().__init__(options, task)
+        self.tunes = task.settings.trains_part
+        self.trains = self.tunes or len(task.input_shape) == 3
+        self.features = task.features if self.trains else task.input_shape[0]
+        check_features(self.features)
+        self.closed_form = ClosedForm(task, _features, "head", "specific.head")
+
+    def network(self) -> nn.Module:
+        kind = TunedBranches if self.tunes else LinearBranches
+        return kind(self._extractor(), self.features, self.task.classes)
+
+    def shared_network(self) -> nn.Module:
+        return Classifier(self._extractor(), self.features, self.task.classes)
+
+    def is_private(self, name: str) -> bool:
+        return name.startswith(("specific.", "untuned.", "is_tuned"))
+
+    def exchanges(self) -> Exchanges:
+        if not self.trains:
+            return Exchanges(opening=self._solution(self.closed_form))
+        untuned = replace(
+            self.closed_form, features=_untuned_features, whole="untuned.head", name="untuned "
+        )
+        return Exchanges(
+            opening=self._solution(untuned) if self.tunes else (),
+            round=Exchange("train", {"": Part("mean")}),
+            closing=self._solution(self.closed_form),
+        )
+
+    def personal_phases(self) -> Sequence[Phase]:
+        return []
+
+    def candidates(self, model: Any, x: Tensor) -> Tensor:
+        if not self.tunes:
+            return super().candidates(model, x)
+        return torch.stack([model.untuned(_untuned_features(model, x)), model(x)])
+
+    def adopt(self, candidate: int) -> Tensors:
+        if not self.tunes:
+            return {}
+        if candidate:
+            return {"is_tuned": torch.tensor(True)}
+        changes = self._extractor().state_dict()
+        unchanged = {name: torch.zeros_like(value) for name, value in changes.items()}
+        return prefixed(unchanged, "extractor.") | {"is_tuned": torch.tensor(False)}
+
+    def _solution(self, closed_form: ClosedForm) -> list[Exchange]:
+        return closed_form.exchanges()
+
+    def _extractor(self) -> nn.Module:
+        return self.task.extractor() if self.trains else nn.Identity()
+
+
+class LinearLocal(LinearDFL):
+    """The same model from each client's own data alone, which shows what joining gains."""
+
+    def is_private(self, name: str) -> bool:
+        return True
+
+    def _solution(self, closed_form: ClosedForm) -> list[Exchange]:
+        return [closed_form.solving()]
+
+
+def is_closed_form(method: Method) -> bool:
+    """Whether its models follow from the clients' features alone, without any training."""
+    return isinstance(method, LinearDFL) and not method.trains
+
+
+def _features(model: Any, x: Tensor) -> Tensor:
+    features: Tensor = model.extractor(x)
+    return features
+
+
+def _untuned_features(model: Any, x: Tensor) -> Tensor:
+    features: Tensor = model.extractor.trunk(x)
+    return features

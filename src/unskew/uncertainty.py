@@ -1,0 +1,74 @@
+"""How far a difference between two test scores may be the luck of which examples were tested."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unskew.metrics import predicted_classes
+
+Array = NDArray[Any]
+NORMAL_95 = 1.96
+UNSEEN_DISAGREEMENT = {"accuracy": 1.0, "balanced-accuracy": 1.0, "auroc": 0.25}
+"""The squared difference that one more example might have shown."""
+
+
+@dataclass(frozen=True)
+class Tested:
+    """What each test example did to one model's score."""
+
+    labels: Array
+    groups: Array
+    influences: Array
+    """To first order, the score's error is the sum of these."""
+
+    @classmethod
+    def of(cls, metric: str, probabilities: Array, labels: Array, groups: Array) -> Self:
+        if metric == "auroc":
+            return cls(labels, groups, _auroc_influences(probabilities, labels))
+        correct = (predicted_classes(probabilities) == labels).astype(float)
+        _, strata, sizes = np.unique(_strata(metric, labels), False, True, True)
+        means = np.bincount(strata, correct, len(sizes)) / sizes
+        return cls(labels, groups, (correct - means[strata]) / sizes[strata] / max(len(sizes), 1))
+
+
+def standard_error(metric: str, pairs: Sequence[tuple[Tested, Tested]]) -> float:
+    """Of the mean difference in score, over pairs of models that shared their test examples.
+
+    A group counts once, however many examples it has and however many pairs tested it. Models
+    that agree on all of a class's few examples may yet differ, so each class gets one more
+    example, on which they disagree. With a single example, that is all that its error consists of.
+    """
+    labels, groups = (
+        np.concatenate([getattr(ours, field) for ours, _ in pairs])
+        for field in ("labels", "groups")
+    )
+    differences = np.concatenate([ours.influences - theirs.influences for ours, theirs in pairs])
+    _, groups = np.unique(groups, return_inverse=True)
+    observed = np.square(np.bincount(groups, differences) / len(pairs)).sum()
+    strata, _ = np.unique([_strata(metric, labels), groups], axis=1)
+    _, sizes = np.unique(strata, return_counts=True)
+    unseen = UNSEEN_DISAGREEMENT[metric] * np.sum(1 / (sizes * (sizes + 1))) / len(sizes) ** 2
+    return float(np.sqrt(observed + unseen))
+
+
+def verdict_of(low: float, high: float) -> str:
+    return "helps" if low > 0 else "hurts" if high < 0 else "unclear"
+
+
+def _strata(metric: str, labels: Array) -> Array:
+    """The parts of the test data that count equally in a metric."""
+    return np.zeros_like(labels) if metric == "accuracy" else labels
+
+
+def _auroc_influences(probabilities: Array, labels: Array) -> Array:
+    """From each example's rank among those of the other side, as in DeLong et al. (1988)."""
+    influences, present = np.zeros(len(labels)), np.unique(labels)
+    for label in present if len(present) > 1 else ():
+        for side, sign in ((labels == label, 1), (labels != label, -1)):
+            ours, theirs = probabilities[side, label], np.sort(probabilities[~side, label])
+            below = np.mean([np.searchsorted(theirs, ours, end) for end in ("left", "right")], 0)
+            influences[side] += sign * (below - below.mean()) / len(theirs) / len(ours)
+    return influences / max(len(present), 1)

@@ -1,0 +1,129 @@
+"""A run of the closed form, made again as if one client had never joined."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from unskew.config.files import suggest
+from unskew.data import Client, Federation, InputSpec
+from unskew.data.fingerprint import fingerprint
+from unskew.errors import InputError, explaining_failures
+from unskew.methods import METHODS
+from unskew.methods.dfl_linear import is_closed_form
+from unskew.runs.features_file import has_features, read_features
+from unskew.runs.folder import RunFolder
+from unskew.runs.trained import Run, RunOrPath, StoredRun, open_run
+from unskew.text import some
+from unskew.workflows import leaks
+from unskew.workflows.lifecycle import restore_initial_model, start_run
+from unskew.workflows.training import leave_report, simulate_run
+
+
+@explaining_failures()
+def forget(
+    run: RunOrPath,
+    *,
+    client: str,
+    out: str | os.PathLike[str],
+    overwrite: bool = False,
+    backbone: Any = None,
+) -> Run:
+    """Make the run that `dfl-linear` would have given without `client`.
+
+    The other clients' models and the shared one are solved again, from the features in their
+    private folders. No data is read, so the client's may be gone already. The new folder holds
+    nothing of that client, not even its name or a class that it alone had.
+
+    Args:
+        run: A finished run of `dfl-linear`, or its folder. It is not changed.
+        client: The client to leave out.
+        out: The run folder to make.
+        overwrite: Replace a run that is already in `out`.
+        backbone: Your own backbone, if the run used one.
+
+    Returns:
+        The new run.
+
+    Raises:
+        InputError: The run trained weights, which cannot forget, or it lacks the other clients'
+            private folders.
+    """
+    origin, folder = open_run(run, backbone=backbone), RunFolder(out)
+    if folder.path.resolve().is_relative_to(origin.folder.path.resolve()):
+        raise InputError(f"Forgetting leaves {origin.folder.path} as it is. Choose another --out.")
+    folder.check_vacant(overwrite)
+    federation = _without(origin, client)
+    hold_out = tuple(name for name in origin.run_config.settings.hold_out if name != client)
+    run_config = origin.run_config.with_settings(hold_out=hold_out, init=None, device="cpu")
+    members = {name: each for name, each in federation.clients.items() if name not in hold_out}
+    spec = replace(origin.spec, scales=tuple(s for s in origin.spec.scales if s[0] != client))
+    data = origin.manifest["data"] | {"fingerprint": federation.fingerprint, "skipped": 0}
+
+    with folder.locked():
+        folder.check_vacant(overwrite)
+        with folder.replaced() as draft:  # there is nothing to resume, so a failure leaves no trace
+            classes, trunk = federation.classes, origin.folder.trunk
+            start_run(draft, run_config, spec, classes, list(members), data, trunk)
+            leaks.record(draft, members)
+            initial_model = restore_initial_model(draft, run_config)
+            simulate_run(draft, run_config.settings, initial_model, federation, federation)
+        folder.drop_checkpoints()
+        if run_config.settings.diagnostics:
+            leave_report(folder.path)
+    return Run(out, *run_config.own_code())
+
+
+def _without(origin: StoredRun, client: str) -> Federation:
+    """The other clients' features, over the classes that they have."""
+    names = sorted([*origin.clients, *origin.results["held_out"]])
+    if client not in names:
+        raise InputError(
+            f"{origin.folder.path} has no client {client!r}.{suggest(client, names)} "
+            f"It has {some(names)}."
+        )
+    features = _check_forgets(origin, client)
+    folders = {name: origin.folder.client(name) for name in names if name != client}
+    if lacking := [name for name, folder in folders.items() if not has_features(folder)]:
+        raise InputError(
+            f"The models must be solved again, but this copy of the run lacks the private folders "
+            f"of {some(lacking)}. Use the whole folder, or train again without {client}."
+        )
+    clients = {name: read_features(folder, features) for name, folder in folders.items()}
+    parts = [examples for each in clients.values() for examples in each.splits().values()]
+    kept = np.unique(np.concatenate([examples.labels for examples in parts]))
+    clients = {
+        name: Client(*(replace(e, labels=kept.searchsorted(e.labels)) for e in c.splits().values()))
+        for name, c in clients.items()
+    }
+    classes, spec = tuple(origin.classes[label] for label in kept), InputSpec((features,))
+    identity = fingerprint(clients, classes, spec, lambda _, e: ascii(e.identities).encode())
+    return Federation(clients, classes, spec, identity)
+
+
+def _check_forgets(origin: StoredRun, client: str) -> int:
+    """Returns the number of features."""
+    path, data, name = origin.folder.path, origin.manifest["data"], origin.results["method"]
+    method = None
+    if name in METHODS and METHODS[name].freezes:
+        method = origin.run_config.build(origin.spec, len(origin.classes)).method
+    if not (method and is_closed_form(method)):
+        raise InputError(
+            f"{path} was trained in rounds of {name}. Every round mixed the data of {client} into "
+            f"the weights that the others went on from, so it cannot be taken out. Train again "
+            f"without {client}. Only dfl-linear on a frozen backbone or on vectors can forget."
+        )
+    if "deployment" in data:
+        raise InputError(
+            f"{path} is a run at real sites, and each must solve for its model again. Remove "
+            f"{client} with `unskew deploy revoke`, and start a new run. It takes one exchange."
+        )
+    if "adapted" in data:
+        raise InputError(
+            f"{path} holds only the sums of the run that it was adapted from. Forget a client "
+            "there, and adapt again."
+        )
+    if origin.clients == (client,):
+        raise InputError(f"{client} is the only client that {path} learned from. Delete the run.")
+    return method.task.input_shape[0]
