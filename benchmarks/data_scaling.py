@@ -1,6 +1,6 @@
-"""Time and peak memory of one training round on a folder of images, at two sizes.
+"""Time and peak memory of one training round, or of a preset, on a folder of images, at two sizes.
 
-    python benchmarks/data_scaling.py [--images 10000 100000] [--image-size 32]
+    python benchmarks/data_scaling.py [--images 10000 100000] [--image-size 32] [--preset quick]
 
 Each size runs in a new process with an empty cache, so decoding is included. Memory is sampled
 over that process and its workers. It leaves out mapped files (the cache and shared libraries),
@@ -22,7 +22,9 @@ from PIL import Image
 CLIENTS, CLASSES = 5, 10
 TRAIN = """
 import sys, unskew
-unskew.train(sys.argv[1], out=sys.argv[2], rounds=1, backbone="tiny", image_size=int(sys.argv[3]))
+source, out, size, preset = sys.argv[1:]
+network = {"preset": preset} if preset else {"rounds": 1, "backbone": "tiny"}
+unskew.train(source, out=out, image_size=int(size), **network)
 """
 
 
@@ -52,12 +54,12 @@ def unmapped_bytes(process: psutil.Process) -> int:
     return sum(int(field[1]) << 10 for field in fields if field[0] == "Anonymous:")
 
 
-def measure(count: int, image_size: int) -> tuple[float, int, int]:
+def measure(count: int, image_size: int, preset: str) -> tuple[float, int, int]:
     """Seconds, peak bytes of memory, and bytes of cache."""
     with tempfile.TemporaryDirectory() as scratch:
         images, run, cache = (Path(scratch, name) for name in ("images", "run", "cache"))
         write_images(images, count)
-        command = [sys.executable, "-c", TRAIN, str(images), str(run), str(image_size)]
+        command = [sys.executable, "-c", TRAIN, str(images), str(run), str(image_size), preset]
         start, peak = time.perf_counter(), 0
         with psutil.Popen(command, env=os.environ | {"UNSKEW_CACHE": str(cache)}) as process:
             while process.poll() is None:
@@ -73,11 +75,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--images", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--image-size", type=int, default=32)
+    parser.add_argument("--preset", default="")
     arguments = parser.parse_args()
     print("images,seconds,times_the_first,peak_memory_mb,cache_mb")
     first = None
     for count in arguments.images:
-        seconds, memory, cache = measure(count, arguments.image_size)
+        seconds, memory, cache = measure(count, arguments.image_size, arguments.preset)
         first = first or seconds
         row = f"{count},{seconds:.1f},{seconds / first:.2f},{memory / 1e6:.0f},{cache / 1e6:.0f}"
         print(row, flush=True)

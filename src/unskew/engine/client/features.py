@@ -1,33 +1,26 @@
 """A frozen trunk's features, computed once and cached by the content of each input."""
 
-import copy
 import hashlib
 import sqlite3
-import threading
 import zlib
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import nn
 
 from unskew.data import Client, Examples, Federation, InputSpec, Streamed, cache_folder
-from unskew.engine.client.inputs import Hardware, chunks
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.trunk_passes import Forward, forward_passes
 from unskew.errors import UnskewError
 from unskew.progress import advance, log
 from unskew.runs.code.hashing import code_hash
 from unskew.runs.code.objects import Opaque
 
 BLOCK = 256
-MOST_AT_ONCE = 4
-
-Forward = Callable[[Examples], NDArray[np.float32]]
 
 _TABLE = "CREATE TABLE IF NOT EXISTS features (input BLOB PRIMARY KEY, value BLOB, crc INTEGER)"
 # The statements are fixed, so a plain SQLITE_ERROR means that the table is not as it was made.
@@ -37,7 +30,8 @@ _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 def embed(federation: Federation, trunk: nn.Module, hardware: Hardware) -> Federation:
     """The same federation with each input replaced by the trunk's features of it."""
     try:
-        path = cache_folder() / "features" / f"{code_hash(trunk.eval(), chunks, Hardware)}.sqlite"
+        code = code_hash(trunk.eval(), Hardware, federation.spec.edition)
+        path = cache_folder() / "features" / f"{code}.sqlite"
     except Opaque as error:
         log.info("The features are not cached, since %s.", error)
         return _embed(federation, trunk, hardware, ":memory:")
@@ -66,7 +60,7 @@ def _embed(
     total, done = sum(map(len, parts)), 0
     with (
         closing(sqlite3.connect(database, timeout=600)) as cache,
-        _forward_passes(trunk, Hardware(hardware.device)) as forward,
+        forward_passes(trunk, Hardware(hardware.device), federation.spec.edition) as forward,
         # Not in the system's temporary folder, which may lie in memory.
         TemporaryFile(dir=database.parent if isinstance(database, Path) else None) as file,
     ):
@@ -88,30 +82,6 @@ def _embed(
         for name, client in federation.clients.items()
     }
     return replace(federation, clients=clients, spec=InputSpec(block.shape[1:]))
-
-
-@contextmanager
-def _forward_passes(trunk: nn.Module, hardware: Hardware) -> Iterator[Forward]:
-    """On a CPU, batches side by side are quicker than threads that share each layer."""
-    trunk, before = trunk.to(hardware.device), torch.get_num_threads()
-    count = min(before, MOST_AT_ONCE) if hardware.device.type == "cpu" else 1
-    own = threading.local()
-
-    def start_thread() -> None:
-        torch.set_num_threads(before // count)
-        # A layer may keep state while it runs, so each thread has its own, over the same weights.
-        weights = {id(each): each for each in (*trunk.parameters(), *trunk.buffers())}
-        own.trunk = copy.deepcopy(trunk, weights) if count > 1 else trunk
-
-    def forward(examples: Examples) -> NDArray[np.float32]:
-        passes = threads.map(torch.no_grad()(lambda x: own.trunk(x)), chunks(examples, hardware))
-        return torch.cat(list(passes)).float().cpu().numpy()
-
-    try:
-        with ThreadPoolExecutor(count, initializer=start_thread) as threads:
-            yield forward
-    finally:
-        torch.set_num_threads(before)
 
 
 def _features(
