@@ -7,6 +7,7 @@ nav:
   - Installation: install.md
   - Tutorial: own-data.md
   - How-to:
+      - Decide whether a site should join: assessing.md
       - Compare methods: comparing.md
       - Read the report: report.md
       - Train across real sites: deployment.md
@@ -14,6 +15,7 @@ nav:
       - Rerun the paper's tables: reproducing.md
   - Explanation:
       - The methods: method.md
+      - The closed form: closed-form.md
       - Architecture: architecture.md
       - Measured accuracy: results.md
       - The paper's claims: paper.md

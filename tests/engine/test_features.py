@@ -13,6 +13,8 @@ from unskew.config.training import Settings
 from unskew.data import load_federation
 from unskew.engine.client import features
 from unskew.engine.client.inputs import Hardware
+from unskew.models.pretrained import timm_backbone
+from unskew.models.stages import SeveralLayers
 
 
 class Corner(nn.Module):
@@ -84,3 +86,35 @@ def test_a_damaged_cache_is_made_again(cache, caplog, damage):
     for _ in range(2):
         assert embedded(Corner()).tobytes() == first.tobytes()
     assert caplog.text.count("is damaged") == 1
+
+
+def test_an_interrupted_pass_keeps_its_blocks(cache, monkeypatch):
+    def interrupt(what, done, total):
+        raise KeyboardInterrupt
+
+    def stored():
+        with closing(sqlite3.connect(next(cache.iterdir()))) as database:
+            return database.execute("SELECT count(*) FROM features").fetchone()[0]
+
+    monkeypatch.setattr(features, "BLOCK", 7)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(features, "advance", interrupt)
+        embedded(Corner())
+    assert stored() == 7
+    embedded(Corner())
+    assert stored() == 60
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_fused_trunk_on_several_threads_gives_the_plain_features(threads):
+    trunk = SeveralLayers(timm_backbone("test_resnet", 32, False, None), [2]).eval()
+    federation = load_federation(images((70,)), Settings(image_size=32))
+    hardware = Hardware.choose("cpu")
+    try:
+        torch.set_num_threads(threads)
+        found = features.embed(federation, trunk, hardware).clients["a"].train.inputs()
+        assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(1)
+    x = hardware.network_input(torch.tensor(federation.clients["a"].train.inputs()))
+    np.testing.assert_allclose(found, trunk(x).detach(), rtol=1e-3, atol=1e-4)

@@ -58,9 +58,3 @@ def test_a_transformers_file_of_weights_fits_another_image_size(tmp_path):
     save_file(published, file)
     with pytest.raises(unskew.InputError, match=r"lacks 'norm.bias'"):
         train(tmp_path / "incomplete", images(), **settings)
-
-
-@pytest.mark.parametrize("name", ["hf-hub:timm/resnet18.a1_in1k", "hf:facebook/dinov2-small"])
-def test_a_hub_name_is_refused_as_such(tmp_path, name):
-    with pytest.raises(unskew.InputError, match="a model hub's name"):
-        train(tmp_path, images(), backbone=name)

@@ -1,3 +1,4 @@
+import inspect
 import json
 import shutil
 import warnings
@@ -5,12 +6,15 @@ import warnings
 import numpy as np
 import pytest
 import torch
+import typer
 from safetensors.torch import load_file
 from using.sites import files_in, images, stdout, train, vectors, write_site
 
 import unskew
 from unskew import InputError
+from unskew.cli import app
 from unskew.errors import Diverged
+from unskew.workflows.adaptation import ADJUSTABLE
 
 
 def accuracy(run, data, client=None):
@@ -196,3 +200,27 @@ def test_bad_requests_name_the_fix(vector_run, tmp_path):
         unskew.adapt(alone, site[0], **new)
     with pytest.raises(InputError, match="no shared weights"):
         unskew.adapt(alone, site, **new)
+
+
+@pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")
+def test_a_few_labels_and_the_pooled_sums_beat_those_labels_alone(tmp_path):
+    def site(count, seed, offset):
+        x, y = vectors(count, seed, offset)
+        return np.hstack([x, np.random.default_rng(seed + 99).normal(size=(count, 60))]), y
+
+    origin = train({"a": site(400, 0, 0), "b": site(400, 1, 1)}, tmp_path / "run", preset="quick")
+    few, later = site(10, 2, 4), site(1000, 3, 4)
+    adapted = unskew.adapt(origin, few, client="new", out=tmp_path / "new", diagnostics=True)
+    alone = train({"new": few}, tmp_path / "alone", method="local-linear", test_share=0)
+    assert accuracy(adapted, later, "new") > 0.8 > accuracy(alone, later, "new")
+    assert accuracy(adapted, later) < 0.7
+    assert adapted.results["steps"] == 0 and (adapted.path / "report.html").exists()
+
+    (origin.path / "pooled.safetensors").unlink()
+    with pytest.raises(InputError, match=r"pooled\.safetensors"):
+        unskew.adapt(origin, few, client="new", out=tmp_path / "again")
+
+
+def test_every_flag_has_a_python_twin():
+    flags = {each.name for each in typer.main.get_command(app).commands["adapt"].params}
+    assert flags - {"assignments"} <= {*inspect.signature(unskew.adapt).parameters, *ADJUSTABLE}

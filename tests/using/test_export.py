@@ -75,3 +75,13 @@ def test_bad_requests_name_the_fix(vector_run, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(InputError, match=r"pip install '\.\[onnx\]'"):
         unskew.export(vector_run, out=tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("part", [{"layers": [2, 3]}, {"lora": 2, "freeze": False}], ids=str)
+def test_the_closed_form_with_its_trunk(sites, frozen, tmp_path, part):
+    run = train(sites, tmp_path / "run", method="dfl-linear", **frozen | part)
+    session, _ = open_onnx(unskew.export(run, client="leeds", out=tmp_path / "leeds.onnx"))
+    x = np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8)
+    (predicted,) = session.run(["probabilities"], {"input": x})
+    expected = probabilities(unskew.predict(run, x, client="leeds"))
+    assert predicted == pytest.approx(expected, abs=1e-3)

@@ -10,6 +10,7 @@ from PIL import Image
 from using.sites import images, read_csv, stdout, write_site
 
 import unskew
+from unskew.config.presets import PRESETS
 
 GUIDE = DOCS / "own-data.md"
 
@@ -23,12 +24,12 @@ def test_the_guide_runs(tmp_path, monkeypatch, timm_weights):
     for number, pixels in enumerate(images(8, 99)[0], start=201):
         Image.fromarray(pixels).save(f"inbox/{number:04}.png")
 
-    def brief_and_offline(source, train=unskew.train, **given):
-        if given.get("backbone") == "resnet18":
-            given |= {"backbone": "test_resnet", "weights": timm_weights}
+    def brief(source, train=unskew.train, **given):
         return train(source, **given, rounds=1, workers=1, threads=1, diagnostics=False)
 
-    monkeypatch.setitem(vars(unskew), "train", brief_and_offline)
+    offline = {"backbone": "test_resnet", "weights": str(timm_weights), "image_size": 32}
+    monkeypatch.setitem(PRESETS, "quick", PRESETS["quick"] | offline)
+    monkeypatch.setitem(vars(unskew), "train", brief)
     commands, variables = set(), {}
     for language, block in FENCE.findall(GUIDE.read_text("utf-8")):
         if language == "python":
@@ -41,7 +42,7 @@ def test_the_guide_runs(tmp_path, monkeypatch, timm_weights):
             if target:
                 Path(target).write_text(printed)
 
-    assert commands == {"inspect", "train", "predict", "evaluate", "adapt", "export"}
+    assert commands == {*"inspect train assess predict evaluate adapt forget export".split()}
     rows = read_csv(Path("labels.csv").read_text())
     assert variables["label"] == rows[0]["label"]
     assert variables["probabilities"][0, 0] == pytest.approx(float(rows[0]["p_benign"]), abs=1e-4)

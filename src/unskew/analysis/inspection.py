@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 
 from unskew.analysis import probes
 from unskew.config.data import DataSettings
-from unskew.data import Examples, Federation, Source
+from unskew.data import Examples, Federation, Source, Streamed
 from unskew.data.load import survey
 from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError, explaining_failures
@@ -19,6 +20,7 @@ _PROBE_EXAMPLES_PER_CLIENT = 200
 _PROBE_EXAMPLES = 4000
 _FEWEST_EXAMPLES = 6
 _THUMBNAIL = 4
+_AT_ONCE = 25
 
 
 @explaining_failures()
@@ -135,7 +137,7 @@ def _appearance_skew(train: Mapping[str, Examples]) -> dict[str, Any] | None:
     samples = [
         examples.take(random.permutation(len(examples))[:each]) for examples in train.values()
     ]
-    features = np.concatenate([_features(sample.inputs()) for sample in samples])
+    features = np.concatenate([_features(sample) for sample in samples])
     labels = np.concatenate([sample.labels for sample in samples])
     owners = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
     for label in np.unique(labels):  # or the probe would tell clients by their classes
@@ -152,11 +154,12 @@ def _appearance_skew(train: Mapping[str, Examples]) -> dict[str, Any] | None:
     }
 
 
-def _features(inputs: NDArray[Any]) -> NDArray[np.float64]:
+def _features(sample: Examples) -> NDArray[np.float64]:
     """A vector as it is. Of an image: a thumbnail, and each channel's median, spread and edges."""
-    if inputs.ndim == 2:
-        return inputs.astype(np.float64)
-    return np.concatenate([_image_features(part) for part in np.array_split(inputs, 4)])
+    # For each of these scattered rows, the system may map megabytes of the file around it.
+    sample = replace(sample, store=Streamed(sample.store, resident_bytes=0))
+    parts = (sample.inputs(slice(at, at + _AT_ONCE)) for at in range(0, len(sample), _AT_ONCE))
+    return np.concatenate([x if x.ndim == 2 else _image_features(x) for x in parts], dtype=float)
 
 
 def _image_features(images: NDArray[Any]) -> NDArray[np.float64]:

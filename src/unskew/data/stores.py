@@ -43,13 +43,13 @@ class Chain:
 class Streamed:
     """Reads a mapped file without keeping it in memory, as the system otherwise would."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._read = store, 0
+    def __init__(self, store: Store, resident_bytes: int = RESIDENT_BYTES) -> None:
+        self._store, self._resident_bytes, self._read = store, resident_bytes, 0
 
     def __getitem__(self, rows: Indices, /) -> NDArray[Any]:
         inputs = self._store[rows]
         self._read += inputs.nbytes
-        if self._read > RESIDENT_BYTES and hasattr(mmap, "MADV_DONTNEED"):
+        if self._read > self._resident_bytes and hasattr(mmap, "MADV_DONTNEED"):
             self._read, array = 0, self._store
             while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
                 array = array.base

@@ -60,7 +60,9 @@ class ReplySchema:
         replies, keeps_state = {}, False
         for step in schedule.steps.values():
             message = copied(step.send(server, "site", rng)) if step in readers else {}
-            kept, sent = step.reply(_made_up_result(step, network, x, classes, private, message))
+            result = _made_up_result(step, network, x, classes, private, message)
+            with torch.set_grad_enabled(step not in schedule.for_newcomers()):
+                kept, sent = step.reply(result)
             _check_class_counts(step, sent, classes)
             if step is schedule.round:
                 keeps_state, private = bool(kept), {} if kept else private

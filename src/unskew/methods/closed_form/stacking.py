@@ -89,7 +89,8 @@ class LocalFit:
         offsets = (emphasis * (counts + 0.5)).log() + masks
         weights = _mix(logits, offsets, y, stands_for * emphasis[y], MODESTY)
         mixed = torch.tensordot(weights, logits, 1) + self._log_prior()
-        return Mixture(weights, float(_mix(mixed[None], masks, y, stands_for, 1.0)))
+        worth = stands_for if self.class_weights is None else stands_for * self.class_weights[y]
+        return Mixture(weights, float(_mix(mixed[None], masks, y, worth, 1.0)))
 
     def _log_prior(self) -> Tensor:
         counts = self.moments.counts
