@@ -52,7 +52,7 @@ def federation(seed: int) -> tuple[Federation, dict[str, tuple[np.ndarray, np.nd
         x = means[y] + 0.95 * noise(groups.max() + 1)[groups] + 0.31 * noise(len(y))
         keys, rows = np.fromiter(((f"{site} {g}",) for g in groups), object), np.arange(len(y))
         train = Examples(x.astype(np.float32), rows, y, rows, identities=keys)
-        clients[site] = Client(train, train.take([]), train.take([]))
+        clients[site] = Client(train, train.take(slice(0)), train.take(slice(0)))
         y = rng.choice(np.unique(y), FRESH)
         fresh[site] = means[y] + 0.95 * noise(FRESH) + 0.31 * noise(FRESH), y
     names = tuple(map(str, range(classes)))

@@ -64,7 +64,10 @@ def newcomer(data: Federation, name: str, seed: int, work: Path) -> dict[str, fl
     train, test = data.clients[name].train, data.clients[name].test
     order = np.random.default_rng(seed).permutation(len(train))
     by_class = [order[train.labels[order] == label] for label in np.unique(train.labels)]
-    few, nothing = train.take(np.concatenate([r[:PER_CLASS] for r in by_class])), test.take([])
+    few, nothing = (
+        train.take(np.concatenate([r[:PER_CLASS] for r in by_class])),
+        test.take(slice(0)),
+    )
     site = replace(data, clients={name: Client(few, nothing, nothing)})
     others = replace(data, clients={n: c for n, c in data.clients.items() if n != name})
     base = unskew.train(others, out=work / "base", preset="quick", **QUIET)

@@ -21,13 +21,22 @@ SourceArgument = Annotated[
 RunArgument = Annotated[Path, typer.Argument(help="A run folder.")]
 ConfigOption = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="A file of settings.")]
 
-DATA_FLAGS = ("image_size", "data_dir", "skip_unreadable")
+NAMING_FLAGS = ("column", "ignore_column", "class_map")
+DATA_FLAGS = ("task", *NAMING_FLAGS, "window", "image_size", "data_dir", "skip_unreadable")
 TRAINING_FLAGS = (
     *("preset", "backbone", "freeze", "unfreeze", "lora", "weights"),
     *("rounds", "local_epochs", "local_steps", "batch_size", "lr"),
-    *("clients_per_round", "evaluate_every", "metric", "seed", "hold_out"),
+    *("clients_per_round", "evaluate_every", "metric", "sensitivity", "seed", "hold_out"),
     *("executor", "workers", "device", "show_images", *DATA_FLAGS),
 )
+
+_REPEATED = {
+    "column": "ROLE=NAME",
+    "ignore_column": "NAME",
+    "class_map": "OLD=NEW",
+    "sensitivity": "CLASS=SHARE",
+    "hold_out": None,
+}
 
 Command = Callable[..., None]
 
@@ -74,8 +83,10 @@ def _flag(name: str) -> inspect.Parameter:
         kind = get_args(kind)[0]
     if get_origin(kind) is Literal:
         kind, metavar = str, "|".join(get_args(kind))
-    elif get_origin(kind) is tuple:
-        kind = list[str]
+    elif name in _REPEATED:
+        kind, metavar = list[str], _REPEATED[name]
+    elif name == "window":
+        kind, metavar = str, "CENTRE,WIDTH"
     default = "" if field.default in (None, ()) or kind is bool else f"  [default: {field.default}]"
     return _parameter(
         name, kind, typer.Option(help=f"{field.description}{default}", metavar=metavar)

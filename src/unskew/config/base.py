@@ -19,3 +19,21 @@ class Options(BaseModel):
 
     when_not_stored: ClassVar[Mapping[str, Any]] = {}
     """What an option means in a run folder that is older than the option."""
+
+
+def one_or_many(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def pairs(value: Any) -> Any:
+    """A table, from what a repeated flag gives: `["KEY=VALUE", ...]`."""
+    texts = one_or_many(value)
+    if not all(isinstance(text, str) for text in texts):
+        return value
+    table: dict[str, str] = {}
+    for key, equals, rest in (map(str.strip, text.partition("=")) for text in texts):
+        if not (key and equals and rest):
+            raise ValueError("each must have the form KEY=VALUE")
+        if table.setdefault(key, rest) != rest:
+            raise ValueError(f"{key} is given twice")
+    return table

@@ -1,15 +1,40 @@
 """Settings that decide which examples each client holds."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from unskew.config.base import Options
+from unskew.config.base import Options, one_or_many, pairs
+
+Task = Literal["classification", "multi-label", "regression"]
+ROLES = ("path", "label", "client", "group", "split")
+
+NAMING_SETTINGS = frozenset({"column", "ignore_column", "class_map"})
+"""These say what a file calls things, so each real site and each later file may have its own."""
+
+
+def _numbers(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) else value
+
+
+Pairs = Annotated[dict[str, str], BeforeValidator(pairs)]
+Window = Annotated[tuple[float, Annotated[float, Field(ge=1)]], BeforeValidator(_numbers)]
 
 
 class DataSettings(Options):
     """How a source is read and split. None leaves the choice to the source."""
 
+    task: Task = Field("classification", description="What a label is: a class, several, a number.")
+    column: Pairs | None = Field(
+        None, description="ROLE=NAME: the column for path, label, client, group or split."
+    )
+    ignore_column: Annotated[tuple[str, ...], BeforeValidator(one_or_many)] | None = Field(
+        None, description="A column of a table that is no feature."
+    )
+    class_map: Pairs | None = Field(None, description="OLD=NEW: another spelling of a class.")
+    window: Window | None = Field(
+        None, description="CENTRE,WIDTH: the window of grey DICOM images, such as 40,400."
+    )
     data_dir: str | None = Field(None, description="Folder with a folder per benchmark data set.")
     image_size: int | None = Field(None, ge=8, le=1024, description="Side of an image in pixels.")
     validation_share: float = Field(0.15, ge=0, lt=1, description="Share kept for validation.")
@@ -39,6 +64,13 @@ class DataSettings(Options):
     edition: Literal[1, 2] = Field(
         2, description="The rules of reading, splitting and training. A stored run keeps its own."
     )
+
+    @field_validator("column")
+    @classmethod
+    def _are_roles(cls, column: dict[str, str] | None) -> dict[str, str] | None:
+        for role in (column or {}).keys() - ROLES:
+            raise ValueError(f"{role!r} is not among the roles {', '.join(ROLES)}")
+        return column
 
     @field_validator("domainnet_classes")
     @classmethod

@@ -4,14 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from unskew.config.base import one_or_many, pairs
 from unskew.config.data import DataSettings
 
-
-def _one_or_many(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-Metric = Literal["accuracy", "balanced-accuracy", "auroc"]
+Metric = Literal["accuracy", "balanced-accuracy", "auroc", "average-precision", "r2", "rmse"]
+Share = Annotated[float, Field(gt=0, lt=1)]
 Augmentation = Literal["shift", "flip", "rotate"]
 
 MACHINE_SETTINGS = frozenset({"workers", "device", "data_dir", "checkpoint_seconds"})
@@ -32,7 +29,7 @@ class Settings(DataSettings):
     backbone_config: str | None = Field(
         None, description="The architecture of a hub's model as JSON, which a run fills in."
     )
-    layers: Annotated[tuple[int, ...], BeforeValidator(_one_or_many)] | None = Field(
+    layers: Annotated[tuple[int, ...], BeforeValidator(one_or_many)] | None = Field(
         None, description="Stages of the backbone whose features join its output."
     )
     width: float = Field(1.0, gt=0, le=16, description="Widens small, tiny, cnn and mlp.")
@@ -58,16 +55,19 @@ class Settings(DataSettings):
     class_weights: Literal["none", "balanced"] | dict[str, Annotated[float, Field(gt=0)]] | None = (
         Field(None, description="Weights of the classes in the loss.")
     )
-    augment: Annotated[tuple[Augmentation, ...], BeforeValidator(_one_or_many)] = Field(
+    augment: Annotated[tuple[Augmentation, ...], BeforeValidator(one_or_many)] = Field(
         ("shift",), description="Random changes to training images."
     )
     restyle: bool = Field(False, description="Give training inputs other clients' statistics.")
     reestimate: bool = Field(True, description="Re-estimate BatchNorm statistics at each client.")
 
     metric: Metric = Field("accuracy", description="What every choice on validation data goes by.")
+    sensitivity: Annotated[dict[str, Share], BeforeValidator(pairs)] | None = Field(
+        None, description="CLASS=0.9: each site's threshold finds this share of the class."
+    )
     select: Literal["best", "last"] = Field("best", description="Which round's model is kept.")
     evaluate_every: int = Field(1, ge=1, description="Rounds between validations.")
-    hold_out: Annotated[tuple[str, ...], BeforeValidator(_one_or_many)] = Field(
+    hold_out: Annotated[tuple[str, ...], BeforeValidator(one_or_many)] = Field(
         (), description="A client that never trains, to score the shared model on."
     )
     seed: int = Field(0, ge=0, description="Seed of the weights, the batches and the sampling.")

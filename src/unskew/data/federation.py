@@ -26,6 +26,8 @@ class InputSpec:
     """What was black and white at each client whose images are not bytes."""
     columns: tuple[str, ...] = ()
     """The names of a vector's features, if they came from a table."""
+    window: tuple[float, float] | None = None
+    """The centre and the width that grey DICOM images are shown at, in place of their own."""
 
     @classmethod
     def in_manifest(cls, manifest: Mapping[str, Any]) -> Self:
@@ -37,6 +39,7 @@ class InputSpec:
             stored.get("edition", 1),
             tuple((client, Levels(*scale)) for client, scale in stored.get("scales", ())),
             tuple(stored.get("columns", ())),
+            stored.get("window") and tuple(stored["window"]),
         )
 
     def of_client(self, client: str | None) -> Self:

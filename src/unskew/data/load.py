@@ -77,6 +77,7 @@ def survey(
     shape = (side or DEFAULT_SIZE, side or DEFAULT_SIZE, 3)
     like = like or InputSpec(shape, edition=settings.edition)
     spec = replace(like.of_client(client), shape=shape, interpolation=interpolation)
+    spec = replace(spec, window=settings.window or spec.window)
     datasets = read_datasets(source, spec, client and tidy(client), settings.skip_unreadable)
     if client is not None:
         datasets = {client: datasets[tidy(client)]}

@@ -83,7 +83,11 @@ def stored_terms(folder: RunFolder, run_config: RunConfig) -> Terms:
         message = f"It cannot be told whether your code has changed since {folder.path} began."
         warnings.warn(message, UnskewWarning, stacklevel=1)
     # An option that is newer than the run has no effect under the run's edition.
-    newer = {"edition": 1, "methods": agreed_values(run_config)["methods"]}
+    newer = {
+        "edition": 1,
+        "task": "classification",
+        "methods": agreed_values(run_config)["methods"],
+    }
     if terms.settings["method"] != run_config.settings.method:
         del newer["methods"]
     return terms.model_copy(update={"code": code, "settings": merge(newer, terms.settings)})
