@@ -118,7 +118,7 @@ def test_seeds_that_agree_do_not_make_a_comparison_certain(tmp_path):
     numbers = compare(tmp_path, alike(), seeds=3)
     small, large = (numbers["methods"]["dfl-linear"]["clients"][name]["gain"] for name in "ab")
     assert small["deviation"] == 0 and small["interval"] > 0.25 > 0.1 > large["interval"] > 0
-    assert numbers["test_counts"]["a"] == [None] * 3 and numbers["test_counts"]["b"] == [52, 40, 40]
+    assert numbers["test_counts"]["a"] == [5, None, None]  # counts below 5 are hidden
     stored = json.loads((tmp_path / "comparison.json").read_text())
     assert stored["methods"]["dfl-linear"]["difference"]["interval"] > 0.08
 

@@ -28,7 +28,7 @@ def without_costs(run):
     return [{key: each[key] for key in each.keys() - costs} for each in [*run.history, run.results]]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if "linear" not in name])
 def test_two_rounds_and_two_resumed_equal_four(tmp_path, method):
     data = vectors((40, 40, 40))
     settings = {

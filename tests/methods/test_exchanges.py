@@ -16,6 +16,8 @@ from unskew.methods import METHODS
 from unskew.methods.exchange import reduce
 from unskew.runs.snapshots import Snapshots
 
+SILENT = {"pooled", "local", "local-linear"}
+
 pytestmark = pytest.mark.filterwarnings("ignore:No client has validation")
 ALL_FOR_TRAINING = {"validation_share": 0, "test_share": 0}
 
@@ -147,7 +149,7 @@ def test_an_opening_exchange_is_not_repeated_on_resuming(tmp_path):
         (lambda: {"opening": [Exchange("o", {})], "closing": [Exchange("o", {})]}, "'o' is taken"),
         (
             lambda: {"opening": [Exchange("o", {}, reply=lambda r: (r.weights, {}))]},
-            "only a round may change private state",
+            "which is a shared weight",
         ),
     ],
 )
@@ -250,7 +252,7 @@ class Smuggling(unskew.Method):
         return {}, weights
 
 
-@pytest.mark.parametrize("method", [*sorted(set(METHODS) - {"pooled", "local"}), Smuggling])
+@pytest.mark.parametrize("method", [*sorted(METHODS.keys() - SILENT), Smuggling])
 def test_no_message_holds_an_image(tmp_path, method):
     data = images((37, 37))
     runtime = make_runtime(tmp_path, data, method=method, backbone="tiny", image_size=8)

@@ -51,10 +51,11 @@ def test_every_method_is_measured_on_the_models_that_it_stored(tmp_path, method)
         logits = run.model(name)(torch.from_numpy(client.validation.inputs()))
         own = np.mean(logits.argmax(1).numpy() == client.validation.labels)
         assert stored["cross_accuracy"][place][place] == pytest.approx(own)
-    two = method.startswith("dfl")
+    two = method in ("dfl", "dfl-paper")
     assert list(stored["branches"]) == (["invariant", "specific"] if two else ["features"])
     assert ("pair" in stored) == two
-    assert ("convergence" in run.history[0]) == (method not in ("local", "fedproto"))
+    merges = method not in ("local", "fedproto") and "linear" not in method
+    assert any("convergence" in record for record in run.history) == merges
     assert read_page(tmp_path)[0]["methods"][method]["cross_accuracy"] == stored["cross_accuracy"]
 
 

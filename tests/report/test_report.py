@@ -104,8 +104,8 @@ def test_a_steady_lead_is_supported_and_each_clients_gain_is_paired(copy):
     dfl = [[0.7, 0.7, 0.7], [0.8, 0.83, 0.8], [0.6, 0.57, 0.6]]
     numbers, page = score(copy, {"local": alone, "dfl": dfl})
     assert page.headline == "dfl is best here, 10.0 points ahead of local"
-    # Leads of 10, 11 and 9 points: 4.303 / sqrt(3) on either side.
-    assert "support a lead: its 95% interval runs from +7.5 to +12.5" in page.answer[0]
+    # The seeds alone would give 4.303 / sqrt(3) on either side. The few test examples add the rest.
+    assert "support a lead: its 95% interval runs from +1.5 to +18.5" in page.answer[0]
     assert (
         "2 of 3 clients do better than by training alone; _a|b fares worst (-10.0)"
         in page.answer[1]
@@ -131,7 +131,7 @@ def test_a_method_that_lacks_a_seed_is_marked_and_wins_nothing(copy):
     numbers, page = score(copy, scores)
     assert page.headline == "fedavg is best here, 10.0 points ahead of local"
     assert "dfl has 2 of 3 seeds (own, worst, shared). It is not ranked." in page.warnings
-    methods, clients = (topic.tables[0] for topic in page.sections["Results"])
+    methods, clients = (topic.tables[0] for topic in page.sections["Results"][:2])
     assert [row[:2] for row in methods.rows] == [
         ("fedavg", "60.0 ± 0.0"),
         ("local", "50.0 ± 0.0"),

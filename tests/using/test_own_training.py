@@ -60,7 +60,7 @@ def test_init_inherits_a_frozen_trunk(frozen_run, run, tmp_path):
     again = train(source, tmp_path / "again", init=frozen_run.path, rounds=1)
     torch.testing.assert_close(again.model()[0].state_dict(), frozen_run.model()[0].state_dict())
     assert again.model("oslo")(torch.rand(2, 3, 32, 32)).shape == (2, 3)
-    with pytest.raises(InputError, match="--freeze must be as it was"):
+    with pytest.raises(InputError, match="--freeze, --unfreeze and --lora must be as in"):
         train(source, tmp_path / "thawed", init=frozen_run.path, freeze=False)
 
 

@@ -58,7 +58,7 @@ def cautions(results: Json, history: Sequence[Json], classes: int) -> dict[str, 
         )
     # The last round's, and that of the models which were kept.
     losses = [record["validation_loss"] or 0.0 for record in [*history[-1:], results]]
-    if classes > 1 and max(losses) > FAR_ABOVE_A_GUESS * math.log(classes):
+    if history and classes > 1 and max(losses) > FAR_ABOVE_A_GUESS * math.log(classes):
         found["divergence"] = (
             f"The validation loss of {results['method']} ended at {max(losses):.3g}, far above the "
             f"{math.log(classes):.3g} of a uniform guess, so training was unstable or overfitted. "
