@@ -18,7 +18,7 @@ from unskew.data.images.rescaling import rescale
 from unskew.data.images.scales import Levels
 from unskew.errors import UnskewError
 
-_FORMAT = 4  # Raise it whenever the same file would decode to other pixels.
+_FORMAT = 5  # Raise it whenever the same file would decode to other pixels.
 
 
 def cache_folder() -> Path:
@@ -63,7 +63,7 @@ def _stamp(paths: Sequence[str]) -> str:
 
 @cache
 def _decoders() -> str:
-    return ascii([_FORMAT, *map(version, ("pillow", "tifffile", "imagecodecs"))])
+    return ascii([_FORMAT, *map(version, ("pillow", "tifffile", "imagecodecs", "pydicom"))])
 
 
 def _is_sound(entry: Path, stamp: str) -> bool:

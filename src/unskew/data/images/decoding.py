@@ -35,6 +35,10 @@ class ExampleInfo(NamedTuple):
     """Equal for images that show the same pixels, however they are stored."""
     misread: bool = False
     """Whether edition 1's rules give another picture than the file holds."""
+    frames: int = 0
+    """How many a DICOM file holds. Other examples have 0."""
+    patient: str = ""
+    """A hash of a DICOM file's patient ID, if it has a real one."""
     extent: Levels | None = None
     """The values in an image that does not hold bytes."""
     scale: Levels | None = None
@@ -58,7 +62,7 @@ def render(raster: Raster, spec: InputSpec, scale: Levels | None) -> tuple[Pixel
     info = ExampleInfo(
         "", raster.size, raster.stored_mode, picture=shown, extent=extent, scale=scale
     )
-    return resize(picture, spec), info
+    return resize(picture, spec), info._replace(frames=raster.frames, patient=raster.patient)
 
 
 def decode_files(
@@ -88,7 +92,7 @@ def _decode_batch(paths: Sequence[str], spec: InputSpec) -> tuple[Pixels, list[E
 
 def _decode(path: str, spec: InputSpec, scale: Levels | None = None) -> tuple[Pixels, ExampleInfo]:
     with reading(path), Path(path).open("rb") as file:
-        raster, fixed = read_file(path, spec.edition)
+        raster, fixed = read_file(path, spec.edition, spec.window)
         pixels, info = render(raster, spec, scale or fixed)
         stored = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     if spec.edition == 1 and path.lower().endswith((".tif", ".tiff")):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from unskew.data.federation import InputSpec
-from unskew.data.images import bmp, first_edition, tiff
+from unskew.data.images import bmp, dicom, first_edition, tiff
 from unskew.data.images.raster import MODES, Raster, check_size, several_pages, too_large
 from unskew.data.images.scales import Levels
 from unskew.errors import InputError
@@ -20,10 +20,6 @@ Pixels = NDArray[np.uint8]
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp")
 _HOW_TO_CONVERT = {
-    (".dcm", ".dicom", ".ima"): (
-        "DICOM is not supported yet. Convert it to PNG, for example with DCMTK's "
-        "`dcmj2pnm +on IN.dcm OUT.png`"
-    ),
     (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd"): (
         "3-D volumes are not supported yet. Save their slices as PNG, for example with SimpleITK"
     ),
@@ -38,7 +34,7 @@ _PNG_DEPTH = 24
 
 def is_image_name(name: str) -> bool:
     """Whether a file claims to be an image, in a supported format or not."""
-    return name.lower().endswith(sum(_HOW_TO_CONVERT, IMAGE_SUFFIXES))
+    return name.lower().endswith(sum(_HOW_TO_CONVERT, IMAGE_SUFFIXES + dicom.SUFFIXES))
 
 
 def refuse_unsupported(path: str) -> None:
@@ -62,9 +58,15 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"{name} cannot be read ({error}). Replace or remove it.") from error
 
 
-def read_file(path: str, edition: int) -> tuple[Raster, Levels | None]:
+def read_file(
+    path: str, edition: int, window: tuple[float, float] | None = None
+) -> tuple[Raster, Levels | None]:
     """A file's samples, and their scale if the edition leaves no choice. Call it in `reading`."""
     head = _head(path)
+    if dicom.is_dicom(path, head):
+        from unskew.data.images.dicom.reader import read_dicom
+
+        return read_dicom(path, window), None
     if edition > 1 and head.startswith(tiff.SIGNATURES):
         return tiff.read_tiff(path), None
     try:
@@ -135,9 +137,7 @@ def _head(path: str) -> bytes:
 
 def _explain_unidentified(path: str) -> str:
     head = _head(path)
-    if head[128:] == b"DICM":  # scanners often leave the suffix out
-        return f"{path}: {next(iter(_HOW_TO_CONVERT.values()))}."
     for signature, name in _SIGNATURES.items():
         if head.startswith(signature):
             return f"{path} is a {name} that is damaged, or of a rare kind. Save it again as PNG."
-    return f"{path} is not a JPEG, PNG, TIFF, BMP or WebP image. Replace or remove it."
+    return f"{path} is not a JPEG, PNG, TIFF, BMP, WebP or DICOM image. Replace or remove it."

@@ -63,6 +63,6 @@ class ImagesOnDemand:
 
     def _decode(self, path: str) -> Pixels:
         with reading(path):
-            raster, scale = read_file(path, self._spec.edition)
+            raster, scale = read_file(path, self._spec.edition, self._spec.window)
             extent = raster.extent()
             return resize(raster.picture(scale or (extent and own_scale(extent))), self._spec)

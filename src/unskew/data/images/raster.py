@@ -35,6 +35,10 @@ class Raster:
     orientation: Any = 1
     """As in EXIF. Any value that is not one leaves the image as it lies."""
     white_is_zero: bool = False
+    frames: int = 0
+    """How many a DICOM file holds, of which this is one. Other images have 0."""
+    patient: str = ""
+    """A hash of a DICOM file's patient ID, if it has a real one."""
 
     @property
     def size(self) -> str:

@@ -64,7 +64,7 @@ class _Tree:
             return folders
         if client not in folders:
             raise unknown_client(client, folders, root)
-        self.walk.others.clear()  # what lies beside this client is not its business
+        self.walk = Walk(self.edition)  # what lies beside this client is not its business
         return {client: folders[client]}
 
     def list_client(self, client: str, folder: Path) -> Listing:

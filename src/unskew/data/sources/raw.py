@@ -1,7 +1,7 @@
 """One client's own data between reading and splitting."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from unskew.data.federation import InputSpec
 from unskew.data.images.cache import cached_images
 from unskew.data.images.decoding import ExampleInfo
+from unskew.data.images.dicom.patients import Scan, patients_to_group
 from unskew.data.images.files import refuse_unsupported
 
 
@@ -55,4 +56,15 @@ class Listing:
         self.annotations.append(annotation)
 
     def decode(self, owner: str, spec: InputSpec) -> RawDataset:
-        return RawDataset(self.where, self.annotations, *cached_images(owner, self.paths, spec))
+        pixels, infos = cached_images(owner, self.paths, spec)
+        return RawDataset(self.where, self._with_patients(infos), pixels, infos)
+
+    def _with_patients(self, infos: list[ExampleInfo]) -> list[Annotation]:
+        """A DICOM image that the user put in no group is in its patient's."""
+        described = list(zip(self.annotations, infos, strict=True))
+        scans = [Scan(a.name, a.split, i.patient) for a, i in described if i.frames and not a.group]
+        patients = patients_to_group(scans, self.where)
+        return [
+            replace(each, group=each.group or info.patient) if info.patient in patients else each
+            for each, info in described
+        ]

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from unskew.data.images.files import is_image_name
+from unskew.data.images.dicom import is_dicom
+from unskew.data.images.files import IMAGE_SUFFIXES, is_image_name
 from unskew.data.names import CONTROL, tidy, warn
 from unskew.errors import InputError
-from unskew.text import printable
+from unskew.text import printable, some
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
 _SIDECARS = (
@@ -17,7 +18,7 @@ _SIDECARS = (
     *(".xls", ".xlsx", ".ods", ".doc", ".docx", ".odt", ".pdf", ".parquet"),
 )
 _IMAGE_START = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|II[*+]\0|MM\0[*+]|BM.{4}\0{4}|RIFF.{4}WEBP|GIF8[79]a|.{128}DICM",
+    rb"\xff\xd8\xff|\x89PNG|II[*+]\0|MM\0[*+]|BM.{4}\0{4}|RIFF.{4}WEBP|GIF8[79]a",
     re.DOTALL,
 )
 
@@ -56,15 +57,20 @@ class Walk:
     """The first knew an image only by its suffix, and took any name."""
     others: list[Path] = field(default_factory=list)
     """The files that were passed over."""
+    without_pixels: list[Path] = field(default_factory=list)
+    """The DICOM files that were, such as reports."""
 
     def look(self, folder: Path) -> tuple[list[Path], list[str]]:
         """The subfolders, and the names of the images beside them."""
         subfolders, files = contents(folder)
         images = []
         for name in files:
-            if is_image_name(name) or (self.edition > 1 and self._shows_image(folder / name)):
+            kind = self._kind(folder, name)
+            if kind == "image":
                 images.append(name)
-            else:
+            elif kind == "without pixels":
+                self.without_pixels.append(folder / name)
+            elif kind == "other":
                 self.others.append(folder / name)
         names = [*(subfolder.name for subfolder in subfolders), *images]
         if self.edition > 1 and (odd := next(filter(CONTROL.search, names), None)):
@@ -89,10 +95,20 @@ class Walk:
                 f"{len(data)} files that are not images were left out, such as "
                 f"{printable(data[0])}. Unpack or convert any that hold examples."
             )
+        if empty := [str(path) for path in dict.fromkeys(self.without_pixels)]:
+            warn(f"{len(empty)} DICOM files without pixels were left out: {some(empty)}.")
 
-    @staticmethod
-    def _shows_image(path: Path) -> bool:
-        return bool(_IMAGE_START.match(_head(path)))
+    def _kind(self, folder: Path, name: str) -> str:
+        if name.lower().endswith(IMAGE_SUFFIXES):  # the usual case, for which no file is opened
+            return "image"
+        if self.edition == 1 and not is_image_name(name):
+            return "other"
+        head = _head(folder / name)
+        if head and is_dicom(name, head):
+            from unskew.data.images.dicom.reader import kind_of
+
+            return kind_of(str(folder / name))
+        return "image" if is_image_name(name) or _IMAGE_START.match(head) else "other"
 
 
 def _may_be_data(path: Path) -> bool:
