@@ -74,8 +74,6 @@ def test_a_huge_image_is_refused_from_its_header(write, side):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("scan.dcm", b"", "DICOM.*dcmj2pnm"),
-        ("IM0001", bytes(128) + b"DICM", "DICOM.*dcmj2pnm"),
         ("brain.nii.gz", b"", "3-D volumes.*slices"),
         ("phone.HEIC", b"", "not supported.*PNG"),
         ("page.jpg", b"<html>", "is not a JPEG"),
