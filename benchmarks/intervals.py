@@ -3,8 +3,10 @@
     python benchmarks/intervals.py [--federations 200] [--first 0]
 
 Each federation has three sites of 20 to 400 examples, with skewed noise, rare classes and, in half
-of them, groups of near copies. In a third the sites have nothing in common. A site's true gain is
-that of the models which `train` makes from all the data, on 4,000 new examples.
+of them, groups of near copies. In a quarter the sites have nothing in common. Another quarter is
+made for a large gain: the sites are alike, and the signal is strong but spread over 300 features.
+A site's true gain is that of the models which `train` makes from all the data, on 4,000 new
+examples.
 """
 
 import argparse
@@ -31,7 +33,9 @@ def federation(seed: int) -> tuple[Federation, dict[str, tuple[np.ndarray, np.nd
     rng = np.random.default_rng(seed)
     classes, features = rng.choice([2, 3, 5]), rng.choice([10, 50, 150])
     signal, copies = rng.uniform(1, 2.5), rng.choice([1, 2])
-    common, own = [(0, 1), (1, 0), (1, 0.4)][seed % 3]
+    common, own = [(0, 1), (1, 0), (1, 0.4), (1, 0)][seed % 4]
+    if seed % 4 == 3:
+        classes, features, signal = rng.choice([3, 5]), 300, signal + 1.5
 
     def directions(count: int) -> np.ndarray:
         return rng.normal(size=(count, features)) / features**0.5

@@ -6,7 +6,7 @@ All on the same features, as a mean over sites:
 
     dfl-linear, shared   the run's own models, and its shared one
     local-linear         the same closed form from each site's data alone
-    lda-alone            plain discriminant analysis per site, its shrinkage tuned on validation data
+    lda-alone            plain discriminant analysis per site, tuned on validation data
     lda-pooled           the same on all the sites' data, tuned for each site
     new-site             each site in turn joins the others' run with 10 labels a class
     new-site-alone       local-linear on those labels

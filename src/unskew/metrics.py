@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "calibration_error")
-LOWER_IS_BETTER = frozenset({"calibration_error"})
+LOWER_IS_BETTER = frozenset({"calibration_error", "rmse"})
 CALIBRATION_BINS = 15
 MANY_CLASSES = 100
 PARTIAL = "*"
@@ -31,17 +31,20 @@ def metric_key(metric: str) -> str:
     return metric.replace("-", "_")
 
 
-def score(metric: str, probabilities: Array, labels: Array) -> float | None:
+def score(
+    metric: str, probabilities: Array, labels: Array, decided: Array | None = None
+) -> float | None:
+    """`decided` is the class that each example was given. By default it is the likeliest."""
     if not len(labels) or not np.isfinite(probabilities).all():
         return None
     if metric == "auroc":
         return _auroc(probabilities, labels)
-    predicted = probabilities.argmax(1)
+    if metric == "calibration_error":
+        return _calibration_error(probabilities.max(1), probabilities.argmax(1) == labels)
+    predicted = probabilities.argmax(1) if decided is None else decided
     correct = predicted == labels
     if metric == "accuracy":
         return float(correct.mean())
-    if metric == "calibration_error":
-        return _calibration_error(probabilities.max(1), correct)
     classes = probabilities.shape[1]
     hits = np.bincount(labels, correct, classes)
     actual = np.bincount(labels, minlength=classes)
@@ -51,8 +54,18 @@ def score(metric: str, probabilities: Array, labels: Array) -> float | None:
     return float((2 * hits[either > 0] / either[either > 0]).mean())
 
 
-def all_scores(probabilities: Array, labels: Array) -> dict[str, float | None]:
-    return {metric: score(metric, probabilities, labels) for metric in METRICS}
+def binary_score(metric: str, probabilities: Array, said: Array, held: Array) -> float | None:
+    """Of one label among several, which some examples must hold for all but two metrics."""
+    if metric == "calibration_error":
+        return _calibration_error(probabilities, held)
+    if metric == "macro_f1":
+        return float(2 * (said & held).sum() / (said.sum() + held.sum()))
+    if metric == "average_precision":
+        every, positives = np.sort(probabilities), np.sort(probabilities[held])
+        found, named = (len(each) - each.searchsorted(positives) for each in (positives, every))
+        return float(np.mean(found / named))
+    both = np.stack([-probabilities, probabilities], 1)
+    return score(metric, both, held.astype(int), said.astype(int))
 
 
 def predicted_classes(outputs: Array) -> Array:
@@ -60,11 +73,11 @@ def predicted_classes(outputs: Array) -> Array:
     return np.where(np.isfinite(outputs).all(1), outputs.argmax(1), -1)
 
 
-def confusion(probabilities: Array, labels: Array) -> list[list[int]]:
+def confusion(decided: Array, labels: Array, classes: int) -> list[list[int]]:
     """Counts with a row per true class and a column per predicted class, where there is one."""
-    pairs = Counter(zip(labels.tolist(), predicted_classes(probabilities).tolist(), strict=True))
+    pairs = Counter(zip(labels.tolist(), decided.tolist(), strict=True))
     cells = [(true, taken, count) for (true, taken), count in pairs.items() if taken >= 0]
-    return matrix_of(cells, probabilities.shape[1])
+    return matrix_of(cells, classes)
 
 
 def matrix_of(cells: Cells, classes: int) -> list[list[int]]:

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.metrics import predicted_classes
+from unskew.objectives import OBJECTIVES
 
 Array = NDArray[Any]
 NORMAL_95 = 1.96
-UNSEEN_DISAGREEMENT = {"accuracy": 1.0, "balanced-accuracy": 1.0, "auroc": 0.25}
-"""The squared difference that one more example might have shown."""
+UNSEEN_DISAGREEMENT = {"accuracy": 0.5, "balanced-accuracy": 0.5, "auroc": 0.125, "r2": 0.5}
+"""The squared difference that one more example might be expected to show."""
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,24 @@ class Tested:
     """To first order, the score's error is the sum of these."""
 
     @classmethod
-    def of(cls, metric: str, probabilities: Array, labels: Array, groups: Array) -> Self:
-        if metric == "auroc":
-            return cls(labels, groups, _auroc_influences(probabilities, labels))
-        correct = (predicted_classes(probabilities) == labels).astype(float)
-        _, strata, sizes = np.unique(_strata(metric, labels), False, True, True)
-        means = np.bincount(strata, correct, len(sizes)) / sizes
-        return cls(labels, groups, (correct - means[strata]) / sizes[strata] / max(len(sizes), 1))
+    def of(
+        cls, metric: str, predicted: Array, decided: Array, truth: Array, groups: Array
+    ) -> Self | None:
+        """None for a metric whose error is not worked out."""
+        if metric not in UNSEEN_DISAGREEMENT:
+            return None
+        if truth.ndim == 1:
+            return cls(truth, groups, _influences(metric, predicted, decided, truth))
+        if metric == "r2":
+            strata = OBJECTIVES["regression"].strata(truth)
+            return cls(strata, groups, _r2_influences(predicted[:, 0], truth[:, 0]))
+        by_label = [
+            _influences(metric, np.stack([-p, p], 1), said, held.astype(int))
+            for p, said, held in zip(predicted.T, decided.T, truth.T, strict=True)
+            if held.any() or metric == "accuracy"
+        ]
+        influences = np.mean(by_label or [np.zeros(len(truth))], 0)
+        return cls(OBJECTIVES["multi-label"].strata(truth), groups, influences)
 
 
 def standard_error(metric: str, pairs: Sequence[tuple[Tested, Tested]]) -> float:
@@ -39,7 +50,7 @@ def standard_error(metric: str, pairs: Sequence[tuple[Tested, Tested]]) -> float
 
     A group counts once, however many examples it has and however many pairs tested it. Models
     that agree on all of a class's few examples may yet differ, so each class gets one more
-    example, on which they disagree. With a single example, that is all that its error consists of.
+    example, on which they disagree half the time. A single example's error consists of that alone.
     """
     labels, groups = (
         np.concatenate([getattr(ours, field) for ours, _ in pairs])
@@ -61,6 +72,22 @@ def verdict_of(low: float, high: float) -> str:
 def _strata(metric: str, labels: Array) -> Array:
     """The parts of the test data that count equally in a metric."""
     return np.zeros_like(labels) if metric == "accuracy" else labels
+
+
+def _influences(metric: str, probabilities: Array, decided: Array, labels: Array) -> Array:
+    if metric == "auroc":
+        return _auroc_influences(probabilities, labels)
+    correct = (decided == labels).astype(float)
+    _, strata, sizes = np.unique(_strata(metric, labels), False, True, True)
+    means = np.bincount(strata, correct, len(sizes)) / sizes
+    return np.asarray((correct - means[strata]) / sizes[strata] / max(len(sizes), 1))
+
+
+def _r2_influences(predicted: Array, truth: Array) -> Array:
+    if not len(truth) or not np.ptp(truth):
+        return np.zeros(len(truth))
+    errors, spread = np.square(predicted - truth), np.square(truth - truth.mean())
+    return np.asarray((spread * errors.sum() / spread.sum() - errors) / spread.sum())
 
 
 def _auroc_influences(probabilities: Array, labels: Array) -> Array:

@@ -42,7 +42,9 @@ def test_the_guide_runs(tmp_path, monkeypatch, timm_weights):
             if target:
                 Path(target).write_text(printed)
 
-    assert commands == {*"inspect train assess predict evaluate adapt forget export".split()}
+    assert commands == {
+        *["inspect", "train", "assess", "predict", "evaluate", "adapt", "forget", "export"]
+    }
     rows = read_csv(Path("labels.csv").read_text())
     assert variables["label"] == rows[0]["label"]
     assert variables["probabilities"][0, 0] == pytest.approx(float(rows[0]["p_benign"]), abs=1e-4)

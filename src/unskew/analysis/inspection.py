@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,9 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from unskew.analysis import probes
+from unskew.analysis.columns import describe_columns, differences
 from unskew.config.data import DataSettings
-from unskew.data import Examples, Federation, Source, Streamed
+from unskew.data import Examples, Federation, Source, appearance
 from unskew.data.load import survey
 from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError, explaining_failures
@@ -19,8 +19,6 @@ from unskew.errors import InputError, explaining_failures
 _PROBE_EXAMPLES_PER_CLIENT = 200
 _PROBE_EXAMPLES = 4000
 _FEWEST_EXAMPLES = 6
-_THUMBNAIL = 4
-_AT_ONCE = 25
 
 
 @explaining_failures()
@@ -33,7 +31,8 @@ def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
 
     Returns:
         What `unskew inspect --json` prints, including the counts of the `clients` and the
-        `classes`, the `duplicates`, the `unreadable` files and the `skew`.
+        `classes`, the `duplicates`, the `unreadable` files, the `skew`, any `unused_columns`,
+        and the `differences` between the clients' `columns`.
 
     Examples:
         >>> inspect("demo", skew="background")["skew"]["appearance"]["level"]
@@ -49,7 +48,16 @@ def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
         name: _describe_client(federation, name, datasets.get(name)) for name in federation.clients
     }
     problems = {e.name: f.problem for h in datasets.values() for e, f in h.described() if f.problem}
+    columns = describe_columns(datasets)
+    unused = {
+        name: is_group for each in datasets.values() for name, is_group in each.unused.items()
+    }
     return {
+        "task": settings.task,
+        "unused_columns": list(unused),
+        "group_like_columns": [name for name in unused if unused[name]],
+        "columns": columns,
+        "differences": list(differences(columns)),
         "benchmark": federation.benchmark,
         "attribute": federation.attribute,
         "input_shape": list(federation.spec.shape),
@@ -77,7 +85,7 @@ def measure_skew(federation: Federation) -> dict[str, Any]:
     """
     train = {name: client.train for name, client in federation.clients.items()}
     return {
-        "labels": _label_skew(train, len(federation.classes)),
+        "labels": _label_skew(train, federation),
         "appearance": _appearance_skew(train),
     }
 
@@ -86,16 +94,21 @@ def _describe_client(
     federation: Federation, name: str, dataset: RawDataset | None
 ) -> dict[str, Any]:
     splits = federation.clients[name].splits()
-    labels = np.concatenate([examples.labels for examples in splits.values()])
-    counts = np.bincount(labels, minlength=len(federation.classes)).tolist()
+    counts = np.sum([_class_counts(each, federation) for each in splits.values()], 0).tolist()
     infos = [dataset.infos[row] for row in dataset.readable] if dataset else []
     return {
-        "examples": len(labels),
+        "examples": sum(map(len, splits.values())),
         **{split: len(examples) for split, examples in splits.items()},
         "classes": dict(zip(federation.classes, counts, strict=True)),
         "sizes": dict(Counter(info.size for info in infos).most_common()),
         "modes": dict(Counter(info.mode for info in infos).most_common()),
     }
+
+
+def _class_counts(examples: Examples, federation: Federation) -> NDArray[np.int64]:
+    if federation.spec.task == "multi-label":
+        return np.asarray(examples.truth.sum(0), np.int64)
+    return np.bincount(examples.labels, minlength=len(federation.classes))
 
 
 def _find_duplicates(datasets: Mapping[str, RawDataset]) -> list[dict[str, list[str]]]:
@@ -115,11 +128,17 @@ def _find_duplicates(datasets: Mapping[str, RawDataset]) -> list[dict[str, list[
     ]
 
 
-def _label_skew(train: Mapping[str, Examples], classes: int) -> dict[str, Any] | None:
+def _label_skew(train: Mapping[str, Examples], federation: Federation) -> dict[str, Any] | None:
     """Total variation distance from a client's class shares to the mean of the others'."""
     if len(train) < 2:
         return None
-    shares = np.array([np.bincount(e.labels, minlength=classes) / len(e) for e in train.values()])
+    counts = np.array([_class_counts(each, federation) for each in train.values()])
+    if federation.spec.task == "regression":  # its quarters stand in for classes
+        cuts = np.quantile(np.concatenate([e.truth for e in train.values()]), [0.25, 0.5, 0.75])
+        counts = np.array(
+            [np.bincount(cuts.searchsorted(e.truth[:, 0]), None, 4) for e in train.values()]
+        )
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
     others = (shares.sum(axis=0) - shares) / (len(train) - 1)
     distances = np.abs(shares - others).sum(axis=1) / 2
     return _scored(distances.mean()) | {
@@ -137,7 +156,7 @@ def _appearance_skew(train: Mapping[str, Examples]) -> dict[str, Any] | None:
     samples = [
         examples.take(random.permutation(len(examples))[:each]) for examples in train.values()
     ]
-    features = np.concatenate([_features(sample) for sample in samples])
+    features = np.concatenate([appearance(sample) for sample in samples])
     labels = np.concatenate([sample.labels for sample in samples])
     owners = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
     for label in np.unique(labels):  # or the probe would tell clients by their classes
@@ -152,25 +171,6 @@ def _appearance_skew(train: Mapping[str, Examples]) -> dict[str, Any] | None:
         "chance": chance,
         "clients": dict(zip(train, recalls.tolist(), strict=True)),
     }
-
-
-def _features(sample: Examples) -> NDArray[np.float64]:
-    """A vector as it is. Of an image: a thumbnail, and each channel's median, spread and edges."""
-    # For each of these scattered rows, the system may map megabytes of the file around it.
-    sample = replace(sample, store=Streamed(sample.store, resident_bytes=0))
-    parts = (sample.inputs(slice(at, at + _AT_ONCE)) for at in range(0, len(sample), _AT_ONCE))
-    return np.concatenate([x if x.ndim == 2 else _image_features(x) for x in parts], dtype=float)
-
-
-def _image_features(images: NDArray[Any]) -> NDArray[np.float64]:
-    planes = np.moveaxis(images, -1, 1).astype(np.float32, order="C")
-    count, cell = len(planes), planes.shape[-1] // _THUMBNAIL
-    side = cell * _THUMBNAIL
-    blocks = planes[..., :side, :side].reshape(count, 3, _THUMBNAIL, cell, _THUMBNAIL, cell)
-    thumbnails = blocks.mean(axis=3).mean(axis=-1).reshape(count, -1)
-    edges = [np.abs(np.diff(planes, axis=axis)).mean(axis=(2, 3)) for axis in (2, 3)]
-    colours = [np.median(planes, axis=(2, 3)), planes.std(axis=(2, 3))]
-    return np.concatenate([thumbnails, *colours, *edges], axis=1, dtype=np.float64)
 
 
 def _scored(score: float) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+FITS = ("cross_entropy", "squared_error")
 REBOUND = 1.5
 """A loss is suspect once it ends this many times its lowest value, and above its first."""
 FEWEST_DIMENSIONS = 1.5
@@ -17,7 +18,7 @@ def symptoms(
     found = {}
     # The MI terms may be negative, and say nothing of the fit.
     training = [
-        sum(value for term, value in record["losses"].items() if term.endswith("cross_entropy"))
+        sum(value for term, value in record["losses"].items() if term.endswith(FITS))
         for record in history
     ]
     validation = [r["validation_loss"] for r in history if r["validation_loss"] is not None]

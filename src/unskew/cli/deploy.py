@@ -5,7 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, SourceArgument, with_settings
+from unskew.cli.flags import (
+    NAMING_FLAGS,
+    TRAINING_FLAGS,
+    ConfigOption,
+    SourceArgument,
+    with_settings,
+)
 from unskew.cli.training import show
 from unskew.config.files import gather
 from unskew.config.training import MACHINE_SETTINGS
@@ -21,9 +27,7 @@ TIMEOUT = 1800
 MIN_COUNT = 5
 SHARE_HELP = "Give a consent that the method asks for; --dry-run names them. Repeat it for each."
 EXTRACTOR_HELP = "Let DFL's specific branch go to the coordinator and on to other sites."
-STATISTICS_HELP = (
-    "Let input statistics (for restyle) and disclosed layers, as FedBN's, go likewise."
-)
+STATISTICS_HELP = "Let a table's sums, restyle's statistics and FedBN's layers go likewise."
 
 FolderArgument = Annotated[Path, typer.Argument(help="The coordinator's folder.")]
 NameArgument = Annotated[str, typer.Argument(help="The site's name.")]
@@ -139,7 +143,7 @@ def coordinator(
 
 
 @app.command()
-@with_settings("method", "backbone", "device", "data_dir", assignments=False)
+@with_settings("method", "backbone", "device", "data_dir", *NAMING_FLAGS, assignments=False)
 def site(
     kit: Annotated[Path, typer.Argument(help="The site's kit.")],
     data: Annotated[str, typer.Option(metavar="SOURCE", help="This site's data.")],

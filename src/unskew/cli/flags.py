@@ -15,7 +15,7 @@ from unskew.errors import InputError
 SourceArgument = Annotated[
     str,
     typer.Argument(
-        help="A benchmark's name, a folder (client/class/image or .npz), or a CSV file."
+        help="A benchmark's name, a folder, or a manifest or table (CSV, xlsx, Parquet)."
     ),
 ]
 RunArgument = Annotated[Path, typer.Argument(help="A run folder.")]

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 
 import unskew
-from unskew.cli.flags import SourceArgument, with_settings
+from unskew.cli.flags import DATA_FLAGS, SourceArgument, with_settings
 from unskew.cli.using import JsonOption
 
 app = typer.Typer()
@@ -19,7 +19,7 @@ MOST_COLUMNS = 12
 
 
 @app.command()
-@with_settings("image_size", "data_dir")
+@with_settings(*(flag for flag in DATA_FLAGS if flag != "skip_unreadable"))
 def inspect(
     source: SourceArgument, as_json: JsonOption = False, *, settings: dict[str, Any]
 ) -> None:
@@ -34,6 +34,7 @@ def inspect(
     _print_counts(found)
     print()
     _print_files(found)
+    _print_columns(found)
     print()
     _print_skew(found["skew"])
 
@@ -43,9 +44,14 @@ def _print_counts(found: Mapping[str, Any]) -> None:
 
     clients, classes, shape = found["clients"], found["classes"], found["input_shape"]
     kind = f"images, read at {shape[0]} px" if len(shape) == 3 else f"vectors of {shape[0]}"
-    print(f"{len(clients)} clients, {len(classes)} classes, {found['examples']:,} {kind}.\n")
+    kind = f"rows of {len(found['columns'])} columns" if found["columns"] else kind
+    classes = {} if found["task"] == "regression" else classes
+    kinds = f"{len(classes)} classes, " * bool(classes)
+    print(f"{len(clients)} clients, {kinds}{found['examples']:,} {kind}.\n")
     counts = ["examples", "train", "validation", "test"]
     print_table(["client", *counts], [[n, *(c[key] for key in counts)] for n, c in clients.items()])
+    if not classes:
+        return
     print()
     shown = clients if len(clients) <= MOST_COLUMNS else {}
     rows = [[name, n, *(c["classes"][name] for c in shown.values())] for name, n in classes.items()]
@@ -70,6 +76,20 @@ def _print_files(found: Mapping[str, Any]) -> None:
         print(f"{title}: {len(lines) or 'none'}", *_first_of(lines), sep="\n  ")
     if problems:
         print("Training stops at these unless you pass --skip-unreadable.")
+
+
+def _print_columns(found: Mapping[str, Any]) -> None:
+    from unskew.text import printable, some
+
+    if unused := found["unused_columns"]:
+        print(f"Unused columns: {some(unused, 30)}")
+    for name in found["group_like_columns"]:
+        print(
+            printable(f"  {name} looks like a group. To split by it, pass --column group={name}.")
+        )
+    if found["columns"]:
+        lines = list(map(printable, found["differences"]))
+        print(f"Differences between clients' columns: {len(lines) or 'none'}", *lines, sep="\n  ")
 
 
 def _print_skew(skew: Mapping[str, Any]) -> None:

@@ -8,21 +8,24 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unskew.metrics import METRICS, PARTIAL, metric_key
+from unskew.metrics import PARTIAL, metric_key
+from unskew.objectives import OBJECTIVES
 from unskew.text import some
 
 UNDEFINED = "-"
-HEADINGS = ("accuracy", "balanced", "macro F1", "AUROC", "calib. error")
+HEADINGS = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "macro_f1": "macro F1"}
+HEADINGS |= {"auroc": "AUROC", "average_precision": "avg. precision", "r2": "R2", "rmse": "RMSE"}
+HEADINGS |= {"calibration_error": "calib. error"}
 
 
 def percent(value: float | None) -> str:
     return UNDEFINED if value is None else f"{100 * value:.1f}"
 
 
-def print_table(headings: Sequence[str], *sections: Iterable[Sequence[Any]]) -> None:
+def print_table(columns: Sequence[str], *sections: Iterable[Sequence[Any]]) -> None:
     """Cells are shown as they are, never read as markup, and never cut short."""
     table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False)
-    for index, heading in enumerate(headings):
+    for index, heading in enumerate(columns):
         table.add_column(Text(heading), justify="right" if index else "left", no_wrap=True)
     for rows in sections:
         for row in rows:
@@ -31,8 +34,20 @@ def print_table(headings: Sequence[str], *sections: Iterable[Sequence[Any]]) -> 
     Console(width=1000).print(table)
 
 
-def score_cells(scores: Mapping[str, Any]) -> list[str]:
-    return [percent(scores[metric]) for metric in METRICS]
+def headings(task: str) -> list[str]:
+    return [HEADINGS[metric] for metric in OBJECTIVES[task].shown]
+
+
+def score_cell(metric: str, value: float | None) -> str:
+    return f"{value:.4g}" if metric == "rmse" and value is not None else percent(value)
+
+
+def score_cells(scores: Mapping[str, Any], task: str) -> list[str]:
+    return [score_cell(metric, scores[metric]) for metric in OBJECTIVES[task].shown]
+
+
+def in_units(task: str) -> str:
+    return "in %" + ", and RMSE in the label's units" * (task == "regression")
 
 
 def switches(settings: Mapping[str, Any]) -> str:
@@ -42,29 +57,34 @@ def switches(settings: Mapping[str, Any]) -> str:
 
 
 def print_run(results: Mapping[str, Any]) -> None:
+    task = results["task"]
     clients = [
-        [name, scores["train"], scores["test"], *score_cells(scores)]
+        [name, scores["train"], scores["test"], *score_cells(scores, task)]
         for name, scores in results["clients"].items()
     ]
     left_out = results["left_out"]
 
     def figure(metric: str, kind: str) -> str:
-        return percent(results[metric][kind]) + PARTIAL * (kind in left_out.get(metric, {}))
+        return score_cell(metric, results[metric][kind]) + PARTIAL * (
+            kind in left_out.get(metric, {})
+        )
 
     kinds = [
         kind
         for kind in ("own", "worst", "shared", "unseen")
         if kind == "own" or results[metric_key(results["metric"])][kind] is not None
     ]
-    summary = [[kind, "", "", *(figure(metric, kind) for metric in METRICS)] for kind in kinds]
-    print_table(["client", "train", "test", *HEADINGS], clients, summary)
+    summary = [
+        [kind, "", "", *(figure(metric, kind) for metric in OBJECTIVES[task].shown)]
+        for kind in kinds
+    ]
+    print_table(["client", "train", "test", *headings(task)], clients, summary)
     on = switches(results)
     stage = f"round {results['selected_round']} of {results['rounds']}"
     stage = stage if results["rounds"] else "without rounds"
-    print(
-        f"\nTest scores in %. {results['method']}{'' if on == UNDEFINED else f' ({on})'}, "
-        f"{'adapted' if results.get('adapted') else stage}."
-    )
+    method = results["method"] + f" ({on})" * (on != UNDEFINED)
+    stage = "adapted" if results.get("adapted") else stage
+    print(f"\nTest scores {in_units(task)}. {method}, {stage}.")
     lacking = {name for each in left_out.values() for kind in kinds for name in each.get(kind, [])}
     if lacking:
         print(f"{PARTIAL} Over fewer clients, for lack of a score from {some(sorted(lacking))}.")

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import unskew
-from unskew.cli.flags import RunArgument, SourceArgument, with_settings
+from unskew.cli.flags import NAMING_FLAGS, RunArgument, SourceArgument, with_settings
 from unskew.cli.training import mention_report, show
 from unskew.text import printable
 
@@ -30,17 +30,23 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, with every
 
 
 @app.command()
-@with_settings("device", "skip_unreadable", assignments=False)
+@with_settings("column", "device", "skip_unreadable", assignments=False)
 def predict(
     run: RunArgument,
-    paths: Annotated[list[str], typer.Argument(help="Images, folders of them, or .npz files.")],
+    paths: Annotated[
+        list[str], typer.Argument(help="Images, folders, manifests, tables or .npz files.")
+    ],
     client: ClientOption = None,
+    coverage: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Add the classes that cannot be ruled out."),
+    ] = None,
     method: MethodOption = None,
     backbone: BackboneOption = None,
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Label images, as CSV: path, label, confidence, then p_CLASS for each class."""
+    """Label new examples, as CSV: path, label, confidence, then p_CLASS for each class."""
     from unskew.cli.display import showing_progress
     from unskew.runs.files import csv_text
 
@@ -49,7 +55,13 @@ def predict(
 
     with showing_progress():
         rows = unskew.predict(
-            run, paths, client=client, method=method, backbone=backbone, **settings
+            run,
+            paths,
+            client=client,
+            coverage=coverage,
+            method=method,
+            backbone=backbone,
+            **settings,
         )
         first = next(rows)
         columns, rows = list(first), chain([first], rows)
@@ -59,7 +71,7 @@ def predict(
 
 
 @app.command()
-@with_settings("device", "data_dir", "skip_unreadable", assignments=False)
+@with_settings(*NAMING_FLAGS, "device", "data_dir", "skip_unreadable", assignments=False)
 def evaluate(
     run: RunArgument,
     source: SourceArgument,
@@ -88,7 +100,7 @@ def evaluate(
 @app.command()
 @with_settings(
     *("local_epochs", "local_steps", "batch_size", "lr", "metric", "seed"),
-    *("device", "data_dir", "skip_unreadable"),
+    *("sensitivity", *NAMING_FLAGS, "window", "device", "data_dir", "skip_unreadable"),
 )
 def adapt(
     run: RunArgument,
@@ -124,7 +136,7 @@ def adapt(
             overwrite=overwrite,
             **settings,
         )
-    _print_adaptation(client, adapted.results["clients"][client])
+    _print_adaptation(client, adapted.results["clients"][client], adapted.results["task"])
     print(printable(f"The model of {client} is in {out}."))
     mention_report(out)
 
@@ -156,9 +168,10 @@ def export(
     method: MethodOption = None,
     backbone: BackboneOption = None,
 ) -> None:
-    """Write a model as one ONNX file, with its pixel scaling and class names."""
+    """Write a model as one ONNX file, with its preprocessing and calibration, and a model card."""
     path = unskew.export(run, out=out, client=client, method=method, backbone=backbone)
     print(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB): {_whose(client)}.")
+    print(f"Its model card is {path.with_suffix('.card.md')}.")
 
 
 def _whose(client: str | None) -> str:
@@ -166,21 +179,27 @@ def _whose(client: str | None) -> str:
 
 
 def _print_evaluation(scores: Mapping[str, Any]) -> None:
-    from unskew.cli.tables import HEADINGS, percent, print_table, score_cells
+    from unskew.cli.tables import headings, in_units, print_table, score_cell, score_cells
     from unskew.metrics import PARTIAL
+    from unskew.objectives import OBJECTIVES
 
-    rows = [[name, s["examples"], *score_cells(s)] for name, s in scores["clients"].items()]
-    means = [percent(v) + PARTIAL * (m in scores["left_out"]) for m, v in scores["mean"].items()]
-    print_table(["client", "examples", *HEADINGS], rows, [["mean", "", *means]] * (len(rows) > 1))
-    print(f"\nScores in % of {_whose(scores['client'])}.")
+    task, mean = scores["task"], scores["mean"]
+    rows = [[name, s["examples"], *score_cells(s, task)] for name, s in scores["clients"].items()]
+    means = [
+        score_cell(m, mean[m]) + PARTIAL * (m in scores["left_out"]) for m in OBJECTIVES[task].shown
+    ]
+    print_table(
+        ["client", "examples", *headings(task)], rows, [["mean", "", *means]] * (len(rows) > 1)
+    )
+    print(f"\nScores {in_units(task)} of {_whose(scores['client'])}.")
     if scores["left_out"]:
         print(f"{PARTIAL} Over fewer clients, since some have no such score.")
     if any(each["trained_on"] is None for each in scores["clients"].values()):
         print("Whether the run trained on these examples cannot be told from this folder.")
 
 
-def _print_adaptation(client: str, scores: Mapping[str, Any]) -> None:
-    from unskew.cli.tables import HEADINGS, print_table, score_cells
+def _print_adaptation(client: str, scores: Mapping[str, Any], task: str) -> None:
+    from unskew.cli.tables import headings, in_units, print_table, score_cells
 
     if "unlabelled" in scores:
         print(f"Re-estimated statistics on {scores['unlabelled']} unlabelled examples.")
@@ -192,5 +211,7 @@ def _print_adaptation(client: str, scores: Mapping[str, Any]) -> None:
         return
     models = {client: scores, "shared": scores["shared"]}
     print()
-    print_table(["model", *HEADINGS], [[n, *score_cells(s)] for n, s in models.items() if s])
-    print(f"\nScores in % on {scores['test']} test examples.")
+    print_table(
+        ["model", *headings(task)], [[n, *score_cells(s, task)] for n, s in models.items() if s]
+    )
+    print(f"\nScores {in_units(task)} on {scores['test']} test examples.")

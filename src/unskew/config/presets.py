@@ -5,7 +5,9 @@ from typing import Any
 
 from unskew.config.files import Values
 
-_SHARED = {"method": "dfl-linear", "metric": "balanced-accuracy", "freeze": True}
+_SHARED = {"method": "dfl-linear", "freeze": True}
+SOLVED_VALIDATION_SHARE = 0.05
+"""The closed form chooses nothing on validation data, so more of it can be trained on."""
 PRESETS: dict[str, Values] = {
     "quick": {"backbone": "resnet18.a1_in1k", "layers": (3, 4), "image_size": 128},
     "accurate": {"backbone": "hf:facebook/dinov2-small", "layers": (6, 9), "image_size": 168},
@@ -19,4 +21,10 @@ def with_preset(values: Mapping[str, Any]) -> Values:
         return dict(values)
     own = PRESETS[name]
     keeps_backbone = values.get("backbone", own["backbone"]) == own["backbone"]
-    return _SHARED | (own if keeps_backbone else {}) | dict(values)
+    preset = _SHARED | (own if keeps_backbone else {})
+    if values.get("task", "classification") == "classification":
+        preset["metric"] = "balanced-accuracy"
+    is_linear = (preset | dict(values))["method"] in ("dfl-linear", "local-linear")
+    if is_linear and values.get("freeze", True) and not values.keys() & {"unfreeze", "lora"}:
+        preset["validation_share"] = SOLVED_VALIDATION_SHARE
+    return preset | dict(values)

@@ -1,5 +1,6 @@
 """A source becomes a Federation: named clients, each with train, validation and test examples."""
 
+from unskew.data.appearance import appearance
 from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.federation import SPLITS, Client, Examples, Federation, Indices, InputSpec, Store
 from unskew.data.identities import group_keys, group_numbers
@@ -20,6 +21,7 @@ __all__ = [
     "Source",
     "Store",
     "Streamed",
+    "appearance",
     "cache_folder",
     "concatenate",
     "group_keys",

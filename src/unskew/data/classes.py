@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from unskew.data.names import check_twins, order_classes, warn
 from unskew.data.sources.raw import RawDataset
+from unskew.data.targets import VALUE, labels_in
+from unskew.errors import InputError
 from unskew.text import some
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -14,19 +16,28 @@ _MANY_CLASSES = 20
 
 
 def settle_classes(
-    datasets: Mapping[str, RawDataset], known: Sequence[str] | None
+    datasets: Mapping[str, RawDataset], known: Sequence[str] | None, task: str
 ) -> tuple[str, ...]:
     """The `known` classes of a trained model, or else those that the data holds."""
+    if task == "regression":
+        return (VALUE,)
     _warn_of_conflicts(datasets)
     if known is not None:
         return tuple(known)
     places: dict[str, str] = {}
     counts: Counter[str] = Counter()
     for dataset in datasets.values():
-        for row in dataset.readable:
-            places.setdefault(dataset.annotations[row].label, dataset.annotations[row].name)
-            counts[dataset.annotations[row].label] += 1
+        for annotation in (dataset.annotations[row] for row in dataset.readable):
+            for name in (
+                labels_in(annotation.label) if task == "multi-label" else [annotation.label]
+            ):
+                places.setdefault(name, annotation.name)
+                counts[name] += 1
+    if not places:
+        raise InputError("No example has any label. Check the column of labels.")
     check_twins(places, "classes")
+    if task == "multi-label":
+        return order_classes(places)
     _warn_of_measurements(counts)
     _warn_of_lists(places)
     _warn_of_numbers_among_names(datasets)
@@ -43,8 +54,9 @@ def _warn_of_conflicts(datasets: Mapping[str, RawDataset]) -> None:
     if conflicts := [labels for labels in pictures.values() if len(labels) > 1]:
         first = " and ".join(f"{name} ({label})" for label, name in [*conflicts[0].items()][:2])
         warn(
-            f"{len(conflicts)} images have more than one label, such as {first}. Multi-label data "
-            "is not supported yet, so each counts as an example of its own. Keep one label."
+            f"{len(conflicts)} images have more than one label, such as {first}. Each counts as "
+            "an example of its own. Keep one label, or list them all in one row of a manifest and "
+            "pass --task multi-label."
         )
 
 
@@ -58,7 +70,7 @@ def _warn_of_measurements(counts: Counter[str]) -> None:
     ):
         warn(
             f"The labels look like measurements ({some(sorted(numbers), 4)}), and each value "
-            "becomes a class. Regression is not supported yet: group them into a few ranges."
+            "becomes a class. To predict the number, pass --task regression."
         )
     elif len(counts) >= _MANY_CLASSES and 2 * [*counts.values()].count(1) > len(counts):
         warn(f"Most of the {len(counts)} classes have one example. Check that labels are classes.")
@@ -70,8 +82,8 @@ def _warn_of_lists(places: Mapping[str, str]) -> None:
         is_list = len(parts) > 1 and not _NUMBER.fullmatch(label)
         if is_list and (parts <= places.keys() or "|" in label or label.startswith("[")):
             warn(
-                f"The label {label!r} ({place}) looks like several. Multi-label data is not "
-                "supported yet, so it becomes a class of its own."
+                f"The label {label!r} ({place}) looks like several, but becomes a class of its "
+                "own. To keep them apart, pass --task multi-label."
             )
             return
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,23 @@ from unskew.data.images.scales import Levels
 
 Indices = NDArray[np.int64]
 SPLITS = ("train", "validation", "test")
+
+
+class Feature(NamedTuple):
+    """One input of a model of tables: a column's number, one of its categories, or its gaps."""
+
+    column: str
+    is_text: bool
+    level: str
+    marks_gap: bool
+    centre: float
+    deviation: float
+    optional: bool
+    """Whether some client trained without the column."""
+
+    @property
+    def name(self) -> str:
+        return self.column + (f"={self.level}" if self.level else " is missing" * self.marks_gap)
 
 
 @dataclass(frozen=True)
@@ -28,6 +45,11 @@ class InputSpec:
     """The names of a vector's features, if they came from a table."""
     window: tuple[float, float] | None = None
     """The centre and the width that grey DICOM images are shown at, in place of their own."""
+    task: str = "classification"
+    table: tuple[Feature, ...] = ()
+    """How a table's raw cells become the features."""
+    target: tuple[float, float] | None = None
+    """The mean and the deviation of a regression's values. Networks learn them standardised."""
 
     @classmethod
     def in_manifest(cls, manifest: Mapping[str, Any]) -> Self:
@@ -40,6 +62,9 @@ class InputSpec:
             tuple((client, Levels(*scale)) for client, scale in stored.get("scales", ())),
             tuple(stored.get("columns", ())),
             stored.get("window") and tuple(stored["window"]),
+            stored.get("task", "classification"),
+            tuple(Feature(*feature) for feature in stored.get("table", ())),
+            stored.get("target") and tuple(stored["target"]),
         )
 
     def of_client(self, client: str | None) -> Self:
@@ -50,6 +75,10 @@ class InputSpec:
     @property
     def is_image(self) -> bool:
         return len(self.shape) == 3
+
+    @property
+    def table_columns(self) -> list[str]:
+        return list(dict.fromkeys(feature.column for feature in self.table))
 
 
 class Store(Protocol):
@@ -65,19 +94,31 @@ class Examples:
     store: Store
     rows: Indices
     labels: Indices
-    """Indices into the federation's classes."""
+    """Indices into the federation's classes. They are all 0 where there are `targets`."""
     names: NDArray[Any]
     """What a user calls each example: a path within the source, or a position in an array."""
     attributes: Indices | None = None
     """Each example's value of the skewed attribute, where a benchmark knows it."""
     identities: NDArray[Any] | None = None
     """Per example, a tuple of keys. Examples that share one are copies, or of one group."""
+    targets: NDArray[Any] | None = None
+    """Per example, a regression's value, or 1 for each of its several labels."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def truth(self) -> NDArray[Any]:
+        return self.labels if self.targets is None else self.targets
+
     def inputs(self, index: Indices | slice = slice(None)) -> NDArray[Any]:
         return self.store[self.rows[index]]
+
+    def standardised(self, target: tuple[float, float] | None) -> Self:
+        """With a regression's values as networks learn them."""
+        if target is None or self.targets is None:
+            return self
+        return replace(self, targets=(self.targets - target[0]) / target[1])
 
     def take(self, index: Indices | slice) -> Self:
         return replace(
@@ -87,6 +128,7 @@ class Examples:
             names=self.names[index],
             attributes=None if self.attributes is None else self.attributes[index],
             identities=None if self.identities is None else self.identities[index],
+            targets=None if self.targets is None else self.targets[index],
         )
 
 

@@ -22,5 +22,6 @@ def fingerprint(
         for split, examples in client.splits().items():
             state.update(ascii((name, split, len(examples))).encode())
             state.update(examples.labels.astype(np.int64).tobytes())
+            state.update(b"" if examples.targets is None else examples.targets.tobytes())
             state.update(content(name, examples))
     return state.hexdigest()

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from unskew.data.federation import Examples, Indices
 from unskew.data.images.decoding import digest
-from unskew.data.names import likeness
+from unskew.data.names import GAPS, likeness
 from unskew.data.sources.raw import Annotation, RawDataset
 
-_NO_GROUP = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil", "-", "--", "?", "."}
-_NO_GROUP |= {"\u2013", "\u2014", "\\n", "unknown", "missing"}
+_NO_GROUP = GAPS | {"none", "nil", "unknown", "missing"}
 _UNLIKELY = 1e-4
 """Equal rows count as copies where chance would repeat fewer than one such row in 10,000."""
 _FEWEST_ROWS = 22

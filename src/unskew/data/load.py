@@ -3,24 +3,28 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks import BENCHMARKS, load_benchmark
 from unskew.data.classes import settle_classes
-from unskew.data.federation import Client, Examples, Federation, InputSpec
+from unskew.data.encoding import Cells, check_cells
+from unskew.data.federation import Client, Examples, Federation, Indices, InputSpec
 from unskew.data.fingerprint import fingerprint
 from unskew.data.identities import identities_of
 from unskew.data.images.decoding import refuse_unreadable
 from unskew.data.images.rescaling import rescale, scales_in
 from unskew.data.images.scale_checks import check_scales
 from unskew.data.names import index_labels, tidy, unknown_client
+from unskew.data.scaling import in_form, scaled_anew
 from unskew.data.sources.columns import align_columns, first_columns
 from unskew.data.sources.kinds import Source, read_datasets
-from unskew.data.sources.raw import RawDataset
+from unskew.data.sources.raw import Naming, RawDataset
 from unskew.data.splits import split_datasets
+from unskew.data.targets import renamed, stratified, targets_of
 from unskew.errors import InputError, UnskewWarning
 
 DEFAULT_SIZE = 32
@@ -72,22 +76,34 @@ def survey(
     if isinstance(source, Federation):
         return _narrow(source, classes, client), {}
     if isinstance(source, str) and source in BENCHMARKS:
+        if settings.task != "classification":
+            raise InputError(
+                f"The benchmark {source} has one class per image, so leave out --task."
+            )
         return _narrow(load_benchmark(source, settings, side, interpolation), classes, client), {}
     _check_settings(settings)
     shape = (side or DEFAULT_SIZE, side or DEFAULT_SIZE, 3)
     like = like or InputSpec(shape, edition=settings.edition)
     spec = replace(like.of_client(client), shape=shape, interpolation=interpolation)
-    spec = replace(spec, window=settings.window or spec.window)
-    datasets = read_datasets(source, spec, client and tidy(client), settings.skip_unreadable)
+    spec = replace(spec, window=settings.window or spec.window, task=settings.task)
+    naming = Naming.of(settings, is_own=classes is None)
+    datasets = read_datasets(source, spec, client and tidy(client), naming)
     if client is not None:
         datasets = {client: datasets[tidy(client)]}
+    if settings.class_map:
+        datasets = {n: renamed(d, settings.class_map, spec.task) for n, d in datasets.items()}
     spec = replace(spec, columns=first_columns(datasets.values(), spec))
     for name, dataset in datasets.items():
-        infos = align_columns(dataset.inputs, dataset.infos, spec.columns, dataset.where)
-        datasets[name] = replace(
-            dataset, infos=rescale(dataset.inputs, infos, spec.of_client(name))
-        )
-    return _assemble(datasets, settings, spec, classes), datasets
+        if dataset.fields is None:
+            infos = align_columns(dataset.inputs, dataset.infos, spec.columns, dataset.where)
+            infos = rescale(dataset.inputs, infos, spec.of_client(name))
+            datasets[name] = replace(dataset, infos=infos)
+    federation = _assemble(datasets, settings, spec, classes)
+    federation = in_form(federation, like) if like.table or like.target else scaled_anew(federation)
+    for dataset in datasets.values():
+        if dataset.fields is not None and federation.spec.table:
+            check_cells(Cells(dataset.inputs, dataset.fields), federation.spec.table, dataset.where)
+    return federation, datasets
 
 
 def _assemble(
@@ -102,29 +118,26 @@ def _assemble(
         {
             each.where: ((a.name for a in each.annotations), each.infos, spec.of_client(name))
             for name, each in datasets.items()
+            if each.fields is None
         }
     )
+    first = next(iter(datasets.values()))
     spec = replace(
         spec,
-        shape=next(iter(datasets.values())).inputs.shape[1:],
+        shape=first.inputs.shape[1:] if first.fields is None else (0,),
+        table=(),
         scales=tuple((name, s) for name in datasets for s in scales_in(datasets[name].infos, spec)),
     )
-    classes = settle_classes(datasets, classes)
+    classes = settle_classes(datasets, classes, spec.task)
 
     identities = {name: identities_of(dataset) for name, dataset in datasets.items()}
-    clients = {}
-    for name, splits in split_datasets(datasets, identities, settings).items():
-        dataset, parts = datasets[name], {}
-        for split, rows in splits.items():
-            annotations = [dataset.annotations[row] for row in rows]
-            labels = index_labels(
-                [annotation.label for annotation in annotations], classes, dataset.where
-            )
-            names = np.array([annotation.name for annotation in annotations], object)
-            parts[split] = Examples(
-                dataset.inputs, rows, labels, names, identities=identities[name][rows]
-            )
-        clients[name] = Client(**parts)
+    strata = datasets
+    if spec.task != "classification":
+        strata = {name: stratified(dataset, spec.task) for name, dataset in datasets.items()}
+    clients = {
+        name: _client(datasets[name], splits, identities[name], classes, spec.task)
+        for name, splits in split_datasets(strata, identities, settings).items()
+    }
 
     def content(name: str, examples: Examples) -> bytes:
         return "".join(datasets[name].infos[row].digest for row in examples.rows).encode()
@@ -137,6 +150,29 @@ def _assemble(
     )
     identity = fingerprint(clients, classes, spec, content)
     return Federation(clients, tuple(classes), spec, identity, skipped=skipped)
+
+
+def _client(
+    dataset: RawDataset,
+    splits: Mapping[str, Indices],
+    identities: NDArray[Any],
+    classes: Sequence[str],
+    task: str,
+) -> Client:
+    store = dataset.inputs if dataset.fields is None else Cells(dataset.inputs, dataset.fields)
+    targets = None if task == "classification" else targets_of(dataset, classes, task)
+    parts = {}
+    for split, rows in splits.items():
+        annotations = [dataset.annotations[row] for row in rows.tolist()]
+        labels = np.zeros(len(rows), np.int64)
+        if targets is None:
+            labels = index_labels([each.label for each in annotations], classes, dataset.where)
+        names = np.array([annotation.name for annotation in annotations], object)
+        own = None if targets is None else targets[rows]
+        parts[split] = Examples(
+            store, rows, labels, names, identities=identities[rows], targets=own
+        )
+    return Client(**parts)
 
 
 def _check_settings(settings: DataSettings) -> None:
@@ -155,7 +191,11 @@ def _check_datasets(datasets: Mapping[str, RawDataset], skip_unreadable: bool) -
         if not dataset.readable:
             advice = dataset.infos[0].problem if dataset.infos else "Add some, or remove it."
             raise InputError(f"{dataset.where} has no readable examples. {advice}")
-        if dataset.inputs.shape[1:] != first.inputs.shape[1:]:
+        if (dataset.fields is None) != (first.fields is None):
+            raise InputError(
+                f"Of {first.where} and {dataset.where}, only one is a table of features."
+            )
+        if dataset.fields is None and dataset.inputs.shape[1:] != first.inputs.shape[1:]:
             raise InputError(
                 f"{first.where} has inputs of shape {first.inputs.shape[1:]}, but {dataset.where} "
                 f"has {dataset.inputs.shape[1:]}. Give all clients images, or the same features."
@@ -175,6 +215,10 @@ def _narrow(whole: Federation, classes: Sequence[str] | None, client: str | None
         return whole
 
     def relabel(examples: Examples) -> Examples:
+        if examples.targets is not None:
+            targets = np.zeros((len(examples), len(wanted)), examples.targets.dtype)
+            targets[:, index_labels(whole.classes, wanted, where)] = examples.targets
+            return replace(examples, targets=targets)
         labels = [whole.classes[label] for label in examples.labels]
         return replace(examples, labels=index_labels(labels, wanted, where))
 

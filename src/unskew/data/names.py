@@ -20,6 +20,9 @@ SPLIT_NAMES = {
 _GAP = r"[\s_.-]*"
 _FILLER = r"(?:set|data|dataset|images?|imgs?|files|split|seg|[0-9]{4})"
 _SPLIT = re.compile(rf"(?:{_FILLER}{_GAP})*({'|'.join(SPLIT_NAMES)})(?:{_GAP}{_FILLER})*")
+GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "--", "?", ".", "\u2013", "\u2014"}
+GAPS |= {"\\n", "#value!", "#div/0!", "#num!", "#ref!"}
+"""How programs write an empty cell."""
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 """With the stand-ins that Python gives for bytes that are not UTF-8."""
@@ -30,6 +33,11 @@ _UNSEEN = "\u034f\u115f\u1160\u2800\ufe0e\ufe0f"
 def tidy(name: str) -> str:
     """One spelling of a name: macOS writes `é` as two code points and other systems as one."""
     return unicodedata.normalize("NFC", name).strip()
+
+
+def key_of(name: str) -> str:
+    """Columns and their categories match whatever their letter case."""
+    return tidy(name).casefold()
 
 
 def likeness(name: str) -> str:
@@ -93,7 +101,7 @@ def index_labels(labels: Sequence[str], classes: Sequence[str], where: str) -> I
         hint = f" to {twin!r}" if twin else ""
         raise InputError(
             f"{where} has the class {unknown[0]!r}, which is not among the known classes "
-            f"({some(classes)}). Rename it{hint}, or leave its examples out."
+            f"({some(classes)}). Rename it{hint}, as --class-map does, or leave its examples out."
         )
     return np.array([indices[label] for label in labels], np.int64)
 
@@ -109,6 +117,8 @@ def check_twins(places: Mapping[str, str], kind: str) -> None:
             raise InputError(
                 f"The {kind} {twin!r} ({places[twin]}) and {name!r} ({place}) differ only by "
                 "letter case. Spell them alike, or give them different names."
+                + f" --class-map {name}={twin} joins them."
+                * (kind == "classes")
             )
     if twins := find_twins(places):
         pairs = [f"{a!r} ({places[a]}) and {b!r} ({places[b]})" for a, b in twins]

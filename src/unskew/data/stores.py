@@ -62,6 +62,7 @@ def concatenate(parts: Sequence[Examples]) -> Examples:
     """All the examples of `parts`, in order. No input is copied."""
     attributes = [part.attributes for part in parts if part.attributes is not None]
     identities = [part.identities for part in parts if part.identities is not None]
+    targets = [part.targets for part in parts if part.targets is not None]
     return Examples(
         store=Chain(tuple(parts)),
         rows=np.arange(sum(map(len, parts))),
@@ -69,4 +70,5 @@ def concatenate(parts: Sequence[Examples]) -> Examples:
         names=np.concatenate([part.names for part in parts]),
         attributes=np.concatenate(attributes) if len(attributes) == len(parts) else None,
         identities=np.concatenate(identities) if len(identities) == len(parts) else None,
+        targets=np.concatenate(targets) if targets else None,
     )

@@ -19,11 +19,13 @@ from unskew.data.images.files import is_image_name, refuse_unsupported
 from unskew.data.images.rescaling import rescale, scales_in
 from unskew.data.images.scale_checks import check_scales
 from unskew.data.images.scales import UNIT, Levels, common_scales
+from unskew.data.names import key_of
 from unskew.data.sources.arrays import read_inputs
 from unskew.data.sources.columns import align_columns
-from unskew.data.sources.kinds import npz_files
-from unskew.data.sources.manifest import MANIFEST_SUFFIXES
+from unskew.data.sources.in_memory import is_frame
+from unskew.data.sources.kinds import TABLE_SUFFIXES, npz_files, table_files
 from unskew.data.sources.npz import array_names, read_array
+from unskew.data.sources.raw import Naming
 from unskew.data.sources.walking import contents, images_under
 from unskew.data.stores import concatenate
 from unskew.errors import InputError, UnskewWarning
@@ -34,17 +36,19 @@ _MOST_BYTES_IN_MEMORY = 256 << 20
 _Part = tuple[Examples, list[ExampleInfo]]
 
 
-def has_labels(source: Any) -> bool:
+def has_labels(source: Any, label: str = "label") -> bool:
     """False for image files, a flat folder of them, .npz files without `y`, and a bare array."""
-    if isinstance(source, Federation | Mapping) or (
-        isinstance(source, str) and source in BENCHMARKS
+    if (
+        isinstance(source, Federation | Mapping)
+        or _names_labels(source, label)
+        or (isinstance(source, str) and source in BENCHMARKS)
     ):
         return True
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if path.exists() and (files := npz_files(path)):
             return any("y" in array_names(file) for file in files)
-        if path.is_dir():
+        if path.is_dir() and not table_files(path):
             return any(next(images_under(subfolder), None) for subfolder in contents(path)[0])
         return not is_image_name(path.name)
     if hasattr(source, "shape") or _are_paths(source):
@@ -54,20 +58,31 @@ def has_labels(source: Any) -> bool:
     return True
 
 
-def load_unlabelled(inputs: Any, spec: InputSpec, *, skip_unreadable: bool = False) -> Examples:
-    """Image files, folders of them, .npz files with `x`, or an array. Every label is -1."""
-    return read_unlabelled(inputs, spec, skip_unreadable)[0]
+def load_unlabelled(
+    inputs: Any, spec: InputSpec, *, skip_unreadable: bool = False, naming: Naming | None = None
+) -> Examples:
+    """Images, their folders or manifests, .npz files, tables or an array. Every label is -1."""
+    return read_unlabelled(inputs, spec, skip_unreadable, naming)[0]
 
 
 def read_unlabelled(
-    inputs: Any, spec: InputSpec, skip_unreadable: bool
+    inputs: Any, spec: InputSpec, skip_unreadable: bool, naming: Naming | None = None
 ) -> tuple[Examples, list[Levels]]:
     """`load_unlabelled`, with the scales that the images were read at."""
+    naming = naming or Naming(skip_missing=skip_unreadable, is_own=False)
     if isinstance(inputs, str | os.PathLike):
         inputs = [inputs]
-    if _are_paths(inputs):
-        where = some([os.fspath(given) for given in inputs], most=1)
-        parts = _from_paths([path for given in inputs for path in _expand(os.fspath(given))], spec)
+    if spec.table:
+        return _from_tables(inputs, spec, naming), []
+    if _are_paths(inputs) or (is_frame(inputs) and spec.is_image):
+        given = [inputs] if is_frame(inputs) else list(map(os.fspath, inputs))
+        where = "The data frame" if is_frame(inputs) else some(given, most=1)
+        paths, names = zip(*(pair for g in given for pair in _listed(g, spec, naming)), strict=True)
+        parts = _from_paths(list(paths), spec)
+        if paths != names:
+            known = dict(zip(paths, names, strict=True))
+            for examples, _ in parts:
+                examples.names[:] = [known.get(name, name) for name in examples.names]
     else:
         where = "The array"
         _check_is_batch(inputs, spec)
@@ -109,17 +124,47 @@ def _are_paths(inputs: Any) -> bool:
     return is_filled_list and all(isinstance(item, str | os.PathLike) for item in inputs)
 
 
+def _names_labels(source: Any, label: str) -> bool:
+    return is_frame(source) and any(
+        key_of(str(c)) in map(key_of, ["label", *label.split(",")]) for c in source.columns
+    )
+
+
+def _from_tables(inputs: Any, spec: InputSpec, naming: Naming) -> Examples:
+    from unskew.data.tables.reading import unlabelled_rows  # Arrow is slow to import
+
+    tables = [inputs] if is_frame(inputs) else []
+    for given in inputs if _are_paths(inputs) else ():
+        if not (Path(given).exists() and (files := table_files(Path(given)))):
+            tables = []
+            break
+        tables += files
+    if not tables:
+        raise InputError(
+            f"The model takes a table with the columns {some(spec.table_columns)}. Give a data "
+            "frame, or a CSV, xlsx or Parquet file that exists."
+        )
+    return concatenate([unlabelled_rows(table, spec, naming) for table in tables])
+
+
+def _listed(given: Any, spec: InputSpec, naming: Naming) -> list[tuple[str, str]]:
+    """The path of each file, and what the user calls it."""
+    if is_frame(given) or (given.lower().endswith(TABLE_SUFFIXES) and Path(given).is_file()):
+        from unskew.data.tables.reading import listed_images
+
+        if not spec.is_image:
+            raise InputError(
+                f"{given}: the model takes {_kind(spec.shape)}. Give an .npz with `x`."
+            )
+        return listed_images(given, spec, naming)
+    return [(path, path) for path in _expand(given)]
+
+
 def _expand(given: str) -> list[str]:
     path = Path(given)
     if not path.exists():
         raise InputError(f"{given} does not exist. Give images, folders of them, or .npz files.")
     if not path.is_dir():
-        if path.suffix.lower() in MANIFEST_SUFFIXES:
-            raise InputError(
-                f"{given} is a manifest or a table, which is not taken here. Give the images "
-                "themselves, their folder, or an .npz file with `x`; to score the labels of a "
-                "manifest, use `unskew evaluate`."
-            )
         return [given]
     if found := [*images_under(path), *map(str, npz_files(path))]:
         return found

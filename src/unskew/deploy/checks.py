@@ -1,9 +1,10 @@
 """What a site's reply must satisfy before the round loop sees it."""
 
-from unskew.deploy.protocol import Answer, Values
+from unskew.deploy.protocol import Answer, Scores, Values
 from unskew.deploy.reply_schema import ReplySchema
 from unskew.deploy.wire import Packet, ProtocolError, quoted
 from unskew.engine.messages import Reply, Request
+from unskew.objectives import OBJECTIVES
 
 
 def checked_reply(
@@ -33,6 +34,7 @@ def checked_reply(
 
 
 def _check_values(values: Values, request: Request, schema: ReplySchema) -> None:
+    task = schema.schedule.method.task.settings.task
     given = set(values.given()) - ({"validation"} if request.validates else set())
     for key in sorted(given ^ schema.schedule.values_in_reply(request.task)):
         raise ProtocolError(f"the value {key} is {'not asked for' if key in given else 'missing'}")
@@ -40,7 +42,15 @@ def _check_values(values: Values, request: Request, schema: ReplySchema) -> None
         stages = schema.schedule.validations(request.task)
         if {len(validation.metric), len(validation.loss)} != {stages * schema.candidates}:
             raise ProtocolError("it validates the wrong number of candidates")
+        if task != "regression" and min(score or 0 for score in validation.metric) < 0:
+            raise ProtocolError("a validation metric is negative")
     if test := values.test:
+        for scores in filter(None, [test, test.shared]):
+            if scores.model_fields_set & Scores.model_fields.keys() != {*OBJECTIVES[task].stored}:
+                raise ProtocolError(f"its scores are not those of {task}")
+        if (test.confusion is None) == (task == "classification"):
+            raise ProtocolError("its confusion matrix does not fit the task")
+    if test and test.confusion is not None:
         sides = {len(test.confusion), *map(len, test.confusion)}
         if sides != {schema.classes} or sum(map(sum, test.confusion)) > test.test:
             raise ProtocolError("its confusion matrix does not fit its test data")

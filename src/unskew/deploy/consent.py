@@ -8,6 +8,7 @@ from unskew.config.files import suggest
 from unskew.deploy.protocol import Scores, Values
 from unskew.deploy.reply_schema import ReplySchema
 from unskew.deploy.wire import ProtocolError
+from unskew.engine.schedule import STATISTICS
 from unskew.errors import InputError, UnskewWarning
 from unskew.methods.exchange import Part
 from unskew.tensors import Tensors
@@ -34,11 +35,12 @@ class Consent:
 
     def check(self, schema: ReplySchema, class_counts: list[int]) -> None:
         """Refuse to take part where the method cannot do without what would be withheld."""
-        for name in sorted(set(self.others) - set(schema.consents())):
+        for name in sorted(set(self.others) - {*schema.consents(), STATISTICS}):
             message = f"The method asks for no consent named {name!r}."
             warnings.warn(message + suggest(name, schema.consents()), UnskewWarning, stacklevel=1)
         parts = schema.all_parts()
-        if lacking := {p.consent for p in parts if not (p.optional or self.covers(p))}:
+        lacking = {p.consent for p in parts if not (p.optional or self.covers(p))}
+        if lacking := lacking | ({STATISTICS} - self.names if schema.agrees_on_scale else set()):
             flags = " ".join(sorted(f"--share {name}" for name in lacking))
             raise InputError(
                 f"With these settings the method cannot do without tensors that this site has not "
@@ -70,8 +72,9 @@ class Consent:
             del sent["validation"]
         if test := sent.get("test"):
             if test["test"] < self.min_count:
-                test |= dict.fromkeys([*Scores.model_fields, "shared"])
-            test["confusion"] = [list(map(self._count, row)) for row in test["confusion"]]
+                test |= dict.fromkeys([*test.keys() & Scores.model_fields, "shared"])
+            if test["confusion"] is not None:
+                test["confusion"] = [list(map(self._count, row)) for row in test["confusion"]]
             test |= {split: self._count(test[split]) for split in ("validation", "test")}
         return Values.of(sent)
 

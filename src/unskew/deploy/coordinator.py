@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from unskew.config.files import suggest
 from unskew.data import InputSpec
+from unskew.data.scaling import agreed
 from unskew.deploy.handshake import agree, describe_sites
 from unskew.deploy.protocol import Close, Description, Join, Terms
 from unskew.deploy.remote import Quorum, RemoteSites
@@ -25,7 +25,7 @@ from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.tensors import prefixed
 from unskew.workflows.lifecycle import finish_run, restore_initial_model, start_run
-from unskew.workflows.preparation import resolve
+from unskew.workflows.preparation import check_classes, resolve
 
 FAREWELL_SECONDS = 120
 
@@ -117,16 +117,17 @@ class Coordinator:
         settings = self.study.settings
         descriptions = describe_sites(transport, terms, self.quorum)
         data = agree(descriptions, self.classes)
-        if isinstance(settings.class_weights, dict):
-            for name in sorted(set(settings.class_weights) - set(data.classes)):
-                hint = suggest(name, data.classes)
-                raise InputError(f"class_weights names {name!r}, which is not a class.{hint}")
+        check_classes(settings, data.classes)
         spec = InputSpec(
             data.shape,
             preferred_input(settings)[1],
             settings.edition,
             columns=data.columns,
+            window=settings.window,
+            task=settings.task,
         )
+        sums = [each.sums for each in descriptions.values() if each.sums]
+        spec = agreed(spec, sums, is_table=data.shape == (0,))
         origin = {
             **dict.fromkeys(["source", "fingerprint", "benchmark"]),
             "skipped": 0,
@@ -160,7 +161,14 @@ class Coordinator:
         invitations = {}
         for site in self.sites:
             own_terms = terms.model_copy(update={"site": site})
-            join = Join(run=self._run_id, terms=own_terms, data=data, sites=tuple(self.sites))
+            join = Join(
+                run=self._run_id,
+                terms=own_terms,
+                data=data,
+                sites=tuple(self.sites),
+                table=spec.table,
+                target=spec.target,
+            )
             invitations[site] = Packet("join", join.model_dump(), weights)
 
         sites = RemoteSites(

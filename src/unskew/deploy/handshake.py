@@ -42,6 +42,7 @@ def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Descripti
     shape = Counter(each.shape for each in sites.values()).most_common(1)[0][0]
     agreed = tuple(classes) or Counter(e.classes for e in sites.values()).most_common(1)[0][0]
     columns = Counter(each.columns for each in sites.values()).most_common(1)[0][0]
+    first = next(iter(sites.values()))
     for site, own in sites.items():
         if own.shape != shape:
             raise InputError(
@@ -53,6 +54,8 @@ def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Descripti
                 f"Site {site!r} has the columns ({quoted(some(own.columns))}), but others have "
                 f"({quoted(some(columns))}). Give all sites the same ones, in the same order."
             )
+        if own.is_table != (shape == (0,)) or (own.sums is None) != (first.sums is None):
+            raise InputError(f"Site {site!r} sent too few sums of its columns, or too many.")
         differences = {
             "also has": [name for name in own.classes if name not in agreed],
             "lacks": [name for name in agreed if name not in own.classes and not classes],

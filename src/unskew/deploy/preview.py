@@ -7,7 +7,7 @@ from unskew.deploy.site import Site
 from unskew.engine.exchanges import ScheduledExchange
 from unskew.methods.exchange import Part
 from unskew.tensors import Tensors, size_in_bytes
-from unskew.text import some
+from unskew.text import printable, some
 
 _USES = {
     "mean": "which the coordinator averages",
@@ -23,8 +23,13 @@ def preview(site: Site) -> Iterator[str]:
     yield "\nOn joining"
     yield f"  its input shape {data.spec.shape} and its number of training examples, {examples}"
     yield f"  its class names: {some(data.classes)}"
-    if data.spec.columns:
-        yield f"  its column names: {some(data.spec.columns)}"
+    if columns := site.description.columns:
+        yield f"  its column names: {some(columns)}"
+    if sums := site.description.sums:
+        for name in [*sums.numbers, *["the label"] * bool(sums.target.examples)]:
+            yield printable(f"  the count, mean and variance of {name}, under --share statistics")
+        for name, counts in sums.categories.items():
+            yield printable(f"  how often {name} is each of these: {some(list(counts), 100)}")
     for step in schedule.steps.values():
         if step is schedule.round:
             yield f"\nEach round, in the exchange {step.name!r}"

@@ -8,16 +8,19 @@
 A site may answer any of them with an objection instead.
 """
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, StrictInt
+from pydantic import Field, StrictInt, model_validator
 
+from unskew.data.federation import Feature
+from unskew.data.scaling import Sums
 from unskew.deploy.wire import Schema
 
 MOST_EXAMPLES = 100_000_000
 
 Count = Annotated[StrictInt, Field(ge=0, le=MOST_EXAMPLES)]
 Score = Annotated[float, Field(ge=0, le=1.000001)] | None
+R2 = Annotated[float, Field(ge=-1e30, le=1.000001)] | None
 Loss = Annotated[float, Field(ge=-1e30, le=1e30)]
 Label = Annotated[str, Field(min_length=1, max_length=500)]
 
@@ -36,7 +39,28 @@ class Description(Schema):
     shape: Annotated[tuple[Count, ...], Field(min_length=1, max_length=3)]
     classes: Annotated[tuple[Label, ...], Field(min_length=1)]
     columns: tuple[Label, ...] = ()
-    """The names of a table's features."""
+    """The names of a vector's features."""
+    sums: Sums | None = None
+    """From a site with a table of raw cells, or with a regression's values."""
+
+    @property
+    def is_table(self) -> bool:
+        return bool(self.sums and (self.sums.numbers or self.sums.categories))
+
+    @model_validator(mode="after")
+    def _sums_fit(self) -> Self:
+        if sums := self.sums:
+            spreads = [*sums.numbers.values(), sums.target]
+            counts = [s.examples for s in spreads] + [
+                sum(c.values()) for c in sums.categories.values()
+            ]
+            rest = [s.squares for s in spreads] + [
+                n for c in sums.categories.values() for n in c.values()
+            ]
+            is_huge = max(abs(s.mean) for s in spreads) > 1e38 or max(rest) > 1e100
+            if min(counts + rest) < 0 or not max(counts) <= sums.rows <= MOST_EXAMPLES or is_huge:
+                raise ValueError("the sums do not fit the number of rows")
+        return self
 
 
 class Join(Schema):
@@ -44,6 +68,8 @@ class Join(Schema):
     terms: Terms
     data: Description
     sites: tuple[str, ...]
+    table: tuple[Feature, ...] = ()
+    target: tuple[float, Annotated[float, Field(gt=0)]] | None = None
 
 
 class Joined(Schema):
@@ -62,7 +88,7 @@ class Work(Schema):
 
 class Validation(Schema):
     count: Annotated[Count, Field(ge=1)]
-    metric: list[Score]
+    metric: list[R2]
     loss: list[Loss]
 
 
@@ -72,10 +98,13 @@ class Scores(Schema):
     macro_f1: Score
     auroc: Score
     calibration_error: Score
+    average_precision: Score = None
+    r2: R2 = None
+    rmse: Annotated[float, Field(ge=0)] | None = None
 
 
 class Test(Scores):
-    confusion: list[list[Count]]
+    confusion: list[list[Count]] | None
     train: Count
     validation: Count
     test: Count
@@ -91,7 +120,11 @@ class Values(Schema):
     test: Test | None = None
 
     def given(self) -> dict[str, Any]:
-        return {key: value for key, value in self.model_dump().items() if value is not None}
+        return {
+            key: value
+            for key, value in self.model_dump(exclude_unset=True).items()
+            if value is not None
+        }
 
 
 class Answer(Schema):

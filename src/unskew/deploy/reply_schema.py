@@ -18,7 +18,7 @@ from unskew.deploy.wire import ProtocolError, quoted
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.measuring import add_measurement
 from unskew.engine.exchanges import ScheduledExchange
-from unskew.engine.schedule import Schedule
+from unskew.engine.schedule import STATISTICS, Schedule
 from unskew.errors import InputError
 from unskew.methods.exchange import LocalResult, Part, TrainingData, Update
 from unskew.methods.phase import Batch
@@ -40,6 +40,8 @@ class ReplySchema:
     keeps_state: bool
     candidates: int
     classes: int
+    agrees_on_scale: bool
+    """Whether sites first send the sums of a table's columns, or of a regression's values."""
 
     @classmethod
     def of(cls, model: InitialModel, settings: Settings, spec: InputSpec, classes: int) -> Self:
@@ -70,7 +72,15 @@ class ReplySchema:
             readers = [each for each in readers if each is not step]
             if readers and step in own:
                 server = step.update(server, [Update("site", len(x), sent)], rng)
-        return cls(schedule, initial, replies, keeps_state, candidates, classes)
+        return cls(
+            schedule,
+            initial,
+            replies,
+            keeps_state,
+            candidates,
+            classes,
+            bool(spec.table or spec.target),
+        )
 
     def parts(self, task: str) -> dict[str, Part]:
         """The part of each tensor in a reply."""
@@ -82,7 +92,8 @@ class ReplySchema:
         return {part for task in self.replies for part in self.parts(task).values()}
 
     def consents(self) -> list[str]:
-        return sorted({part.consent for part in self.all_parts() if part.consent})
+        named = {part.consent for part in self.all_parts() if part.consent}
+        return sorted(named | ({STATISTICS} if self.agrees_on_scale else set()))
 
     def allowed(self, task: str, consents: Collection[str]) -> Tensors:
         """What is left of a reply under these consents."""
@@ -112,12 +123,17 @@ def _made_up_result(
     message: Tensors,
 ) -> LocalResult:
     y, ones = torch.arange(len(x)) % classes, x.new_ones(classes)
-    batch = Batch(x, y, ones, message, {}, x.new_empty(len(x), 0), private)
+    task, targets = step.method.task.settings.task, None
+    if task != "classification":
+        y, targets = torch.zeros_like(y), torch.eye(len(x), classes).to(x)
+    batch = Batch(x, y, ones, message, {}, x.new_empty(len(x), 0), private, 0.0, targets, task)
     measure = step.exchange.measure
     measured = add_measurement({}, measure(network, batch)) if measure else {}
     style = {"mean": torch.zeros(x.shape[1]), "deviation": torch.ones(x.shape[1])}
     counts = y.bincount(minlength=classes)
-    data = TrainingData(network, lambda rows: iter([x[rows]]), y, torch.arange(len(x)), ones)
+    data = TrainingData(
+        network, lambda rows: iter([x[rows]]), y, torch.arange(len(x)), ones, targets
+    )
     weights = weights_of(network)
     return LocalResult(
         weights, private, message, measured, counts, lambda: style, 1, 1, lambda: data

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from unskew.data import Federation, Source, load_federation
+from unskew.data import Federation, InputSpec, Source, load_federation
+from unskew.data.scaling import in_form, sums_of
 from unskew.deploy.consent import Consent
 from unskew.deploy.protocol import Answer, Close, Description, Join, Joined, Terms, Work
 from unskew.deploy.reply_schema import ReplySchema, check_tensors
@@ -72,6 +73,15 @@ class Site:
         """The replies' form, if the run has just this site's classes."""
         self._labels = self.data.clients[name].train.labels
 
+    @cached_property
+    def description(self) -> Description:
+        spec, train, sums = self.data.spec, self.data.clients[self.name].train, None
+        if self.preview.agrees_on_scale:
+            sums = sums_of(train, spec.task, self.consent.min_count)
+        # A table's own features rest on counts that may be too small to send.
+        shape, columns = ((0,), ()) if spec.table else (spec.shape, spec.columns)
+        return Description(shape=shape, classes=self.data.classes, columns=columns, sums=sums)
+
     def check_consent(self) -> None:
         self.consent.check(self.preview, np.bincount(self._labels).tolist())
 
@@ -110,9 +120,7 @@ class Site:
         match packet.kind:
             case "hello":
                 check_terms(self.terms, Terms.of(packet.body))
-                spec, classes = self.data.spec, self.data.classes
-                description = Description(shape=spec.shape, classes=classes, columns=spec.columns)
-                return Packet("hello", description.model_dump())
+                return Packet("hello", self.description.model_dump(exclude_none=True))
             case "join":
                 self._join(Join.of(packet.body), packet.tensors)
                 return Packet("join", Joined(examples=len(self._labels)).model_dump())
@@ -125,7 +133,12 @@ class Site:
 
     def _join(self, join: Join, tensors: Tensors) -> None:
         check_terms(self.terms, join.terms)
-        spec, classes = self.data.spec, join.data.classes
+        agreed = replace(
+            self.data.spec, table=join.table, columns=join.data.columns, target=join.target
+        )
+        spec, classes = in_form(self.data, agreed).spec, join.data.classes
+        if (bool(join.table), bool(join.target)) != (bool(spec.table), bool(self.data.spec.target)):
+            raise ProtocolError("its data is of another kind than the run's")
         if join.data.shape != spec.shape:
             raise ProtocolError(f"its inputs have the shape {spec.shape}, not {join.data.shape}")
         if join.data.columns != spec.columns:
@@ -208,11 +221,14 @@ class Site:
         manifest, settings = self.folder.read_manifest(), self.run_config.settings
         initial_model = restore_initial_model(self.folder, self.run_config)
         classes = manifest["classes"]
-        schema = ReplySchema.of(initial_model, settings, self.data.spec, len(classes))
         data = load_federation(self.data, settings, classes=classes)
+        data = as_read = in_form(data, InputSpec.in_manifest(manifest))
+        schema = ReplySchema.of(initial_model, settings, data.spec, len(classes))
         if initial_model.embedder is not None:
             data = embed(data, initial_model.embedder, Hardware.choose(settings.device))
-        runtime = ClientRuntime(initial_model, data, settings, self.folder, self.consent.min_count)
+        runtime = ClientRuntime(
+            initial_model, data, settings, self.folder, self.consent.min_count, as_read
+        )
         return _Membership(runtime, schema)
 
     def _explain(self, error: Exception) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import tomli_w
 
+from unskew.config.data import NAMING_SETTINGS
 from unskew.config.files import Values, merge, read_toml, validate
 from unskew.config.plugins import is_plugin
 from unskew.config.training import MACHINE_SETTINGS, Settings
@@ -19,13 +20,17 @@ from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.workflows.preparation import resolve
 
+OWN_SETTINGS = MACHINE_SETTINGS | NAMING_SETTINGS
+"""Each member may have its own."""
+
 
 def draft(values: Mapping[str, Any]) -> str:
     """The text of a settings file, presets expanded, from what the user gave."""
     run_config = _deployable(values).with_settings(device="cpu")
     # The file will hold `rounds`, so its default is settled now. It does not depend on the data.
     rounds = resolve(run_config, InputSpec((1,)), 1).settings.rounds
-    return tomli_w.dumps(agreed_values(run_config.with_settings(rounds=rounds)))
+    drafted = run_config.with_settings(rounds=rounds).values()
+    return tomli_w.dumps({key: drafted[key] for key in drafted if key not in MACHINE_SETTINGS})
 
 
 def read_study(path: Path, own: Mapping[str, Any]) -> RunConfig:
@@ -50,13 +55,15 @@ def read_study(path: Path, own: Mapping[str, Any]) -> RunConfig:
     for name, table in validate(Settings, values).methods.items():
         if "method" in table:  # it would name code in place of the method above
             raise InputError(f"{path} must not set methods.{name}.method. Remove that line.")
-    machine = {key: value for key, value in own.items() if key in MACHINE_SETTINGS}
+    machine = {key: value for key, value in own.items() if key in OWN_SETTINGS}
     # A round costs far more than a checkpoint, so every one is saved.
-    return _deployable(values | machine).with_settings(checkpoint_seconds=0)
+    return _deployable(
+        merge(values, validate(Settings, machine).model_dump(include=set(machine)))
+    ).with_settings(checkpoint_seconds=0)
 
 
 def agreed_values(run_config: RunConfig) -> Values:
-    return {key: value for key, value in run_config.values().items() if key not in MACHINE_SETTINGS}
+    return {key: value for key, value in run_config.values().items() if key not in OWN_SETTINGS}
 
 
 def terms_of(run_config: RunConfig, site: str = "") -> Terms:

@@ -1,5 +1,6 @@
 """Should a site join? Its score alone against its score in the federation, with an interval."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,14 +9,15 @@ from typing import Any, Literal, NamedTuple, TypedDict, cast
 import numpy as np
 
 from unskew.config.files import Config, Values, gather
-from unskew.data import Federation, Source
+from unskew.data import Federation, Source, concatenate
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.errors import InputError, explaining_failures
 from unskew.experiments.joining import ALONE, JOINED, STRANGER, Model, Predictions, predict_splits
 from unskew.experiments.options import check_splits
 from unskew.methods.dfl_linear import is_closed_form
-from unskew.metrics import mean_of_defined, metric_key, score
+from unskew.metrics import mean_of_defined, metric_key
+from unskew.objectives import OBJECTIVES, Objective
 from unskew.reporting.disclosure import shown_counts
 from unskew.runs.files import write_json
 from unskew.runs.folder import ASSESSMENT, COMPARISON, FORMAT
@@ -29,7 +31,7 @@ from unskew.workflows.preparation import (
 )
 from unskew.workflows.report import report
 
-TRAINING_NOISE = 1.15
+TRAINING_NOISE = 1.05
 """Test errors are not independent where the splits share their training examples."""
 
 
@@ -134,6 +136,8 @@ def _checked(values: Values) -> Values:
         raise _needs_training()
     for key in values.keys() & {"hold_out", "init"}:
         raise InputError(f"An assessment takes no {key}: each site is a stranger in turn.")
+    if values.get("metric") == "average-precision":
+        raise InputError("An assessment has no interval for average precision. Use --metric auroc.")
     if values.get("test_share") == 0:
         raise InputError("An assessment needs test data. Raise test_share.")
     return values
@@ -148,13 +152,14 @@ def _needs_training() -> InputError:
 
 class _Scored(NamedTuple):
     score: float | None
-    tested: Tested
+    tested: Tested | None
 
 
 def _judge(
     found: dict[str, Predictions], federation: Federation, metric: str
 ) -> dict[str, SiteAssessment]:
-    scores = {name: _scores(predictions, metric) for name, predictions in found.items()}
+    objective = OBJECTIVES[federation.spec.task]
+    scores = {name: _scores(predictions, objective, metric) for name, predictions in found.items()}
 
     def of(site: str, model: Model) -> float | None:
         return scores[site][model].score if model in scores[site] else None
@@ -166,14 +171,14 @@ def _judge(
     for site, predictions in found.items():
         gain, interval = minus(of(site, JOINED), of(site, ALONE)), None
         if gain is not None:
-            pair = scores[site][JOINED].tested, scores[site][ALONE].tested
-            half = NORMAL_95 * TRAINING_NOISE * standard_error(metric, [pair])
-            interval = [max(gain - half, -1.0), min(gain + half, 1.0)]
-        everything = federation.clients[site].splits().values()
-        held = np.bincount(
-            np.concatenate([e.labels for e in everything]), None, len(federation.classes)
-        )
-        tested = np.bincount(np.concatenate([[], *predictions.labels]).astype(int), None, len(held))
+            joined, alone = scores[site][JOINED].tested, scores[site][ALONE].tested
+            assert joined and alone
+            half = NORMAL_95 * TRAINING_NOISE * standard_error(metric, [(joined, alone)])
+            most = math.inf if metric == "r2" else 1.0
+            interval = [max(gain - half, -most), min(gain + half, most)]
+        held = concatenate(list(federation.clients[site].splits().values())).truth
+        tested = np.concatenate([held[:0], *predictions.truth])
+        counts = (objective.marked(each, len(federation.classes)).sum(0) for each in (held, tested))
         judged[site] = {
             "alone": of(site, ALONE),
             "joined": of(site, JOINED),
@@ -184,7 +189,7 @@ def _judge(
             "value_to_others": mean_of_defined(
                 minus(of(other, JOINED), of(other, ("without", site))) for other in found
             ),
-            "test_counts": shown_counts(np.minimum(tested, held).tolist()),
+            "test_counts": shown_counts(np.minimum(*counts).tolist()),
             "curve": [
                 {"examples": round(float(np.mean(sizes)))}
                 | {kind: of(site, (kind, tenths)) for kind in ("alone", "joined")}
@@ -194,13 +199,14 @@ def _judge(
     return cast(dict[str, SiteAssessment], judged)
 
 
-def _scores(predictions: Predictions, metric: str) -> dict[Model, _Scored]:
+def _scores(predictions: Predictions, objective: Objective, metric: str) -> dict[Model, _Scored]:
     """All splits are scored as one, since a single split may lack a rare class."""
     scores = {}
-    for model, parts in predictions.probabilities.items():
-        if len(parts) == len(predictions.labels):  # else some split had no other site to learn from
-            labels, groups = np.concatenate(predictions.labels), np.concatenate(predictions.groups)
-            probabilities = np.concatenate(parts)
-            tested = Tested.of(metric, probabilities, labels, groups)
-            scores[model] = _Scored(score(metric_key(metric), probabilities, labels), tested)
+    for model, parts in predictions.outputs.items():
+        if len(parts) == len(predictions.truth):  # else some split had no other site to learn from
+            truth, groups = np.concatenate(predictions.truth), np.concatenate(predictions.groups)
+            outputs = np.concatenate(parts, dtype=float)
+            answer = objective.predicted(outputs), objective.decided(outputs)
+            score = objective.score(metric_key(metric), *answer, truth)
+            scores[model] = _Scored(score, Tested.of(metric, *answer, truth, groups))
     return scores

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,9 +17,10 @@ from unskew.config.training import Settings
 from unskew.data import Examples, Federation, Indices, concatenate, group_numbers
 from unskew.engine.client.inputs import Hardware, chunks
 from unskew.engine.client.scoring import outputs
-from unskew.methods.closed_form.discriminants import shared_head
 from unskew.methods.closed_form.moments import Moments, Totals
-from unskew.methods.closed_form.stacking import LocalFit, deal
+from unskew.methods.closed_form.solver import Solver
+from unskew.methods.closed_form.stacking import deal
+from unskew.objectives import OBJECTIVES
 from unskew.progress import advance
 from unskew.tensors import Tensors
 
@@ -39,9 +41,9 @@ _CPU = Hardware(torch.device("cpu"))
 class Predictions:
     """For a site's test examples of all splits, end to end."""
 
-    labels: list[Indices] = field(default_factory=list)
+    truth: list[NDArray[Any]] = field(default_factory=list)
     groups: list[Indices] = field(default_factory=list)
-    probabilities: dict[Model, list[NDArray[np.float32]]] = field(
+    outputs: dict[Model, list[NDArray[np.float32]]] = field(
         default_factory=lambda: defaultdict(list)
     )
     trained_on: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
@@ -63,16 +65,16 @@ def predict_splits(
 ) -> dict[str, Predictions]:
     """`federation` holds features. Its own splits are set aside, so that all of it is tested."""
     found = {name: Predictions() for name in federation.clients}
-    before, classes = torch.get_num_threads(), len(federation.classes)
+    before = torch.get_num_threads()
     by_name = settings.class_weights if isinstance(settings.class_weights, dict) else {}
     weights = torch.tensor([by_name.get(name, 1.0) for name in federation.classes])
-    class_weights = None if settings.class_weights == "balanced" else weights
+    solver = Solver(settings.task, len(weights), settings.class_weights == "balanced")
     try:
         torch.set_num_threads(1)
         with ThreadPoolExecutor(min(before, MOST_THREADS)) as threads:
             for done, shares in enumerate(_splits(federation, settings, splits)):
-                each = threads.map(partial(_contribution, classes=classes), shares.values())
-                split = _Split(shares, dict(zip(shares, each, strict=True)), class_weights, classes)
+                each = threads.map(partial(_contribution, solver), shares.values())
+                split = _Split(shares, dict(zip(shares, each, strict=True)), weights, solver)
                 for count, _ in enumerate(threads.map(lambda n: split.add(n, found[n]), shares), 1):  # noqa: B023
                     advance("site and split", done * len(found) + count, splits * len(found))
     finally:
@@ -85,10 +87,16 @@ def _splits(federation: Federation, settings: Settings, count: int) -> Iterator[
 
     A group that several sites hold is tested at all of them at once.
     """
-    sites = {name: concatenate(list(c.splits().values())) for name, c in federation.clients.items()}
+    sites = {
+        name: concatenate(list(c.splits().values())).standardised(federation.spec.target)
+        for name, c in federation.clients.items()
+    }
     everything = concatenate(list(sites.values()))
     owners = np.repeat(np.arange(len(sites)), [len(examples) for examples in sites.values()])
-    strata, groups = owners * len(federation.classes) + everything.labels, group_numbers(everything)
+    strata = owners * (len(federation.classes) + 1) + OBJECTIVES[settings.task].strata(
+        everything.truth
+    )
+    groups = group_numbers(everything)
     parts = max(2, round(1 / settings.test_share))
     for split in range(count):
         seed = settings.split_seed + split // parts
@@ -105,11 +113,18 @@ def _splits(federation: Federation, settings: Settings, count: int) -> Iterator[
         yield shares
 
 
-def _contribution(share: _Share, classes: int) -> Tensors:
-    batches = list(map(len, chunks(share.train, _CPU)))
-    labels = torch.tensor(share.train.labels).split(batches)
-    pairs = zip(chunks(share.train, _CPU), labels, strict=True)
-    return reduce(add, (Moments.of(x, y, classes) for x, y in pairs)).contribution()
+def _contribution(solver: Solver, share: _Share) -> Tensors:
+    moments: list[Moments] = []
+    rest = share.train
+    for x in chunks(share.train, _CPU):
+        batch, rest = rest.take(slice(len(x))), rest.take(slice(len(x), None))
+        moments = [reduce(add, moments, solver.moments(x, *_labels_and_targets(batch)))]
+    return moments[0].contribution()
+
+
+def _labels_and_targets(examples: Examples) -> tuple[Tensor, Tensor | None]:
+    targets = None if examples.targets is None else torch.tensor(examples.targets)
+    return torch.tensor(examples.labels), targets
 
 
 class _Split:
@@ -117,11 +132,11 @@ class _Split:
         self,
         shares: dict[str, _Share],
         sent: dict[str, Tensors],
-        class_weights: Tensor | None,
-        classes: int,
+        class_weights: Tensor,
+        solver: Solver,
     ) -> None:
         self.shares, self.sent = shares, sent
-        self.class_weights, self.classes = class_weights, classes
+        self.class_weights, self.solver = class_weights, solver
         names = next(iter(sent.values()), {})
         self.total = {n: reduce(add, (each[n].double() for each in sent.values())) for n in names}
 
@@ -129,11 +144,11 @@ class _Split:
         share = self.shares[site]
         if not len(share.test):
             return
-        found.labels.append(share.test.labels)
+        found.truth.append(share.test.truth)
         found.groups.append(share.test_groups)
         for model, head in self._heads(site, found):
             logits = outputs(partial(_logits, head), share.test, _CPU)
-            found.probabilities[model].append(logits.softmax(1).float().numpy())
+            found.outputs[model].append(logits.float().numpy())
 
     def _heads(self, site: str, found: Predictions) -> Iterator[tuple[Model, Tensor]]:
         share, names = self.shares[site], list(self.sent)
@@ -143,19 +158,18 @@ class _Split:
         for size in (*CURVE_TENTHS, 10):
             rows = (tenths < size).nonzero()[:, 0]
             kept = share.train.take(rows.numpy())
-            fit = LocalFit(
+            fit = self.solver.fit(
                 partial(_batches, kept),
-                labels[rows],
+                *_labels_and_targets(kept),
                 share.train_groups[rows],
                 self.class_weights,
-                self.classes,
             )
             mixture = fit.cross_validate(others)
             found.trained_on[size].append(len(rows))
             yield ("alone", size), (alone := fit.head(None))
             yield ("joined", size), fit.head(others, mixture)
         if others:
-            yield STRANGER, shared_head(others, balanced=self.class_weights is None)
+            yield STRANGER, self.solver.shared_head(others)
         place = names.index(site)
         for dropped in (names[place + 1 :] + names[:place])[:MOST_DROPPED]:
             rest = Totals.of_others(self.total, self.sent[site], self.sent[dropped])

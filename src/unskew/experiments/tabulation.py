@@ -5,17 +5,17 @@ from typing import Any, TypedDict, cast
 
 from unskew.analysis.pairing import mean_error
 from unskew.analysis.summary import KINDS, Draw, MethodScores, figures_of, summarise
+from unskew.data import SPLITS
 from unskew.experiments.plan import Plan
 from unskew.experiments.trials import Trial
 from unskew.methods import BASELINES
-from unskew.metrics import METRICS
+from unskew.objectives import OBJECTIVES
 from unskew.runs.files import write_csv, write_json
 from unskew.runs.folder import COMPARISON, FORMAT, RunFolder
 
 TABLES = ("results.csv", "clients.csv", "tuning.csv", COMPARISON)
 RUN = ("method", "seed", "hold_out")
 RESULT_COLUMNS = (*RUN, "metric", *KINDS, "steps", "seconds", "megabytes")
-CLIENT_COLUMNS = (*RUN, "client", *METRICS, "train", "validation", "test")
 TUNING_COLUMNS = (*RUN, "setting", "validation", "validation_loss", "chosen", "run")
 
 
@@ -75,7 +75,8 @@ class ComparisonSummary(TypedDict):
 
 def tabulate(plan: Plan) -> tuple[list[ResultRow], ComparisonSummary]:
     """Write the tables, and return the rows of results.csv and the content of comparison.json."""
-    metric = plan.tuned_methods[0].first_run().run_config.settings.metric
+    settings = plan.tuned_methods[0].first_run().run_config.settings
+    metric, metrics = settings.metric, OBJECTIVES[settings.task].shown
     tuning: list[dict[str, Any]] = []
     finals: list[Trial] = []
     for tuned in plan.tuned_methods:
@@ -114,7 +115,7 @@ def tabulate(plan: Plan) -> tuple[list[ResultRow], ComparisonSummary]:
     }
     rows = [{column: row[column] for column in RESULT_COLUMNS} for row in rows]
     write_csv(plan.root / "results.csv", RESULT_COLUMNS, rows)
-    write_csv(plan.root / "clients.csv", CLIENT_COLUMNS, clients)
+    write_csv(plan.root / "clients.csv", (*RUN, "client", *metrics, *SPLITS), clients)
     write_csv(plan.root / "tuning.csv", TUNING_COLUMNS, tuning)
     write_json(plan.root / COMPARISON, summary)
     return cast(list[ResultRow], rows), cast(ComparisonSummary, summary)

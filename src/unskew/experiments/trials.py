@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +16,11 @@ from unskew.config.training import MACHINE_SETTINGS, Settings
 from unskew.data import Federation, Source
 from unskew.errors import InputError
 from unskew.experiments.integrity import checksums, damage, file_hash
+from unskew.methods.fedavg import FedAvg
 from unskew.models.architecture import hub_model
 from unskew.runs.folder import RunFolder, safe_name
 from unskew.runs.results_file import read_scores
-from unskew.runs.run_config import RunConfig
+from unskew.runs.run_config import RunConfig, settled_for_task
 from unskew.workflows.preparation import inherited_from_init, load_data, make_run_config, prepare
 
 COMMON_GROUND = {*DataSettings.model_fields, "seed", "metric", "hold_out"} - {"image_size"}
@@ -57,7 +59,7 @@ class Trial:
 
     def merit(self) -> tuple[float, float]:
         if not self.finished:
-            return -1.0, 0.0
+            return -math.inf, 0.0
         return self.results["validation"] or 0.0, -(self.results["validation_loss"] or 0.0)
 
 
@@ -65,10 +67,13 @@ class TrialMaker:
     """Makes the trials of one comparison, which share their data and its general settings."""
 
     def __init__(self, source: Source, root: Path, values: Values) -> None:
+        if values.get("preset") and "init" not in values:  # the trained rivals need all of it
+            values = {"validation_share": DataSettings().validation_share} | values
         self.source, self.root, self.values = source, root, values
         general = {key: value for key, value in with_preset(values).items() if key in COMMON_GROUND}
         tables = {"methods": values.get("methods", {})}
-        self.common = validate(Settings, inherited_from_init(values) | general | tables)
+        common = validate(Settings, inherited_from_init(values) | general | tables)
+        self.common = settled_for_task(common, FedAvg)
         self._data: dict[str, Federation] = {}
         self._weights: dict[tuple[str | None, ...], list[Any]] = {}
 

@@ -18,6 +18,8 @@ from unskew.tensors import Tensors, weights_in
 __all__ = ["Batch", "FrozenFeatures", "Loss", "Method", "ModelSpec", "Phase", "Task", "Update"]
 __all__ += ["classification_loss"]
 
+TASKS = ("classification", "multi-label", "regression")
+
 
 @dataclass(frozen=True)
 class ModelSpec:
@@ -63,6 +65,8 @@ class Method:
     """Whether one client trains on everybody's data. Such a method cannot be deployed."""
     freezes: ClassVar[bool] = False
     """Whether a pretrained backbone is frozen unless the user says otherwise."""
+    tasks: ClassVar[tuple[str, ...]] = ("classification",)
+    """Add `multi-label` and `regression` if every loss goes through `Batch.loss`."""
     personal_rounds: int = 0
     """Local rounds of `personal_phases` after the federation. Validation says how many count."""
 

@@ -10,7 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from unskew.methods.closed_form.warm_start import WarmStart
-from unskew.methods.contract import Batch, FrozenFeatures, Loss, Method, ModelSpec, Phase, Update
+from unskew.methods.contract import (
+    TASKS,
+    Batch,
+    FrozenFeatures,
+    Loss,
+    Method,
+    ModelSpec,
+    Phase,
+    Update,
+)
 from unskew.methods.dfl_options import DFLOptions, PaperOptions
 from unskew.methods.exchange import POOLED, Exchange, Exchanges, Part
 from unskew.methods.information import ESTIMATORS, Estimator
@@ -29,6 +38,7 @@ class DFL(Method):
     a peer's frozen specific extractor `Es_j` stands in for the client's own.
     """
 
+    tasks = TASKS
     Options = DFLOptions  # type: ignore[assignment]
     options: DFLOptions
 
@@ -142,7 +152,7 @@ class DFL(Method):
                 invariant, batch.frozen["global"], batch.y, -options.alignment
             )
         if peers := section(batch.frozen, "peer/").values():
-            losses = [batch.cross_entropy(logits + model.specific.head(peer)) for peer in peers]
+            losses = [batch.loss(logits + model.specific.head(peer)) for peer in peers]
             terms["transfer"] = options.transfer * torch.stack(losses).mean()
         return terms
 
@@ -179,7 +189,7 @@ class DFL(Method):
     def personal_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
         invariant, specific = model.branches(batch.x)
         terms = _mixed_loss(batch, specific, invariant.detach(), self.options.specific_alone)
-        return terms | {"invariant": batch.cross_entropy(invariant)}
+        return terms | {"invariant": batch.loss(invariant)}
 
     def candidates(self, model: TwoBranch, x: Tensor) -> Tensor:
         invariant, specific = model.branches(x)
@@ -201,9 +211,9 @@ class PaperDFL(DFL):
 
 
 def _mixed_loss(batch: Batch, logits: Tensor, other_branch: Tensor, alone: float) -> Tensors:
-    """The cross-entropy of both branches together, mixed with that of the training one alone."""
-    terms = {"cross_entropy": (1 - alone) * batch.cross_entropy(logits + other_branch)}
-    return terms | ({"alone": alone * batch.cross_entropy(logits)} if alone else {})
+    """The loss of both branches together, mixed with that of the training one alone."""
+    terms = {batch.loss_name: (1 - alone) * batch.loss(logits + other_branch)}
+    return terms | ({"alone": alone * batch.loss(logits)} if alone else {})
 
 
 def _accelerated(server: Tensors, mean: Tensors, momentum: float) -> Tensors:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unskew.methods.closed_form.exchanges import ClosedForm, check_features, zero_head
-from unskew.methods.contract import Method, ModelSpec
+from unskew.methods.contract import TASKS, Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, Part
 from unskew.methods.phase import Phase
 from unskew.models.networks import Classifier
@@ -54,6 +54,7 @@ class LinearDFL(Method):
 
     defaults: ClassVar[Mapping[str, Any]] = {"reestimate": False}
     freezes = True
+    tasks = TASKS
 
     def __init__(self, options: Any, task: ModelSpec) -> None:
         super().__init__(options, task)
@@ -61,7 +62,9 @@ class LinearDFL(Method):
         self.trains = self.tunes or len(task.input_shape) == 3
         self.features = task.features if self.trains else task.input_shape[0]
         check_features(self.features)
-        self.closed_form = ClosedForm(task, _features, "head", "specific.head")
+        self.closed_form = ClosedForm(
+            task, _features, "head", "specific.head", is_final=not self.trains
+        )
 
     def network(self) -> nn.Module:
         kind = TunedBranches if self.tunes else LinearBranches

@@ -19,6 +19,9 @@ CLASS_COUNTS = "labels/counts"
 """Besides the shared weights, the one tensor that may leave a site without consent."""
 POOLED = "pooled/"
 """The section of the server's state that a finished run keeps, for clients that join later."""
+HELD_OUT = "held-out/"
+"""The section of a client's private state with cross-validated `outputs` for some training `rows`.
+Its probabilities and thresholds are then fitted on those, besides the validation examples."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class TrainingData:
         labels: The number of each example's class.
         groups: A number for each example, which it shares with its copies and its group.
         class_weights: The weight of each class in the loss.
+        targets: As in `Batch`.
     """
 
     model: Any
@@ -63,6 +67,7 @@ class TrainingData:
     labels: Tensor
     groups: Tensor
     class_weights: Tensor
+    targets: Tensor | None = None
 
 
 def _no_data() -> TrainingData:

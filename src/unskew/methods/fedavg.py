@@ -5,21 +5,23 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from unskew.methods.contract import Method, ModelSpec, Phase, classification_loss
+from unskew.methods.contract import TASKS, Method, ModelSpec, Phase, classification_loss
 
 
 class FedAvg(Method):
     """`w = sum_k (n_k / N) w_k`, over all weights and buffers."""
 
+    tasks = TASKS
 
-class Local(Method):
+
+class Local(FedAvg):
     """Each client trains alone; the DFL paper's SingleSet."""
 
     def is_private(self, name: str) -> bool:
         return True
 
 
-class Pooled(Method):
+class Pooled(FedAvg):
     """One model on all the data: a reference, not a federated method."""
 
     pools_data = True
@@ -27,7 +29,7 @@ class Pooled(Method):
     defaults: ClassVar[Mapping[str, Any]] = {"reestimate": False}
 
 
-class FineTunedFedAvg(Method):
+class FineTunedFedAvg(FedAvg):
     """FedAvg, after which each client fine-tunes the whole model on its own data."""
 
     class Options(Method.Options):

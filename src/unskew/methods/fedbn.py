@@ -1,13 +1,15 @@
 """FedBN (Li et al., 2021)."""
 
 from unskew.errors import InputError
-from unskew.methods.contract import Method, ModelSpec
+from unskew.methods.contract import TASKS, Method, ModelSpec
 from unskew.models.normalisation import batch_norms
 from unskew.tensors import Tensors
 
 
 class FedBN(Method):
     """FedAvg, but BatchNorm layers, weights and statistics alike, stay with their client."""
+
+    tasks = TASKS
 
     def __init__(self, options: Method.Options, task: ModelSpec) -> None:
         super().__init__(options, task)

@@ -6,12 +6,14 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from unskew.methods.contract import Batch, Method, Phase, classification_loss
+from unskew.methods.contract import TASKS, Batch, Method, Phase, classification_loss
 from unskew.tensors import Tensors
 
 
 class FedProx(Method):
     """FedAvg with `(mu / 2) * |w - w_global|^2` added to the local loss."""
+
+    tasks = TASKS
 
     class Options(Method.Options):
         mu: float = Field(0.01, ge=0, description="Pull toward the global weights.")

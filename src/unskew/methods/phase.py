@@ -7,6 +7,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unskew.errors import InputError
 from unskew.tensors import Tensors
 
 
@@ -16,7 +17,7 @@ class Batch:
 
     Attributes:
         x: The inputs. Images are RGB in [0, 1], with the shape (example, 3, side, side).
-        y: The number of each example's class.
+        y: The number of each example's class. It is 0 where there are `targets`.
         class_weights: The weight of each class in the loss.
         message: What the server sent.
         frozen: For these examples, the features that the phase declared.
@@ -24,6 +25,9 @@ class Batch:
         private: The sections of the client's private state, as they were when the round began.
             It is empty in a client's first round. Private weights are in the model.
         class_offsets: What `cross_entropy` adds to the logits, to balance very rare classes.
+        targets: For multi-label data, 1 for each label of each example. For regression, a column
+            of standardised values. Otherwise it is None.
+        task: `classification`, `multi-label` or `regression`.
     """
 
     x: Tensor
@@ -34,9 +38,27 @@ class Batch:
     noise: Tensor
     private: Tensors = field(default_factory=dict)
     class_offsets: Tensor | float = 0.0
+    targets: Tensor | None = None
+    task: str = "classification"
+
+    def loss(self, outputs: Tensor) -> Tensor:
+        """The task's mean loss: cross-entropy, binary cross-entropy, or half the squared error."""
+        if self.targets is None:
+            return self.cross_entropy(outputs)
+        outputs = outputs + self.class_offsets
+        if self.task == "regression":
+            return (outputs - self.targets).square().mean() / 2
+        return (F.softplus(outputs) - outputs * self.targets).mean()
+
+    @property
+    def loss_name(self) -> str:
+        """What `loss` is logged as."""
+        return "squared_error" if self.task == "regression" else "cross_entropy"
 
     def cross_entropy(self, logits: Tensor) -> Tensor:
         """The mean cross-entropy of `logits` against `y`, with the run's class weights."""
+        if self.targets is not None:
+            raise InputError(f"`cross_entropy` needs classes. For {self.task}, call `batch.loss`.")
         losses = F.cross_entropy(logits + self.class_offsets, self.y, reduction="none")
         return (losses * self.class_weights[self.y]).mean()
 
@@ -70,4 +92,4 @@ class Phase:
 
 
 def classification_loss(model: nn.Module, batch: Batch) -> Tensors:
-    return {"cross_entropy": batch.cross_entropy(model(batch.x))}
+    return {batch.loss_name: batch.loss(model(batch.x))}

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from unskew.errors import InputError
-from unskew.methods.contract import Method, ModelSpec
+from unskew.methods.contract import TASKS, Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part, Update
 from unskew.methods.phase import Batch, Phase, classification_loss
 from unskew.tensors import Tensors, prefixed, section, weights_in
@@ -19,6 +19,8 @@ class Scaffold(Method):
     The control `c_k` is client k's mean gradient in its last round. The server's `c` is the mean
     of all clients' controls, weighted by examples as the weights are.
     """
+
+    tasks = TASKS
 
     def __init__(self, options: Method.Options, task: ModelSpec) -> None:
         super().__init__(options, task)

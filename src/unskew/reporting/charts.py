@@ -109,7 +109,7 @@ def intervals(
     low, high = np.add(axes.get_xlim(), [-1, 1])  # so that a tiny gap does not look large
     axes.locator_params("x", nbins=5)
     axes.set_yticks(range(len(estimates)), [_short(label) for label in estimates])
-    axes.set(xlabel=x_label, xlim=(max(low, -1), min(high, 101)), ylim=(len(estimates) - 0.5, -0.7))
+    axes.set(xlabel=x_label, xlim=(low, min(high, 101)), ylim=(len(estimates) - 0.5, -0.7))
     axes.grid(axis="x")
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from unskew.answers.performance import CURVES, RATES
 from unskew.reporting.blocks import Table
 from unskew.reporting.stored import Json, ReportedRun
 
@@ -20,6 +21,27 @@ def class_shares(counts: Sequence[int]) -> list[float]:
 
 def shown_counts(counts: Sequence[int]) -> list[int | None]:
     return [count if count >= FEWEST_SHOWN else None for count in counts]
+
+
+def shown_answers(answers: Json) -> Json | None:
+    """A client's answers.json without its counts, and without what rests on few examples."""
+    if answers.get("examples", 0) < FEWEST_SHOWN:
+        return None
+
+    def of_class(found: Json) -> Json:
+        rates = {
+            r: found[r] if found[r] and found[r]["of"] >= FEWEST_SHOWN else None for r in RATES
+        }
+        has_curves = rates["sensitivity"] and rates["specificity"]
+        return rates | {key: found[key] for key in CURVES if key in found and has_curves}
+
+    classes = {name: of_class(found) for name, found in answers["classes"].items()}
+    points = [{k: v for k, v in p.items() if k != "examples"} for p in answers["operating_points"]]
+    return answers | {
+        "classes": {name: found for name, found in classes.items() if found["sensitivity"]},
+        "operating_points": points,
+        "reliability": [each for each in answers["reliability"] if each["of"] >= FEWEST_SHOWN],
+    }
 
 
 def counts_table(counts: Mapping[str, Sequence[int | None]], classes: Sequence[str]) -> list[Table]:

@@ -19,8 +19,15 @@ from unskew.analysis.summary import (
 )
 from unskew.analysis.symptoms import symptoms
 from unskew.metrics import mean_of_defined, metric_key
-from unskew.reporting.disclosure import class_shares, pooled_confusion, shown_counts
+from unskew.reporting.disclosure import (
+    FEWEST_SHOWN,
+    class_shares,
+    pooled_confusion,
+    shown_answers,
+    shown_counts,
+)
 from unskew.reporting.stored import Json, Methods, ReportedRun, diverged_runs, planned_runs
+from unskew.runs.answers_file import read_answers, unkept_promises
 from unskew.runs.cautions import cautions
 from unskew.runs.folder import FORMAT, RunFolder
 
@@ -50,11 +57,18 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
     alarms = [f"{name} diverged and is left out. Try a lower --lr." for name in diverged_runs(root)]
     if len(scores) > 1 or len(draws) > 1:
         alarms += explain_partial(scores)
+    answers = _answers(first) if len(runs) == 1 else {}
+    for name, each in answers.items():
+        alarms += unkept_promises(name, each, FEWEST_SHOWN)
     references = {label for label, each in methods.items() if each[0].config["method"] == "pooled"}
     rivals = {label for label in scores if scores[label]["ranked"]} - references
     return {
         "format": FORMAT,
         "metric": first.config["metric"],
+        "task": first.config.get("task", "classification"),
+        "answers": {
+            name: shown for name, each in answers.items() if (shown := shown_answers(each))
+        },
         "benchmark": first.manifest["data"].get("benchmark"),
         "backbone": first.config["backbone"],
         "classes": first.manifest["classes"],
@@ -65,6 +79,12 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
         "data": next((_data(run) for run in runs if "data" in run.diagnostics), None),
         "methods": described,
     }
+
+
+def _answers(run: ReportedRun) -> dict[str, Json]:
+    """Of the clients whose folders are there."""
+    found = {name: read_answers(run.folder.client(name)) for name in run.results.get("clients", ())}
+    return {name: answers for name, answers in found.items() if answers}
 
 
 def _alone(methods: Methods) -> list[ReportedRun]:

@@ -10,7 +10,15 @@ from unskew.metrics import PARTIAL
 from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Page, Table, Topic, with_content
 from unskew.reporting.numbers import gather_numbers
-from unskew.reporting.sections import assessment, branches, convergence, data, results, training
+from unskew.reporting.sections import (
+    answers,
+    assessment,
+    branches,
+    convergence,
+    data,
+    results,
+    training,
+)
 from unskew.reporting.stored import Json, read_methods
 from unskew.reporting.wording import MARKED, bracketed, counted
 from unskew.runs.files import read_json
@@ -28,6 +36,7 @@ def read_page(root: Path) -> tuple[Json, Page]:
         raise InputError(f"{root} holds no run. Give the --out of `unskew train` or `compare`.")
     numbers = gather_numbers(root, methods)
     sections = {
+        "Answers": answers.topics(numbers),
         "Results": results.topics(numbers),
         "Data": data.topics(numbers, methods),
         "Training": training.topics(numbers),
@@ -36,7 +45,9 @@ def read_page(root: Path) -> tuple[Json, Page]:
     }
     facts = [
         counted(len(numbers["clients"]), "client"),
-        counted(len(numbers["classes"]), "class", "classes"),
+        counted(len(numbers["classes"]), "class", "classes")
+        if numbers["task"] == "classification"
+        else numbers["task"],
         f"{numbers['backbone']} backbone",
         counted(sum(map(len, methods.values())), "run"),
     ]

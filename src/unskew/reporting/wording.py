@@ -42,7 +42,7 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def metric_name(metric: str) -> str:
-    return "AUROC" if metric == "auroc" else metric.replace("-", " ")
+    return {"auroc": "AUROC", "r2": "R\N{SUPERSCRIPT TWO}"}.get(metric, metric.replace("-", " "))
 
 
 def points(value: float | None) -> str:

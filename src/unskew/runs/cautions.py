@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unskew.metrics import METRICS, Cells, metric_key
+from unskew.metrics import Cells, metric_key
+from unskew.objectives import OBJECTIVES
 from unskew.text import some
 
 Json = Mapping[str, Any]
@@ -22,7 +23,9 @@ def weak_spots(
     results: Json, members: Sequence[str], confusions: Mapping[str, Cells]
 ) -> dict[str, Any]:
     """The `left_out` and `rare_test_classes` of results.json. `members` are those of run.json."""
-    left_out = {metric: _left_out(results, metric, members) for metric in METRICS}
+    left_out = {
+        metric: _left_out(results, metric, members) for metric in OBJECTIVES[results["task"]].shown
+    }
     return {
         "left_out": {metric: figures for metric, figures in left_out.items() if figures},
         "rare_test_classes": [name for name, cells in confusions.items() if _has_rare(cells)],
@@ -31,16 +34,17 @@ def weak_spots(
 
 def cautions(results: Json, history: Sequence[Json], classes: int) -> dict[str, str]:
     """A plain sentence for each kind of trouble. Only validation data leads to advice."""
-    found, metric = {}, results["metric"]
+    found, metric, task = {}, results["metric"], results["task"]
+    defined = OBJECTIVES[task].always_defined
     scored = results["clients"] | results["held_out"]
     tested = [name for name, scores in scored.items() if scores.get("test", scores.get("examples"))]
-    if broken := [name for name in tested if scored[name]["accuracy"] is None]:
+    if broken := [name for name in tested if scored[name][defined] is None]:
         found["not finite"] = (
             f"The model's outputs are not finite on test data of {some(broken)}, so there is no "
             "score for that data."
         )
     shared = {name: scored[name].get("shared") for name in tested}
-    if broken := [name for name, scores in shared.items() if scores and scores["accuracy"] is None]:
+    if broken := [name for name, scores in shared.items() if scores and scores[defined] is None]:
         found["shared not finite"] = (
             f"The shared model's outputs are not finite on test data of {some(broken)}, so it has "
             "no score for that data."
@@ -58,7 +62,12 @@ def cautions(results: Json, history: Sequence[Json], classes: int) -> dict[str, 
         )
     # The last round's, and that of the models which were kept.
     losses = [record["validation_loss"] or 0.0 for record in [*history[-1:], results]]
-    if history and classes > 1 and max(losses) > FAR_ABOVE_A_GUESS * math.log(classes):
+    if (
+        task == "classification"
+        and history
+        and classes > 1
+        and max(losses) > FAR_ABOVE_A_GUESS * math.log(classes)
+    ):
         found["divergence"] = (
             f"The validation loss of {results['method']} ended at {max(losses):.3g}, far above the "
             f"{math.log(classes):.3g} of a uniform guess, so training was unstable or overfitted. "

@@ -1,4 +1,4 @@
-"""The per-example files in a client's private folder."""
+"""Single examples as rows of CSV: their splits, and what a model said of them."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -7,52 +7,71 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from unskew.answers.rule import Answer, Rule
 from unskew.data import Client, group_keys
 from unskew.errors import UnskewWarning
-from unskew.metrics import predicted_classes
+from unskew.objectives import SEPARATOR, Array
 from unskew.runs.files import read_tensors, write_csv, write_tensors
 from unskew.uncertainty import Tested
 
 TESTED_FILE = "tested.safetensors"
+UNSURE = "The model's outputs are not finite for some examples, which get no label."
 
 
-def prediction_columns(classes: Sequence[str]) -> list[str]:
-    return ["path", "label", "confidence", *(f"p_{name}" for name in classes)]
+def prediction_columns(task: str, classes: Sequence[str]) -> list[str]:
+    if task == "regression":
+        return ["path", "value"]
+    confidence = ["confidence"] * (task == "classification")
+    return ["path", "label", *confidence, *(f"p_{name}" for name in classes)]
 
 
 def prediction_rows(
-    names: Sequence[str], classes: Sequence[str], predicted: NDArray[np.float64]
+    names: Array, classes: tuple[str, ...], rule: Rule, answer: Answer, reach: float | None = None
 ) -> Iterator[dict[str, Any]]:
-    """An example whose probabilities are not finite gets an empty label."""
-    columns, chosen = prediction_columns(classes), predicted_classes(predicted)
-    if (chosen < 0).any():
-        message = "The model's outputs are not finite for some examples, which get no label."
-        warnings.warn(message, UnskewWarning, stacklevel=1)
-    for name, best, row in zip(names, chosen, predicted.round(6).tolist(), strict=True):
-        label, confidence = (classes[best], row[best]) if best >= 0 else ("", np.nan)
-        yield dict(zip(columns, [name, label, confidence, *row], strict=True))
+    """With a conformal `reach`, each row ends with the `set`, or with `low` and `high`."""
+    columns, (predicted, decided) = prediction_columns(rule.task, classes), answer
+    is_sound = np.asarray(np.isfinite(predicted).all(1))
+    if not is_sound.all():
+        warnings.warn(UNSURE, UnskewWarning, stacklevel=1)
+    labels = rule.objective.texts(decided, classes)
+    for name, label, choice, row, sound in zip(
+        names, labels, decided, predicted, is_sound, strict=True
+    ):
+        if not sound:
+            label = {} if rule.task == "regression" else {"label": ""}
+            yield dict.fromkeys(columns, np.nan) | {"path": str(name), **label}
+        elif rule.task == "regression":
+            ends = {} if reach is None else {"low": label - reach, "high": label + reach}
+            values = {key: float(f"{v:.7g}") for key, v in ({"value": label} | ends).items()}
+            yield {"path": str(name), **values}
+        else:
+            shares = row.round(6).tolist()
+            confidence = [shares[choice]] if rule.task == "classification" else []
+            found = dict(zip(columns, [str(name), label, *confidence, *shares], strict=True))
+            if reach is not None:
+                found["set"] = SEPARATOR.join(classes[c] for c in np.flatnonzero(1 - row <= reach))
+            yield found
 
 
 def write_client_records(
-    folder: Path,
-    client: Client,
-    classes: Sequence[str],
-    predicted: NDArray[np.float64],
-    metric: str,
+    folder: Path, client: Client, classes: tuple[str, ...], rule: Rule, answer: Answer, metric: str
 ) -> None:
     """Which split each example is in, and what the client's model said of each test example."""
+    texts, test = rule.objective.texts, client.test
     membership = (
-        {"path": str(name), "label": classes[label], "split": split}
+        {"path": name, "label": label, "split": split}
         for split, examples in client.splits().items()
-        for name, label in zip(examples.names, examples.labels, strict=True)
+        for name, label in zip(examples.names, texts(examples.truth, classes), strict=True)
     )
     write_csv(folder / "splits.csv", ["path", "label", "split"], membership)
-    rows = prediction_rows([str(name) for name in client.test.names], classes, predicted)
-    write_csv(folder / "predictions.csv", prediction_columns(classes), rows)
-    tested = Tested.of(metric, predicted, client.test.labels, group_keys(client.test))
-    write_tensors(folder / TESTED_FILE, {k: torch.tensor(v) for k, v in vars(tested).items()})
+    rows = prediction_rows(test.names, classes, rule, answer)
+    rows = (
+        row | {"true": true} for row, true in zip(rows, texts(test.truth, classes), strict=True)
+    )
+    write_csv(folder / "predictions.csv", [*prediction_columns(rule.task, classes), "true"], rows)
+    if tested := Tested.of(metric, *answer, test.truth, group_keys(test)):
+        write_tensors(folder / TESTED_FILE, {k: torch.tensor(v) for k, v in vars(tested).items()})
 
 
 def read_tested(folder: Path) -> Tested | None:

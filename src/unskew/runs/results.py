@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
 from unskew.config.training import Settings
-from unskew.metrics import LOWER_IS_BETTER, METRICS, mean_of_defined
+from unskew.metrics import LOWER_IS_BETTER, mean_of_defined
+from unskew.objectives import OBJECTIVES
 from unskew.runs.checkpoint import Record
 from unskew.runs.folder import FORMAT
 
@@ -17,6 +18,11 @@ class Scores(TypedDict):
     macro_f1: float | None
     auroc: float | None
     calibration_error: float | None
+    average_precision: NotRequired[float | None]
+    """Of a multi-label task."""
+    r2: NotRequired[float | None]
+    """Of a regression; likewise `rmse`, which is in the target's units."""
+    rmse: NotRequired[float | None]
 
 
 class ClientScores(Scores):
@@ -85,6 +91,9 @@ class Results(TypedDict):
     macro_f1: Figures
     auroc: Figures
     calibration_error: Figures
+    average_precision: NotRequired[Figures]
+    r2: NotRequired[Figures]
+    rmse: NotRequired[Figures]
     clients: dict[str, ClientScores]
     held_out: dict[str, HeldOutScores]
     left_out: dict[str, dict[str, list[str]]]
@@ -103,10 +112,14 @@ def assemble_results(
     """All of `Results` but its last two keys, which `write_results` adds."""
     return {
         "format": FORMAT,
-        "task": "classification",
-        **settings.model_dump(include={"method", "seed", "metric", "reestimate", "restyle"}),
+        **settings.model_dump(
+            include={"task", "method", "seed", "metric", "reestimate", "restyle"}
+        ),
         **facts,
-        **{metric: _figures(metric, clients, held_out) for metric in METRICS},
+        **{
+            metric: _figures(metric, clients, held_out)
+            for metric in OBJECTIVES[settings.task].stored
+        },
         "clients": clients,
         "held_out": held_out,
         "rounds": len(history),

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from unskew.errors import InputError, UnskewWarning
 from unskew.metrics import Cells, cells_of, matrix_of
+from unskew.runs.answers_file import read_answers, unkept_promises
 from unskew.runs.cautions import cautions, weak_spots
 from unskew.runs.files import read_json, write_json
 
@@ -38,6 +39,9 @@ def write_results(folder: Folder, results: dict[str, Any]) -> None:
     write_json(folder.results, public)
     for message in cautions(public, folder.read_history(), len(manifest["classes"])).values():
         warnings.warn(message, UnskewWarning, stacklevel=1)
+    for name in results["clients"]:
+        for message in unkept_promises(name, read_answers(folder.client(name)) or {}):
+            warnings.warn(message, UnskewWarning, stacklevel=1)
 
 
 def read_results(folder: Folder) -> dict[str, Any]:

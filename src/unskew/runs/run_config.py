@@ -17,9 +17,10 @@ from unskew.config.presets import with_preset
 from unskew.config.training import Settings
 from unskew.data import InputSpec
 from unskew.errors import InputError, UnskewWarning
-from unskew.methods import find_method
+from unskew.methods import METHODS, find_method
 from unskew.methods.contract import Method, ModelSpec
 from unskew.models.architecture import Architecture, OwnBackbone, hub_model, starts_trained
+from unskew.objectives import OBJECTIVES
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.code.hashing import code_hash, decisive_modules
 from unskew.runs.code.objects import Opaque
@@ -72,7 +73,9 @@ class RunConfig:
         )
         layers = override(override(method.defaults, given), for_method)
         settings = validate(Settings, layers | {"methods": {}})
-        return cls(_settle_backbone(settings, method), method, options, backbone)
+        return cls(
+            _settle_backbone(settled_for_task(settings, method), method), method, options, backbone
+        )
 
     @classmethod
     def from_folder(
@@ -179,6 +182,29 @@ class RunConfig:
             method = self.method(self.options, task)
         with seeded_torch(generator(seed, "weights")):
             return InitialModel(method, method.network(), trunk)
+
+
+def settled_for_task(settings: Settings, method: type[Method]) -> Settings:
+    """Choose the metric, and refuse what the task has no use for."""
+    task, choices = settings.task, OBJECTIVES[settings.task].choices
+    if task not in method.tasks:
+        able = ", ".join(name for name, each in METHODS.items() if task in each.tasks)
+        raise InputError(
+            f"The method {settings.method} cannot do {task}. Use one of {able}. A method of your "
+            "own names what it can do in `tasks`."
+        )
+    metric = settings.metric if "metric" in settings.model_fields_set else choices[0]
+    metric = "r2" if metric == "rmse" else metric  # it ranks a site's models alike, and has no unit
+    if metric not in choices:
+        raise InputError(f"--metric {settings.metric} is not for {task}. Use {', '.join(choices)}.")
+    if task != "classification" and settings.class_weights not in (None, "none"):
+        raise InputError(f"class_weights are not for {task}. Leave them out.")
+    asked = len(settings.sensitivity or ())
+    if asked and (task == "regression" or settings.edition == 1):
+        raise InputError("--sensitivity needs classes, and edition 2. Leave it out.")
+    if asked > 1 and task == "classification":
+        raise InputError("An example gets one class, so give --sensitivity for only one.")
+    return settings.model_copy(update={"metric": metric})
 
 
 def _settle_backbone(settings: Settings, method: type[Method]) -> Settings:

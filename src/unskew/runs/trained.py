@@ -2,17 +2,19 @@
 
 import copy
 import os
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
-from torch import nn
+from torch import Tensor, nn
 
+from unskew.answers.rule import Rule
 from unskew.config.files import suggest
 from unskew.data import InputSpec
 from unskew.errors import InputError
 from unskew.models.adapters import merge_adapters
 from unskew.randomness import generator, seeded_torch
+from unskew.runs.answers_file import read_rule
 from unskew.runs.files import read_tensors
 from unskew.runs.folder import RunFolder
 from unskew.runs.results import Results
@@ -53,6 +55,11 @@ class StoredRun:
         if self._initial_model.embedder is None:
             return merge_adapters(network)
         return nn.Sequential(copy.deepcopy(trunk), network).eval()
+
+    def rule(self, client: str | None) -> Rule:
+        """The shared model belongs to no site, so it is not calibrated."""
+        own = None if client is None else read_rule(self.folder.client(client))
+        return own or Rule.plain(self.spec.task, self.spec.target)
 
     def network(self, client: str | None) -> nn.Module:
         """The part of a model that was trained: all of it but a frozen trunk."""
@@ -146,13 +153,16 @@ class Run:
 
         Returns:
             A new module on the CPU, in evaluation mode. It maps a float batch of `input_shape`
-            to logits. Images are RGB, with values from 0 to 1.
+            to logits, or to a regression's value. Images are RGB, with values from 0 to 1. It takes
+            a table's encoded features and applies no threshold; `predict` and `export` do both.
 
         Raises:
             InputError: The client is unknown, its model is not in this copy of the folder, the
                 method makes no shared model, or code of your own was not passed again.
         """
-        return self._stored.model(client)
+        model, rule = self._stored.model(client), self._stored.rule(client)
+        model.register_forward_hook(partial(_rescaled, rule.scale, rule.shift))
+        return model
 
 
 RunOrPath = Run | str | os.PathLike[str]
@@ -187,6 +197,10 @@ def open_run(run: RunOrPath, method: Any = None, backbone: Any = None) -> Stored
         run._stored.method if method is None else method,
         run._stored.backbone if backbone is None else backbone,
     )
+
+
+def _rescaled(scale: list[float], shift: list[float], _: nn.Module, x: Any, out: Tensor) -> Tensor:
+    return out * out.new_tensor(scale) + out.new_tensor(shift)
 
 
 def _restored(network: nn.Module, weights: Tensors) -> nn.Module:

@@ -10,7 +10,10 @@ from typing import Any
 from unskew.config.files import Values, gather, suggest, validate
 from unskew.config.training import Settings
 from unskew.data import SPLITS, Client, Examples, Federation, InputSpec, has_labels
+from unskew.data.encoding import allowing_for
 from unskew.data.images.scales import Levels
+from unskew.data.scaling import cells_in
+from unskew.data.sources.raw import Naming
 from unskew.data.unlabelled import read_unlabelled
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
@@ -20,18 +23,19 @@ from unskew.engine.messages import PERSONALISE, Request
 from unskew.engine.server.loop import Outcome
 from unskew.engine.server.selection import FEWEST_EXAMPLES, choose
 from unskew.errors import InputError, UnskewWarning, explaining_failures
-from unskew.metrics import METRICS
 from unskew.models.normalisation import batch_norms
+from unskew.objectives import OBJECTIVES
 from unskew.progress import log
 from unskew.randomness import generator
 from unskew.runs.files import read_tensors, write_tensors
 from unskew.runs.folder import RunFolder
-from unskew.runs.run_config import RunConfig
+from unskew.runs.run_config import RunConfig, settled_for_task
 from unskew.runs.trained import NoSharedModel, Run, RunOrPath, StoredRun, open_run
 from unskew.tensors import Tensors, weights_of
 from unskew.workflows import leaks
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.prediction import load_labelled, reading_settings
+from unskew.workflows.preparation import check_classes, usual_weights
 from unskew.workflows.training import leave_report
 
 DEFAULTS: Values = {"rounds": 10, "local_epochs": 1, "local_steps": None, "device": "auto"}
@@ -47,6 +51,7 @@ ADJUSTABLE = (
     *("rounds", "local_epochs", "local_steps", "batch_size", "lr", "augment", "reestimate"),
     *("metric", "seed", "validation_share", "test_share", "split_seed", "examples_per_client"),
     *("skip_unreadable", "data_dir", "device", "precision", "diagnostics"),
+    *("column", "ignore_column", "class_map", "window", "sensitivity"),
 )
 """The other settings shape the network or the federation, and stay as they were."""
 
@@ -94,7 +99,9 @@ def adapt(
     given = gather(None, settings)
     run_config = _run_config(origin, source, given)
     data: dict[str, Any] = {"source": describe_source(source), "fingerprint": None, "adapted": True}
-    if not unlabelled and has_labels(source):
+    if not unlabelled and has_labels(
+        source, (run_config.settings.column or {}).get("label", "label")
+    ):
         federation = _read_labelled(origin, source, client, run_config.settings, given)
         if len(federation.clients[client].test):
             federation = leaks.withhold(
@@ -104,11 +111,15 @@ def adapt(
         data |= {"fingerprint": federation.fingerprint, "benchmark": federation.benchmark}
         data |= {"skipped": len(federation.skipped)}
         scales = [scale for _, scale in federation.spec.scales]
+        cells = cells_in(federation.clients[client].train)
         join = partial(_train, federation)
     else:
         examples, scales = _read_unlabelled(origin, source, client, run_config.settings)
-        join = partial(_fit_statistics, examples)
+        join, cells = partial(_fit_statistics, examples), None
     spec = _with_scales(origin.spec, client, scales)
+    spec = replace(spec, window=run_config.settings.window or spec.window)
+    if cells:
+        spec = replace(spec, table=allowing_for(cells, spec.table))
 
     with folder.locked():
         folder.check_vacant(overwrite)
@@ -138,11 +149,15 @@ def _run_config(origin: StoredRun, source: Any, given: Values) -> RunConfig:
     changes["init"] = str(origin.folder.path)
     earlier = origin.run_config.settings
     if changes.get("metric", earlier.metric) != earlier.metric:
-        changes["class_weights"] = "none" if changes["metric"] == "accuracy" else "balanced"
+        changes["class_weights"] = usual_weights(earlier.task, changes["metric"])
     if earlier.freeze or not origin.spec.is_image:
         changes["augment"] = ()
     Hardware.choose(changes["device"])
-    return origin.run_config.with_settings(**changes)
+    run_config = origin.run_config.with_settings(**changes)
+    check_classes(run_config.settings, origin.classes)
+    return run_config.with_settings(
+        metric=settled_for_task(run_config.settings, run_config.method).metric
+    )
 
 
 def _own_spec(origin: StoredRun, client: str) -> InputSpec:
@@ -192,7 +207,9 @@ def _read_unlabelled(
     if isinstance(source, tuple) and len(source) == 2 and has_labels(source):
         source = source[0]  # of an (x, y) pair
     spec = _own_spec(origin, client)
-    examples, scales = read_unlabelled(source, spec, settings.skip_unreadable)
+    examples, scales = read_unlabelled(
+        source, spec, settings.skip_unreadable, Naming.of(settings, False)
+    )
     if len(examples) < STATISTICS_FEWEST:
         raise InputError(
             f"Statistics of only {len(examples)} examples would do harm. "
@@ -215,7 +232,9 @@ def _fit_statistics(
     network = origin.network(None).to(hardware.device)
     fit_statistics(network, examples, hardware)
     write_tensors(folder.client_model(client), weights_of(network))
-    scores = dict.fromkeys([*METRICS, "confusion", "shared"]) | dict.fromkeys(SPLITS, 0)
+    scores = dict.fromkeys(
+        [*OBJECTIVES[origin.spec.task].stored, "confusion", "shared"]
+    ) | dict.fromkeys(SPLITS, 0)
     return scores | {"unlabelled": count}, {"validation": None, "validation_loss": None, "steps": 0}
 
 
@@ -226,11 +245,12 @@ def _train(
     settings = run_config.settings
     leaks.record(folder, federation.clients)  # the origin's records stay with the origin
     initial_model = restore_initial_model(folder, run_config)
+    as_read = federation
     if initial_model.embedder is not None:
         federation = embed(federation, initial_model.embedder, Hardware.choose(settings.device))
     method, shared, pooled = initial_model.method, *_server_state(origin)
     method.personal_rounds = settings.rounds if method.personal_phases() else 0
-    runtime = ClientRuntime(initial_model, federation, settings, folder)
+    runtime = ClientRuntime(initial_model, federation, settings, folder, as_read=as_read)
     for step in runtime.schedule.for_newcomers():
         message = step.send(shared | pooled, client, generator(settings.seed, step.name))
         runtime.handle([Request(client, step.name, tensors=message)])

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from unskew.config.files import suggest
-from unskew.data import Client, Federation, InputSpec
+from unskew.config.training import Settings
+from unskew.data import Client, Examples, Federation, InputSpec, concatenate
 from unskew.data.fingerprint import fingerprint
+from unskew.data.scaling import scaled_anew
 from unskew.errors import InputError, explaining_failures
 from unskew.methods import METHODS
 from unskew.methods.dfl_linear import is_closed_form
+from unskew.runs.answers_file import copy_familiarity
 from unskew.runs.features_file import has_features, read_features
 from unskew.runs.folder import RunFolder
 from unskew.runs.trained import Run, RunOrPath, StoredRun, open_run
@@ -57,8 +60,10 @@ def forget(
     federation = _without(origin, client)
     hold_out = tuple(name for name in origin.run_config.settings.hold_out if name != client)
     run_config = origin.run_config.with_settings(hold_out=hold_out, init=None, device="cpu")
+    run_config = run_config.with_settings(**_for_classes(run_config.settings, federation.classes))
     members = {name: each for name, each in federation.clients.items() if name not in hold_out}
     spec = replace(origin.spec, scales=tuple(s for s in origin.spec.scales if s[0] != client))
+    spec = replace(federation.spec if spec.table else spec, target=federation.spec.target)
     data = origin.manifest["data"] | {"fingerprint": federation.fingerprint, "skipped": 0}
 
     with folder.locked():
@@ -69,10 +74,23 @@ def forget(
             leaks.record(draft, members)
             initial_model = restore_initial_model(draft, run_config)
             simulate_run(draft, run_config.settings, initial_model, federation, federation)
+            if initial_model.embedder is not None:  # it describes the images, which are not here
+                for name in members:
+                    copy_familiarity(origin.folder.client(name), draft.client(name))
         folder.drop_checkpoints()
         if run_config.settings.diagnostics:
             leave_report(folder.path)
     return Run(out, *run_config.own_code())
+
+
+def _for_classes(settings: Settings, classes: tuple[str, ...]) -> dict[str, Any]:
+    """The settings that name classes, less any class that is gone."""
+    tables = {key: getattr(settings, key) for key in ("sensitivity", "class_weights")}
+    return {
+        key: {name: table[name] for name in table if name in classes}
+        for key, table in tables.items()
+        if isinstance(table, dict)
+    }
 
 
 def _without(origin: StoredRun, client: str) -> Federation:
@@ -92,14 +110,25 @@ def _without(origin: StoredRun, client: str) -> Federation:
         )
     clients = {name: read_features(folder, features) for name, folder in folders.items()}
     parts = [examples for each in clients.values() for examples in each.splits().values()]
-    kept = np.unique(np.concatenate([examples.labels for examples in parts]))
-    clients = {
-        name: Client(*(replace(e, labels=kept.searchsorted(e.labels)) for e in c.splits().values()))
-        for name, c in clients.items()
-    }
-    classes, spec = tuple(origin.classes[label] for label in kept), InputSpec((features,))
+    task, truth = origin.spec.task, np.concatenate([examples.truth for examples in parts])
+    kept = (
+        np.flatnonzero(truth.any(0))
+        if task == "multi-label"
+        else np.unique(concatenate(parts).labels)
+    )
+
+    def renumbered(examples: Examples) -> Examples:
+        if task == "multi-label":
+            return replace(examples, targets=examples.truth[:, kept])
+        return replace(examples, labels=kept.searchsorted(examples.labels))
+
+    clients = {name: Client(*map(renumbered, c.splits().values())) for name, c in clients.items()}
+    classes, spec = (
+        tuple(origin.classes[label] for label in kept),
+        InputSpec((features,), task=task),
+    )
     identity = fingerprint(clients, classes, spec, lambda _, e: ascii(e.identities).encode())
-    return Federation(clients, classes, spec, identity)
+    return scaled_anew(Federation(clients, classes, spec, identity))
 
 
 def _check_forgets(origin: StoredRun, client: str) -> int:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from unskew.config.data import DataSettings
-from unskew.config.files import gather, validate
+from unskew.config.data import NAMING_SETTINGS, DataSettings
+from unskew.config.files import gather, merge, validate
 from unskew.config.training import Settings
 from unskew.data import (
     BENCHMARKS,
@@ -26,15 +26,18 @@ from unskew.data import (
     load_unlabelled,
 )
 from unskew.data.names import UnknownClient
+from unskew.data.sources.raw import Naming
 from unskew.engine.client.inputs import Hardware
-from unskew.engine.client.scoring import probabilities, scores_of
+from unskew.engine.client.scoring import raw_outputs
 from unskew.errors import InputError, UnskewError, UnskewWarning, explaining_failures
-from unskew.metrics import METRICS, mean_of_defined
+from unskew.metrics import mean_of_defined
+from unskew.objectives import OBJECTIVES
 from unskew.progress import advance
 from unskew.runs.records import prediction_rows
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
 from unskew.text import some
 from unskew.workflows import leaks
+from unskew.workflows.assurances import reach_of, warn_if_unfamiliar
 from unskew.workflows.lifecycle import describe_source
 
 BLOCK = 256
@@ -53,31 +56,47 @@ def predict(
     backbone: Any = None,
     device: str = "auto",
     skip_unreadable: bool = False,
+    coverage: float | None = None,
+    column: Mapping[str, str] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Yield a row per input: `path`, `label`, `confidence`, then `p_CLASS` for each class.
+
+    A multi-label row joins its labels by `|` and has no `confidence`. A regression's has `path`
+    and `value`. It warns if the inputs look unlike the client's training data.
 
     Every input is checked before this returns, and rows are computed as they are asked for.
     `pandas.DataFrame(predict(...))` makes a table of them.
 
     Args:
         run: A finished run, or its folder.
-        inputs: An image file, a folder of them, an .npz file with `x`, a list of those, or an
-            array with an example per row.
+        inputs: An image file, a folder of them, a manifest, a table, an .npz file with `x`, or a
+            list of those; or a data frame, or an array with an example per row.
         client: Whose model to use; by default the shared one.
         method: Your own method, if the run used one.
         backbone: Your own backbone, if the run used one.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         skip_unreadable: Leave out images that cannot be read, instead of stopping.
+        coverage: Add the `set` of classes that cannot be ruled out, or a regression's `low` and
+            `high`. These hold the truth for this share of the client's examples.
+        column: By role, what a manifest calls its columns, if that is not as in training.
     """
     stored, hardware = open_run(run, method, backbone), _hardware(device)
     model = stored.model(client).to(hardware.device)
+    rule = stored.rule(client)
+    reach = None if coverage is None else reach_of(rule, client, coverage)
+    settings = _reading(stored, None, column=column, skip_unreadable=skip_unreadable)
     examples = load_unlabelled(
-        inputs, stored.spec.of_client(client), skip_unreadable=skip_unreadable
+        inputs,
+        stored.spec.of_client(client),
+        skip_unreadable=skip_unreadable,
+        naming=Naming.of(settings, is_own=False),
     )
+    if client is not None:
+        warn_if_unfamiliar(stored.folder.client(client), client, examples)
     return (
         row
-        for block, predicted in _predictions(stored, client, model, examples, hardware)
-        for row in prediction_rows([str(name) for name in block.names], stored.classes, predicted)
+        for block, outputs in _outputs(stored, client, model, examples, hardware)
+        for row in prediction_rows(block.names, stored.classes, rule, rule.answer(outputs), reach)
     )
 
 
@@ -92,6 +111,9 @@ def evaluate(
     device: str = "auto",
     data_dir: str | os.PathLike[str] | None = None,
     skip_unreadable: bool = False,
+    column: Mapping[str, str] | None = None,
+    ignore_column: Sequence[str] | None = None,
+    class_map: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Score one model on all the examples of `source`, whatever their split.
 
@@ -107,44 +129,51 @@ def evaluate(
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         data_dir: The folder of the benchmarks' files.
         skip_unreadable: Leave out images that cannot be read, instead of stopping.
+        column: By role, what the source calls its columns, if that is not as in training.
+        ignore_column: Columns of a table that are no features.
+        class_map: The run's name for each class that the source spells differently.
 
     Returns:
-        Plain values, ready for JSON: `client` as given, `classes`, `clients`, and the unweighted
-        `mean` of each metric. Each of the `clients` has the metrics, `confusion`, its number of
-        `examples`, and `trained_on`. That counts the examples that the run trained or validated
-        on, with their copies and the members of their groups. It is None where the run's records
-        are not at hand. `left_out` names, by metric, the clients that a mean lacks.
+        Plain values, ready for JSON: `client` as given, `task`, `classes`, `clients`, and the
+        unweighted `mean` of each metric. Each of the `clients` has the metrics, `confusion`, its
+        number of `examples`, and `trained_on`. That counts the examples that the run trained or
+        validated on, with their copies and the members of their groups. It is None where the run's
+        records are not at hand. `left_out` names, by metric, the clients that a mean lacks.
     """
     stored, hardware = open_run(run, method, backbone), _hardware(device)
     model = stored.model(client).to(hardware.device)
-    if not has_labels(source):
+    naming = {"column": column, "ignore_column": ignore_column, "class_map": class_map}
+    settings = _reading(
+        stored, source, data_dir=data_dir, skip_unreadable=skip_unreadable, **naming
+    )
+    if not has_labels(source, (settings.column or {}).get("label", "label")):
         raise InputError(
             "The data has no labels to score against. Sort it into a folder per class, or use "
             "`unskew predict` to label it."
         )
-    reading = gather(None, {"data_dir": data_dir, "skip_unreadable": skip_unreadable})
-    settings = validate(DataSettings, reading_settings(stored, source) | reading)
     federation = _load_sites(stored, source, settings, client)
     trained = leaks.trained_on(stored.folder, federation)
 
     scores = {}
     for name, site in federation.clients.items():
         examples = concatenate([part for part in site.splits().values() if len(part)])
-        blocks = _predictions(stored, client, model, examples, hardware)
-        predicted = np.concatenate([each for _, each in blocks])
+        blocks = _outputs(stored, client, model, examples, hardware)
+        outputs = np.concatenate([each for _, each in blocks])
         seen = int(trained.includes(examples).sum())
         scores[name] = {
             "examples": len(examples),
             "trained_on": seen if seen or trained.complete else None,
-            **scores_of(predicted, examples.labels),
+            **stored.rule(client).scores(outputs, examples.truth),
         }
     _warn_of_leaks(stored, source, scores)
-    lacking = {m: [name for name in scores if scores[name][m] is None] for m in METRICS}
+    metrics = OBJECTIVES[stored.spec.task].stored
+    lacking = {m: [name for name in scores if scores[name][m] is None] for m in metrics}
     return {
         "client": client,
+        "task": stored.spec.task,
         "classes": list(stored.classes),
         "clients": scores,
-        "mean": {metric: mean_of_defined(s[metric] for s in scores.values()) for metric in METRICS},
+        "mean": {metric: mean_of_defined(s[metric] for s in scores.values()) for metric in metrics},
         "left_out": {m: names for m, names in lacking.items() if 0 < len(names) < len(scores)},
     }
 
@@ -154,7 +183,14 @@ def reading_settings(stored: StoredRun, source: Source) -> dict[str, Any]:
     settings = stored.run_config.settings
     if isinstance(source, str) and source in BENCHMARKS and _is_own_source(stored, source):
         return settings.model_dump(include=set(DataSettings.model_fields))
-    return DataSettings(image_size=settings.image_size, data_dir=settings.data_dir).model_dump()
+    kept = settings.model_dump(include={"image_size", "data_dir", "task", *NAMING_SETTINGS})
+    return DataSettings(**kept).model_dump()
+
+
+def _reading(stored: StoredRun, source: Any, **given: Any) -> DataSettings:
+    own = gather(None, given)
+    checked = validate(DataSettings, own).model_dump(include=set(own))
+    return validate(DataSettings, merge(reading_settings(stored, source), checked))
 
 
 def load_labelled(
@@ -199,14 +235,16 @@ def _load_sites(
     return load_labelled(stored, source, settings, client, trains=False)
 
 
-def _predictions(
+def _outputs(
     stored: StoredRun, client: str | None, model: nn.Module, examples: Examples, hardware: Hardware
 ) -> Iterator[tuple[Examples, NDArray[np.float64]]]:
     for start in range(0, len(examples), BLOCK):
         block = examples.take(slice(start, start + BLOCK))
         with explaining_failures():  # predict has returned by now
-            predicted = probabilities(model, block, len(stored.classes), hardware)
-        for name in block.names[np.isnan(predicted).any(axis=1)]:
+            outputs = raw_outputs(model, block, len(stored.classes), hardware)
+        for name in block.names[
+            np.isnan(OBJECTIVES[stored.spec.task].predicted(outputs)).any(axis=1)
+        ]:
             whose = "The shared model" if client is None else f"The model of {client}"
             raise UnskewError(
                 f"{whose} in {stored.folder.path} gives NaN for the input {name}, so there is no "
@@ -215,7 +253,7 @@ def _predictions(
             )
         if len(examples) > BLOCK:
             advance("examples", start + len(block), len(examples))
-        yield block, predicted
+        yield block, outputs
 
 
 def _hardware(device: str) -> Hardware:

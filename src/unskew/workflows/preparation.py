@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from unskew.models.architecture import is_published, preferred_input, starts_tra
 from unskew.runs.folder import ASSESSMENT, MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.runs.trained import Run
+from unskew.text import some
 from unskew.workflows import leaks
 
 FROZEN_ROUNDS = 10
@@ -44,7 +46,7 @@ def inherited_from_init(values: Mapping[str, Any]) -> Values:
     if is_plugin(str(earlier.get("backbone"))) and "backbone" not in values:
         raise InputError(f"{values['init']} used your own backbone. Pass it again as --backbone.")
     form = ["backbone", "backbone_config", "layers", "width", "image_size", "pretrained"]
-    form += ["freeze", "unfreeze", "lora"]
+    form += ["freeze", "unfreeze", "lora", "task", "window"]
     return {key: earlier[key] for key in (*form, *SPLIT_SETTINGS) if key in earlier}
 
 
@@ -68,8 +70,8 @@ def check_tables_vacant(out: Path, tables: Iterable[str], ours: bool, work: str)
 def load_data(source: Source, settings: Settings, **options: Any) -> Federation:
     size, interpolation = preferred_input(settings)
     if settings.init:  # its weights expect a table's columns in its own order
-        columns = InputSpec.in_manifest(RunFolder(settings.init).read_manifest()).columns
-        options["like"] = InputSpec((), edition=settings.edition, columns=columns)
+        earlier = InputSpec.in_manifest(RunFolder(settings.init).read_manifest())
+        options["like"] = replace(earlier, edition=settings.edition, scales=())
     return load_federation(
         source, settings, default_size=size, interpolation=interpolation, **options
     )
@@ -90,14 +92,13 @@ def resolve(run_config: RunConfig, spec: InputSpec, clients: int) -> RunConfig:
     is_tuned = is_published(backbone) and starts_trained(settings)
     gentle = is_tuned and not (settings.freeze or settings.lora)
     lr = {"sgd": 0.03, "adamw": 0.001}[settings.optimizer] / (10 if gentle else 1)
-    weighting = "none" if settings.metric == "accuracy" else "balanced"
     few_rounds = settings.freeze and "rounds" not in settings.model_fields_set
     run_config = run_config.with_settings(
         rounds=FROZEN_ROUNDS if few_rounds else settings.rounds,
         backbone=backbone,
         image_size=spec.shape[0] if spec.is_image else None,
         lr=settings.lr or lr,
-        class_weights=settings.class_weights or weighting,
+        class_weights=settings.class_weights or usual_weights(settings.task, settings.metric),
         augment=settings.augment if spec.is_image and not settings.freeze else (),
     )
     per_round = (
@@ -105,6 +106,20 @@ def resolve(run_config: RunConfig, spec: InputSpec, clients: int) -> RunConfig:
     )
     device = Hardware.choose(settings.device).device
     return run_config.with_settings(**resolve_execution(run_config.settings, per_round, device))
+
+
+def usual_weights(task: str, metric: str) -> str:
+    return "balanced" if task == "classification" and metric != "accuracy" else "none"
+
+
+def check_classes(settings: Settings, classes: Sequence[str]) -> None:
+    for key in ("class_weights", "sensitivity"):
+        table = getattr(settings, key)
+        for name in sorted(set(table) - set(classes)) if isinstance(table, dict) else ():
+            raise InputError(
+                f"{key} names {name!r}, which is not a class.{suggest(name, classes)} "
+                f"The classes are {some(classes)}."
+            )
 
 
 def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
@@ -125,10 +140,7 @@ def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
             f"--clients-per-round is {settings.clients_per_round}, "
             f"but only {len(training)} clients train."
         )
-    if isinstance(settings.class_weights, dict):
-        for name in sorted(set(settings.class_weights) - set(federation.classes)):
-            hint = suggest(name, federation.classes)
-            raise InputError(f"class_weights names {name!r}, which is not a class.{hint}")
+    check_classes(settings, federation.classes)
     if settings.init:
         _check_init(settings, Run(settings.init), training, federation.classes)
     leaks.check(federation, settings)
@@ -168,7 +180,7 @@ def _warn_of_traps(run_config: RunConfig, federation: Federation, training: list
     clients = [federation.clients[name] for name in training]
     counts = np.bincount(np.concatenate([client.train.labels for client in clients]))
     counts = counts[counts > 0]
-    if len(counts) == 1:
+    if len(counts) == 1 and settings.task == "classification":
         only = federation.classes[clients[0].train.labels[0]]
         warnings.warn(
             f"All training examples have one class, {only!r}, "

@@ -13,7 +13,6 @@ from unskew.data import Client, Federation, InputSpec, Source, concatenate, load
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
-from unskew.engine.client.scoring import probabilities, scores_of
 from unskew.engine.server.loop import Callback, RoundLoop
 from unskew.engine.simulation.executors import simulate
 from unskew.errors import InputError, UnskewWarning, explaining_failures
@@ -42,8 +41,8 @@ def train(
     """Train one method on `source`, simulating every client on this machine.
 
     Args:
-        source: A benchmark's name, a folder, a CSV manifest, or a mapping from each client's name
-            to `(x, y)` arrays or a torch data set.
+        source: A benchmark's name, a folder, a manifest or a table, a data frame, or a mapping
+            from each client's name to `(x, y)` arrays, a data frame or a torch data set.
         out: The run folder to make.
         config: A TOML file of settings, which `settings` override.
         overwrite: Replace a run that is already in `out`.
@@ -183,9 +182,10 @@ def simulate_run(
         for name, client in federation.clients.items():
             write_features(folder.client(name), client)
     members = _members(federation, settings)
-    runtime = ClientRuntime(initial_model, replace(federation, clients=members), settings, folder)
+    training = replace(federation, clients=members)
+    runtime = ClientRuntime(initial_model, training, settings, folder, as_read=as_read)
     diagnostics = None
-    if settings.diagnostics:
+    if settings.diagnostics and settings.task == "classification":  # its probes need classes
         from unskew.analysis.diagnostics import Diagnostics
 
         diagnostics = Diagnostics(runtime, as_read)
@@ -231,6 +231,5 @@ def _score_held_out(
     for name in runtime.settings.hold_out:
         parts = federation.clients[name].splits().values()
         examples = concatenate([part for part in parts if len(part)])
-        predicted = probabilities(model, examples, len(federation.classes), runtime.hardware)
-        scores[name] = scores_of(predicted, examples.labels) | {"examples": len(examples)}
+        scores[name] = runtime.plain_scores(model, examples) | {"examples": len(examples)}
     return scores

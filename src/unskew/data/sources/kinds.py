@@ -18,26 +18,26 @@ from unskew.data.names import (
     warn,
 )
 from unskew.data.sources.folders import list_folder
-from unskew.data.sources.in_memory import read_arrays
-from unskew.data.sources.manifest import MANIFEST_SUFFIXES, list_manifest
+from unskew.data.sources.in_memory import are_tables, is_frame, read_arrays
 from unskew.data.sources.npz import array_names, read_array
-from unskew.data.sources.raw import RawDataset
+from unskew.data.sources.raw import Naming, RawDataset
 from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError
 from unskew.text import some
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Federation
-"""A benchmark's name; a folder, manifest or .npz file; or arrays or a data set per client."""
+"""A benchmark's name; a folder or a file; a data frame; or each client's data in memory."""
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 
 
 def read_datasets(
-    source: Source, spec: InputSpec, client: str | None, skip_missing: bool
+    source: Source, spec: InputSpec, client: str | None, naming: Naming
 ) -> dict[str, RawDataset]:
     """A user's own data by client, in name order."""
     if isinstance(source, str | os.PathLike):
-        datasets = _read_path(Path(source).expanduser(), spec, client, skip_missing)
+        datasets = _read_path(Path(source).expanduser(), spec, client, naming)
     else:
-        datasets = _read_memory(source, spec, client)
+        datasets = _read_memory(source, spec, client, naming)
     if spec.edition > 1:
         for name, dataset in datasets.items():
             refuse_unprintable([name], "client", dataset.where)
@@ -52,12 +52,23 @@ def npz_files(path: Path) -> list[Path]:
     return [file for file in files if file.suffix.lower() == ".npz"]
 
 
+def table_files(path: Path) -> list[Path]:
+    """The file itself, or those of a folder that holds neither subfolders nor images."""
+    if not path.is_dir():
+        return [path] * (path.suffix.lower() in TABLE_SUFFIXES)
+    subfolders, names = contents(path)
+    # Beside the tables there may be notes, and the lock of a workbook that is open.
+    files = [path / n for n in names if not (n.lower().endswith(".txt") or n.startswith("~$"))]
+    tables = [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
+    return [] if not tables or subfolders or Walk().look(path)[1] else tables
+
+
 def _read_path(
-    path: Path, spec: InputSpec, client: str | None, skip_missing: bool
+    path: Path, spec: InputSpec, client: str | None, naming: Naming
 ) -> dict[str, RawDataset]:
     if not path.exists():
         raise InputError(
-            f"{path} does not exist. Give a folder, a CSV manifest or a benchmark's name "
+            f"{path} does not exist. Give a folder, a manifest, a table or a benchmark's name "
             f"({', '.join(BENCHMARKS)})."
         )
     if files := npz_files(path):
@@ -70,13 +81,17 @@ def _read_path(
         walk.others = [other for other in walk.others if other not in files]
         walk.report()
         return _read_npz(path, files, spec, client)
-    if path.is_dir():
-        listings = list_folder(path.absolute(), client, spec.edition)
-    elif path.suffix.lower() in MANIFEST_SUFFIXES:
-        listings = list_manifest(path.absolute(), client, skip_missing)
-    else:
+    if files := table_files(path):
+        from unskew.data.tables.reading import read_files
+
+        return read_files(path, files, spec, naming, client)
+    if not path.is_dir():
         refuse_unsupported(str(path))
-        raise InputError(f"{path} is not a source. Give a folder, a CSV manifest or .npz files.")
+        raise InputError(
+            f"{path} is not a source. Give a folder, .npz files, or a manifest or a table as CSV, "
+            "xlsx or Parquet."
+        )
+    listings = list_folder(path.absolute(), client, spec.edition)
     return {
         name: listing.decode(f"{path.resolve()}\0{name}", spec.of_client(name))
         for name, listing in listings.items()
@@ -109,7 +124,11 @@ def _read_npz(
     return datasets
 
 
-def _read_memory(source: Any, spec: InputSpec, client: str | None) -> dict[str, RawDataset]:
+def _read_memory(
+    source: Any, spec: InputSpec, client: str | None, naming: Naming
+) -> dict[str, RawDataset]:
+    if is_frame(source):
+        return _read_frames(source, spec, client, naming)
     has_clients = isinstance(source, Mapping) and not (
         source and source.keys() <= SPLIT_NAMES.keys()
     )
@@ -124,8 +143,17 @@ def _read_memory(source: Any, spec: InputSpec, client: str | None) -> dict[str, 
         raise InputError(f"The clients {list(source)} need names that differ and are not empty.")
     if client is not None and client not in by_client:
         raise unknown_client(client, by_client, "The data")
-    return {
-        name: read_arrays(data, spec, f"Client {name}", name)
-        for name, data in by_client.items()
-        if client in (None, name)
-    }
+    by_client = {name: data for name, data in by_client.items() if client in (None, name)}
+    if spec.edition > 1 and are_tables(
+        by_client, bool(spec.table or naming.columns or naming.ignored)
+    ):
+        return _read_frames(by_client, spec, client, naming)
+    return {name: read_arrays(d, spec, f"Client {name}", name) for name, d in by_client.items()}
+
+
+def _read_frames(
+    source: Any, spec: InputSpec, client: str | None, naming: Naming
+) -> dict[str, RawDataset]:
+    from unskew.data.tables.reading import read_frames  # Arrow is slow to import
+
+    return read_frames(source, spec, naming, client)

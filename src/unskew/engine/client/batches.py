@@ -30,6 +30,9 @@ class Batches:
         shuffles = [rng.permutation(count) for _ in range(-(-self.steps * size // count))]
         self.index = np.concatenate(shuffles)[: self.steps * size].reshape(self.steps, size)
         self.labels = hardware.place(examples.labels[self.index])
+        self.targets = (
+            None if examples.targets is None else hardware.place(examples.targets[self.index])
+        )
         self.device_index = hardware.place(self.index)
 
         self.motions = None

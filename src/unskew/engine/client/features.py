@@ -81,7 +81,8 @@ def _embed(
         name: Client(*(replace(e, store=store, rows=next(rows)) for e in client.splits().values()))
         for name, client in federation.clients.items()
     }
-    return replace(federation, clients=clients, spec=InputSpec(block.shape[1:]))
+    spec = InputSpec(block.shape[1:], task=federation.spec.task, target=federation.spec.target)
+    return replace(federation, clients=clients, spec=spec)
 
 
 def _features(

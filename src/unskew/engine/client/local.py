@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -55,6 +55,9 @@ class LocalTraining:
         self.group, self.settings, self.hardware = group, settings, hardware
         self.batches = [job.batches for job in jobs]
         self.labels = group.join([batches.labels for batches in self.batches], 1)
+        targets = [batches.targets for batches in self.batches if batches.targets is not None]
+        self.targets = [group.join(targets, 1)] if targets else []
+        """One tensor or none, since None cannot be stacked."""
         self.class_weights = group.join([hardware.place(job.balance.weights) for job in jobs])
         self.class_offsets = group.join([hardware.place(job.balance.offsets) for job in jobs])
         self.message = self._join([job.message for job in jobs])
@@ -87,7 +90,7 @@ class LocalTraining:
             with self.hardware.autocast():
                 frozen = self._frozen_features(phase, step, x)
                 terms = self.group.call(
-                    partial(_loss, phase),
+                    partial(_loss, phase, self.settings.task),
                     self._restyled(x, step) if phase.restyled else x,
                     self.labels.select(-2, step),
                     self.class_weights,
@@ -96,6 +99,7 @@ class LocalTraining:
                     noise.select(-3, step),
                     self.private,
                     self.class_offsets,
+                    *(targets.select(-3, step) for targets in self.targets),
                 )
             torch.stack(list(terms.values())).sum().backward()
             optimiser.step()
@@ -152,8 +156,9 @@ class LocalTraining:
         return {name: self.frozen[name][step] for name in phase.frozen}
 
 
-def _loss(phase: Phase, model: Any, *batch: Any) -> Tensors:
-    terms = tensors_from(f"loss in the phase {phase.name!r}", phase.loss(model, Batch(*batch)))
+def _loss(phase: Phase, task: str, model: Any, *fields: Any) -> Tensors:
+    batch = replace(Batch(*fields), task=task)
+    terms = tensors_from(f"loss in the phase {phase.name!r}", phase.loss(model, batch))
     for name in (name for name, term in terms.items() if term.numel() != 1):
         raise InputError(f"The loss term {name!r} must be one number. Take its mean.")
     return terms

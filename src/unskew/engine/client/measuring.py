@@ -25,15 +25,20 @@ def measure(
     message: Tensors,
     private: Tensors,
     hardware: Hardware,
+    task: str,
 ) -> Tensors:
     """The sum of what `function` gives for each batch."""
     labels = hardware.place(examples.labels)
     weights, offsets = hardware.place(balance.weights), hardware.place(balance.offsets)
     message, private = hardware.place_all(message), hardware.place_all(sections_in(private))
+    targets = None if examples.targets is None else hardware.place(examples.targets)
     totals: Tensors = {}
+    rows = slice(0, 0)
     for x in chunks(examples, hardware):
-        y, labels = labels[: len(x)].clone(), labels[len(x) :]
-        batch = Batch(x, y, weights, message, {}, x.new_empty(len(x), 0), private, offsets)
+        rows = slice(rows.stop, rows.stop + len(x))
+        y, noise = labels[rows].clone(), x.new_empty(len(x), 0)
+        wanted = None if targets is None else targets[rows].clone()
+        batch = Batch(x, y, weights, message, {}, noise, private, offsets, wanted, task)
         totals = add_measurement(totals, function(model, batch))
     return {name: total.cpu() for name, total in totals.items()}
 

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from unskew.answers.rule import Rule
 from unskew.config.training import Settings
-from unskew.data import Federation, concatenate, group_numbers
+from unskew.data import Examples, Federation, concatenate, group_numbers
+from unskew.engine.client.answering import answer_for, remember_appearance
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import Hardware, chunks
 from unskew.engine.client.local import learning_rate
@@ -19,20 +21,18 @@ from unskew.engine.client.scoring import (
     fit_statistics,
     joined_validations,
     outputs,
-    probabilities,
-    scores_of,
+    raw_outputs,
     validation_scores,
 )
 from unskew.engine.client.trainer import RoundStart, Trainer
 from unskew.engine.messages import FINISH, PERSONALISE, POOL, SHARED, VALIDATE, Reply, Request
 from unskew.engine.schedule import Schedule
 from unskew.errors import InputError
-from unskew.methods.exchange import LocalResult, TrainingData
+from unskew.methods.exchange import HELD_OUT, LocalResult, TrainingData
 from unskew.methods.mistakes import tensors_from
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.files import write_tensors
 from unskew.runs.folder import RunFolder
-from unskew.runs.records import write_client_records
 from unskew.runs.run_config import InitialModel
 from unskew.runs.snapshots import CLOSED, START, Snapshots
 from unskew.tensors import Tensors, copied, section, weights_in, weights_of
@@ -52,14 +52,19 @@ class ClientRuntime:
         settings: Settings,
         folder: RunFolder,
         min_count: int = 0,
+        as_read: Federation | None = None,
     ) -> None:
+        """`as_read` holds the inputs that came before any frozen trunk."""
+        self.as_read = as_read or federation
         self.method, self.federation = initial_model.method, federation
         self.settings, self.folder, self.min_count = settings, folder, min_count
         self.hardware = Hardware.choose(settings.device, settings.precision)
         network = initial_model.network.to(self.hardware.device, self.hardware.dtype)
         self.reused, self.initial = ReusedModel(network), weights_of(network)
         self.schedule = Schedule(self.method, settings, self.initial)
-        data = {name: client.train for name, client in federation.clients.items()}
+        data = {
+            n: c.train.standardised(federation.spec.target) for n, c in federation.clients.items()
+        }
         if self.method.pools_data:
             data[POOL] = concatenate(list(data.values()))
         self.trainer = Trainer(self.reused, data, federation.classes, settings, self.hardware)
@@ -85,6 +90,12 @@ class ClientRuntime:
         """None for a method whose server does not hold a whole model."""
         reused = self._shared_reused
         return reused.load(weights).eval() if set(reused.state) <= set(weights) else None
+
+    def plain_scores(self, model: nn.Module, examples: Examples) -> dict[str, Any]:
+        """Of a model that belongs to no site, and so is not calibrated."""
+        found = raw_outputs(model, examples, len(self.federation.classes), self.hardware)
+        rule = Rule.plain(self.settings.task, self.federation.spec.target)
+        return rule.scores(found, examples.truth)
 
     def _open_or_close(self, request: Request) -> Reply:
         start = self._start(request)
@@ -127,16 +138,15 @@ class ClientRuntime:
         step, client = self.schedule.steps[request.task], request.client
         counts, measured = self.trainer.class_counts(client), {}
         if step.exchange.measure:
-            examples = self.trainer.data[client]
-            visible = np.flatnonzero(counts.numpy()[examples.labels] >= self.min_count)
             measured = measure(
                 step.exchange.measure,
                 self._model(client, weights),
-                examples.take(visible),
+                self._visible(self.trainer.data[client]),
                 self.trainer.balance(client),
                 start.message,
                 start.private,
                 self.hardware,
+                self.settings.task,
             )
         style = partial(self.trainer.style, client)
         result = LocalResult(
@@ -147,6 +157,13 @@ class ClientRuntime:
         with torch.no_grad():
             return step.reply(replace(result, data=partial(self._training_data, client, weights)))
 
+    def _visible(self, examples: Examples) -> Examples:
+        if self.settings.task == "multi-label":
+            is_common = examples.truth.sum(0) >= self.min_count
+            examples = replace(examples, targets=examples.truth * is_common)
+        counts = np.bincount(examples.labels)
+        return examples.take(np.flatnonzero(counts[examples.labels] >= self.min_count))
+
     def _training_data(self, client: str, weights: Tensors) -> TrainingData:
         examples = self.trainer.data[client]
         return TrainingData(
@@ -155,6 +172,7 @@ class ClientRuntime:
             torch.tensor(examples.labels),
             torch.from_numpy(group_numbers(examples)),
             self.trainer.balance(client).weights,
+            None if examples.targets is None else torch.tensor(examples.targets),
         )
 
     def _validate(self, request: Request) -> Reply:
@@ -190,31 +208,33 @@ class ClientRuntime:
 
     def _finish(self, request: Request) -> Reply:
         """Store the client's model, and score it and the shared one on test data."""
-        name, classes = request.client, self.federation.classes
+        name = request.client
         client = self.federation.clients[name]
         model = self._model(name, self.weights(request) | self.method.adopt(request.candidate))
         write_tensors(self.folder.client_model(name), weights_of(model))
-        predicted = probabilities(model, client.test, len(classes), self.hardware)
-        metric = self.settings.metric
-        write_client_records(self.folder.client(name), client, classes, predicted, metric)
-
-        scores = scores_of(predicted, client.test.labels)
+        held_out = section(self._private(request), HELD_OUT)
+        folder, as_read = self.folder.client(name), self.as_read.clients[name].train
+        scores = answer_for(
+            name, model, held_out, self.federation, self.settings, self.hardware, folder
+        )
+        remember_appearance(folder, as_read)
         scores |= {split: len(examples) for split, examples in client.splits().items()}
         scores["shared"] = None
         if shared := self.shared_model(section(request.tensors, SHARED)):
-            predicted = probabilities(shared, client.test, len(classes), self.hardware)
-            scores["shared"] = scores_of(predicted, client.test.labels)
+            scores["shared"] = self.plain_scores(shared, client.test)
             del scores["shared"]["confusion"]
         return self._reply(request, values={"test": scores})
 
     def _validation(self, client: str, weights: Tensors) -> dict[str, Any]:
-        examples = self.federation.clients[client].validation
+        examples = self.federation.clients[client].validation.standardised(
+            self.federation.spec.target
+        )
         if not len(examples):
             return {}
         candidates = partial(self.method.candidates, self._model(client, weights))
         logits = outputs(candidates, examples, self.hardware)
         class_weights = self.trainer.balance(client).weights
-        scores = validation_scores(logits, examples.labels, class_weights, self.settings.metric)
+        scores = validation_scores(logits, examples, class_weights, self.settings)
         return {"validation": scores}
 
     def _model(self, client: str, weights: Tensors) -> nn.Module:

@@ -9,16 +9,18 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from unskew.config.training import Settings
 from unskew.data import Examples
 from unskew.engine.client.inputs import Hardware, chunks
-from unskew.metrics import all_scores, confusion, metric_key, score
+from unskew.metrics import metric_key
 from unskew.models.normalisation import reestimate
+from unskew.objectives import OBJECTIVES
 from unskew.randomness import generator
 
 STATISTICS_FEWEST = 8
 STATISTICS_MOST = 1024
 WORST_LOSS = 1e6
-"""Of a candidate that gives NaN, which also scores 0, so that any other is preferred."""
+"""Of a candidate that gives NaN, which also scores worst, so that any other is preferred."""
 
 
 @torch.no_grad()
@@ -27,16 +29,13 @@ def outputs(forward: Callable[[Tensor], Tensor], examples: Examples, hardware: H
     return torch.cat([forward(x) for x in chunks(examples, hardware)], dim=-2).cpu()
 
 
-def probabilities(
-    model: nn.Module, examples: Examples, classes: int, hardware: Hardware
+def raw_outputs(
+    model: nn.Module, examples: Examples, count: int, hardware: Hardware
 ) -> NDArray[np.float64]:
+    """`count` is the number of the model's outputs."""
     if not len(examples):
-        return np.empty((0, classes))
-    return outputs(model.eval(), examples, hardware).double().softmax(1).numpy()
-
-
-def scores_of(predicted: NDArray[np.float64], labels: NDArray[np.int64]) -> dict[str, Any]:
-    return {**all_scores(predicted, labels), "confusion": confusion(predicted, labels)}
+        return np.empty((0, count))
+    return outputs(model.eval(), examples, hardware).double().numpy()
 
 
 def fit_statistics(model: nn.Module, examples: Examples, hardware: Hardware) -> None:
@@ -47,18 +46,25 @@ def fit_statistics(model: nn.Module, examples: Examples, hardware: Hardware) -> 
 
 
 def validation_scores(
-    logits: Tensor, labels: NDArray[np.int64], class_weights: Tensor, metric: str
+    candidates: Tensor, examples: Examples, class_weights: Tensor, settings: Settings
 ) -> dict[str, Any]:
-    """The metric and the loss of each candidate, from logits (candidate, example, class)."""
-    targets, weights = torch.from_numpy(labels), class_weights.double()
-    metrics, losses = [], []
-    for each in logits.double():
-        loss = float(F.cross_entropy(each.nan_to_num(), targets, weights))
-        predicted = each.softmax(1).numpy()
-        is_sound = np.isfinite(predicted).all()
-        metrics.append(score(metric_key(metric), predicted, labels) if is_sound else 0.0)
-        losses.append(min(loss, WORST_LOSS) if is_sound else WORST_LOSS)
-    return {"count": len(labels), "metric": metrics, "loss": losses}
+    """The metric and the loss of each candidate, from outputs (candidate, example, output)."""
+    objective, metric = OBJECTIVES[settings.task], metric_key(settings.metric)
+    truth, metrics, losses = torch.from_numpy(examples.truth), [], []
+    for each in candidates.double():
+        if settings.task == "classification":
+            loss = F.cross_entropy(each.nan_to_num(), truth, class_weights.double())
+        elif settings.task == "multi-label":
+            loss = F.binary_cross_entropy_with_logits(each, truth.double())
+        else:
+            loss = F.mse_loss(each, truth.double()) / 2
+        predicted, decided = objective.predicted(each.numpy()), objective.decided(each.numpy())
+        is_sound = np.isfinite(predicted).all() and not loss.isnan()
+        worst = -WORST_LOSS if settings.task == "regression" else 0.0
+        found = objective.score(metric, predicted, decided, examples.truth) if is_sound else worst
+        metrics.append(found and max(found, worst))
+        losses.append(min(float(loss), WORST_LOSS) if is_sound else WORST_LOSS)
+    return {"count": len(examples), "metric": metrics, "loss": losses}
 
 
 def joined_validations(stages: Sequence[dict[str, Any]]) -> dict[str, Any]:

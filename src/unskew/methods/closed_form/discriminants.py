@@ -45,7 +45,7 @@ def own_heads(own: Moments, others: Totals | None) -> Tensor:
     centre = own.sums.sum(0) / max(size, 1)
     spread = _spread(own.scatter, own.counts, own.means)
     if others is None:
-        scale = _scale(spread / size, centre, size)
+        scale = standardising(spread / size, centre, size)
         means = [Means((own.means - centre) * scale, 1 / own.counts.clamp(min=1))]
         alone = _standardised(own.scatter, freedom, scale)
         heads = [_heads(means, alone, freedom, weight) for _, weight in COVARIANCES_ALONE]
@@ -53,7 +53,7 @@ def own_heads(own: Moments, others: Totals | None) -> Tensor:
 
     everyone = size + float(others.counts.sum())
     spread = spread + _spread(others.scatter, others.counts, others.means)
-    scale = _scale(spread / everyone, centre, everyone)
+    scale = standardising(spread / everyone, centre, everyone)
     ours = _standardised(own.scatter, freedom, scale)
     theirs = _standardised(others.scatter, others.freedom, scale)
     pooled_share = freedom / max(freedom + others.freedom, 1)
@@ -73,7 +73,7 @@ def shared_head(totals: Totals, balanced: bool) -> Tensor:
     size, known = float(totals.counts.sum()), totals.known
     centre = totals.counts @ totals.means / size
     spread = _spread(totals.scatter + totals.between_sites, totals.counts, totals.means)
-    scale = _scale(spread / size, centre, size)
+    scale = standardising(spread / size, centre, size)
     within = _standardised(totals.scatter, totals.freedom, scale)
     between = _standardised(totals.between_sites, size, scale)
     invariant, noise = totals.invariant
@@ -177,7 +177,7 @@ def _spread(scatter: Tensor, counts: Tensor, means: Tensor) -> Tensor:
     return scatter.diag() + counts @ (means - counts @ means / counts.sum().clamp(min=1)) ** 2
 
 
-def _scale(variances: Tensor, centre: Tensor, examples: float) -> Tensor:
+def standardising(variances: Tensor, centre: Tensor, examples: float) -> Tensor:
     """What standardises each feature, so that units do not matter. A constant one is ignored."""
     varies = variances > 1e-12 * centre**2
     logs = variances.where(varies, 1).log()

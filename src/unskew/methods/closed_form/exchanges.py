@@ -9,11 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from unskew.errors import InputError
-from unskew.methods.closed_form.discriminants import shared_head
 from unskew.methods.closed_form.moments import Moments, Totals
-from unskew.methods.closed_form.stacking import LocalFit
+from unskew.methods.closed_form.solver import Solver
 from unskew.methods.contract import ModelSpec
-from unskew.methods.exchange import POOLED, Exchange, LocalResult, Part, Update
+from unskew.methods.exchange import HELD_OUT, POOLED, Exchange, LocalResult, Part, Update
 from unskew.methods.phase import Batch
 from unskew.models.networks import Classifier
 from unskew.tensors import Tensors, prefixed, section, weights_in
@@ -49,6 +48,8 @@ class ClosedForm:
     """Tells the exchanges from those of another closed form in the same method."""
     optional: bool = False
     """Whether a site may withhold its moments. All the heads then stay zero."""
+    is_final: bool = False
+    """Whether nothing else learns from the client's examples, so that folds hold them out."""
 
     def exchanges(self) -> list[Exchange]:
         parts = {"moments/": Part("sum", MOMENTS, self.optional)}
@@ -65,11 +66,12 @@ class ClosedForm:
         return f"{POOLED}{self.name}totals/"
 
     @property
-    def _is_balanced(self) -> bool:
-        return self.task.settings.class_weights == "balanced"
+    def _solver(self) -> Solver:
+        settings = self.task.settings
+        return Solver(settings.task, self.task.classes, settings.class_weights == "balanced")
 
     def _measure(self, model: Any, batch: Batch) -> Tensors:
-        moments = Moments.of(self.features(model, batch.x), batch.y, self.task.classes)
+        moments = self._solver.moments(self.features(model, batch.x), batch.y, batch.targets)
         return {"counts": moments.counts, "sums": moments.sums, "squares": moments.squares}
 
     def _contribute(self, result: LocalResult) -> tuple[Tensors, Tensors]:
@@ -84,7 +86,7 @@ class ClosedForm:
         if not (totals := section(total, "moments/")):
             zeros = torch.zeros(self.task.classes, self.task.input_shape[0] + 1)
             return state | _as_layer(zeros, self.invariant, server)
-        head = shared_head(Totals(totals), self._is_balanced)
+        head = self._solver.shared_head(Totals(totals))
         state |= {f"member/{update.client}": torch.tensor(True) for update in each}
         return state | prefixed(totals, self._pooled) | _as_layer(head, self.invariant, server)
 
@@ -97,16 +99,20 @@ class ClosedForm:
             return {}, {}
         data = result.data()
         sent = [section(result.private, "sent/")] if result.message["member/"] else []
-        fit = LocalFit(
+        fit = self._solver.fit(
             lambda rows: (self.features(data.model, x).cpu() for x in data.inputs(rows)),
             data.labels,
+            data.targets,
             data.groups,
-            None if self._is_balanced else data.class_weights,
-            self.task.classes,
+            data.class_weights,
         )
+        others = Totals.of_others(totals, *sent)
+        mixture = fit.cross_validate(others)
         weight, bias = (result.weights[f"{self.invariant}.{n}"] for n in ("weight", "bias"))
-        own = fit.head(Totals.of_others(totals, *sent))
+        own = fit.head(others, mixture)
         kept = _as_layer(own - torch.cat([weight, bias[:, None]], 1), self.specific, result.weights)
+        if self.is_final and mixture.rows is not None and mixture.outputs is not None:
+            kept |= prefixed({"rows": mixture.rows, "outputs": mixture.outputs}, HELD_OUT)
         return kept | (_as_layer(own, self.whole, result.weights) if self.whole else {}), {}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -31,6 +32,17 @@ class Mixture:
 
     weights: Tensor
     temperature: float
+    rows: Tensor | None = None
+    outputs: Tensor | None = None
+    """For those training examples, what the mixture said while they were held out."""
+
+
+class Fold(NamedTuple):
+    moments: Moments
+    rows: Tensor
+    """A sample of the fold's examples."""
+    held_out: Tensor
+    """Their features."""
 
 
 class LocalFit:
@@ -45,9 +57,9 @@ class LocalFit:
         classes: int,
     ) -> None:
         """`features` gives some rows in batches. Without `class_weights`, classes count equally."""
-        self.class_weights = class_weights
+        self.class_weights, self.labels = class_weights, labels
         folds, is_sampled = deal(labels, groups, FOLDS), _sample(labels, classes)
-        self.folds: list[tuple[Moments, Tensor, Tensor]] = []
+        self.folds: list[Fold] = []
         for fold in folds.unique():
             rows = (folds == fold).nonzero()[:, 0]
             moments, held_out, left = None, [], rows
@@ -57,8 +69,8 @@ class LocalFit:
                 moments = moments + measured if moments else measured
                 held_out.append(x[is_sampled[batch]])
             assert moments is not None
-            self.folds.append((moments, torch.cat(held_out), labels[rows[is_sampled[rows]]]))
-        self.moments = reduce(add, (moments for moments, _, _ in self.folds))
+            self.folds.append(Fold(moments, rows[is_sampled[rows]], torch.cat(held_out)))
+        self.moments = reduce(add, (fold.moments for fold in self.folds))
 
     def head(self, others: Totals | None, mixture: Mixture | None = None) -> Tensor:
         """Alone, or with what the other sites know. A given `mixture` saves most of the time."""
@@ -71,17 +83,18 @@ class LocalFit:
 
     def cross_validate(self, others: Totals | None) -> Mixture:
         counts, parts = self.moments.counts, []
-        for moments, x, y in self.folds if len(self.folds) > 1 else ():
+        for moments, rows, x in self.folds if len(self.folds) > 1 else ():
             rest = self.moments - moments
             known, heads = _known(rest, others), own_heads(rest, others)
-            x, y = x[known[y]].double(), y[known[y]]
+            x, rows = x[known[self.labels[rows]]].double(), rows[known[self.labels[rows]]]
             logits = x @ heads[..., :-1].mT + heads[:, None, :, -1]
-            parts.append((logits, torch.where(known, 0, -1e4).expand(len(y), -1), y))
-        if not sum(len(y) for _, _, y in parts):
+            parts.append((logits, torch.where(known, 0, -1e4).expand(len(x), -1), rows))
+        if not sum(len(rows) for _, _, rows in parts):
             count = len(own_heads(self.moments, others))
             return Mixture(torch.full([count], MODESTY / count).double(), 1.0)
         logits = torch.cat([each for each, _, _ in parts], 1)
-        masks, y = (torch.cat([part[index] for part in parts]) for index in (1, 2))
+        masks, rows = (torch.cat([part[index] for part in parts]) for index in (1, 2))
+        y = self.labels[rows]
 
         # Each held-out example stands for those of its class that the sample left out.
         stands_for = (counts / y.bincount(minlength=len(counts)))[y]
@@ -90,7 +103,8 @@ class LocalFit:
         weights = _mix(logits, offsets, y, stands_for * emphasis[y], MODESTY)
         mixed = torch.tensordot(weights, logits, 1) + self._log_prior()
         worth = stands_for if self.class_weights is None else stands_for * self.class_weights[y]
-        return Mixture(weights, float(_mix(mixed[None], masks, y, worth, 1.0)))
+        temperature = float(_mix(mixed[None], masks, y, worth, 1.0))
+        return Mixture(weights, temperature, rows, (temperature * mixed).where(masks == 0, NEVER))
 
     def _log_prior(self) -> Tensor:
         counts = self.moments.counts

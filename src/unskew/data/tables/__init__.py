@@ -1,0 +1,1 @@
+"""Spreadsheets and data frames: their rows list images, or are the examples themselves."""

@@ -1,0 +1,175 @@
+"""Each format of table, read some rows at a time. Cells of text files stay text."""
+
+import csv
+import warnings
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from unskew.data.names import key_of
+from unskew.errors import InputError
+
+ROWS = 5000
+HEADER_WITHIN = 100
+MOST_UNPACKED = 2 << 30
+_DELIMITERS = ",;\t|"
+
+Row = tuple[int, list[str]]
+
+
+class Batch(NamedTuple):
+    header: Sequence[str]
+    columns: Sequence[Any]
+    """Arrow arrays."""
+    rows: Sequence[int]
+    """The number by which the user finds each row."""
+    decimal_comma: bool = False
+
+
+def read_batches(file: Path, known: Collection[str]) -> Iterator[Batch]:
+    """The header is the line that names most of the `known` columns."""
+    read = {".xlsx": _workbook, ".parquet": _parquet}.get(file.suffix.lower(), _text)
+    try:
+        yield from read(file, {key_of(name) for name in known})
+    except OSError as error:
+        raise InputError(f"{file} cannot be read ({error.strerror or error}). Check it.") from error
+
+
+def frame_batch(frame: Any) -> Batch:
+    """From pandas, or from any table that Arrow can take."""
+    if not hasattr(frame, "iloc"):
+        table = pa.table(frame)
+        return Batch(table.column_names, table.columns, range(len(table)))
+    columns = [
+        each.astype("string") if each.dtype.kind == "O" else each for _, each in frame.items()
+    ]
+    arrays = [pa.array(each, from_pandas=True) for each in columns]
+    return Batch(list(map(str, frame.columns)), arrays, range(len(frame)))
+
+
+def _text(file: Path, known: set[str]) -> Iterator[Batch]:
+    def rows(lines: Iterable[str], delimiter: str, before: int = 0) -> Iterator[Row]:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        return ((before + reader.line_num, cells) for cells in reader)
+
+    try:
+        with file.open(encoding="utf-8-sig") as lines:
+            head = list(islice(lines, HEADER_WITHIN))
+            readings = [
+                (_fitness(next(rows([line], delimiter))[1], known), number, delimiter)
+                for number, line in enumerate(head)
+                for delimiter in _DELIMITERS
+            ]
+            _, start, delimiter = max(readings, key=lambda each: each[0], default=(0, 0, ","))
+            body = rows(chain(head[start:], lines), delimiter, start)
+            yield from _batches(file, body, known, delimiter)
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except csv.Error as error:
+        raise InputError(f"{file} is not valid CSV ({error}). Check its quotes.") from error
+
+
+def _workbook(file: Path, known: set[str]) -> Iterator[Batch]:
+    """The worksheet with the best header is read. A formula gives its last saved value."""
+    import openpyxl
+
+    def rows(sheet: Any) -> Iterator[Row]:
+        sheet.reset_dimensions()  # some programs state a wrong size
+        for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
+            yield number, [_cell_text(cell) for cell in cells]
+
+    with _parsing(file, "an Excel workbook"):
+        with zipfile.ZipFile(file) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MOST_UNPACKED:
+                raise InputError(f"{file} unpacks to over 2 GiB. Save it as CSV or Parquet.")
+        with warnings.catch_warnings(action="ignore"):  # of styles that it does not know
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        with closing(book):
+            heads = [
+                (_fitness(cells, known), number, sheet)
+                for sheet in book.worksheets
+                for number, cells in islice(rows(sheet), HEADER_WITHIN)
+            ]
+            if heads:
+                fitness, start, sheet = max(heads, key=lambda each: each[0])
+                equals = list(dict.fromkeys(s.title for f, _, s in heads if f[0] == fitness[0] > 0))
+                if len(equals) > 1:
+                    raise InputError(
+                        f"{file} has a table on both {equals[0]!r} and {equals[1]!r}. Join the "
+                        "worksheets, or save each as a file of its own."
+                    )
+                yield from _batches(file, islice(rows(sheet), start - 1, None), known, ",")
+
+
+def _parquet(file: Path, known: set[str]) -> Iterator[Batch]:
+    from pyarrow.parquet import ParquetFile
+
+    with _parsing(file, "a Parquet file"), ParquetFile(file) as parquet:
+        done = 0
+        for batch in parquet.iter_batches(ROWS):
+            yield Batch(batch.schema.names, batch.columns, range(done + 1, done + len(batch) + 1))
+            done += len(batch)
+
+
+@contextmanager
+def _parsing(file: Path, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # a damaged archive fails in any part of its parser
+        raise InputError(f"{file} cannot be read as {kind} ({error}). Save it again.") from error
+
+
+def _cell_text(cell: Any) -> str:
+    is_whole = isinstance(cell, float) and cell.is_integer()
+    return "" if cell is None else str(int(cell) if is_whole else cell)
+
+
+def _fitness(cells: Sequence[str], known: set[str]) -> tuple[int, int]:
+    """Where no line names a known column, the first of the widest is taken."""
+    named = len(known.intersection(map(key_of, cells)))
+    return named, 0 if named else sum(map(bool, cells))
+
+
+def _batches(file: Path, rows: Iterator[Row], known: set[str], delimiter: str) -> Iterator[Batch]:
+    """Files that were joined repeat the header, perhaps in another order."""
+    _, header = next(rows, (0, []))
+    marks = known.intersection(map(key_of, header))
+    marks = marks & {"path", "label"} or marks
+    mark, held = min(marks, default="\0"), list[Row]()
+
+    def batch() -> Batch:
+        columns = list(zip(*(cells for _, cells in held), strict=True)) or [()] * len(header)
+        arrays = [pa.array(column, pa.string()) for column in columns]
+        return Batch(header, arrays, [number for number, _ in held], delimiter != ",")
+
+    for number, cells in rows:
+        joined = "".join(cells)
+        if mark in joined.casefold() and marks <= set(map(key_of, cells)):
+            yield batch()
+            header, held = cells, []
+        elif joined.strip():
+            if "\n" in joined and joined.count(delimiter) >= len(header) - 1:
+                raise _misfit(file, number, header, delimiter)  # an open quote swallowed rows
+            if len(cells) != len(header):
+                if "".join(cells[len(header) :]).strip():
+                    raise _misfit(file, number, header, delimiter)
+                cells = (cells + [""] * len(header))[: len(header)]
+            held.append((number, cells))
+            if len(held) == ROWS:
+                yield batch()
+                held = []
+    yield batch()
+
+
+def _misfit(file: Path, row: int, header: Sequence[str], delimiter: str) -> InputError:
+    return InputError(
+        f"{file}, row {row} does not fit the header's {len(header)} columns. Put a cell that "
+        f"holds {delimiter!r} in double quotes, and close every quote."
+    )

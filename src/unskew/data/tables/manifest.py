@@ -1,0 +1,82 @@
+"""A manifest: a table whose `path` column names image files."""
+
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+from unskew.data.names import key_of, split_in, warn
+from unskew.data.sources.raw import Listing
+from unskew.data.sources.walking import Walk
+from unskew.data.tables.hints import looks_like_group, warn_of_missed_roles
+from unskew.data.tables.sheet import Sheet
+from unskew.errors import InputError
+from unskew.text import printable, some
+
+
+class Manifest:
+    def __init__(self, file: Path, sheet: Sheet, edition: int) -> None:
+        self.file, self.sheet, self.edition = file, sheet, edition
+        self.written = [path.replace("\\", "/") for path in sheet.roles["path"]]
+
+    def listings(self, client: str | None) -> dict[str, Listing]:
+        sheet, listings = self.sheet, {}
+        by_client, others = sheet.by_client(client), list(sheet.others.values())
+        groups = [c.name for c in others if looks_like_group(c, *c.take_out(len(sheet.rows)))]
+        warn_of_missed_roles(sheet, groups)
+        for name, rows in by_client.items():
+            sheet.check_filled("path", rows)
+            listing = listings[name] = Listing(f"{self.file}, client {name}")
+            listing.unused = {column.name: column.name in groups for column in others}
+            annotations = sheet.annotations(rows, (printable(self.written[row]) for row in rows))
+            for row, annotation in zip(rows, annotations, strict=True):
+                listing.add(self.path(row), annotation)
+        if "split" not in sheet.roles:
+            used = (self.written[row] for rows in by_client.values() for row in rows)
+            self._warn_of_split_folders({written.rpartition("/")[0] for written in used})
+        return listings
+
+    def path(self, row: int) -> str:
+        """As it is written, or else the one image below the manifest that has this name or ID."""
+        path = self.file.parent / self.written[row]
+        if _is_file(path):
+            return str(path)
+        found = self._images.get(key_of(self.written[row]), []) if self.edition > 1 else []
+        if len(found) > 1 and "client" in self.sheet.roles:
+            client = key_of(self.sheet.roles["client"][row])
+            found = [each for each in found if client in map(key_of, Path(each).parts)] or found
+        if len(found) > 1:
+            raise InputError(
+                f"{self.sheet.at(row)}: {self.written[row]!r} may mean any of {some(found, 3)}. "
+                "Give its whole path."
+            )
+        if not (found or self.sheet.naming.skip_missing):
+            raise InputError(
+                f"{self.sheet.at(row)}: there is no file {path}, and no image of that name below "
+                "the manifest's folder. Correct the path (it is absolute, or relative to the "
+                "manifest), or set skip_unreadable."
+            )
+        return found[0] if found else str(path)
+
+    @cached_property
+    def _images(self) -> dict[str, list[str]]:
+        images = defaultdict(list)
+        for image in Walk().images(self.file.parent):
+            path = Path(image).relative_to(self.file.parent)
+            for key in set(map(key_of, (path.name, path.stem, path.with_suffix("").as_posix()))):
+                images[key].append(image)
+        return images
+
+    def _warn_of_split_folders(self, folders: set[str]) -> None:
+        splits = {next(filter(None, map(split_in, reversed(f.split("/")))), "") for f in folders}
+        if "train" in splits and len(splits := splits - {""}) > 1:
+            warn(
+                f"{self.file} lists images in folders for {' and '.join(sorted(splits))}, but has "
+                "no `split` column, so any of them may be trained on. Add one to keep your splits."
+            )
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # a name too long to be one
+        return False

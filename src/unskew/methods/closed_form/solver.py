@@ -1,0 +1,43 @@
+"""The closed form of each task: what a site measures, and how heads follow from that."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from unskew.methods.closed_form.discriminants import shared_head
+from unskew.methods.closed_form.moments import Moments, Totals
+from unskew.methods.closed_form.ridge import RidgeFit, shared_ridge
+from unskew.methods.closed_form.stacking import LocalFit
+
+
+@dataclass(frozen=True)
+class Solver:
+    task: str
+    outputs: int
+    is_balanced: bool
+
+    def moments(self, x: Tensor, labels: Tensor, targets: Tensor | None) -> Moments:
+        if targets is None:
+            return Moments.of(x, labels, self.outputs)
+        return Moments.of(torch.cat([x, targets.to(x)], 1), labels, 1)
+
+    def shared_head(self, totals: Totals) -> Tensor:
+        if self.task == "classification":
+            return shared_head(totals, self.is_balanced)
+        return shared_ridge(totals, self.outputs, self.task == "multi-label")
+
+    def fit(
+        self,
+        features: Callable[[Tensor], Iterable[Tensor]],
+        labels: Tensor,
+        targets: Tensor | None,
+        groups: Tensor,
+        class_weights: Tensor,
+    ) -> LocalFit:
+        """`features` gives those of some rows, in batches."""
+        if targets is None:
+            weights = None if self.is_balanced else class_weights
+            return LocalFit(features, labels, groups, weights, self.outputs)
+        return RidgeFit(features, targets, groups, as_logits=self.task == "multi-label")

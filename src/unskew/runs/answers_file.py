@@ -1,0 +1,84 @@
+"""A client's answers in its private folder: its rule, and how that did on its test examples."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from unskew.answers.familiarity import Familiarity
+from unskew.answers.performance import COUNTS, RATES
+from unskew.answers.rule import Rule
+from unskew.runs.files import damaged, read_json, read_tensors, write_csv, write_json, write_tensors
+
+RULE, ANSWERS, FAMILIARITY = "calibration.json", "answers.json", "familiarity.safetensors"
+_COLUMNS = ("class", *COUNTS, *(rate + end for rate in RATES for end in ("", "_low", "_high")))
+
+
+def write_answers(
+    folder: Path,
+    classes: Sequence[str],
+    rule: Rule,
+    performance: dict[str, Any],
+) -> None:
+    write_json(folder / RULE, asdict(rule))
+    points = [point | {"class": classes[point["class"]]} for point in rule.operating_points]
+    write_json(folder / ANSWERS, {"operating_points": points, **performance})
+    if performance["classes"]:
+        write_csv(folder / "answers.csv", _COLUMNS, _rows(performance["classes"]))
+
+
+def write_familiarity(folder: Path, familiarity: Familiarity) -> None:
+    tensors = {name: torch.tensor(value).float() for name, value in vars(familiarity).items()}
+    write_tensors(folder / FAMILIARITY, tensors)
+
+
+def read_rule(folder: Path) -> Rule | None:
+    """None for a run that is older than calibration, or a client that had no labels."""
+    if not ((folder / RULE).exists() or (folder / ANSWERS).exists()):
+        return None
+    try:
+        return Rule(**read_json(folder / RULE))
+    except TypeError as error:
+        raise damaged(folder / RULE, error) from None
+
+
+def read_answers(folder: Path) -> dict[str, Any] | None:
+    return dict(read_json(folder / ANSWERS)) if (folder / ANSWERS).exists() else None
+
+
+def read_familiarity(folder: Path) -> Familiarity | None:
+    if not (folder / FAMILIARITY).exists():
+        return None
+    tensors = read_tensors(folder / FAMILIARITY)
+    return Familiarity(**{name: np.asarray(value, float) for name, value in tensors.items()})
+
+
+def copy_familiarity(source: Path, folder: Path) -> None:
+    (folder / FAMILIARITY).unlink(missing_ok=True)
+    if familiarity := read_familiarity(source):
+        write_familiarity(folder, familiarity)
+
+
+def unkept_promises(client: str, answers: dict[str, Any], fewest_shown: int = 0) -> list[str]:
+    def held(count: int) -> str:
+        return str(count) if count >= fewest_shown else f"fewer than {fewest_shown}"
+
+    return [
+        f"{client} cannot promise a sensitivity of {point['sensitivity']:g} for {point['class']}, "
+        f"and keeps its ordinary labels. That takes {point['needed']} held-out examples or groups "
+        f"of the class, and it has {held(point['examples'])}."
+        for point in answers.get("operating_points", ())
+        if point["threshold"] is None
+    ]
+
+
+def _rows(classes: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for name, found in classes.items():
+        row = {"class": name} | {count: found[count] for count in COUNTS}
+        for rate in filter(found.get, RATES):
+            values = np.round([found[rate]["value"], *found[rate]["interval"]], 4).tolist()
+            row |= dict(zip((rate, f"{rate}_low", f"{rate}_high"), values, strict=True))
+        yield row

@@ -1,0 +1,50 @@
+"""What `predict` can promise of new inputs, and when it should doubt them."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from unskew.answers.promises import needed_for_coverage, reach_for
+from unskew.answers.rule import Rule
+from unskew.data import Examples, appearance
+from unskew.data.names import warn
+from unskew.errors import InputError
+from unskew.runs.answers_file import read_familiarity
+from unskew.text import some
+
+BLOCK = 4096
+
+
+def reach_of(rule: Rule, client: str | None, coverage: float) -> float:
+    """How strange an answer may be and still count among the possible ones."""
+    if not 0 < coverage < 1:
+        raise InputError(f"--coverage is a share between 0 and 1, such as 0.9, and not {coverage}.")
+    if client is None:
+        raise InputError("Coverage is promised from one site's examples. Name it with --client.")
+    if rule.strangeness is None:
+        raise InputError(
+            f"The model of {client} was never calibrated on labelled examples, so it cannot "
+            "promise a coverage. Train or adapt again."
+        )
+    if math.isinf(reach := reach_for(coverage, np.array(rule.strangeness))):
+        warn(
+            f"{client} cannot rule out any answer at a coverage of {coverage:g}. That takes "
+            f"{needed_for_coverage(coverage)} held-out examples, and it has "
+            f"{len(rule.strangeness)}."
+        )
+    return reach
+
+
+def warn_if_unfamiliar(folder: Path, client: str, examples: Examples) -> None:
+    if (familiarity := read_familiarity(folder)) is None:
+        return
+    blocks = (examples.take(slice(at, at + BLOCK)) for at in range(0, len(examples), BLOCK))
+    distances = np.concatenate([familiarity.distances(appearance(block)) for block in blocks])
+    if (strange := np.flatnonzero(familiarity.strange(distances))).size:
+        furthest = examples.names[strange[np.argsort(-distances[strange])[:3]]]
+        warn(
+            f"{len(strange)} of {len(examples)} inputs look unlike the training data of {client}, "
+            f"such as {some(list(map(str, furthest)))}. Its probabilities and promises may not "
+            "hold for them."
+        )
