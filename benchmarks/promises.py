@@ -1,6 +1,6 @@
 """Whether each site's calibration, sets and operating point hold on test data, over split seeds.
 
-    python benchmarks/promises.py SOURCE CLASS [--sensitivity 0.9] [--coverage 0.9] [--splits 10]
+python benchmarks/promises.py SOURCE CLASS [--sensitivity 0.9] [--coverage 0.9] [--splits 10]
 """
 
 import argparse

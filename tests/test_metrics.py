@@ -5,14 +5,20 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 import unskew
-from unskew.metrics import all_scores, cells_of, confusion, matrix_of, mean_of_defined
+from unskew.answers.rule import Rule
+from unskew.metrics import cells_of, confusion, matrix_of, mean_of_defined
+from unskew.objectives import OBJECTIVES
 from unskew.runs.records import prediction_rows
+
+
+def all_scores(predicted, labels):
+    return OBJECTIVES["classification"].scores(predicted, predicted.argmax(1), labels)
 
 
 def test_scores_by_hand():
     predicted = np.array([[0.9, 0.1], [0.9, 0.1], [0.3, 0.7], [0.4, 0.6]])
     labels = np.array([0, 0, 0, 1])
-    assert confusion(predicted, labels) == [[2, 1], [0, 1]]
+    assert confusion(predicted.argmax(1), labels, 2) == [[2, 1], [0, 1]]
     assert all_scores(predicted, labels) == pytest.approx(
         {
             "accuracy": 3 / 4,
@@ -44,7 +50,7 @@ def test_confusion_agrees_with_scikit_learn_and_survives_being_stored(seed, clas
     rng = np.random.default_rng(seed)
     predicted, labels = rng.random((count, classes)), rng.integers(classes, size=count)
     expected = reference.confusion_matrix(labels, predicted.argmax(1), labels=range(classes))
-    matrix = confusion(predicted, labels)
+    matrix = confusion(predicted.argmax(1), labels, classes)
     assert matrix == expected.tolist() == matrix_of(cells_of(matrix), classes)
 
 
@@ -56,10 +62,11 @@ def test_classes_without_examples_take_no_memory_and_cannot_be_changed_by_mistak
 
 
 def test_outputs_that_are_not_finite_never_become_a_label():
-    predicted = np.array([[np.nan, np.nan], [0.2, 0.8], [0.0, np.inf]])
-    assert confusion(predicted, np.array([0, 1, 1])) == [[0, 0], [0, 1]]
+    rule = Rule("classification")
+    answer = rule.answer(np.array([[np.nan, np.nan], [0.2, 0.8], [0.0, np.inf]]))
+    assert confusion(answer.decided, np.array([0, 1, 1]), 2) == [[0, 0], [0, 1]]
     with pytest.warns(unskew.UnskewWarning, match="not finite"):
-        rows = list(prediction_rows("xyz", ["cat", "dog"], predicted))
+        rows = list(prediction_rows("xyz", ("cat", "dog"), rule, answer))
     assert [row["label"] for row in rows] == ["", "dog", ""]
 
 

@@ -10,20 +10,22 @@ from unskew.uncertainty import standard_error
 
 def scored(metric, predicted, labels, groups=None):
     groups = np.arange(len(labels)) if groups is None else np.array(groups)
-    return uncertainty.Tested.of(metric, np.eye(2)[predicted], np.array(labels), groups)
+    return uncertainty.Tested.of(
+        metric, np.eye(2)[predicted], np.array(predicted), np.array(labels), groups
+    )
 
 
 def test_accuracy_by_hand():
     """The models differ on two examples of four, and one more example might have."""
     pair = scored("accuracy", [0, 0, 1, 1], [0, 0, 1, 1]), scored("accuracy", [0] * 4, [0, 0, 1, 1])
-    assert standard_error("accuracy", [pair]) ** 2 == pytest.approx(0.25 / 4 + 1 / 20)
+    assert standard_error("accuracy", [pair]) ** 2 == pytest.approx(0.25 / 4 + 0.5 / 20)
 
 
 def test_a_class_with_one_test_example_leaves_a_wide_interval():
     """That example alone moves balanced accuracy by 50 points."""
     labels = [0] * 99 + [1]
     pair = [scored("balanced-accuracy", predicted, labels) for predicted in (labels, [0] * 100)]
-    assert standard_error("balanced-accuracy", [pair]) ** 2 == pytest.approx((1 / 2 + 1 / 9900) / 4)
+    assert standard_error("balanced-accuracy", [pair]) ** 2 == pytest.approx((1 / 2 + 1 / 9900) / 8)
 
 
 def test_neither_copies_nor_further_seeds_narrow_it():
@@ -47,6 +49,9 @@ def test_it_is_the_spread_over_new_test_sets(metric):
         models = [np.exp(common + rng.normal(0, noise, common.shape)) for noise in (0.3, 1)]
         models = [each / each.sum(1, keepdims=True) for each in models]
         differences.append(np.subtract(*(score(metric_key(metric), m, labels) for m in models)))
-        pair = [uncertainty.Tested.of(metric, m, labels, np.arange(len(labels))) for m in models]
+        pair = [
+            uncertainty.Tested.of(metric, m, m.argmax(1), labels, np.arange(len(labels)))
+            for m in models
+        ]
         errors.append(standard_error(metric, [pair]))
     assert 0.92 < np.mean(errors) / np.std(differences) < 1.25

@@ -5,6 +5,7 @@ import json
 import time
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import torch
@@ -48,7 +49,8 @@ class Consortium:
         return read_study(self.root / "settings.toml", own | {"device": "cpu"})
 
     def start(self, name, study=None, data=None, consent=None, overwrite=False):
-        source = {name: data or self.data[name]}
+        own = data or self.data[name]
+        source = own if isinstance(own, Path) else {name: own}
         out, audit_log = self.root / name, self.root / f"{name}.jsonl"
         site = Site(name, study or self.study, source, consent or self.consent, out, audit_log)
         with site.folder.locked():

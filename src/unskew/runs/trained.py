@@ -2,10 +2,11 @@
 
 import copy
 import os
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
+import torch
 from torch import Tensor, nn
 
 from unskew.answers.rule import Rule
@@ -161,7 +162,10 @@ class Run:
                 method makes no shared model, or code of your own was not passed again.
         """
         model, rule = self._stored.model(client), self._stored.rule(client)
-        model.register_forward_hook(partial(_rescaled, rule.scale, rule.shift))
+        if (rule.scale, rule.shift) != ([1], [0]):
+            for name, values in {"output_scale": rule.scale, "output_shift": rule.shift}.items():
+                model.register_buffer(name, torch.tensor(values), persistent=False)
+            model.register_forward_hook(_rescaled)
         return model
 
 
@@ -199,8 +203,9 @@ def open_run(run: RunOrPath, method: Any = None, backbone: Any = None) -> Stored
     )
 
 
-def _rescaled(scale: list[float], shift: list[float], _: nn.Module, x: Any, out: Tensor) -> Tensor:
-    return out * out.new_tensor(scale) + out.new_tensor(shift)
+def _rescaled(model: Any, inputs: tuple[Tensor], outputs: Tensor) -> Tensor:
+    """A hook, so that the model keeps its class and the names of its parts."""
+    return torch.addcmul(model.output_shift, outputs, model.output_scale)
 
 
 def _restored(network: nn.Module, weights: Tensors) -> nn.Module:
