@@ -8,6 +8,7 @@ nav:
   - Tutorial: own-data.md
   - How-to:
       - Decide whether a site should join: assessing.md
+      - Know what a site can rely on: answers.md
       - Compare methods: comparing.md
       - Read the report: report.md
       - Train across real sites: deployment.md
@@ -23,6 +24,7 @@ nav:
   - Reference:
       - Settings: settings.md
       - Data: data.md
+      - Tables, manifests and tasks: tables.md
       - Images and arrays: images.md
       - The run folder: run-folder.md
       - Built-in benchmarks: benchmarks.md

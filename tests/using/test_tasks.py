@@ -69,8 +69,9 @@ def test_the_exported_model_gives_the_same_answers(runs, task, output, tmp_path)
     feed = {name: new[name].to_numpy("float32") for name in ("age", "platelets")}
     (found,) = session.run([output], feed | {"pain": new.pain.to_numpy(object)})
     expected = predicted(runs[task], new)[output]
-    expected = expected.str.get_dummies("|") if task == "multi-label" else expected.to_frame()
-    np.testing.assert_allclose(found, expected, rtol=1e-5)
+    if task == "multi-label":
+        expected = expected.str.get_dummies("|")[["old", "thick"]]
+    np.testing.assert_allclose(found, pd.DataFrame(expected), rtol=1e-5)
 
 
 @pytest.mark.parametrize("task", LABELS)

@@ -75,13 +75,12 @@ def _findings(own: Summary, others: list[Summary]) -> Iterator[str]:
                 f"it is 0 in {own['zeros']:.0%} of cells, while other values are about "
                 f"{theirs.mean:.4g}. If 0 stands for unknown, empty those cells."
             )
-        usual = float(
-            np.median([each["not_zero"][1] for each in others if each.get("zeros", 1) < 1])
-        )
+        means = [each["not_zero"][1] for each in others if each.get("zeros", 1) < 1]
+        # With its own mean counted, one odd client among three does not make the others look odd.
+        usual = float(np.median([*means, ours.mean] if len(means) > 1 else means))
         within = min(Spread(*e["not_zero"]).deviation or np.inf for e in others if "not_zero" in e)
-        if ours.examples >= FEWEST and abs(ours.mean - usual) > FAR_APART * max(
-            within, ours.deviation
-        ):
+        is_far = abs(ours.mean - usual) > FAR_APART * max(within, ours.deviation)
+        if ours.examples >= FEWEST and is_far:
             yield f"its mean is {ours.mean:.4g}, against {usual:.4g} elsewhere. Check the units."
     known = {level for each in others for level in each.get("categories", ())}
     alone = [

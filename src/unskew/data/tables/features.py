@@ -57,10 +57,19 @@ def cells_of(sheet: Sheet, parts: Mapping[str, Rows]) -> tuple[dict[str, Cells],
                 f"{[*column.levels][int(codes[row])]!r}. Such a cell counts as a gap in the number."
             )
         for name, rows in parts.items():
-            for levels, values in ((None, numbers[rows]), (tuple(column.levels), codes[rows])):
+            for levels, values in ((None, numbers[rows]), _held([*column.levels], codes[rows])):
                 if not np.isnan(values).all():
                     found[name].append((Field(column.name, levels), values))
     return {name: _stacked(found.pop(name), len(parts[name])) for name in parts}, unused
+
+
+def _held(
+    levels: Sequence[str], codes: NDArray[np.float32]
+) -> tuple[tuple[str, ...], NDArray[np.float32]]:
+    """Only the categories that occur, so that no client's records name another's."""
+    filled = ~np.isnan(codes)
+    held, codes[filled] = np.unique(codes[filled], return_inverse=True)
+    return tuple(levels[int(code)] for code in held), codes
 
 
 def _stacked(columns: Sequence[tuple[Field, NDArray[np.float32]]], rows: int) -> Cells:
