@@ -28,7 +28,11 @@ def test_the_command_trains_and_predicts_under_the_files_own_names(tmp_path):
     assert list(rows[0]) == ["path", "label", "confidence", "p_ill", "p_well", "set"]
     assert [row["path"] for row in rows[:2]] == ["t.csv:2", "t.csv:3"]
     page = (out / "report.html").read_text()
-    assert page.index("Against a constant answer") < page.index("sensitivity") < page.index("<h2>Results")
+    assert (
+        page.index("Against a constant answer")
+        < page.index("sensitivity")
+        < page.index("<h2>Results")
+    )
 
 
 def test_columns_go_by_name_and_a_missing_one_is_refused(solved):

@@ -1,7 +1,9 @@
 """From any source to a Federation."""
 
+import gc
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -62,6 +64,19 @@ def load_federation(
     return federation
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Every example is a few objects without cycles, which the collector would walk many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def survey(
     source: Source,
     settings: DataSettings,

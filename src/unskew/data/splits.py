@@ -8,7 +8,7 @@ under half or over one and a half times its share of a split does a cut shift, a
 
 import hashlib
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -118,10 +118,14 @@ def _find_units(
             if edition > 1:  # the first tied only equal bytes, and took NA for a group's name
                 group = group_of(dataset.annotations[row])
                 copies = [firsts.setdefault(identity, key) for identity in identities[name][row]]
-            for other in [*copies, *([f"#{group}"] if group else [])]:
+            for other in [*copies, f"#{group}"] if group else copies:
+                if other is key:
+                    continue
                 # "#" sorts before any digest, so a growing group keeps its name and its place.
                 first, second = sorted([root(other), root(key)])
                 parents[second] = first
+    if not parents:
+        return keys
     return {name: {row: root(key) for row, key in keys[name].items()} for name in datasets}
 
 
@@ -129,10 +133,10 @@ def _content_keys(client: str, dataset: RawDataset) -> dict[int, str]:
     """What gives a row its place. Equal vectors get places of their own, unless they are copies."""
     keys = {row: dataset.infos[row].digest for row in dataset.readable}
     if dataset.inputs.ndim == 2:
-        seen: Counter[str] = Counter()
+        seen: dict[str, int] = {}
         for row, key in keys.items():
-            seen[key] += 1
-            keys[row] = f"{key} {client} {seen[key]}"
+            seen[key] = count = seen.get(key, 0) + 1
+            keys[row] = f"{key} {client} {count}"
     return keys
 
 
@@ -187,25 +191,21 @@ def _assign(
     dataset: RawDataset, units: Mapping[int, str], shares: Shares, seed: int
 ) -> dict[str, str]:
     """The split of each unit. A unit of several classes counts toward the rarest."""
-    sizes = Counter(dataset.annotations[row].label for row in units)
-    rarest: dict[str, tuple[int, str]] = {}
+    by_label = defaultdict(list)
     for row, unit in units.items():
-        label = dataset.annotations[row].label
-        rarest[unit] = min(rarest.get(unit, (sizes[label], label)), (sizes[label], label))
-    strata = defaultdict(list)
-    for unit, (_, label) in rarest.items():
-        strata[label].append((_place(unit, seed), unit))
+        by_label[dataset.annotations[row].label].append(unit)
 
     assigned: dict[str, str] = {}
-    for members in strata.values():
-        members.sort()
-        counts = _count([place for place, _ in members], shares)
-        splits = [split for split, count in zip(SPLITS, counts, strict=True) for _ in range(count)]
-        assigned.update(zip((unit for _, unit in members), splits, strict=True))
+    for label in sorted(by_label, key=lambda label: (len(by_label[label]), label)):
+        members = [unit for unit in dict.fromkeys(by_label[label]) if unit not in assigned]
+        if members:
+            places = np.array([_place(unit, seed) for unit in members])
+            splits = np.array(SPLITS, object).repeat(_count(places, shares))
+            assigned.update(zip(members, splits[places.argsort().argsort()], strict=True))
     return assigned
 
 
-def _count(places: list[float], shares: Shares) -> tuple[int, int, int]:
+def _count(places: NDArray[np.float64], shares: Shares) -> tuple[int, int, int]:
     """How many units of a class go to each split. Train is served first, then test."""
     total = len(places)
 
@@ -220,9 +220,9 @@ def _count(places: list[float], shares: Shares) -> tuple[int, int, int]:
     least_test, most_test = bounds(shares.test)
     room = total - least_train
 
-    test = sum(place >= 1 - shares.test for place in places)
+    test = int((places >= 1 - shares.test).sum())
     test = min(max(min(test, most_test, room - least_validation), least_test), room)
-    held_out = sum(place >= 1 - shares.test - shares.validation for place in places)
+    held_out = int((places >= 1 - shares.test - shares.validation).sum())
     validation = min(max(min(held_out - test, most_validation), least_validation), room - test)
     return total - validation - test, validation, test
 

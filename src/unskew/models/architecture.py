@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from unskew.config.plugins import hub_location, is_plugin
+from unskew.config.presets import PRESETS
 from unskew.config.training import Settings
 from unskew.data.federation import InputSpec
 from unskew.errors import InputError
@@ -46,6 +47,9 @@ def preferred_input(settings: Settings) -> tuple[int | None, Literal["bilinear",
     backbone = settings.backbone
     if hub := hub_model(settings):
         return hub.side, hub.interpolation
+    preset = PRESETS.get(settings.preset or "", {})
+    if backbone and backbone == preset.get("backbone"):  # a table need not wait for timm's import
+        return preset["image_size"], "bicubic"
     if backbone and is_published(backbone):
         config = timm_config(backbone)
         return config.input_size[-1], "bicubic" if config.interpolation == "bicubic" else "bilinear"

@@ -15,6 +15,8 @@ from safetensors import SafetensorError
 from unskew.errors import InputError, UnskewError
 from unskew.tensors import Tensors
 
+_FORMULA_STARTS = tuple("=+-@\t\r")
+
 
 def damaged(path: Path, cause: object) -> InputError:
     return InputError(f"{path} is missing or damaged: {cause}. Restore it from a copy.")
@@ -69,7 +71,7 @@ def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def inert(cell: Any) -> Any:
-        is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r"))
+        is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
         return f"'{cell}" if is_formula else cell
 
     text = io.StringIO()

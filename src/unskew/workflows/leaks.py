@@ -8,10 +8,11 @@ import csv
 import filecmp
 import hashlib
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,9 @@ class Trained:
     def by(cls, clients: Mapping[str, Client]) -> "Trained":
         return cls(
             {
-                name: frozenset().union(*_keys(client.train), *_keys(client.validation))
+                name: frozenset(
+                    chain.from_iterable(chain(_keys(client.train), _keys(client.validation)))
+                )
                 for name, client in clients.items()
             }
         )
@@ -162,15 +165,13 @@ def _size(client: Client) -> int:
     return sum(map(len, client.splits().values()))
 
 
-def _keys(examples: Examples) -> list[list[str]]:
+def _keys(examples: Examples) -> Iterator[list[str]]:
     """DomainNet has no identities, but there a file's name is one."""
     identities: Iterable[Any] = (
         zip(examples.names) if examples.identities is None else examples.identities
     )
-    return [
-        [hashlib.sha256(ascii(str(key)).encode()).hexdigest()[:16] for key in keys]
-        for keys in identities
-    ]
+    for keys in identities:
+        yield [hashlib.sha256(ascii(str(key)).encode()).hexdigest()[:16] for key in keys]
 
 
 def _has_shared_model_of(adapted: RunFolder, origin: RunFolder) -> bool:

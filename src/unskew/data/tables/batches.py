@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
+from string import whitespace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -66,12 +67,46 @@ def _text(file: Path, known: set[str]) -> Iterator[Batch]:
                 for delimiter in _DELIMITERS
             ]
             _, start, delimiter = max(readings, key=lambda each: each[0], default=(0, 0, ","))
-            body = rows(chain(head[start:], lines), delimiter, start)
+            rest = chain(head[start:], lines)
+            before, header = next(rows(rest, delimiter, start), (0, []))
+            while batch := _regular(block := [*islice(rest, ROWS)], header, before, delimiter):
+                yield batch
+                before += ROWS
+            body = chain([(before, header)], rows(chain(block, rest), delimiter, before))
             yield from _batches(file, body, known, delimiter)
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except csv.Error as error:
         raise InputError(f"{file} is not valid CSV ({error}). Check its quotes.") from error
+
+
+def _regular(lines: list[str], header: list[str], before: int, delimiter: str) -> Batch | None:
+    """A full block with one whole row on each line, which Arrow reads many times as fast.
+
+    It cannot say in which line a row began, so every other block is left to `_batches`.
+    """
+    from pyarrow import csv as arrow
+
+    text, padding = "".join(lines), f'{delimiter}"{whitespace}'
+    if len(lines) < ROWS or ' "' in text or lines[-1].count('"') % 2:
+        return None
+    if not all(line.strip(padding) for line in lines):
+        return None
+    names = [str(place) for place in range(len(header))]
+    try:
+        table = arrow.read_csv(
+            pa.BufferReader(text.encode()),
+            arrow.ReadOptions(column_names=names, use_threads=False, block_size=4 * len(text)),
+            arrow.ParseOptions(delimiter=delimiter),
+            arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    # A repeated header, in whatever order, puts some column's name into the first column.
+    repeats = set(map(key_of, header)) & set(map(key_of, table[0].unique().to_pylist())) - {""}
+    if len(table) != ROWS or repeats:
+        return None
+    return Batch(header, table.columns, range(before + 1, before + ROWS + 1), delimiter != ",")
 
 
 def _workbook(file: Path, known: set[str]) -> Iterator[Batch]:

@@ -36,7 +36,7 @@ class Column:
         if pa.types.is_string(cells.type):
             cells = pc.if_else(pc.is_in(cells, _USUAL_GAPS), None, cells)
         try:
-            if pa.types.is_boolean(cells.type):
+            if self.levels or pa.types.is_boolean(cells.type):  # a cast that fails is slow
                 raise pa.ArrowInvalid
             self._numbers.append((start, _floats(cells)))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
