@@ -8,14 +8,23 @@ import csv
 import json
 import tempfile
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 
 import unskew
 from unskew.answers.promises import reach_for
+from unskew.metrics import score
 from unskew.runs.answers_file import ANSWERS, read_rule
 from unskew.runs.folder import RunFolder
+
+
+def chance_error(rows: list[dict[str, str]], classes: tuple[str, ...]) -> float:
+    """What a perfectly calibrated model would score on this few examples."""
+    rng = np.random.default_rng(0)
+    given = np.array([[float(row[f"p_{c}"]) for c in classes] for row in rows]).clip(1e-9)
+    draws = ((np.log(given) + rng.gumbel(size=given.shape)).argmax(1) for _ in range(100))
+    return np.mean([score("calibration_error", np.log(given), labels) for labels in draws])
 
 
 def measure(run: unskew.Run, site: str, sought: str, coverage: float) -> dict[str, float]:
@@ -24,9 +33,17 @@ def measure(run: unskew.Run, site: str, sought: str, coverage: float) -> dict[st
     with (folder / "predictions.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
     sets = [{c for c in run.classes if 1 - float(row[f"p_{c}"]) <= reach} for row in rows]
+    covered = [row["true"] in each for row, each in zip(rows, sets, strict=True)]
+    # The split gives every class a test example, so a small site's test data is rich in rare ones.
+    with (folder / "splits.csv").open(newline="") as file:
+        held = Counter(row["label"] for row in csv.DictReader(file))
+    tested = Counter(row["true"] for row in rows)
+    weights = [held[row["true"]] / tested[row["true"]] for row in rows]
     found = {
         "calibration error": run.results["clients"][site]["calibration_error"],
-        "coverage": np.mean([row["true"] in each for row, each in zip(rows, sets, strict=True)]),
+        "calibration error by chance": chance_error(rows, run.classes),
+        "coverage": np.mean(covered),
+        "coverage at the site's mix of classes": np.average(covered, weights=weights),
         "set size": np.mean(list(map(len, sets))),
     }
     answers = json.loads((folder / ANSWERS).read_text())

@@ -75,7 +75,7 @@ def test_flags_override_the_file_and_its_method_tables(unskew, tmp_path):
         ("--set lr", "Expected KEY=VALUE"),
         ("--lr nan", "finite"),
         ("--rounds 0", "greater than or equal to 1"),
-        ("--metric f1", "'accuracy', 'balanced-accuracy' or 'auroc'"),
+        ("--metric f1", "'accuracy', 'balanced-accuracy', 'auroc', "),
         ("--local-epochs 1 --local-steps 1", "not both"),
         ("--config missing.toml", "Cannot read missing.toml"),
         ("--method nowhere:Mine", "Cannot import 'nowhere:Mine'"),

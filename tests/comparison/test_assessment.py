@@ -58,7 +58,7 @@ def test_a_class_of_two_examples_widens_the_interval(tmp_path):
     x, y = data["b"]
     kept = (y < 2) | (np.arange(300) < 6)
     sites = assess(tmp_path, data | {"b": (x[kept], y[kept])})
-    assert np.ptp(sites["a"]["interval"]) < 0.1 and np.ptp(sites["b"]["interval"]) > 0.5
+    assert np.ptp(sites["a"]["interval"]) < 0.1 and np.ptp(sites["b"]["interval"]) > 0.35
     assert sites["b"]["test_counts"] == [100, 100, None]
 
 

@@ -70,6 +70,6 @@ def test_names_and_numbers_do_not_mix_unsaid(two_clients):
 
 
 def test_multi_hot_rows_are_called_multi_label():
-    with pytest.raises(InputError, match="multi-label data is not supported") as caught:
+    with pytest.raises(InputError, match="pass --task multi-label") as caught:
         labels((np.eye(2), np.array([[1, 1], [0, 1]])))
     assert "argmax" not in str(caught.value)

@@ -178,7 +178,7 @@ def test_labels_stay_text(root, write):
         ("path,label\n0.png,x", "no `client` column"),
         ("path,label,label,client\n", "two `label` columns"),
         ("path,label,client\n", "no rows"),
-        ("0.png,x,a", "no header"),
+        ("0.png,x,a", "no `label` column"),
         ("path,label,client,split,group\n0.png,x,a,train,p\n1.png,x,a,test,p", "group 'p' is in"),
     ],
 )
@@ -305,5 +305,8 @@ def test_columns_go_by_name_in_tables_and_in_their_rows():
     assert federation.clients["a"].train.inputs().tolist() == X.tolist()
     assert federation.fingerprint == load(dict.fromkeys("abcd", (table, Y)), **UNSPLIT).fingerprint
     assert load_unlabelled(rows, federation.spec).inputs().tolist() == X.tolist()
-    with pytest.raises(InputError, match="test lacks the columns w"):
-        load({"a": {"train": (table, Y), "test": (table[["u", "v"]], Y)}})
+    gaps = table.assign(w=np.nan)
+    lacking, empty = (
+        load({"a": {"train": (table, Y), "test": (test, Y)}}) for test in (table[["u", "v"]], gaps)
+    )
+    assert lacking.fingerprint == empty.fingerprint

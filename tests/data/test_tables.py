@@ -12,6 +12,7 @@ import unskew
 from unskew.config.data import DataSettings
 from unskew.data import concatenate, load_federation
 from unskew.data.scaling import Spread
+from unskew.data.tables.batches import read_batches
 
 
 def load(source, **settings):
@@ -185,3 +186,30 @@ def test_a_manifest_may_give_ids_under_names_of_its_own(form, tmp_path):
     plain = plain.rename(columns={"dx": "label", "clinic": "client", "lesion_id": "group"})
     expected = load(saved(plain, tmp_path / "plain.csv")).fingerprint
     assert load(file, column=column | {"group": "lesion_id"}).fingerprint == expected
+
+
+@pytest.mark.parametrize(
+    "odd",
+    ["", ",,", '"two\nlines",1,a', 'x, "1",a', "client,label,size", "x,1", "x,1,a,,", "x, 1 ,a"],
+)
+@pytest.mark.parametrize("place", [0, 3, 4, 7])
+def test_a_long_file_reads_like_a_short_one(odd, place, tmp_path, monkeypatch):
+    def read():
+        return [
+            (row, dict(zip(batch.header, (str(cell).strip() for cell in cells), strict=True)))
+            for batch in read_batches(tmp_path / "t.csv", ["label", "client"])
+            for row, *cells in zip(batch.rows, *batch.columns, strict=True)
+        ]
+
+    def outcome():
+        try:
+            return read()
+        except unskew.InputError as error:
+            return str(error)
+
+    lines = [f'"ill, badly",{row},a' for row in range(11)]
+    lines.insert(place, odd)
+    (tmp_path / "t.csv").write_text("\n".join(["Ward 3", "label,size,client", *lines]))
+    short = outcome()
+    monkeypatch.setattr("unskew.data.tables.batches.ROWS", 4)
+    assert outcome() == short

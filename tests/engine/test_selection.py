@@ -8,9 +8,12 @@ from torch import nn
 from toy import assert_same, stored_weights, train, vectors
 
 import unskew
+from unskew.config.training import Settings
+from unskew.data import Examples
 from unskew.engine.client.scoring import WORST_LOSS, validation_scores
 from unskew.engine.server.selection import better_round, choose
 from unskew.runs.checkpoint import ServerState
+from unskew.runs.trained import StoredRun
 
 
 def test_a_client_decides_for_itself_only_with_enough_validation_data():
@@ -93,7 +96,8 @@ def test_the_stored_models_score_what_the_results_say(tmp_path, method, per_roun
     losses = []
     for client, splits in data.items():
         (x, y), (test_x, test_y) = (map(torch.from_numpy, splits[s]) for s in ("val", "test"))
-        losses.append(F.cross_entropy(run.model(client)(x), y).item())
+        uncalibrated = StoredRun(run.path).model(client)
+        losses.append(F.cross_entropy(uncalibrated(x), y).item())
         right = (run.model(client)(test_x).argmax(1) == test_y).double().mean().item()
         assert run.results["clients"][client]["accuracy"] == pytest.approx(right)
     assert run.results["validation_loss"] == pytest.approx(np.mean(losses), rel=1e-4)
@@ -129,7 +133,7 @@ def test_a_send_that_changes_the_server_is_stopped(tmp_path):
 
 def test_a_candidate_that_gives_nan_is_worse_than_one_that_is_always_wrong():
     logits = torch.tensor([[[0.0, 9.0]], [[torch.nan, torch.nan]]])
-    scores = validation_scores(logits, np.array([0]), torch.ones(2), "accuracy")
+    scores = validation_scores(logits, Examples(*[np.array([0])] * 4), torch.ones(2), Settings())
     assert scores["metric"] == [0, 0]
     assert scores["loss"] == pytest.approx([9.0001, WORST_LOSS], abs=1e-4)
 

@@ -52,7 +52,8 @@ def test_every_method_is_measured_on_the_models_that_it_stored(tmp_path, method)
         own = np.mean(logits.argmax(1).numpy() == client.validation.labels)
         assert stored["cross_accuracy"][place][place] == pytest.approx(own)
     two = method in ("dfl", "dfl-paper")
-    assert list(stored["branches"]) == (["invariant", "specific"] if two else ["features"])
+    learnt = [] if "linear" in method else ["features"]
+    assert list(stored["branches"]) == (["invariant", "specific"] if two else learnt)
     assert ("pair" in stored) == two
     merges = method not in ("local", "fedproto") and "linear" not in method
     assert any("convergence" in record for record in run.history) == merges

@@ -86,4 +86,6 @@ def test_files_grow_with_the_examples_and_not_with_the_classes_squared(tmp_path,
     run = train(tmp_path, source, method="fedavg", rounds=1, local_steps=1, width=0.05)
     unskew.report(tmp_path)
     assert np.shape(run.results["clients"]["a"]["confusion"]) == (500, 500)
-    assert sum(path.stat().st_size for path in tmp_path.rglob("*.json")) < 100_000
+    sizes = {path: path.stat().st_size for path in tmp_path.rglob("*.json")}
+    answers = [sizes.pop(tmp_path / "clients" / name / "answers.json") for name in "ab"]
+    assert sum(sizes.values()) < 100_000 and max(answers) < 600 * 500

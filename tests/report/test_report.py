@@ -105,7 +105,7 @@ def test_a_steady_lead_is_supported_and_each_clients_gain_is_paired(copy):
     numbers, page = score(copy, {"local": alone, "dfl": dfl})
     assert page.headline == "dfl is best here, 10.0 points ahead of local"
     # The seeds alone would give 4.303 / sqrt(3) on either side. The few test examples add the rest.
-    assert "support a lead: its 95% interval runs from +1.5 to +18.5" in page.answer[0]
+    assert "support a lead: its 95% interval runs from +3.8 to +16.2" in page.answer[0]
     assert (
         "2 of 3 clients do better than by training alone; _a|b fares worst (-10.0)"
         in page.answer[1]
@@ -139,7 +139,7 @@ def test_a_method_that_lacks_a_seed_is_marked_and_wins_nothing(copy):
     ]
     assert "2 of 3 seeds" in markdown(methods) and "2 of 3 seeds" in latex(methods)
     assert clients.columns[1:] == ["local", "fedavg", "dfl", "fedavg gain"]
-    assert clients.rows[0][1:] == ("50.0", "60.0", "90.0*", "+10.0")
+    assert clients.rows[0][1:] == ("50.0", "60.0", "90.0*", "+10.0 ± 9.6, helps")
     assert numbers["methods"]["dfl"]["curves"]["validation"]["partial"]
     assert not numbers["methods"]["local"]["curves"]["validation"]["partial"]
 

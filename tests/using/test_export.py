@@ -21,15 +21,19 @@ def open_onnx(path):
 
 def test_onnxruntime_reproduces_a_clients_test_predictions(run, sites, tmp_path):
     stdout("export", run.path, "--client", "porto", "--out", tmp_path / "porto.onnx")
-    (file,) = tmp_path.iterdir()
+    file = tmp_path / "porto.onnx"
+    assert len(list(tmp_path.iterdir())) == 2  # with its card
     assert b"networks.py" not in file.read_bytes()
     session, about = open_onnx(file)
-    assert about == {
-        "classes": '["benign", "malignant"]',
-        "input_shape": "[16, 16, 3]",
-        "client": '"porto"',
-        "resize": "bilinear",
-    }
+    assert (
+        about.items()
+        >= {
+            "classes": '["benign", "malignant"]',
+            "input_shape": "[16, 16, 3]",
+            "client": '"porto"',
+            "resize": "bilinear",
+        }.items()
+    )
     recorded = read_csv((run.path / "clients/porto/predictions.csv").read_text())
     pixels = [
         Image.open(sites / row["path"]).resize((16, 16), Image.Resampling.BILINEAR)
@@ -43,7 +47,11 @@ def test_onnxruntime_reproduces_a_clients_test_predictions(run, sites, tmp_path)
 
 def test_the_shared_model_of_vectors(vector_run, tmp_path):
     session, about = open_onnx(unskew.export(vector_run, out=tmp_path / "shared.onnx"))
-    assert about == {"classes": '["0", "1"]', "input_shape": "[4]", "client": "null"}
+    assert [about[key] for key in ("classes", "input_shape", "client")] == [
+        '["0", "1"]',
+        "[4]",
+        "null",
+    ]
     x, _ = vectors(7, 3)
     (predicted,) = session.run(["probabilities"], {"input": x})
     assert predicted == pytest.approx(probabilities(unskew.predict(vector_run, x)), abs=1e-5)

@@ -197,11 +197,11 @@ def test_predict_labels_every_input_in_a_folder_or_says_why_not(run, tmp_path):
     paths = [row["path"] for row in unskew.predict(run, tmp_path)]
     assert paths == [str(tmp_path / name) for name in ("a", "b.npz[0]", "b.npz[1]")]
     (tmp_path / "IM01").write_bytes(bytes(128) + b"DICM")
-    with pytest.raises(InputError, match="IM01: DICOM is not supported"):
+    with pytest.raises(InputError, match="IM01 is a damaged or incomplete DICOM"):
         unskew.predict(run, tmp_path)
-    (tmp_path / "list.csv").write_text("path,label\na.png,benign\n")
-    with pytest.raises(InputError, match=r"list\.csv is a manifest.*unskew evaluate"):
-        unskew.predict(run, tmp_path / "list.csv")
+    (tmp_path / "list.csv").write_text("path,label\na,benign\n")
+    (listed,), (alone,) = (unskew.predict(run, tmp_path / name) for name in ("list.csv", "a"))
+    assert listed == alone | {"path": "a"}
 
 
 def test_nan_never_becomes_a_label(vector_run, tmp_path):
@@ -235,7 +235,7 @@ def test_columns_go_by_name(tmp_path):
     assert unskew.evaluate(run, table(4, "zyxw")) == unskew.evaluate(run, table(4))
     with pytest.raises(InputError, match="lacks the columns z and has the extra columns id"):
         unskew.predict(run, x.rename(columns={"z": "id"}))
-    with pytest.raises(InputError, match="Client b lacks the columns x"):
+    with pytest.warns(unskew.UnskewWarning, match="b.* x"):
         train({"a": table(0), "b": table(1, "wyz")}, tmp_path / "short")
 
 
