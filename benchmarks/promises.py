@@ -14,7 +14,7 @@ import numpy as np
 
 import unskew
 from unskew.answers.promises import reach_for
-from unskew.metrics import score
+from unskew.metrics import calibration_error
 from unskew.runs.answers_file import ANSWERS, read_rule
 from unskew.runs.folder import RunFolder
 
@@ -22,9 +22,8 @@ from unskew.runs.folder import RunFolder
 def chance_error(rows: list[dict[str, str]], classes: tuple[str, ...]) -> float:
     """What a perfectly calibrated model would score on this few examples."""
     rng = np.random.default_rng(0)
-    given = np.array([[float(row[f"p_{c}"]) for c in classes] for row in rows]).clip(1e-9)
-    draws = ((np.log(given) + rng.gumbel(size=given.shape)).argmax(1) for _ in range(100))
-    return np.mean([score("calibration_error", np.log(given), labels) for labels in draws])
+    sure = np.array([max(float(row[f"p_{c}"]) for c in classes) for row in rows])
+    return np.mean([calibration_error(sure, rng.random(len(sure)) < sure) for _ in range(100)])
 
 
 def measure(run: unskew.Run, site: str, sought: str, coverage: float) -> dict[str, float]:

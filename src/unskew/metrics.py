@@ -40,7 +40,7 @@ def score(
     if metric == "auroc":
         return _auroc(probabilities, labels)
     if metric == "calibration_error":
-        return _calibration_error(probabilities.max(1), probabilities.argmax(1) == labels)
+        return calibration_error(probabilities.max(1), probabilities.argmax(1) == labels)
     predicted = probabilities.argmax(1) if decided is None else decided
     correct = predicted == labels
     if metric == "accuracy":
@@ -57,7 +57,7 @@ def score(
 def binary_score(metric: str, probabilities: Array, said: Array, held: Array) -> float | None:
     """Of one label among several, which some examples must hold for all but two metrics."""
     if metric == "calibration_error":
-        return _calibration_error(probabilities, held)
+        return calibration_error(probabilities, held)
     if metric == "macro_f1":
         return float(2 * (said & held).sum() / (said.sum() + held.sum()))
     if metric == "average_precision":
@@ -114,6 +114,6 @@ def _auroc(probabilities: Array, labels: Array) -> float | None:
     return float(np.mean(areas))
 
 
-def _calibration_error(confidence: Array, correct: Array) -> float:
+def calibration_error(confidence: Array, correct: Array) -> float:
     bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
     return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(correct))

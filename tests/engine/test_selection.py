@@ -93,10 +93,10 @@ def test_the_stored_models_score_what_the_results_say(tmp_path, method, per_roun
     data = at_odds()
     settings = {"backbone": lambda: nn.Linear(6, 4), "clients_per_round": per_round, "rounds": 6}
     run = train(tmp_path, data, method=method, **settings)
-    losses = []
+    losses, own_code = [], (None if isinstance(method, str) else method, settings["backbone"])
     for client, splits in data.items():
         (x, y), (test_x, test_y) = (map(torch.from_numpy, splits[s]) for s in ("val", "test"))
-        uncalibrated = StoredRun(run.path).model(client)
+        uncalibrated = StoredRun(run.path, *own_code).model(client)
         losses.append(F.cross_entropy(uncalibrated(x), y).item())
         right = (run.model(client)(test_x).argmax(1) == test_y).double().mean().item()
         assert run.results["clients"][client]["accuracy"] == pytest.approx(right)
