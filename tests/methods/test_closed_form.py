@@ -138,3 +138,14 @@ def test_folds_keep_groups_whole_and_are_even(examples, seed):
 def test_every_fold_gets_one_of_a_class_of_three():
     labels = torch.tensor([0] * 50 + [1] * 3)
     assert sorted(deal(labels, torch.arange(53), 3)[50:].tolist()) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("examples", [2, 3, 4])
+def test_a_fold_of_one_example_has_no_spread(examples):
+    scales = torch.logspace(-6, 3, 300)
+    for seed in range(20):
+        x = torch.randn(examples, 300, generator=torch.Generator().manual_seed(seed)) * scales
+        x[0] /= 1e6
+        rows = torch.arange(examples)
+        fit = LocalFit(lambda rows, x=x: [x[rows]], rows * 0, rows, None, 2)
+        assert fit.head(None).isfinite().all()

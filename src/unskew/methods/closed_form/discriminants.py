@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from unskew.errors import Diverged
 from unskew.methods.closed_form.moments import Moments, Totals
 from unskew.randomness import generator
 
@@ -29,6 +30,7 @@ UNKNOWN = 1e6
 NEVER = -30.0
 """The logit of a class that nobody holds, where the others average 0."""
 PROBES = 16
+MOST_RIDGES = 30
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,7 @@ def _heads(means: Sequence[Means], covariance: Tensor, freedom: float, weight: f
     """A discriminant for each set of means, with shrinkage from light at 0 to heavy at 1."""
     side, light = len(covariance), _light_shrinkage(covariance, max(freedom, 1))
     shrinkage = light ** (1 - weight) * max(HEAVY_SHRINKAGE, 2 * light) ** weight
-    factor = torch.linalg.cholesky(covariance + shrinkage * torch.eye(side))
+    factor, shrinkage = factorised(covariance, shrinkage)
     values = torch.stack([each.values for each in means]).float()
     probes = torch.from_numpy(generator(0, "probes").choice([-1, 1], (PROBES, side))).float()
     solved = torch.cholesky_solve(torch.cat([probes, values.flatten(0, 1)]).T, factor).T
@@ -160,6 +162,17 @@ def _heads(means: Sequence[Means], covariance: Tensor, freedom: float, weight: f
     # Shrinkage flattens the logits. Undoing most of that puts all candidates on a like scale.
     heads: Tensor = torch.cat([weights, biases[..., None]], 2) * (1 + shrinkage) ** 0.75
     return heads
+
+
+def factorised(covariance: Tensor, ridge: float) -> tuple[Tensor, float]:
+    """Cholesky's factor, with a ridge that grows until it outweighs the rounding in the sums."""
+    identity = torch.eye(len(covariance))
+    for _ in range(MOST_RIDGES):
+        factor, failure = torch.linalg.cholesky_ex(covariance + ridge * identity)
+        if not failure:
+            return factor, ridge
+        ridge *= 4
+    raise Diverged("The closed form has no solution, because some features are not finite.")
 
 
 def _light_shrinkage(covariance: Tensor, freedom: float) -> float:

@@ -20,7 +20,7 @@ MOST_EXACT = 512
 
 @dataclass(frozen=True)
 class Moments:
-    """Sums over examples, in double precision. They can be added and subtracted."""
+    """Sums over examples, in double precision. They can be added."""
 
     counts: Tensor
     sums: Tensor
@@ -35,11 +35,6 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(
             self.counts + other.counts, self.sums + other.sums, self.squares + other.squares
-        )
-
-    def __sub__(self, other: "Moments") -> "Moments":
-        return Moments(
-            self.counts - other.counts, self.sums - other.sums, self.squares - other.squares
         )
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unskew.methods.closed_form.discriminants import standardising
+from unskew.methods.closed_form.discriminants import factorised, standardising
 from unskew.methods.closed_form.moments import Moments, Totals
 from unskew.methods.closed_form.stacking import EVEN_MIXTURE, LocalFit, Mixture
 
@@ -57,7 +57,7 @@ class RidgeFit(LocalFit):
             return Mixture(torch.full([count], 1 / count).double(), 0.0)
         parts = []
         for fold in self.folds:
-            heads = _heads(self.moments - fold.moments, others, self.outputs)
+            heads = _heads(self._without(fold), others, self.outputs)
             x = fold.held_out[:, : -self.outputs].double()
             parts.append(x @ heads[..., :-1].mT + heads[:, None, :, -1])
         predicted = torch.cat(parts, 1)
@@ -122,7 +122,7 @@ def _solved(
     heads = []
     for ratio in ratios:
         ridge = ratio * side / size + 1e-6 * side**0.5
-        factor = torch.linalg.cholesky(correlations + ridge * torch.eye(side))
+        factor = factorised(correlations, ridge)[0]
         weights = torch.cholesky_solve(wanted, factor).T * scale
         heads.append(torch.cat([weights, (means[side:] - weights @ means[:side])[:, None]], 1))
     return torch.stack(heads)

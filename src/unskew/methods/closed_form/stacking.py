@@ -83,8 +83,8 @@ class LocalFit:
 
     def cross_validate(self, others: Totals | None) -> Mixture:
         counts, parts = self.moments.counts, []
-        for moments, rows, x in self.folds if len(self.folds) > 1 else ():
-            rest = self.moments - moments
+        for fold in self.folds if len(self.folds) > 1 else ():
+            rest, rows, x = self._without(fold), fold.rows, fold.held_out
             known, heads = _known(rest, others), own_heads(rest, others)
             x, rows = x[known[self.labels[rows]]].double(), rows[known[self.labels[rows]]]
             logits = x @ heads[..., :-1].mT + heads[:, None, :, -1]
@@ -105,6 +105,10 @@ class LocalFit:
         worth = stands_for if self.class_weights is None else stands_for * self.class_weights[y]
         temperature = float(_mix(mixed[None], masks, y, worth, 1.0))
         return Mixture(weights, temperature, rows, (temperature * mixed).where(masks == 0, NEVER))
+
+    def _without(self, fold: Fold) -> Moments:
+        """Subtracting the fold would leave its rounding, which passes for a constant's spread."""
+        return reduce(add, (each.moments for each in self.folds if each is not fold))
 
     def _log_prior(self) -> Tensor:
         counts = self.moments.counts
