@@ -27,6 +27,7 @@ TRAINING_FLAGS = (
     *("preset", "backbone", "freeze", "unfreeze", "lora", "weights"),
     *("rounds", "local_epochs", "local_steps", "batch_size", "lr"),
     *("clients_per_round", "evaluate_every", "metric", "sensitivity", "seed", "hold_out"),
+    *("epsilon", "delta", "secure_sum"),
     *("executor", "workers", "device", "show_images", *DATA_FLAGS),
 )
 

@@ -85,6 +85,11 @@ def print_run(results: Mapping[str, Any]) -> None:
     method = results["method"] + f" ({on})" * (on != UNDEFINED)
     stage = "adapted" if results.get("adapted") else stage
     print(f"\nTest scores {in_units(task)}. {method}, {stage}.")
+    if privacy := results.get("privacy"):
+        print(
+            "The shared model is private at epsilon {epsilon:g} and delta {delta:g}, for each "
+            "{unit}. Own models and scores are not, so a real site keeps them.".format(**privacy)
+        )
     lacking = {name for each in left_out.values() for kind in kinds for name in each.get(kind, [])}
     if lacking:
         print(f"{PARTIAL} Over fewer clients, for lack of a score from {some(sorted(lacking))}.")

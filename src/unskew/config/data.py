@@ -45,6 +45,13 @@ class DataSettings(Options):
         None, ge=1, description="Most training plus validation examples that a client keeps."
     )
 
+    epsilon: float | None = Field(
+        None, ge=0.01, le=100, description="Differential privacy for all that leaves a site."
+    )
+    delta: float | None = Field(
+        None, ge=1e-12, le=0.01, description="Its chance of failing; 1e-5 by default."
+    )
+
     clients: int | None = Field(None, ge=1, le=10_000, description="Benchmarks: number of clients.")
     skew: str | None = Field(None, description="Benchmarks: the attribute that differs by client.")
     skew_strength: float | None = Field(
@@ -64,6 +71,10 @@ class DataSettings(Options):
     edition: Literal[1, 2] = Field(
         2, description="The rules of reading, splitting and training. A stored run keeps its own."
     )
+
+    @property
+    def delta_or_usual(self) -> float:
+        return self.delta or 1e-5
 
     @field_validator("column")
     @classmethod

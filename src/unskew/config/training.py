@@ -71,6 +71,7 @@ class Settings(DataSettings):
         (), description="A client that never trains, to score the shared model on."
     )
     seed: int = Field(0, ge=0, description="Seed of the weights, the batches and the sampling.")
+    secure_sum: bool | None = Field(None, description="The coordinator learns only totals.")
 
     diagnostics: bool = Field(True, description="Measure what the report shows of the branches.")
     show_images: bool = Field(False, description="Put images of your own data in the report.")

@@ -62,6 +62,18 @@ def group_keys(examples: Examples) -> Indices:
     return least[groups]
 
 
+def units_of(examples: Examples) -> Indices:
+    """What differential privacy protects as one: a group, or else an example."""
+    every = [("",)] * len(examples) if examples.identities is None else examples.identities
+    keys = [each[-1] if each[-1].startswith("#") else str(row) for row, each in enumerate(every)]
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def has_groups(examples: Examples) -> bool:
+    every = () if examples.identities is None else examples.identities
+    return any(keys[-1].startswith("#") for keys in every)
+
+
 def group_of(annotation: Annotation) -> str:
     """Empty for a cell such as NA, which is how many programs write an empty one."""
     return "" if annotation.group.casefold() in _NO_GROUP else annotation.group

@@ -71,7 +71,7 @@ def sums_of(train: Examples, task: str, min_count: int = 1) -> Sums:
             continue
         counts = np.bincount(values[~np.isnan(values)].astype(int))
         common = {field.levels[c]: int(counts[c]) for c in np.flatnonzero(counts >= min_count)}
-        categories[field.column] = dict(_commonest(common))
+        categories[field.column] = dict(commonest(common))
     target = Spread.of(train.truth, min_count) if task == "regression" else Spread()
     return Sums(len(train), numbers, categories, target)
 
@@ -85,7 +85,8 @@ def agreed(spec: InputSpec, sums: Sequence[Sums], is_table: bool) -> InputSpec:
     if not (table := tuple(_features(sums))):
         raise InputError(
             "The table has no column to learn from: each has a role, is constant, or has no value "
-            f"that occurs {FEWEST} times. If it lists images, pass --column path=NAME."
+            f"that occurs {FEWEST} times, or under --epsilon often enough to show. If it "
+            "lists images, pass --column path=NAME."
         )
     return replace(spec, shape=(len(table),), columns=tuple(f.name for f in table), table=table)
 
@@ -128,7 +129,7 @@ def _features(sums: Sequence[Sums]) -> Iterator[Feature]:
     rows = sum(each.rows for each in sums)
     for key, name in sorted(names.items()):
         optional, number = holders[key] < len(sums), Spread.pooled(spreads[key])
-        common = sorted((level, n) for level, n in _commonest(levels[key]) if FEWEST <= n < rows)
+        common = sorted((level, n) for level, n in commonest(levels[key]) if FEWEST <= n < rows)
         texts = sum(levels[key].values())
         if number.deviation:
             yield Feature(name, False, "", False, number.mean, number.deviation, optional)
@@ -139,5 +140,5 @@ def _features(sums: Sequence[Sums]) -> Iterator[Feature]:
             yield Feature(name, not number.examples, "", True, gaps / rows, 1.0, optional)
 
 
-def _commonest(counts: dict[str, int]) -> Iterable[tuple[str, int]]:
+def commonest(counts: dict[str, int]) -> Iterable[tuple[str, int]]:
     return sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MOST_LEVELS]

@@ -10,7 +10,7 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ _TOLERANCE = 0.5
 class Shares:
     validation: float
     test: float
+    is_fixed: bool
+    """Under differential privacy no cut shifts, or one unit could move another."""
 
 
 def split_datasets(
@@ -176,13 +178,13 @@ def _split_client(
     annotations = dataset.annotations
     open_rows = [row for row in units if not annotations[row].split]
     free = {row: units[row] for row in open_rows if units[row] not in settled}
-    shares = Shares(settings.validation_share, settings.test_share)
+    shares = Shares(settings.validation_share, settings.test_share, settings.epsilon is not None)
     settled |= _assign(dataset, free, shares, settings.split_seed)
     splits = {row: annotations[row].split or settled[unit] for row, unit in units.items()}
 
     if not open_rows and "validation" not in splits.values():
         train = {row: units[row] for row, split in splits.items() if split == "train"}
-        carved = _assign(dataset, train, Shares(settings.validation_share, 0), settings.split_seed)
+        carved = _assign(dataset, train, replace(shares, test=0), settings.split_seed)
         splits |= {row: carved[unit] for row, unit in train.items()}
     return {split: [row for row in units if splits[row] == split] for split in SPLITS}
 
@@ -221,8 +223,10 @@ def _count(places: NDArray[np.float64], shares: Shares) -> tuple[int, int, int]:
     room = total - least_train
 
     test = int((places >= 1 - shares.test).sum())
-    test = min(max(min(test, most_test, room - least_validation), least_test), room)
     held_out = int((places >= 1 - shares.test - shares.validation).sum())
+    if shares.is_fixed:
+        return total - held_out, held_out - test, test
+    test = min(max(min(test, most_test, room - least_validation), least_test), room)
     validation = min(max(min(held_out - test, most_validation), least_validation), room - test)
     return total - validation - test, validation, test
 

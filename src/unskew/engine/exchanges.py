@@ -1,6 +1,6 @@
 """One exchange as the engine carries it out: with defaults filled in, and its results checked."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from unskew.errors import InputError
 from unskew.methods.contract import Method
 from unskew.methods.exchange import CLASS_COUNTS, Exchange, LocalResult, Part, Update, reduce
 from unskew.methods.mistakes import tensors_from
+from unskew.privacy import fixed_point
 from unskew.tensors import Tensors, copied, section, weights_in
 
 
@@ -33,7 +34,7 @@ class ScheduledExchange:
         return bool(self.exchange.measure or self.exchange.reply)
 
     def part_of(self, name: str) -> Part:
-        if (part := self._declared(name)) is None:
+        if (part := self._declared(fixed_point.plain_name(name))) is None:
             prefix = name.partition("/")[0] + "/" * ("/" in name)
             raise InputError(
                 f"A client sent {name!r} in the exchange {self.name!r}, which declares no part "
@@ -60,13 +61,35 @@ class ScheduledExchange:
             self.part_of(name)
         if self.reads_message:  # not in a method that declares nothing
             self._check_reply(kept, sent)
+        if self.is_summed:
+            self.check_summable({name: self.part_of(name) for name in sent})
+            sent = {name: v for name, v in sent.items() if self.part_of(name).reduce != "each"}
         return kept, sent
+
+    @property
+    def is_summed(self) -> bool:
+        return bool(self.method.task.settings.secure_sum)
+
+    def check_summable(self, parts: Mapping[str, Part]) -> None:
+        for name in (n for n, part in parts.items() if part.reduce == "each" and not part.optional):
+            raise InputError(
+                f"--secure-sum cannot be used with this method, whose server needs each site's "
+                f"own {name or 'weights'} in the exchange {self.name!r}."
+            )
+
+    def in_fixed_point(self, update: Update, sites: int) -> Tensors:
+        """A reply as it enters a secure sum, which a simulation forms in the same way."""
+        encoded: Tensors = {}
+        for name, value in update.tensors.items():
+            examples = update.examples if self.part_of(name).reduce == "mean" else None
+            encoded |= fixed_point.encode(name, value, examples, sites)
+        return encoded
 
     def update(
         self, server: Tensors, updates: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
         """On a copy, since `server` may be the best round's state."""
-        total, each = reduce(updates, self.part_of)
+        total, each = self._reduce(updates)
         state = tensors_from("`update`", self.exchange.update(copied(server), total, each, rng))
         for name in sorted(weights_in(server).keys() - state.keys()):
             raise InputError(
@@ -75,6 +98,18 @@ class ScheduledExchange:
             )
         self._check_names("`update`", state.keys() - server.keys() - total.keys())
         return state
+
+    def _reduce(self, updates: Sequence[Update]) -> tuple[Tensors, list[Update]]:
+        if not self.is_summed:
+            return reduce(updates, self.part_of)
+        encoded = [replace(u, tensors=self.in_fixed_point(u, len(updates))) for u in updates]
+        sums, each = reduce(encoded, lambda name: replace(self.part_of(name), reduce="sum"))
+        total: Tensors = {}
+        examples = sum(update.examples for update in updates)
+        for name, value in sums.items():
+            is_mean = self.part_of(name).reduce == "mean"
+            total |= fixed_point.decode(name, value, examples if is_mean else None)
+        return total, each
 
     def _check_reply(self, kept: Tensors, sent: Tensors) -> None:
         self._check_names("`reply`", kept)

@@ -1,8 +1,11 @@
 """What passes between the server and a client: named tensors and JSON values, nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from unskew.tensors import Tensors, prefixed
 
@@ -14,6 +17,9 @@ VALIDATE, PERSONALISE, FINISH = "validate", "personalise", "finish"
 
 SHARED = "shared/"
 """The section in which the final request carries the shared model, beside the client's weights."""
+
+LOSS_WEIGHT = 0.05
+"""The metric moves in coarse steps on a small set, so the loss breaks near ties."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,12 @@ class Reply:
     """The snapshot that now holds the client's private state."""
     values: dict[str, Any] = field(default_factory=dict)
     tensors: Tensors = field(default_factory=dict)
+
+
+def merits(validation: Mapping[str, Any]) -> NDArray[np.float64]:
+    """How good each candidate is, by a reply's `metric` and `loss`."""
+    metric = np.array([value or 0.0 for value in validation["metric"]])
+    return np.asarray(metric - LOSS_WEIGHT * np.array(validation["loss"]))
 
 
 class Executor(Protocol):

@@ -49,6 +49,8 @@ class Schedule:
             if each.name in (*self.steps, VALIDATE, PERSONALISE, FINISH):
                 raise InputError(f"The name {each.name!r} is taken. Give the exchange another.")
             self.steps[each.name] = each
+            if each.is_summed:
+                each.check_summable(each.exchange.parts)
 
     def warn_of_mistakes(self) -> None:
         """Each of these would quietly leave FedAvg, or no training, in a method's place."""

@@ -136,6 +136,8 @@ def _checked(values: Values) -> Values:
         raise _needs_training()
     for key in values.keys() & {"hold_out", "init"}:
         raise InputError(f"An assessment takes no {key}: each site is a stranger in turn.")
+    if values.get("epsilon"):
+        raise InputError("An assessment takes no epsilon. Use `unskew compare --vary-split`.")
     if values.get("metric") == "average-precision":
         raise InputError("An assessment has no interval for average precision. Use --metric auroc.")
     if values.get("test_share") == 0:

@@ -13,6 +13,7 @@ from torch import Tensor
 from unskew.errors import InputError
 from unskew.methods.mistakes import check_arguments, check_type
 from unskew.methods.phase import Batch
+from unskew.privacy.gaussian import Budget
 from unskew.tensors import Tensors, weighted_mean
 
 CLASS_COUNTS = "labels/counts"
@@ -60,6 +61,8 @@ class TrainingData:
         groups: A number for each example, which it shares with its copies and its group.
         class_weights: The weight of each class in the loss.
         targets: As in `Batch`.
+        units: Equal for the examples that differential privacy protects as one.
+        budget: Under `epsilon`, what the reply may spend.
     """
 
     model: Any
@@ -68,6 +71,8 @@ class TrainingData:
     groups: Tensor
     class_weights: Tensor
     targets: Tensor | None = None
+    units: Tensor | None = None
+    budget: Budget | None = None
 
 
 def _no_data() -> TrainingData:

@@ -71,6 +71,8 @@ class Architecture:
     """False where a run folder holds the weights, so that no file or network is needed."""
 
     def extractor(self) -> nn.Module:
+        if self.settings.epsilon:  # a linear head learns most from noisy gradients
+            return nn.Identity()
         if self.settings.freeze:
             return mlp((self._backbone_features,), self.settings.width)
         if self.trunk is not None:
@@ -86,8 +88,8 @@ class Architecture:
     @cached_property
     def features(self) -> int:
         """The length of an extractor's output."""
-        if self.settings.freeze:
-            return _output_length(self.extractor(), (self._backbone_features,))
+        if self.settings.freeze or self.settings.epsilon:
+            return _output_length(self.extractor(), self.input_shape)
         return self._backbone_features
 
     @cached_property

@@ -86,6 +86,8 @@ class Results(TypedDict):
     adapted: NotRequired[bool]
     pooled: NotRequired[bool]
     """Whether the run keeps the clients' summed moments, in pooled.safetensors."""
+    privacy: NotRequired[dict[str, Any]]
+    """Of a private run: its `epsilon`, its `delta`, and the `unit`, an example or a group."""
     accuracy: Figures
     balanced_accuracy: Figures
     macro_f1: Figures

@@ -87,6 +87,9 @@ def finish_run(
         settings, outcome.clients, held_out, outcome.history, **outcome.facts
     )
     results |= {"pooled": True} if outcome.pooled else {}
+    if unit := folder.read_manifest()["data"].get("unit"):
+        guarantee = {"epsilon": settings.epsilon, "delta": settings.delta_or_usual, "unit": unit}
+        results["privacy"] = guarantee
     for stale in (folder.report, folder.report_numbers):
         stale.unlink(missing_ok=True)
     write_results(folder, results)

@@ -23,8 +23,9 @@ from unskew.runs.folder import ASSESSMENT, MANIFEST, REPORT, REPORT_NUMBERS, REP
 from unskew.runs.run_config import RunConfig
 from unskew.runs.trained import Run
 from unskew.text import some
-from unskew.workflows import leaks
+from unskew.workflows import leaks, privacy
 
+FEWEST_IN_A_SUM = 3
 FROZEN_ROUNDS = 10
 """The default under `freeze`: small branches on good features converge quickly."""
 SPLIT_SETTINGS = ("split_seed", "validation_share", "test_share")
@@ -101,6 +102,7 @@ def resolve(run_config: RunConfig, spec: InputSpec, clients: int) -> RunConfig:
         class_weights=settings.class_weights or usual_weights(settings.task, settings.metric),
         augment=settings.augment if spec.is_image and not settings.freeze else (),
     )
+    privacy.check(run_config.settings, spec)
     per_round = (
         1 if run_config.method.pools_data else min(clients, settings.clients_per_round or clients)
     )
@@ -122,6 +124,16 @@ def check_classes(settings: Settings, classes: Sequence[str]) -> None:
             )
 
 
+def check_secure_sum(settings: Settings, sites: int) -> None:
+    if settings.secure_sum and sites < FEWEST_IN_A_SUM:
+        raise InputError(
+            f"--secure-sum needs at least {FEWEST_IN_A_SUM} sites, and there are {sites}. With "
+            "two, each could work out the other's part."
+        )
+    if settings.secure_sum and (settings.clients_per_round or sites) != sites:
+        raise InputError("A secure sum needs every site, so leave out --clients-per-round.")
+
+
 def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
     """Check the settings against the data, and resolve them."""
     settings, names = run_config.settings, list(federation.clients)
@@ -141,6 +153,7 @@ def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
             f"but only {len(training)} clients train."
         )
     check_classes(settings, federation.classes)
+    check_secure_sum(settings, len(training))
     if settings.init:
         _check_init(settings, Run(settings.init), training, federation.classes)
     leaks.check(federation, settings)

@@ -10,6 +10,7 @@ from typing import Any
 from unskew.config.files import Config, gather
 from unskew.config.training import Settings
 from unskew.data import Client, Federation, InputSpec, Source, concatenate, load_federation
+from unskew.data.scaling import in_form
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
@@ -23,7 +24,7 @@ from unskew.runs.folder import RunFolder, command_behind
 from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.runs.trained import Run
 from unskew.tensors import Tensors
-from unskew.workflows import leaks
+from unskew.workflows import leaks, privacy
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import check_out, load_data, make_run_config, prepare
 
@@ -145,10 +146,12 @@ def begin(folder: RunFolder, run_config: RunConfig, federation: Federation, sour
         "benchmark": federation.benchmark,
         "skipped": len(federation.skipped),
     }
+    data |= {"unit": privacy.unit_of(federation)} if run_config.settings.epsilon else {}
     clients = _members(federation, run_config.settings)
+    spec = privacy.scaled(federation, run_config.settings)
     init = run_config.settings.init
     earlier = leaks.trained_on(RunFolder(init), federation) if init else None
-    start_run(folder, run_config, federation.spec, federation.classes, list(clients), data)
+    start_run(folder, run_config, spec, federation.classes, list(clients), data)
     leaks.record(folder, clients, earlier)
 
 
@@ -162,6 +165,8 @@ def carry_on(
         earlier = leaks.check(federation, settings)
         leaks.record(folder, _members(federation, settings), earlier)
     federation = leaks.withhold(federation, settings.hold_out, earlier)
+    if settings.epsilon:  # the run's scale has noise
+        federation = in_form(federation, InputSpec.in_manifest(folder.read_manifest()))
     initial_model, as_read = restore_initial_model(folder, run_config), federation
     if initial_model.embedder is not None:
         hardware = Hardware.choose(settings.device)
@@ -183,7 +188,8 @@ def simulate_run(
             write_features(folder.client(name), client)
     members = _members(federation, settings)
     training = replace(federation, clients=members)
-    runtime = ClientRuntime(initial_model, training, settings, folder, as_read=as_read)
+    releases = privacy.releases_of(folder, initial_model)
+    runtime = ClientRuntime(initial_model, training, settings, folder, 0, as_read, releases)
     diagnostics = None
     if settings.diagnostics and settings.task == "classification":  # its probes need classes
         from unskew.analysis.diagnostics import Diagnostics

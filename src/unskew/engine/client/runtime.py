@@ -12,11 +12,13 @@ from torch import nn
 from unskew.answers.rule import Rule
 from unskew.config.training import Settings
 from unskew.data import Examples, Federation, concatenate, group_numbers
+from unskew.data.identities import units_of
 from unskew.engine.client.answering import answer_for, remember_appearance
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import Hardware, chunks
 from unskew.engine.client.local import learning_rate
 from unskew.engine.client.measuring import measure
+from unskew.engine.client.private import Releases, steps_of
 from unskew.engine.client.scoring import (
     fit_statistics,
     joined_validations,
@@ -25,7 +27,16 @@ from unskew.engine.client.scoring import (
     validation_scores,
 )
 from unskew.engine.client.trainer import RoundStart, Trainer
-from unskew.engine.messages import FINISH, PERSONALISE, POOL, SHARED, VALIDATE, Reply, Request
+from unskew.engine.messages import (
+    FINISH,
+    PERSONALISE,
+    POOL,
+    SHARED,
+    VALIDATE,
+    Reply,
+    Request,
+    merits,
+)
 from unskew.engine.schedule import Schedule
 from unskew.errors import InputError
 from unskew.methods.exchange import HELD_OUT, LocalResult, TrainingData
@@ -53,9 +64,13 @@ class ClientRuntime:
         folder: RunFolder,
         min_count: int = 0,
         as_read: Federation | None = None,
+        releases: Releases | None = None,
     ) -> None:
-        """`as_read` holds the inputs that came before any frozen trunk."""
-        self.as_read = as_read or federation
+        """`as_read` holds the inputs that came before any frozen trunk.
+
+        With `releases`, no reply depends on the data but through them, apart from the test scores.
+        """
+        self.as_read, self.releases = as_read or federation, releases
         self.method, self.federation = initial_model.method, federation
         self.settings, self.folder, self.min_count = settings, folder, min_count
         self.hardware = Hardware.choose(settings.device, settings.precision)
@@ -73,6 +88,8 @@ class ClientRuntime:
         """Requests of one task and round. Those that train may be stacked."""
         task = requests[0].task
         with self.hardware.deterministic():
+            if self.releases:
+                return [self._answer_privately(request, self.releases) for request in requests]
             if self.schedule.trains(task):
                 return self._train(requests)
             if task == PERSONALISE:
@@ -97,9 +114,28 @@ class ClientRuntime:
         rule = Rule.plain(self.settings.task, self.federation.spec.target)
         return rule.scores(found, examples.truth)
 
+    def _answer_privately(self, request: Request, releases: Releases) -> Reply:
+        """The server gets no validation score, so each client chooses its own model."""
+        client = request.client
+        if self.schedule.trains(request.task):
+            head, data = self._start(request).weights, self.trainer.data[client]
+            sent = releases.train(client, request.round, head, data, self.settings)
+            values = {"losses": {}, "steps": steps_of(self.settings)}
+            return self._reply(request, values=values, tensors=sent)
+        if request.task in self.schedule.steps:
+            return self._open_or_close(request)
+        if request.task != FINISH:
+            return self._reply(request, values={"steps": 0} if request.task == PERSONALISE else {})
+        (tried,) = self._personalise([request])
+        rounds = int(np.argmax(merits(tried.values["validation"]))) if len(tried.values) > 1 else 0
+        return self._finish(replace(request, version=request.round + rounds if rounds else START))
+
     def _open_or_close(self, request: Request) -> Reply:
         start = self._start(request)
-        kept, sent = self._answer(request, start, copied(start.weights))
+        answer = partial(self._answer, request, start, copied(start.weights))
+        if self.releases and self.schedule.steps[request.task].exchange.parts:
+            answer = partial(self.releases.once, request.client, request.task, {}, answer)
+        kept, sent = answer()
         for name in (name for name in weights_in(kept) if not self.method.is_private(name)):
             raise InputError(
                 f"The exchange {request.task!r} keeps {name!r}, which is a shared weight. Name it "
@@ -152,7 +188,7 @@ class ClientRuntime:
         result = LocalResult(
             weights, start.private, start.message, measured, counts, style, rate, steps
         )
-        if step not in self.schedule.for_newcomers():
+        if step not in self.schedule.for_newcomers() and not self.releases:
             return step.reply(result)
         with torch.no_grad():
             return step.reply(replace(result, data=partial(self._training_data, client, weights)))
@@ -173,6 +209,8 @@ class ClientRuntime:
             torch.from_numpy(group_numbers(examples)),
             self.trainer.balance(client).weights,
             None if examples.targets is None else torch.tensor(examples.targets),
+            torch.from_numpy(units_of(examples)) if self.releases else None,
+            self.releases.guarantee.budget() if self.releases else None,
         )
 
     def _validate(self, request: Request) -> Reply:
@@ -271,5 +309,5 @@ class ClientRuntime:
         values: dict[str, Any] | None = None,
         tensors: Tensors | None = None,
     ) -> Reply:
-        examples = len(self.trainer.data[request.client])
+        examples = 1 if self.releases else len(self.trainer.data[request.client])
         return Reply(request.client, examples, version, values or {}, tensors or {})

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from unskew.engine.messages import merits
 from unskew.metrics import mean_of_defined
 from unskew.runs.checkpoint import Record, ServerState
 
@@ -13,8 +14,6 @@ FEWEST_EXAMPLES = 10
 """A client with less validation data than this borrows the federation's choice."""
 FEDERATION_WEIGHT = 200
 """Otherwise the federation's scores count as this many examples beside the client's own."""
-LOSS_WEIGHT = 0.05
-"""The metric moves in coarse steps on a small set, so the loss breaks near ties."""
 
 Scores = dict[str, dict[str, float | None]]
 """Per client, a `metric` and a `loss`."""
@@ -54,16 +53,12 @@ def choose(scores: Mapping[str, Mapping[str, Any]]) -> Choice:
     """From each client's `count` of examples, and its `metric` and `loss` per candidate."""
     if not scores:
         return Choice(-1, {}, {}, 0)
-    merits = {
-        client: np.array([value or 0.0 for value in s["metric"]])
-        - LOSS_WEIGHT * np.array(s["loss"])
-        for client, s in scores.items()
-    }
-    pooled = np.average(list(merits.values()), 0, [s["count"] for s in scores.values()])
+    merit = {client: merits(each) for client, each in scores.items()}
+    pooled = np.average(list(merit.values()), 0, [s["count"] for s in scores.values()])
     picks = {}
     for client, s in scores.items():
         trusted = s["count"] >= FEWEST_EXAMPLES and None not in s["metric"]
-        own = s["count"] * merits[client] * trusted
+        own = s["count"] * merit[client] * trusted
         picks[client] = int(np.argmax(own + FEDERATION_WEIGHT * pooled))
     chosen = {
         client: {key: scores[client][key][pick] for key in ("metric", "loss")}

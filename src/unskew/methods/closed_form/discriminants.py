@@ -88,7 +88,7 @@ def shared_head(totals: Totals, balanced: bool) -> Tensor:
     variance = (weights @ (within + DIVERSITY * between) * weights).sum()
     temperature = MODESTY * (lead / variance).nan_to_num(1.0).clamp(max=1 + HEAVY_SHRINKAGE)
     head = _in_raw_units(temperature * head[None], centre, scale, known)[0]
-    prior = (totals.counts / totals.counts.max()).where(known & (not balanced), 1).log()
+    prior = (totals.examples / totals.examples.max()).where(known & (not balanced), 1).log()
     head[:, -1] += prior.where(known, NEVER + prior.min())
     return head
 

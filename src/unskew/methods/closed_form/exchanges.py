@@ -1,7 +1,7 @@
 """The closed form as exchanges: sites send their moments, and each then solves for its own head."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,13 @@ from torch import Tensor, nn
 
 from unskew.errors import InputError
 from unskew.methods.closed_form.moments import Moments, Totals
+from unskew.methods.closed_form.noisy_moments import noisy_contribution
 from unskew.methods.closed_form.solver import Solver
 from unskew.methods.contract import ModelSpec
 from unskew.methods.exchange import HELD_OUT, POOLED, Exchange, LocalResult, Part, Update
 from unskew.methods.phase import Batch
 from unskew.models.networks import Classifier
+from unskew.privacy.frame import Sample
 from unskew.tensors import Tensors, prefixed, section, weights_in
 
 MOST_FEATURES = 8192
@@ -56,6 +58,8 @@ class ClosedForm:
         moments = Exchange(
             f"{self.name}moments", parts, None, self._measure, self._contribute, self._pool
         )
+        if self.task.settings.epsilon:
+            moments = replace(moments, measure=None, reply=self._contribute_with_noise)
         return [moments, self.solving()]
 
     def solving(self) -> Exchange:
@@ -79,6 +83,22 @@ class ClosedForm:
         contribution = Moments(**result.measured).contribution()
         return prefixed(contribution, "sent/"), prefixed(contribution, "moments/")
 
+    def _contribute_with_noise(self, result: LocalResult) -> tuple[Tensors, Tensors]:
+        data = result.data()
+        assert data.units is not None and data.budget is not None
+
+        def batches() -> Iterator[Tensor]:
+            targets = data.targets
+            for x in data.inputs(torch.arange(len(data.labels))):
+                x = self.features(data.model, x).cpu()
+                yield x if targets is None else torch.cat([x, targets[: len(x)].to(x)], 1)
+                targets = None if targets is None else targets[len(x) :]
+
+        classes = self.task.classes if data.targets is None else 1
+        sample = Sample(batches, data.labels, data.units)
+        contribution = noisy_contribution(sample, classes, data.budget)
+        return prefixed(contribution, "sent/"), prefixed(contribution, "moments/")
+
     def _pool(
         self, server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
@@ -86,6 +106,10 @@ class ClosedForm:
         if not (totals := section(total, "moments/")):
             zeros = torch.zeros(self.task.classes, self.task.input_shape[0] + 1)
             return state | _as_layer(zeros, self.invariant, server)
+        if not totals["counts"].any():
+            raise InputError(
+                "No site has enough examples to show through the noise. Raise --epsilon."
+            )
         head = self._solver.shared_head(Totals(totals))
         state |= {f"member/{update.client}": torch.tensor(True) for update in each}
         return state | prefixed(totals, self._pooled) | _as_layer(head, self.invariant, server)

@@ -81,6 +81,8 @@ class Totals:
     def __init__(self, total: Tensors) -> None:
         self._total = {name: value.double() for name, value in total.items()}
         self.counts = self._total["counts"]
+        self.examples = self._total.get("examples", self.counts)
+        """More than `counts` where there is noise, which makes each example worth less."""
         self.freedom = float(self._total["freedom"])
         self.means = self._total["sums"] / self.counts.clamp(min=1)[:, None] * self.known[:, None]
 
@@ -88,11 +90,11 @@ class Totals:
     def of_others(cls, total: Tensors, *without: Tensors) -> "Totals | None":
         """Less some sites' contributions. None if nothing is left."""
         rest = {name: v.double() - sum(c[name] for c in without) for name, v in total.items()}
-        return cls(rest) if rest and rest["counts"].any() else None
+        return cls(rest) if rest and (rest["counts"] > 0.5).any() else None
 
     @property
     def known(self) -> Tensor:
-        return self.counts > 0
+        return self.counts > 0.5
 
     @cached_property
     def scatter(self) -> Tensor:

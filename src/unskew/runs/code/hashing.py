@@ -28,7 +28,7 @@ from unskew.runs.code.objects import (
 )
 
 DECISIVE = (
-    *("data", "engine", "methods", "metrics", "models", "randomness", "tensors"),
+    *("data", "engine", "methods", "metrics", "models", "privacy", "randomness", "tensors"),
     *("runs.results", "runs.run_config", "workflows.training"),
 )
 """The parts of unskew that decide a result. The rest counts by name alone."""

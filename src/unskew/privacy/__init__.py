@@ -1,0 +1,1 @@
+"""The mathematics of differential privacy and of secure sums. docs/privacy.md explains both."""

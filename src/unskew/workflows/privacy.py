@@ -1,0 +1,94 @@
+"""Differential privacy for a run: what it can be given to, and what is set up before it starts."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from unskew.config.training import Settings
+from unskew.data import Federation, InputSpec
+from unskew.data.identities import has_groups
+from unskew.data.noisy_sums import noisy_sums_of
+from unskew.data.scaling import Sums, agreed
+from unskew.engine.client.private import Releases
+from unskew.errors import InputError
+from unskew.privacy.gaussian import Guarantee
+from unskew.runs.folder import RunFolder
+from unskew.runs.ledger import Account, Ledger
+from unskew.runs.run_config import InitialModel
+from unskew.tensors import fingerprint
+
+METHODS = ("dfl-linear", "fedavg", "fedavg-ft")
+
+
+def check(settings: Settings, spec: InputSpec) -> None:
+    """Refuse whatever would let one example change what the others release."""
+    if settings.epsilon is None:
+        if settings.delta is not None:
+            raise InputError("--delta goes with --epsilon. Give both, or neither.")
+        return
+    reasons = {
+        f"It is for the methods {', '.join(METHODS)}, and not for {settings.method}.": (
+            settings.method not in METHODS
+        ),
+        "Images need a frozen backbone, as with --preset quick.": (
+            spec.is_image and not settings.freeze
+        ),
+        "It trains a linear head, so leave out --backbone.": (
+            not spec.is_image and settings.backbone != "mlp"
+        ),
+        "The range of these images is read off all of them. Save them with 8 bits.": spec.scales,
+        "Leave out --init, whose weights it would not cover.": settings.init,
+        "Leave out restyle and examples_per_client.": (
+            settings.restyle or settings.examples_per_client
+        ),
+        "It needs `edition = 2`.": settings.edition == 1,
+    }
+    for reason in filter(reasons.get, reasons):
+        raise InputError(f"--epsilon cannot be used here. {reason}")
+
+
+def guarantee_of(settings: Settings, spec: InputSpec) -> Guarantee:
+    assert settings.epsilon is not None
+    return Guarantee(settings.epsilon, settings.delta_or_usual, bool(spec.table or spec.target))
+
+
+def unit_of(federation: Federation) -> str:
+    is_grouped = any(has_groups(client.train) for client in federation.clients.values())
+    return "group" if is_grouped else "example"
+
+
+def sums_of(federation: Federation, client: str, settings: Settings) -> Sums:
+    guarantee, train = guarantee_of(settings, federation.spec), federation.clients[client].train
+    return noisy_sums_of(train, settings.task, guarantee.scaling_mu, guarantee.delta / 2)
+
+
+def scaled(federation: Federation, settings: Settings) -> InputSpec:
+    """The spec of a simulated run, with a table's scale agreed from noisy sums."""
+    spec = federation.spec
+    if settings.epsilon is None or not guarantee_of(settings, spec).scales:
+        return spec
+    members = [name for name in federation.clients if name not in settings.hold_out]
+    return agreed(spec, [sums_of(federation, name, settings) for name in members], bool(spec.table))
+
+
+def account_in(ledger: Ledger, study: Any, settings: Settings) -> Account:
+    """`study` is all that makes a request the same as an earlier one."""
+    key = hashlib.sha256(ascii(study).encode()).hexdigest()[:32]
+    return Account(ledger, key, settings.epsilon or 0, settings.delta_or_usual)
+
+
+def releases_of(
+    folder: RunFolder, model: InitialModel, accounts: Mapping[str, Account] | None = None
+) -> Releases | None:
+    """Without `accounts`, each client has a ledger of its own in the run."""
+    manifest, settings = folder.read_manifest(), model.method.task.settings
+    if settings.epsilon is None:
+        return None
+    spec = InputSpec.in_manifest(manifest)
+    accounts = accounts or {
+        name: account_in(Ledger(folder.client(name) / "ledger"), name, settings)
+        for name in manifest["clients"]
+    }
+    form = [manifest["classes"], asdict(spec), model.trunk and fingerprint(model.trunk)]
+    return Releases(guarantee_of(settings, spec), accounts, ascii(form))
