@@ -213,3 +213,18 @@ def test_a_long_file_reads_like_a_short_one(odd, place, tmp_path, monkeypatch):
     short = outcome()
     monkeypatch.setattr("unskew.data.tables.batches.ROWS", 4)
     assert outcome() == short
+
+
+@pytest.mark.parametrize("gap", ["NA", "?", "#N/A"])
+def test_a_gap_never_becomes_a_class_and_is_named_as_a_client(gap):
+    frame = table()
+    with pytest.raises(unskew.InputError, match=r"row 3: the label is .*means a gap"):
+        load(frame.assign(label=frame.label.mask(frame.index == 3, gap)))
+    with pytest.warns(unskew.UnskewWarning, match=r"the client is .*counts as a name"):
+        load(frame.assign(client=frame.client.replace("a", gap)))
+
+
+def test_a_comma_that_may_separate_thousands_is_pointed_out(tmp_path):
+    frame = table().assign(cost=lambda rows: [f"{900 + 7 * row:,}" for row in rows.index])
+    with pytest.warns(unskew.UnskewWarning, match="In cost, the comma of '1,005'"):
+        load(saved(frame, tmp_path / "t.tsv", sep="\t"))

@@ -92,4 +92,4 @@ def print_run(results: Mapping[str, Any]) -> None:
         )
     lacking = {name for each in left_out.values() for kind in kinds for name in each.get(kind, [])}
     if lacking:
-        print(f"{PARTIAL} Over fewer clients, for lack of a score from {some(sorted(lacking))}.")
+        print(f"{PARTIAL} Over fewer clients, for lack of that score from {some(sorted(lacking))}.")

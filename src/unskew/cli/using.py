@@ -170,7 +170,7 @@ def export(
 ) -> None:
     """Write a model as one ONNX file, with its preprocessing and calibration, and a model card."""
     path = unskew.export(run, out=out, client=client, method=method, backbone=backbone)
-    print(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB): {_whose(client)}.")
+    print(f"Wrote {path} ({path.stat().st_size / 1e6:.3g} MB): {_whose(client)}.")
     print(f"Its model card is {path.with_suffix('.card.md')}.")
 
 

@@ -19,6 +19,7 @@ from unskew.errors import InputError
 from unskew.models.adapters import Adapted
 from unskew.models.backbones import BACKBONES, mlp
 from unskew.models.hub import HubModel
+from unskew.models.networks import Standardise
 from unskew.models.pretrained import Standardised, timm_backbone, timm_config
 from unskew.models.stages import SeveralLayers
 from unskew.tensors import Tensors, names_of_weights
@@ -72,7 +73,7 @@ class Architecture:
 
     def extractor(self) -> nn.Module:
         if self.settings.epsilon:  # a linear head learns most from noisy gradients
-            return nn.Identity()
+            return Standardise(self.input_shape[0])
         if self.settings.freeze:
             return mlp((self._backbone_features,), self.settings.width)
         if self.trunk is not None:

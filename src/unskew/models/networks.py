@@ -58,3 +58,20 @@ def call_with(module: nn.Module, weights: Tensors, *arguments: Any) -> Any:
     )
     once = {name: weights[name] for name in names if name in weights}
     return functional_call(module, once, arguments, tie_weights=False)
+
+
+class Standardise(nn.Module):
+    """Its centre and scale are stored times `weight`, so that their mean over sites is weighted."""
+
+    weight: Tensor
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.ones(1))
+        self.register_buffer("centre", torch.zeros(features))
+        self.register_buffer("scale", torch.ones(features))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x * self.weight - self.centre) / self.scale

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unskew.privacy.frame import Frame, Sample
-from unskew.privacy.gaussian import clipped, normal
+from unskew.privacy.gaussian import clipped, mu_for, normal
 
 SAMPLING = 0.5
 """The chance of each unit to be in a step's batch. Under noise, large batches learn most."""
@@ -29,8 +29,12 @@ def noise_for(epsilon: float, delta: float, steps: int, spent: float) -> float:
         with warnings.catch_warnings(action="ignore"):  # of the logarithm of a rate of 1
             return bool(accountant.get_epsilon(delta, eps_error=epsilon / 200) <= epsilon)
 
-    low, high = 0.1, 1e5
-    while high > 1.005 * low:
+    # The accountant is slow for little noise, so the search starts from the Gaussian limit.
+    low = SAMPLING * (steps / (mu_for(epsilon, delta) ** 2 - spent**2)) ** 0.5
+    high = 1.05 * low
+    while not is_enough(high):
+        low, high = high, 1.3 * high
+    while high > 1.01 * low:
         middle = (low * high) ** 0.5
         low, high = (low, middle) if is_enough(middle) else (middle, high)
     return high
@@ -58,10 +62,8 @@ class Descent:
         return total + self.noise * normal(head.shape)
 
     def run(self, weight: Tensor, bias: Tensor, steps: int, rate: float) -> tuple[Tensor, Tensor]:
-        """It steps in the frame, where the features are centred, and answers in raw units."""
-        centre, scale = self.frame.centre, self.frame.scale
-        head = torch.cat([weight * scale, (bias + weight @ centre)[:, None] / BIAS], 1)
+        """The head takes vectors that are placed in the frame."""
+        head = torch.cat([weight, bias[:, None] / BIAS], 1)
         for _ in range(steps):
             head = head - rate * self.noisy_gradient(head)
-        weight = head[:, :-1] / scale
-        return weight, head[:, -1] * BIAS - weight @ centre
+        return head[:, :-1], head[:, -1] * BIAS

@@ -40,6 +40,9 @@ def write_results(folder: Folder, results: dict[str, Any]) -> None:
     for message in cautions(public, folder.read_history(), len(manifest["classes"])).values():
         warnings.warn(message, UnskewWarning, stacklevel=1)
     for name in results["clients"]:
+        if len({true for true, _, _ in confusions.get(name, ())}) == 1 < len(manifest["classes"]):
+            message = f"{name} is tested on one class, so its scores and its confidence say little."
+            warnings.warn(message, UnskewWarning, stacklevel=1)
         for message in unkept_promises(name, read_answers(folder.client(name)) or {}):
             warnings.warn(message, UnskewWarning, stacklevel=1)
 

@@ -68,7 +68,7 @@ def _preprocessing(stored: StoredRun, client: str | None) -> Iterator[str]:
     for field in (fields := fields_of(spec.table)):
         kind = "float32 in raw units, with NaN for a gap"
         if field.levels is not None:
-            kind = f"text, with '' for a gap: {', '.join(field.levels)}"
+            kind = f"text without padding, with '' for a gap: {', '.join(field.levels)}"
         yield f"The input '{input_name(field, fields)}' has the shape (batch,), and is {kind}."
     if not (spec.table or spec.is_image):
         yield f"The input is float32 of shape (batch, {spec.shape[0]}), in the units of training."

@@ -148,6 +148,8 @@ def _check_forgets(origin: StoredRun, client: str) -> int:
             f"{path} is a run at real sites, and each must solve for its model again. Remove "
             f"{client} with `unskew deploy revoke`, and start a new run. It takes one exchange."
         )
+    if "unit" in data:
+        raise InputError(f"{path} is private, and solving it again spends more. Train again.")
     if "adapted" in data:
         raise InputError(
             f"{path} holds only the sums of the run that it was adapted from. Forget a client "

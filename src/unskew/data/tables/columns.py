@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from unskew.data.names import GAPS, key_of
+from unskew.data.names import GAPS, key_of, warn
 
 Floats = NDArray[np.float32]
 
 _USUAL_GAPS = pa.array(["", "NA", "?"])
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
@@ -54,7 +55,14 @@ class Column:
     def _add_mixed(self, start: int, cells: Any, decimal_comma: bool) -> None:
         values, places = _distinct(cells)
         texts = pc.utf8_trim_whitespace(values)
-        texts = pc.replace_substring(texts, ",", ".") if decimal_comma else texts
+        if decimal_comma:
+            commas = texts.filter(pc.match_substring_regex(texts, r"\d,\d"))
+            if pc.all(pc.match_substring_regex(commas, _THOUSANDS), min_count=1).as_py():
+                warn(
+                    f"In {self.name}, the comma of {commas[0].as_py()!r} is read as a decimal "
+                    "point. If it separates thousands, save the numbers without it."
+                )
+            texts = pc.replace_substring(texts, ",", ".")
         numbers = _floats(pc.if_else(pc.match_substring_regex(texts, _NUMBER), texts, None))
         codes = np.full(len(values), np.nan, np.float32)
         others = np.flatnonzero(np.isnan(numbers))

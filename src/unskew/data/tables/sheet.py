@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from unskew.config.files import suggest
-from unskew.data.names import CONTROL, key_of, split_named, tidy, unknown_client, warn
+from unskew.data.names import CONTROL, GAPS, key_of, split_named, tidy, unknown_client, warn
 from unskew.data.sources.raw import Annotation, Naming
 from unskew.data.tables.batches import Batch, read_batches
 from unskew.data.tables.columns import Column, as_text
@@ -111,6 +111,12 @@ class Sheet:
     def check_filled(self, role: str, rows: NDArray[np.int64]) -> None:
         for row in rows[self.roles[role][rows] == ""]:
             raise InputError(f"{self.at(row)}: the {role} is empty. Fill it in, or remove the row.")
+        if role != "path" and (gaps := [v for v in set(self.roles[role][rows]) if _is_gap(v)]):
+            row = rows[np.isin(self.roles[role][rows], gaps)][0]
+            said = f"{self.at(row)}: the {role} is {self.roles[role][row]!r}, which means a gap"
+            if role == "label" and "path" not in self.roles:
+                raise InputError(f"{said}. Fill it in, or remove the row.")
+            warn(f"{said} in other columns. Here it counts as a name.")
 
     def _by_key(self, batch: Batch) -> dict[str, Any]:
         cells, is_manifest = {}, self.naming.column_for("path", list(map(key_of, batch.header)))
@@ -142,10 +148,15 @@ class Sheet:
         distinct = set(values)
         for odd in filter(CONTROL.search, distinct):
             where = self.at(int(np.argmax(values == odd)))
-            fault = "a line break. Close every quote" if "\n" in odd else "a control character"
-            raise InputError(f"{where}: {odd[:80]!r} holds {fault}. Remove it.")
+            fault = "a line break, or lacks a quote" if "\n" in odd else "a control character"
+            raise InputError(f"{where}: {odd[:80]!r} holds {fault}. Correct it.")
         if role != "path" and (untidy := {v: tidy(v) for v in distinct if v != tidy(v)}):
             self.roles[role] = np.array([untidy.get(value, value) for value in values], object)
+
+
+def _is_gap(text: str) -> bool:
+    """A dash may well be the negative of a `+`."""
+    return key_of(text) in GAPS - {"-"}
 
 
 def check_ignored(sheets: Sequence[Sheet], naming: Naming, is_whole: bool) -> None:

@@ -24,6 +24,7 @@ DRIFT = {"classification": 2.0, "multi-label": 2.0, "regression": 0.3}
 """How far the noise of all steps together may move an output. That sets the learning rate."""
 FASTEST = {"classification": 2.0, "multi-label": 2.0, "regression": 0.25}
 """The highest stable rate on the mean gradient, over the root of the number of features."""
+_LAYER = ("centre", "scale", "weight")
 
 
 @dataclass(frozen=True)
@@ -48,33 +49,46 @@ class Releases:
         return section(found, "kept/"), section(found, "sent/")
 
     def train(
-        self, client: str, round: int, head: Tensors, examples: Examples, settings: Settings
+        self, client: str, round: int, weights: Tensors, examples: Examples, settings: Settings
     ) -> Tensors:
-        """One round of DP-SGD on the linear `head`."""
-        weight, bias = head["head.weight"], head["head.bias"]
+        """One round of DP-SGD, on a linear head behind a `Standardise` layer.
+
+        In the first round that layer is the client's own, and afterwards the mean of all.
+        """
         cpu, units = Hardware(torch.device("cpu")), torch.from_numpy(units_of(examples))
         sample = Sample(lambda: chunks(examples, cpu), torch.tensor(examples.labels), units)
-        classes = len(bias) if examples.targets is None else 1
+        classes, features = weights["head.weight"].shape
+        root = features**0.5  # the layer gives a deviation of 1, and a frame a length of 1
 
         def measure() -> tuple[Tensors, Tensors]:
-            return vars(Frame.of(sample, classes, self.guarantee.budget())), {}
-
-        frame = Frame(**self.once(client, "frame", {}, measure)[0])
+            kinds = classes if examples.targets is None else 1
+            return vars(Frame.of(sample, kinds, self.guarantee.budget())), {}
 
         def descend() -> tuple[Tensors, Tensors]:
-            if not (size := float(frame.counts.sum())):
-                return {}, head
-            steps, guarantee = steps_of(settings), self.guarantee
-            total = steps * settings.rounds
-            spent = guarantee.mu * (1 - guarantee.budget().left + FRAME_SHARE) ** 0.5
-            noise = noise_for(guarantee.epsilon, guarantee.gaussian_delta, total, spent)
-            fastest = FASTEST[settings.task] * weight.shape[1] ** 0.5 / size
-            rate = min(DRIFT[settings.task] / noise / total**0.5, fastest)
-            descent = Descent(sample, frame, _errors(examples, frame, settings), noise)
-            found = descent.run(weight.double(), bias.double(), steps, rate)
-            return {}, {"head.weight": found[0].to(weight), "head.bias": found[1].to(bias)}
+            state, size = {n: v.double() for n, v in weights.items()}, own.counts.sum()[None]
+            if round == 1:
+                layer = {"weight": 1, "centre": own.centre, "scale": own.scale / root}
+                state = {name: 0 * value for name, value in state.items()}
+                state |= {f"extractor.{n}": v * (size + 1e-9) for n, v in layer.items()}
+            if size:
+                centre, scale, weight = (state[f"extractor.{name}"] for name in _LAYER)
+                frame = Frame(own.counts, centre / weight, scale / weight * root)
+                noise, rate = self._noise_and_rate(settings, root / float(size))
+                descent = Descent(sample, frame, _errors(examples, frame, settings), noise)
+                head = state["head.weight"] * root, state["head.bias"]
+                weight, bias = descent.run(*head, steps_of(settings), rate)
+                state |= {"head.weight": weight / root, "head.bias": bias}
+            return {}, {name: value.to(weights[name]) for name, value in state.items()}
 
-        return self.once(client, f"round {round}", head, descend)[1]
+        own = Frame(**self.once(client, "frame", {}, measure)[0])
+        return self.once(client, f"round {round}", weights, descend)[1]
+
+    def _noise_and_rate(self, settings: Settings, root_over_size: float) -> tuple[float, float]:
+        steps, guarantee = steps_of(settings) * settings.rounds, self.guarantee
+        spent = guarantee.mu * (1 - guarantee.budget().left + FRAME_SHARE) ** 0.5
+        noise = noise_for(guarantee.epsilon, guarantee.gaussian_delta, steps, spent)
+        fastest = FASTEST[settings.task] * root_over_size
+        return noise, min(DRIFT[settings.task] / noise / steps**0.5, fastest)
 
 
 def steps_of(settings: Settings) -> int:
