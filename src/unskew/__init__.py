@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from unskew.errors import InputError, UnskewError, UnskewWarning
 
 if TYPE_CHECKING:
+    from unskew import deploy as deploy
     from unskew.analysis.inspection import inspect as inspect
     from unskew.experiments.assessment import assess as assess
     from unskew.experiments.comparison import compare as compare
@@ -68,6 +69,8 @@ __all__ += _HOMES
 
 
 def __getattr__(name: str) -> Any:
+    if name == "deploy":
+        return import_module("unskew.deploy")
     if name not in _HOMES:
         raise AttributeError(f"module 'unskew' has no attribute {name!r}")
     return getattr(import_module(f"unskew.{_HOMES[name]}"), name)

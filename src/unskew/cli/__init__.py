@@ -10,6 +10,7 @@ import typer.core
 
 from unskew.cli import (
     assessment,
+    cache,
     comparison,
     deploy,
     inspection,
@@ -30,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (training, assessment, comparison, reproduction, inspection, using, report):
+for module in (training, assessment, comparison, reproduction, inspection, using, report, cache):
     app.add_typer(module.app)
 app.add_typer(deploy.app, name="deploy")
 

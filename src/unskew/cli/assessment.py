@@ -1,7 +1,7 @@
 """`unskew assess`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +10,9 @@ from unskew.cli.flags import DATA_FLAGS, ConfigOption, SourceArgument, with_sett
 from unskew.cli.training import mention_report
 from unskew.experiments.options import MOST_SPLITS
 from unskew.text import printable
+
+if TYPE_CHECKING:
+    from unskew.experiments.assessment import Assessment
 
 app = typer.Typer()
 
@@ -28,14 +31,19 @@ def assess(
 ) -> None:
     """Say for each site whether joining helps. The preset quick and its metric are the default."""
     from unskew.cli.display import showing_progress
-    from unskew.cli.tables import print_table
-    from unskew.reporting.wording import assessment_rows, counted, verdict_sentence
 
     with showing_progress():
         assessment = unskew.assess(source, out=out, splits=splits, config=config, **settings)
+    show_assessment(assessment)
+
+
+def show_assessment(assessment: "Assessment") -> None:
+    from unskew.cli.tables import print_table
+    from unskew.reporting.wording import assessment_rows, counted, verdict_sentence
+
     columns, *rows = assessment_rows(assessment.clients)
     print_table(columns, rows)
-    print(f"\nTest {assessment.metric} in %, over {counted(splits, 'split')}.\n")
+    print(f"\nTest {assessment.metric} in %, over {counted(assessment.splits, 'split')}.\n")
     for name, site in assessment.clients.items():
         print(printable(verdict_sentence(name, site)))
-    mention_report(out)
+    mention_report(assessment.path)

@@ -25,7 +25,7 @@ def checked_reply(
         raise ProtocolError(f"it names the wrong snapshot, {answer.version}")
     schema.check(request.task, packet.tensors)
     parts = schema.parts(request.task)
-    for name in (name for name in packet.tensors if parts[name].counts):
+    for name in (name for name in packet.tensors if name in parts and parts[name].counts):
         counts = packet.tensors[name].flatten().tolist()
         if not (min(counts) >= 0 and 0 < sum(counts) <= examples):
             raise ProtocolError(f"the counts in {name} do not fit its {examples} examples")

@@ -66,8 +66,12 @@ class Consent:
             if self.covers(parts[name])
         }
 
-    def values(self, values: dict[str, Any]) -> Values:
+    def values(self, values: dict[str, Any], is_private: bool = False) -> Values:
+        """Under differential privacy, no score and no count leaves."""
         sent = Values.of(values).given()
+        if is_private and (test := sent.get("test")):
+            test |= dict.fromkeys(["train", "validation", "test"], 0)
+            test["confusion"] = test["confusion"] and [[0] * len(row) for row in test["confusion"]]
         if "validation" in sent and sent["validation"]["count"] < self.min_count:
             del sent["validation"]
         if test := sent.get("test"):

@@ -10,7 +10,8 @@ from typing import Any
 from unskew.data import InputSpec
 from unskew.data.scaling import agreed
 from unskew.deploy.handshake import agree, describe_sites
-from unskew.deploy.protocol import Close, Description, Join, Terms
+from unskew.deploy.invitation import invitation, is_public
+from unskew.deploy.protocol import Close, Terms
 from unskew.deploy.remote import Quorum, RemoteSites
 from unskew.deploy.reply_schema import ReplySchema
 from unskew.deploy.study import differing, stored_terms, terms_of
@@ -23,9 +24,8 @@ from unskew.progress import log
 from unskew.runs.files import read_json, read_tensors, write_json
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
-from unskew.tensors import prefixed
 from unskew.workflows.lifecycle import finish_run, restore_initial_model, start_run
-from unskew.workflows.preparation import check_classes, resolve
+from unskew.workflows.preparation import check_classes, check_secure_sum, resolve
 
 FAREWELL_SECONDS = 120
 
@@ -37,6 +37,10 @@ class Coordinator:
     folder: RunFolder
     quorum: Quorum
     classes: Sequence[str] = ()
+    keys: str | None = None
+    """The fingerprint of the sites' keys, for a secure sum."""
+    new_run: Callable[[Terms], str] = lambda _: secrets.token_hex(16)
+    sends_trunk: bool = True
 
     def run(
         self,
@@ -84,6 +88,9 @@ class Coordinator:
                 f"With {count} sites and a quorum of {quorum}, clients_per_round must be between "
                 f"{count - quorum + 1} and {count}, so that some site trains in every round."
             )
+        check_secure_sum(self.study.settings, count)
+        if self.study.settings.secure_sum and quorum < count:
+            raise InputError("A secure sum needs every site, so leave out --quorum.")
         if len(set(self.classes)) < len(self.classes) or not all(self.classes):
             raise InputError("Name each class once with --class, and none with empty text.")
 
@@ -114,8 +121,8 @@ class Coordinator:
 
     def _begin(self, transport: Transport, terms: Terms, overwrite: bool) -> frozenset[str]:
         """Returns the sites that did not come."""
-        settings = self.study.settings
-        descriptions = describe_sites(transport, terms, self.quorum)
+        settings, run = self.study.settings, self.new_run(terms)
+        descriptions = describe_sites(transport, run, terms, self.quorum)
         data = agree(descriptions, self.classes)
         check_classes(settings, data.classes)
         spec = InputSpec(
@@ -131,9 +138,12 @@ class Coordinator:
         origin = {
             **dict.fromkeys(["source", "fingerprint", "benchmark"]),
             "skipped": 0,
-            "deployment": {"run": secrets.token_hex(16), "terms": terms.model_dump()},
+            "deployment": {"run": run, "terms": terms.model_dump()},
             "overwrite": overwrite,
         }
+        if settings.epsilon:
+            units = {each.unit for each in descriptions.values()}
+            origin["unit"] = "group" if "group" in units else "example"
         run_config = resolve(self.study, spec, len(self.sites))
         start_run(self.folder, run_config, spec, data.classes, self.sites, origin)
         self._incidents.unlink(missing_ok=True)
@@ -154,25 +164,26 @@ class Coordinator:
         initial_model = restore_initial_model(folder, run_config)
         schema = ReplySchema.of(initial_model, settings, spec, len(classes))
 
-        weights = prefixed(read_tensors(folder.initial), "initial/")
-        if initial_model.trunk is not None:
-            weights |= prefixed(read_tensors(folder.trunk), "trunk/")
-        data = Description(shape=spec.shape, classes=classes, columns=spec.columns)
-        invitations = {}
-        for site in self.sites:
-            own_terms = terms.model_copy(update={"site": site})
-            join = Join(
-                run=self._run_id,
-                terms=own_terms,
-                data=data,
-                sites=tuple(self.sites),
-                table=spec.table,
-                target=spec.target,
+        initial = read_tensors(folder.initial)
+        trunk = None if initial_model.trunk is None else read_tensors(folder.trunk)
+        sends_trunk = self.sends_trunk or not is_public(settings)
+        invitations = {
+            site: invitation(
+                self._run_id,
+                terms.model_copy(update={"site": site}),
+                *(spec, classes, self.sites, initial, trunk, sends_trunk),
             )
-            invitations[site] = Packet("join", join.model_dump(), weights)
-
+            for site in self.sites
+        }
         sites = RemoteSites(
-            transport, self._run_id, invitations, schema, self.quorum, self._incidents, gone
+            transport,
+            self._run_id,
+            invitations,
+            schema,
+            self.quorum,
+            self._incidents,
+            gone,
+            self.keys,
         )
         loop = RoundLoop(initial_model.method, settings, self.sites, sites, folder, schema.initial)
         return loop.run(callback)

@@ -1,7 +1,8 @@
 """The coordinator's folder and the sites' kits. docs/deployment.md describes both."""
 
+import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -12,6 +13,7 @@ from unskew.config.files import read_toml, suggest
 from unskew.data.names import tidy
 from unskew.deploy import keys
 from unskew.deploy.address import Address
+from unskew.deploy.roster import Roster
 from unskew.errors import InputError
 from unskew.runs.files import write_bytes, write_text
 from unskew.runs.folder import folder_for
@@ -28,13 +30,36 @@ class _Folder:
         self.path = path.absolute()
         self.settings = self.path / "settings.toml"
         self.authority = self.path / "ca.crt"
+        self.keys = self.path / "keys.toml"
         self.run = self.path / "run"
+        self.mailbox = self.path / "mailbox"
+        self.records = self.path / "records"
+        """What has been read and written over files, and which masks have been used."""
         self.runtime = self.path / "runtime"
         """Logs and settings of the supervised processes, written anew at each start."""
 
     @property
     def address(self) -> Address:
         return Address.parse(self._read("address", str))
+
+    @property
+    def transport(self) -> str:
+        return str(self._read("transport", str, "flower"))
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._read("classes", list, []))
+
+    @property
+    def trials(self) -> list[str]:
+        """The runs of a comparison, each of which has its settings in `trials/`."""
+        names = [str(name) for name in self._read("trials", list, [])]
+        if not all(re.fullmatch(r"[\w+-]+/seed\d+", name) for name in names):
+            raise InputError(f"{self.path / self.INDEX} is damaged. Restore it from a copy.")
+        return names
+
+    def settings_of(self, trial: str | None) -> Path:
+        return self.path / "trials" / f"{trial}.toml" if trial else self.settings
 
     @contextmanager
     def occupied(self) -> Iterator[None]:
@@ -44,7 +69,7 @@ class _Folder:
             self.runtime.mkdir(mode=0o700, exist_ok=True)
             yield
 
-    def _read(self, key: str, kind: type) -> Any:
+    def _read(self, key: str, kind: type, default: Any = None) -> Any:
         index = self.path / self.INDEX
         if not index.is_file():
             raise InputError(
@@ -57,9 +82,9 @@ class _Folder:
                 f"{index} has format {values.get('format')}, and this version of unskew reads "
                 f"format {FORMAT}. Upgrade unskew."
             )
-        if not isinstance(values.get(key), kind):
+        if not isinstance(values.get(key, default), kind):
             raise InputError(f"{index} is damaged: it lacks `{key}`. Restore it from a copy.")
-        return values[key]
+        return values.get(key, default)
 
     def _write(self, address: Address, **values: Any) -> None:
         text = tomli_w.dumps({"format": FORMAT, "address": str(address), **values})
@@ -86,17 +111,39 @@ class Deployment(_Folder):
         super().__init__(path)
         self.certificate = self.path / "server.crt"
         self.key = self.path / "server.key"
+        self.signing_key = self.path / "coordinator.key"
+        self.public_certificate = self.path / "public.crt"
+        """From the user's own authority. Sites see it in place of `certificate`."""
 
     @classmethod
-    def create(cls, path: Path, address: Address, settings: str, sites: Sequence[str]) -> Self:
-        self = cls(path)
+    def create(
+        cls,
+        path: Path,
+        address: Address,
+        settings: str,
+        sites: Sequence[str],
+        agreed: Mapping[str, Any] | None = None,
+        trials: Mapping[str, str] | None = None,
+        own_tls: Sequence[Path] = (),
+    ) -> Self:
+        """`agreed` goes into every index. `own_tls` is a certificate, its key and its authority."""
+        self, tls = cls(path), [_read_bytes(file) for file in own_tls]
         for index, name in enumerate(sites):
             _check_name(name, sites[:index])
+        if tls:
+            keys.check_certificate(tls[0], tls[1], tls[2], address)
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise InputError(f"{path} already exists. Choose a new or an empty folder.")
         write_text(self.settings, settings)
+        for trial, text in (trials or {}).items():
+            write_text(self.settings_of(trial), text)
         keys.make_certificates(address, self.authority, self.certificate, self.key)
-        self._write(address, sites={})
+        if tls:
+            write_bytes(self.public_certificate, tls[0])
+            keys.write_secret(self.path / "public.key", tls[1])
+            write_bytes(self.path / "public-ca.crt", tls[2])
+        listed = {"trials": list(trials)} if trials else {}
+        self._write(address, **(agreed or {}), **listed, sites={})
         for name in sites:
             self.add(name)
         return self
@@ -111,21 +158,64 @@ class Deployment(_Folder):
 
     def add(self, name: str, public_key: Path | None = None) -> Kit:
         """With the site's own `public_key`, the kit holds no secret."""
-        sites, kit = self.sites, self.kit(name)
-        _check_name(name, list(sites))
-        public = _read_public_key(public_key, sites) if public_key else None
-        kit.key.unlink(missing_ok=True)  # left by a revoked site of this name
-        for file in (self.settings, self.authority):
-            write_bytes(kit.path / file.name, _read_bytes(file))
-        kit._write(self.address, name=name)
-        self._write(self.address, sites=sites | {name: public or keys.make_site_key(kit.key)})
-        return kit
+        _check_name(name, list(self.sites))
+        return self._issue(name, public_key)
+
+    def rotate(self, name: str, public_key: Path | None = None) -> Kit:
+        self._check_known(name)
+        return self._issue(name, public_key)
 
     def revoke(self, name: str) -> None:
+        self._check_known(name)
+        self._list({other: key for other, key in self.sites.items() if other != name})
+
+    def roster(self) -> Roster:
+        """A folder of the first release gets its key here."""
         sites = self.sites
-        if sites.pop(name, None) is None:
-            raise InputError(f"{self.path} has no site {name!r}.{suggest(name, sites)}")
-        self._write(self.address, sites=sites)
+        if not self.signing_key.exists():
+            keys.make_site_key(self.signing_key)
+        own = keys.public_text(keys.read_site_key(self.signing_key).public_key())
+        return Roster(self.keys, own, sites)
+
+    def publish_keys(self) -> Roster:
+        """Also into the kits that still lie in this folder."""
+        roster = self.roster()
+        kits = [kit for kit in map(self.kit, roster.sites) if kit.path.is_dir()]
+        for folder in (self, *kits):
+            roster.write(folder.keys)
+        return roster
+
+    def _issue(self, name: str, public_key: Path | None) -> Kit:
+        sites, kit = self.sites, self.kit(name)
+        public = _read_public_key(public_key, sites) if public_key else None
+        kit.key.unlink(missing_ok=True)
+        for trial in (None, *self.trials):
+            write_bytes(kit.settings_of(trial), _read_bytes(self.settings_of(trial)))
+        authority = (
+            self.path / "public-ca.crt" if self.public_certificate.exists() else self.authority
+        )
+        write_bytes(kit.authority, _read_bytes(authority))
+        kit._write(self.address, **self._agreed(), name=name)
+        self._list(sites | {name: public or keys.make_site_key(kit.key)})
+        return kit
+
+    def _list(self, sites: dict[str, str]) -> None:
+        self._write(self.address, **self._agreed(), sites=sites)
+        self.publish_keys()
+
+    def _agreed(self) -> dict[str, Any]:
+        values = read_toml(self.path / self.INDEX)
+        return {key: values[key] for key in ("transport", "classes", "trials") if key in values}
+
+    def _check_known(self, name: str) -> None:
+        if name not in self.sites:
+            raise InputError(f"{self.path} has no site {name!r}.{suggest(name, self.sites)}")
+
+
+def check_transport(transport: str) -> str:
+    if transport not in ("flower", "files"):
+        raise InputError(f"--transport is flower or files, and not {transport!r}.")
+    return transport
 
 
 def _check_name(name: str, taken: Sequence[str]) -> None:

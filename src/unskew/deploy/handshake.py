@@ -1,26 +1,31 @@
 """Before a run starts, the sites confirm the terms and say what their data looks like."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from unskew.deploy.invitation import hello
 from unskew.deploy.protocol import Description, Terms
 from unskew.deploy.remote import Quorum
 from unskew.deploy.transport import Dialogue, Transport, send_and_receive
-from unskew.deploy.wire import Packet, quoted
+from unskew.deploy.wire import quoted
 from unskew.errors import InputError, UnskewError
 from unskew.progress import log
 from unskew.text import some
 
 
-def describe_sites(transport: Transport, terms: Terms, quorum: Quorum) -> dict[str, Description]:
+def describe_sites(
+    transport: Transport, run: str, terms: Terms, quorum: Quorum
+) -> dict[str, Description]:
     """A site may be absent, within the quorum, but none that answers may disagree."""
 
     def dialogue(site: str) -> Dialogue[Description]:
-        answer = yield Packet("hello", terms.model_dump() | {"site": site})
+        answer = yield hello(run, terms.model_copy(update={"site": site}))
         return Description.of(answer.body)
 
     sites = sorted(transport.members())
-    log.info("Waiting for the sites %s.", some(sites))
+    if quorum.timeout < math.inf:  # else the transport says whose file is awaited
+        log.info("Waiting for the sites %s.", some(sites))
     responses = send_and_receive(
         transport, {site: dialogue(site) for site in sites}, len(sites), quorum.timeout
     )
@@ -54,7 +59,10 @@ def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Descripti
                 f"Site {site!r} has the columns ({quoted(some(own.columns))}), but others have "
                 f"({quoted(some(columns))}). Give all sites the same ones, in the same order."
             )
-        if own.is_table != (shape == (0,)) or (own.sums is None) != (first.sums is None):
+        is_blank = own.unit and own.sums and shape == (0,)  # noise can hide all of a small table
+        if (own.is_table != (shape == (0,)) and not is_blank) or (own.sums is None) != (
+            first.sums is None
+        ):
             raise InputError(f"Site {site!r} sent too few sums of its columns, or too many.")
         differences = {
             "also has": [name for name in own.classes if name not in agreed],

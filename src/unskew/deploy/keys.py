@@ -5,19 +5,17 @@ from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
 
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
+
 from unskew.deploy.address import LOOPBACK, Address
 from unskew.errors import InputError
 
-try:
-    from cryptography import x509
-    from cryptography.exceptions import UnsupportedAlgorithm
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-    from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
-except ImportError:
-    raise InputError(
-        "Deployment needs Flower: in unskew's folder, pip install '.[flower]'."
-    ) from None
+PrivateKey = ec.EllipticCurvePrivateKey
+PublicKey = ec.EllipticCurvePublicKey
 
 LIFETIME = timedelta(days=5 * 365)
 
@@ -92,6 +90,24 @@ def make_certificates(address: Address, authority: Path, certificate: Path, key:
     )
     certificate.write_bytes(_certify(server, signer, x509.SubjectAlternativeName(names)))
     write_secret(key, _private_bytes(server, PrivateFormat.PKCS8))
+
+
+def check_certificate(certificate: bytes, key: bytes, authority: bytes, address: Address) -> None:
+    """As a site will, so that a mistake shows before the kits have gone out."""
+    from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
+
+    name = x509.IPAddress(address.ip) if address.ip else x509.DNSName(address.host)
+    try:
+        own, *chain = x509.load_pem_x509_certificates(certificate)
+        store = Store(x509.load_pem_x509_certificates(authority))
+        PolicyBuilder().store(store).build_server_verifier(name).verify(own, chain)
+        if serialization.load_pem_private_key(key, None).public_key() != own.public_key():
+            raise ValueError("the key is not the certificate's")
+    except (ValueError, TypeError, UnsupportedAlgorithm, VerificationError) as error:
+        raise InputError(
+            f"The certificate cannot serve {address.host}: {error}. All three files must be PEM, "
+            "and the key must have no password."
+        ) from None
 
 
 def _certify(

@@ -1,26 +1,34 @@
 """A coordinator or a site, put together with its connection and run to the end."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import platformdirs
 import torch
 
 from unskew.data import Source
 from unskew.deploy.address import LOOPBACK, Address
 from unskew.deploy.consent import Consent
 from unskew.deploy.coordinator import Coordinator
-from unskew.deploy.flower.superlink import open_transport
-from unskew.deploy.flower.supernode import serve
+from unskew.deploy.files.letters import Mailbox
+from unskew.deploy.files.transport import FileTransport
+from unskew.deploy.files.turns import Turns
 from unskew.deploy.folders import Deployment, Kit
 from unskew.deploy.keys import read_site_key
+from unskew.deploy.masks import Masks
 from unskew.deploy.remote import Quorum
+from unskew.deploy.roster import COORDINATOR, Roster
 from unskew.deploy.site import Site
 from unskew.deploy.study import read_study
 from unskew.errors import UnskewError, UnskewWarning
-from unskew.runs.folder import RunFolder
+from unskew.runs.folder import RunFolder, safe_name
+from unskew.runs.ledger import Ledger
 from unskew.runs.trained import Run
 from unskew.workflows.training import leave_report
 
@@ -36,37 +44,98 @@ def run_coordinator(
     classes: Sequence[str] = (),
     overwrite: bool = False,
     checks: Sequence[Callable[[], None]] = (),
+    trial: str | None = None,
+    mailbox: Mailbox | None = None,
 ) -> Run:
+    """With a `mailbox`, it exchanges files, and raises `Awaiting` after `timeout` without any."""
     sites, public = list(deployment.sites), deployment.address
-    address = Address.parse(listen, public.port)
-    if address.is_loopback and not public.is_loopback:
-        message = f"Sites will call {public}, but only loopback is open. Pass --listen 0.0.0.0."
-        warnings.warn(message, UnskewWarning, stacklevel=1)
-    study = read_study(deployment.settings, {**own, "device": "cpu"})
+    study = read_study(deployment.settings_of(trial), {**own, "device": "cpu"})
     torch.set_num_threads(study.settings.threads or 1)
-    needed = Quorum(len(sites) if quorum is None else quorum, timeout)
-    coordinator = Coordinator(study, sites, RunFolder(out), needed, classes)
-    coordinator.run(partial(open_transport, deployment, sites, address, checks), overwrite)
-    leave_report(out)
+    needed = Quorum(len(sites) if quorum is None else quorum, math.inf if mailbox else timeout)
+    keys = deployment.roster().fingerprint if study.settings.secure_sum else None
+    folder = RunFolder(out)
+    coordinator = Coordinator(study, sites, folder, needed, classes or deployment.classes, keys)
+    if mailbox:
+        files = FileTransport(mailbox, deployment.records, timeout, checks)
+        coordinator = replace(coordinator, new_run=files.new_run, sends_trunk=False)
+        with deployment.occupied():
+            coordinator.run(lambda: nullcontext(files), overwrite)
+            files.conclude(folder.read_manifest()["data"]["deployment"]["run"])
+    else:
+        from unskew.deploy.flower.superlink import open_transport
+
+        address = Address.parse(listen, public.port)
+        if address.is_loopback and not public.is_loopback:
+            message = f"Sites will call {public}, but only loopback is open. Pass --listen 0.0.0.0."
+            warnings.warn(message, UnskewWarning, stacklevel=1)
+        coordinator.run(partial(open_transport, deployment, sites, address, checks), overwrite)
+    if not trial:
+        leave_report(out)
     return Run(out, *study.own_code())
 
 
 def open_site(
-    kit: Kit, source: Source, out: Path, consent: Consent, own: Mapping[str, Any]
+    kit: Kit,
+    source: Source,
+    out: Path,
+    consent: Consent,
+    own: Mapping[str, Any],
+    key: Path | None = None,
+    ledger: Ledger | None = None,
+    trial: str | None = None,
 ) -> Site:
-    name, study = kit.name, read_study(kit.settings, own)
+    name, study, masks = kit.name, read_study(kit.settings_of(trial), own), None
     torch.set_num_threads(study.settings.threads or 1)
-    return Site(name, study, source, consent, out, kit.audit_log)
+    if study.settings.secure_sum:
+        mailbox = site_mailbox(kit, key, kit.mailbox)
+        masks = Masks(name, mailbox.key, mailbox.roster, kit.records / "masks")
+        if key is None:
+            message = (
+                "The coordinator made this site's key, and can remove the masks if it kept a copy. "
+                "To rule that out, make your own with `unskew deploy keygen`."
+            )
+            warnings.warn(message, UnskewWarning, stacklevel=1)
+    ledger = ledger or usual_ledger(name)
+    return Site(name, study, source, consent, out, kit.audit_log, masks, ledger, kit.classes)
 
 
-def run_site(site: Site, kit: Kit, key: Path, overwrite: bool = False) -> Run:
+def run_site(
+    site: Site,
+    kit: Kit,
+    key: Path,
+    overwrite: bool = False,
+    mailbox: Mailbox | None = None,
+    wait: float = 0,
+) -> Run:
+    """With a `mailbox`, it exchanges files, and raises `Awaiting` after `wait` without one."""
     read_site_key(key)
     with kit.occupied(), site.folder.locked():
-        site.claim_folder(overwrite)
-        serve(kit, key.absolute(), site.answer, lambda: site.closed)
+        site.claim_folder(overwrite, may_be_over=bool(mailbox))
+        if mailbox:
+            Turns(site, mailbox, kit.records, overwrite).take(wait)
+        else:
+            from unskew.deploy.flower.supernode import serve
+
+            serve(kit, key.absolute(), site.answer, lambda: site.closed)
     if not site.folder.finished:
         raise UnskewError(
             "The run ended while this site was away, so it has no model. To make one, use "
             "`unskew adapt` on a copy of the coordinator's run folder."
         )
     return Run(site.folder.path, *site.run_config.own_code())
+
+
+def coordinator_mailbox(deployment: Deployment, folder: Path) -> Mailbox:
+    roster = deployment.roster()
+    return Mailbox(folder, COORDINATOR, read_site_key(deployment.signing_key), roster)
+
+
+def site_mailbox(kit: Kit, key: Path | None, folder: Path) -> Mailbox:
+    private, roster = read_site_key(key or kit.key), Roster.read(kit.keys)
+    roster.check_member(kit.name, private)
+    return Mailbox(folder, kit.name, private, roster)
+
+
+def usual_ledger(site: str) -> Ledger:
+    """Outside any kit and any cache, since it must outlast both."""
+    return Ledger(platformdirs.user_data_path("unskew") / "ledgers" / safe_name(site))

@@ -8,7 +8,7 @@
 A site may answer any of them with an objection instead.
 """
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictInt, model_validator
 
@@ -43,6 +43,9 @@ class Description(Schema):
     sums: Sums | None = None
     """From a site with a table of raw cells, or with a regression's values."""
 
+    unit: Literal["example", "group"] | None = None
+    """What differential privacy protects at the site."""
+
     @property
     def is_table(self) -> bool:
         return bool(self.sums and (self.sums.numbers or self.sums.categories))
@@ -70,6 +73,8 @@ class Join(Schema):
     sites: tuple[str, ...]
     table: tuple[Feature, ...] = ()
     target: tuple[float, Annotated[float, Field(gt=0)]] | None = None
+    trunk: str | None = None
+    """The hash of a published trunk that the site loads for itself."""
 
 
 class Joined(Schema):
@@ -134,6 +139,8 @@ class Answer(Schema):
     examples: Count
     version: Count
     values: Values
+    keys: str | None = None
+    """Of a masked reply, the fingerprint of the keys that the masks were made with."""
 
 
 class Close(Schema):

@@ -1,4 +1,4 @@
-"""nginx in front of Flower, whose operator API has no login and shares the sites' port."""
+"""nginx in front of Flower, whose operator API shares the sites' port."""
 
 import os
 import shutil
@@ -39,8 +39,8 @@ http {{
     server {{
         listen {listen} ssl;
         ssl_protocols TLSv1.3;
-        ssl_certificate ../server.crt;
-        ssl_certificate_key ../server.key;
+        ssl_certificate ../{served}.crt;
+        ssl_certificate_key ../{served}.key;
         client_max_body_size 16m;  # Flower sends pieces of 5 MB
         proxy_http_version 1.1;
         proxy_set_header Connection "";
@@ -76,7 +76,8 @@ def check_free(listen: Address) -> None:
 def proxy(deployment: Deployment, listen: Address, superlink: Address) -> Iterator[Process]:
     routes = "\n".join(map(_ROUTE.format, SITE_ROUTES))
     runtime = deployment.runtime
-    text = _SETTINGS.format(listen=listen, superlink=superlink, routes=routes)
+    served = "public" if deployment.public_certificate.exists() else "server"
+    text = _SETTINGS.format(listen=listen, superlink=superlink, routes=routes, served=served)
     (runtime / "nginx.conf").write_text(text)
     # No `-e stderr`, which came with 1.19.5. If nginx may not open the system's log before it has
     # read these settings, it says so and goes on.

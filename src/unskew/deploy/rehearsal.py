@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from unskew.config.files import Values
-from unskew.deploy.address import Address
+from unskew.deploy.address import LOOPBACK, Address
 from unskew.deploy.consent import Consent
 from unskew.deploy.folders import Deployment
 from unskew.deploy.processes import Process, supervised
@@ -40,14 +40,20 @@ class Rehearsal:
 
 @contextmanager
 def rehearsing(
-    source: str, out: Path, values: Mapping[str, Any], consent: Consent, overwrite: bool = False
+    source: str,
+    out: Path,
+    values: Mapping[str, Any],
+    consent: Consent,
+    overwrite: bool = False,
+    transport: str = "flower",
 ) -> Iterator[Rehearsal]:
     """Make a deployment in `out`, and start a site for each of the source's clients.
 
     The sites give every consent that the method asks for, but for the two that have a flag.
     """
     settings, run_config, folder = draft(values), RunConfig.from_values(values), RunFolder(out)
-    find_nginx()
+    if transport == "flower":
+        find_nginx()
     with folder.locked():
         folder.check_vacant(overwrite)
         federation = load_data(source, run_config.settings)
@@ -65,7 +71,9 @@ def rehearsing(
         folder.clear()
         shutil.rmtree(out / "rehearsal", ignore_errors=True)
         names = list(federation.clients)
-        deployment = Deployment.create(out / "rehearsal", Address.free(), settings, names)
+        address = Address.free() if transport == "flower" else Address(LOOPBACK, 9443)
+        agreed = {"transport": transport, "classes": list(classes)}
+        deployment = Deployment.create(out / "rehearsal", address, settings, names, agreed)
 
     own = run_config.settings.model_dump(
         include={"method", "backbone", "device", "data_dir"}, exclude_none=True
@@ -73,10 +81,12 @@ def rehearsing(
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in own.items()]
     flags += [f"--data={source}", f"--min-count={consent.min_count}"]
     flags += [f"--share={name}" for name in sorted(consent.names & set(schema.consents()))]
+    flags += [f"--mailbox={deployment.mailbox}", "--wait"] * (transport == "files")
     with ExitStack() as stack:
         sites = []
         for name in names:
             kit = deployment.kit(name).path
             command = [sys.executable, "-P", "-m", "unskew", "deploy", "site", kit, *flags]
+            command += ["--ledger", kit / "ledger", "--key", deployment.kit(name).key]
             sites.append(stack.enter_context(supervised(f"Site {name!r}", command, kit / "log")))
         yield Rehearsal(deployment, federation.classes, own, sites)

@@ -1,6 +1,7 @@
 """The round loop's executor for real sites."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ from unskew.deploy.checks import checked_reply
 from unskew.deploy.protocol import Joined, Work
 from unskew.deploy.reply_schema import ReplySchema
 from unskew.deploy.transport import Dialogue, Responses, Transport, send_and_receive
-from unskew.deploy.wire import Packet
+from unskew.deploy.wire import Packet, ProtocolError
 from unskew.engine.messages import FINISH, Reply, Request
 from unskew.errors import UnskewError
 from unskew.progress import log
@@ -39,10 +40,11 @@ class RemoteSites:
         quorum: Quorum,
         incidents: Path,
         gone: frozenset[str],
+        keys: str | None = None,
     ) -> None:
         self.transport, self.run, self.invitations = transport, run, invitations
         self.schema, self.quorum, self.incidents = schema, quorum, incidents
-        self._gone = gone
+        self._gone, self.keys = gone, keys
         self._examples: dict[str, int] = {}
 
     def exchange(self, requests: Sequence[Request]) -> list[Reply]:
@@ -67,17 +69,11 @@ class RemoteSites:
         site = request.client
         if site not in self._examples:
             self._examples[site] = Joined.of((yield self.invitations[site]).body).examples
-            log.info("Site %r joined with %d training examples.", site, self._examples[site])
-        work = Work(
-            run=self.run,
-            task=request.task,
-            round=request.round,
-            version=request.version,
-            keep=request.keep,
-            validates=request.validate,
-            candidate=request.candidate,
-        )
-        packet = yield Packet("work", work.model_dump(), request.tensors)
+            if self.quorum.timeout < math.inf:  # over files, each start repeats this
+                log.info("Site %r joined with %d training examples.", site, self._examples[site])
+        packet = yield work_packet(self.run, request)
+        if packet.body.get("keys", self.keys) != self.keys:
+            raise ProtocolError("its keys.toml is not the coordinator's, so no mask would cancel")
         return checked_reply(packet, request, self.run, self._examples[site], self.schema)
 
     def _note(self, responses: Responses[Reply], round: int) -> None:
@@ -86,3 +82,16 @@ class RemoteSites:
             log.warning("%s", excuse)
             with self.incidents.open("a") as file:
                 file.write(json.dumps({"time": now, "round": round, "event": excuse}) + "\n")
+
+
+def work_packet(run: str, request: Request) -> Packet:
+    work = Work(
+        run=run,
+        task=request.task,
+        round=request.round,
+        version=request.version,
+        keep=request.keep,
+        validates=request.validate,
+        candidate=request.candidate,
+    )
+    return Packet("work", work.model_dump(), request.tensors)

@@ -6,7 +6,7 @@ each exchange, untrained and on made-up inputs.
 
 import copy
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -22,6 +22,8 @@ from unskew.engine.schedule import STATISTICS, Schedule
 from unskew.errors import InputError
 from unskew.methods.exchange import LocalResult, Part, TrainingData, Update
 from unskew.methods.phase import Batch
+from unskew.privacy import fixed_point
+from unskew.privacy.gaussian import Budget
 from unskew.randomness import generator
 from unskew.runs.run_config import InitialModel
 from unskew.runs.snapshots import START
@@ -108,9 +110,12 @@ class ReplySchema:
 
     def check(self, task: str, tensors: Tensors) -> None:
         """The optional tensors under one consent must be all there or all absent."""
-        parts = self.parts(task)
-        given = {p.consent or "" for name, p in parts.items() if name in tensors or not p.optional}
-        check_tensors(tensors, self.allowed(task, given))
+        parts, names = self.parts(task), set(map(fixed_point.plain_name, tensors))
+        given = {p.consent or "" for name, p in parts.items() if name in names or not p.optional}
+        expected = self.allowed(task, given)
+        if expected and (step := self.schedule.steps[task]).is_summed:
+            expected = step.in_fixed_point(Update("", 1, expected), 1)
+        check_tensors(tensors, expected)
 
 
 @torch.no_grad()
@@ -134,6 +139,7 @@ def _made_up_result(
     data = TrainingData(
         network, lambda rows: iter([x[rows]]), y, torch.arange(len(x)), ones, targets
     )
+    data = replace(data, units=data.groups, budget=Budget(1e6))  # so that the noise hides nothing
     weights = weights_of(network)
     return LocalResult(
         weights, private, message, measured, counts, lambda: style, 1, 1, lambda: data
@@ -156,7 +162,11 @@ def check_tensors(tensors: Mapping[str, Tensor], expected: Mapping[str, Tensor])
             raise ProtocolError(f"the tensor {name} is {_form(value)}, not {_form(expected[name])}")
         if not all_finite({name: value}):
             raise ProtocolError(f"the tensor {name} is not finite")
-        if name.endswith((".running_var", "/deviation")) and (value < 0).any():
+        if (
+            name.endswith((".running_var", "/deviation"))
+            and value.is_floating_point()
+            and (value < 0).any()
+        ):
             raise ProtocolError(f"the tensor {name} is negative")
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -10,30 +11,40 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from unskew.data import Federation, InputSpec, Source, load_federation
-from unskew.data.scaling import in_form, sums_of
+from unskew.data.scaling import Sums, in_form, sums_of
 from unskew.deploy.consent import Consent
+from unskew.deploy.invitation import hash_of
+from unskew.deploy.masks import Masks
 from unskew.deploy.protocol import Answer, Close, Description, Join, Joined, Terms, Work
 from unskew.deploy.reply_schema import ReplySchema, check_tensors
 from unskew.deploy.study import check_terms, stored_terms, terms_of
-from unskew.deploy.wire import Packet, ProtocolError, quoted
+from unskew.deploy.wire import Packet, ProtocolError, as_bytes, as_tensor, quoted
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import SHARED, Request
 from unskew.engine.server.loop import Outcome
 from unskew.errors import Diverged, InputError, UnskewError
+from unskew.methods.dfl_linear import is_closed_form
+from unskew.methods.exchange import POOLED, Update
 from unskew.progress import log
 from unskew.runs.checkpoint import write_history
 from unskew.runs.files import read_json, read_tensors, write_json, write_tensors, write_text
 from unskew.runs.folder import RunFolder
+from unskew.runs.ledger import Ledger
 from unskew.runs.run_config import RunConfig
+from unskew.runs.snapshots import START, Snapshots
 from unskew.tensors import Tensors, all_finite, prefixed, section, weights_in, weights_of
 from unskew.text import some
-from unskew.workflows import leaks
+from unskew.workflows import leaks, privacy
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
-from unskew.workflows.preparation import load_data, resolve
+from unskew.workflows.preparation import check_secure_sum, load_data, resolve
+
+OTHERS = "others.safetensors"
+_SUMS = TypeAdapter(Sums)
 
 
 @dataclass(frozen=True)
@@ -53,7 +64,12 @@ class Site:
         consent: Consent,
         out: Path,
         audit_log: Path,
+        masks: Masks | None = None,
+        ledger: Ledger | None = None,
+        classes: Sequence[str] = (),
     ) -> None:
+        """`classes` are the run's, where the kit names them."""
+        self.masks, self.classes = masks, tuple(classes)
         self.name, self.consent, self.audit_log = name, consent, audit_log
         self.folder = RunFolder(out)
         self.terms, self.source = terms_of(study, name), describe_source(source)
@@ -62,14 +78,18 @@ class Site:
         self.closed = False
         """Whether the coordinator has ended the run."""
         self._scores = self.folder.checkpoint / "scores.json"
-        self._run: str | None = None
+        self.run: str | None = None
+        """The run that the site has joined."""
         self._overwrite = False
 
-        classes = len(self.data.classes)
-        initial_model = self.run_config.build(self.data.spec, classes)
-        self.preview = ReplySchema.of(
-            initial_model, self.run_config.settings, self.data.spec, classes
+        settings, spec = self.run_config.settings, self.data.spec
+        self.is_private = settings.epsilon is not None
+        study_and_data = sorted(self.terms.settings.items()), self.data.fingerprint
+        self.account = privacy.account_in(
+            ledger or Ledger(audit_log.parent / "ledger"), study_and_data, settings
         )
+        count = len(self.classes or self.data.classes)
+        self.preview = ReplySchema.of(self.run_config.build(spec, count), settings, spec, count)
         """The replies' form, if the run has just this site's classes."""
         self._labels = self.data.clients[name].train.labels
 
@@ -77,27 +97,52 @@ class Site:
     def description(self) -> Description:
         spec, train, sums = self.data.spec, self.data.clients[self.name].train, None
         if self.preview.agrees_on_scale:
-            sums = sums_of(train, spec.task, self.consent.min_count)
+            sums = (
+                self._noisy_sums()
+                if self.is_private
+                else sums_of(train, spec.task, self.consent.min_count)
+            )
         # A table's own features rest on counts that may be too small to send.
         shape, columns = ((0,), ()) if spec.table else (spec.shape, spec.columns)
-        return Description(shape=shape, classes=self.data.classes, columns=columns, sums=sums)
+        classes = (self.is_private and self.classes) or self.data.classes
+        unit = privacy.unit_of(self.data) if self.is_private else None
+        return Description(shape=shape, classes=classes, columns=columns, sums=sums, unit=unit)
+
+    @property
+    def schema(self) -> ReplySchema:
+        """The replies' form in the run that the site has joined."""
+        return self._member.schema
 
     def check_consent(self) -> None:
+        settings = self.run_config.settings
+        self.account.ledger.check(self.account.study, settings.epsilon)
+        if self.is_private and not self.classes and settings.task != "regression":
+            raise InputError(
+                "Under --epsilon a site must not tell which classes it has. Name all of them with "
+                "`unskew deploy init --class`."
+            )
+        if self.classes and (unknown := [c for c in self.data.classes if c not in self.classes]):
+            raise InputError(
+                f"The study's classes are {some(self.classes)}, but this site also has "
+                f"{some(unknown)}. Correct the names, or pass --class-map."
+            )
+        if settings.secure_sum:
+            check_secure_sum(settings, len(self.masks.roster.sites) if self.masks else 0)
         self.consent.check(self.preview, np.bincount(self._labels).tolist())
 
-    def claim_folder(self, overwrite: bool) -> None:
+    def claim_folder(self, overwrite: bool, may_be_over: bool = False) -> None:
         """Take up the run in the folder, if there is one. `overwrite` lets a new one replace it."""
         self.check_consent()
         folder, self._overwrite = self.folder, overwrite
         earlier = folder.read_manifest()["data"] if folder.started else {}
-        if folder.finished or "deployment" not in earlier:
+        if (folder.finished and not may_be_over) or "deployment" not in earlier:
             folder.check_vacant(overwrite)
             return
         try:
             check_terms(self.terms, stored_terms(folder, self.run_config), "in the run")
             if earlier["fingerprint"] != self.data.fingerprint:
                 raise ProtocolError("the data has changed")
-            self._run = earlier["deployment"]["run"]
+            self.run = earlier["deployment"]["run"]
         except ProtocolError as error:
             if not overwrite:
                 raise InputError(
@@ -123,7 +168,10 @@ class Site:
                 return Packet("hello", self.description.model_dump(exclude_none=True))
             case "join":
                 self._join(Join.of(packet.body), packet.tensors)
-                return Packet("join", Joined(examples=len(self._labels)).model_dump())
+                return Packet(
+                    "join",
+                    Joined(examples=1 if self.is_private else len(self._labels)).model_dump(),
+                )
             case "work":
                 return self._work(Work.of(packet.body), packet.tensors)
             case "close":
@@ -145,15 +193,18 @@ class Site:
             raise ProtocolError("its table has other columns than the run, or another order")
         if unknown := [name for name in self.data.classes if name not in classes]:
             raise ProtocolError(f"it has classes that the run lacks: {some(unknown)}")
-        initial_model = self.run_config.build(spec, len(classes))
-        expected = prefixed(weights_of(initial_model.network), "initial/")
-        if initial_model.trunk is not None:
-            expected |= prefixed(weights_of(initial_model.trunk), "trunk/")
-        check_tensors(tensors, expected)
-
-        # The weights come from the coordinator, so no file is opened and nothing is downloaded.
+        # Any file of weights lies at the coordinator.
         run_config = self.run_config.with_settings(weights=None)
-        if self._run is None or (self._overwrite and self._run != join.run):
+        initial_model = run_config.build(spec, len(classes), load_weights=bool(join.trunk))
+        expected = prefixed(weights_of(initial_model.network), "initial/")
+        trunk = {} if initial_model.trunk is None else weights_of(initial_model.trunk)
+        check_tensors(tensors, expected | ({} if join.trunk else prefixed(trunk, "trunk/")))
+        if join.trunk not in (None, hash_of(trunk)):
+            raise ProtocolError("its copy of the backbone is not the coordinator's")
+
+        # Over files, the site may have joined ahead, with a wrong guess of the classes.
+        guessed = self.run == join.run and self.folder.read_manifest()["classes"] != [*classes]
+        if self.run is None or guessed or (self._overwrite and self.run != join.run):
             data = {
                 "source": self.source,
                 "fingerprint": self.data.fingerprint,
@@ -161,20 +212,23 @@ class Site:
                 "skipped": len(self.data.skipped),
                 "deployment": {"run": join.run, "terms": self.terms.model_dump()},
             }
+            data |= {"unit": privacy.unit_of(self.data)} if self.is_private else {}
             untrained = run_config.with_settings(pretrained=False)
             start_run(self.folder, untrained, spec, classes, [self.name], data)
             leaks.record(self.folder, self.data.clients)
-            self._run, self._overwrite = join.run, False
+            self.run, self._overwrite = join.run, False
         self._check_run(join.run)
         write_text(self.folder.config, run_config.toml())
         write_tensors(self.folder.initial, section(tensors, "initial/"))
-        if initial_model.trunk is not None:
-            write_tensors(self.folder.trunk, section(tensors, "trunk/"))
+        if trunk:
+            write_tensors(self.folder.trunk, section(tensors, "trunk/") or trunk)
         vars(self).pop("_member", None)
         log.info("Joined a run of the sites %s.", quoted(some(join.sites)))
 
     def _work(self, work: Work, tensors: Tensors) -> Packet:
         self._check_run(work.run)
+        if self.folder.finished:
+            raise ProtocolError("it has finished this run; start a new one")
         runtime, schema = self._member.runtime, self._member.schema
         request = Request(
             self.name,
@@ -187,6 +241,8 @@ class Site:
         if "test" in reply.values:
             write_tensors(self.folder.shared, section(tensors, SHARED))
             write_json(self._scores, reply.values["test"])
+        if is_closed_form(runtime.method) and section(tensors, POOLED):
+            self._keep_others(tensors)
         if schema.schedule.trains(work.task):
             log.info("Trained round %d of %d.", work.round, schema.schedule.rounds)
         answer = Answer(
@@ -195,10 +251,34 @@ class Site:
             round=work.round,
             examples=reply.examples,
             version=reply.version,
-            values=self.consent.values(reply.values),
+            values=self.consent.values(reply.values, self.is_private),
+            keys=self.masks and self.masks.roster.fingerprint,
         )
         sent = self.consent.tensors(schema, work.task, reply.tensors)
+        if self.masks and sent:
+            update, sites = Update(self.name, reply.examples, sent), len(self.masks.roster.sites)
+            encoded = schema.schedule.steps[work.task].in_fixed_point(update, sites)
+            sent = self.masks.cover(
+                encoded, work.run, runtime.federation.classes, work.task, work.round
+            )
         return Packet("work", answer.model_dump(exclude_defaults=True), sent)
+
+    def _keep_others(self, message: Tensors) -> None:
+        """The other sites' moments, against which `unskew deploy assess` scores this one."""
+        folder = self.folder.client(self.name)
+        own, totals = (
+            section(Snapshots(folder).read(START), "sent/"),
+            section(message, f"{POOLED}totals/"),
+        )
+        others = {n: v.double() - own.get(n, 0) for n, v in totals.items() if n != "examples"}
+        write_tensors(folder / OTHERS, others)
+
+    def _noisy_sums(self) -> Sums:
+        def release() -> Tensors:
+            sums = privacy.sums_of(self.data, self.name, self.run_config.settings)
+            return {"json": as_tensor(_SUMS.dump_json(sums))}
+
+        return _SUMS.validate_json(as_bytes(self.account.once("scale", b"", release)["json"]))
 
     def _close(self, close: Close) -> None:
         self._check_run(close.run)
@@ -211,9 +291,9 @@ class Site:
         self.closed = True
 
     def _check_run(self, run: str) -> None:
-        if self._run is None:
+        if self.run is None:
             raise ProtocolError("it has not joined this run; give it the run folder that it began")
-        if self._run != run:
+        if self.run != run:
             raise ProtocolError("it holds another run; restart it with --overwrite or a new --out")
 
     @cached_property
@@ -226,8 +306,9 @@ class Site:
         schema = ReplySchema.of(initial_model, settings, data.spec, len(classes))
         if initial_model.embedder is not None:
             data = embed(data, initial_model.embedder, Hardware.choose(settings.device))
+        releases = privacy.releases_of(self.folder, initial_model, {self.name: self.account})
         runtime = ClientRuntime(
-            initial_model, data, settings, self.folder, self.consent.min_count, as_read
+            initial_model, data, settings, self.folder, self.consent.min_count, as_read, releases
         )
         return _Membership(runtime, schema)
 

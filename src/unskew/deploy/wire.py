@@ -4,9 +4,12 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Self
 
+import numpy as np
 import safetensors.torch
+import torch
 from pydantic import BaseModel, ConfigDict, ValidationError
 from safetensors import SafetensorError
+from torch import Tensor
 
 from unskew.tensors import Tensors
 
@@ -53,6 +56,16 @@ class Packet:
             return cls(header.kind, header.body, safetensors.torch.load(content[end:]))
         except (ValueError, KeyError, RuntimeError, SafetensorError):
             raise ProtocolError("the message is unreadable") from None
+
+
+def as_tensor(content: bytes) -> Tensor:
+    return torch.tensor(np.frombuffer(content, np.uint8))
+
+
+def as_bytes(tensor: Tensor) -> bytes:
+    if tensor.dtype != torch.uint8:
+        raise ProtocolError("the message is unreadable")
+    return tensor.numpy().tobytes()
 
 
 def quoted(text: object) -> str:

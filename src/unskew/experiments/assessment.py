@@ -2,13 +2,16 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypedDict, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from unskew.config.files import Config, Values, gather
+from unskew.config.training import Settings
 from unskew.data import Federation, Source, concatenate
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
@@ -122,13 +125,17 @@ def assess(
     if model.embedder is not None:
         federation = embed(federation, model.embedder, Hardware.choose(resolved.device))
 
-    clients = _judge(predict_splits(federation, resolved, splits), federation, resolved.metric)
-    stored = {"format": FORMAT, "metric": resolved.metric, "splits": splits, "clients": clients}
-    backbone = resolved.backbone if model.embedder is not None else None
-    write_json(root / ASSESSMENT, stored | {"classes": federation.classes, "backbone": backbone})
-    if resolved.diagnostics:
-        report(root)
-    return Assessment(root, resolved.metric, splits, clients)
+    clients = judge(predict_splits(federation, resolved, splits), federation, resolved.metric)
+    return store(Assessment(root, resolved.metric, splits, clients), federation.classes, resolved)
+
+
+def store(assessment: Assessment, classes: Sequence[str], settings: Settings) -> Assessment:
+    stored = {key: value for key, value in vars(assessment).items() if key != "path"}
+    about = {"classes": classes, "backbone": settings.backbone if settings.freeze else None}
+    write_json(assessment.path / ASSESSMENT, {"format": FORMAT, **stored, **about})
+    if settings.diagnostics:
+        report(assessment.path)
+    return assessment
 
 
 def _checked(values: Values) -> Values:
@@ -157,7 +164,7 @@ class _Scored(NamedTuple):
     tested: Tested | None
 
 
-def _judge(
+def judge(
     found: dict[str, Predictions], federation: Federation, metric: str
 ) -> dict[str, SiteAssessment]:
     objective = OBJECTIVES[federation.spec.task]

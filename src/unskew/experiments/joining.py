@@ -61,9 +61,12 @@ class _Share:
 
 
 def predict_splits(
-    federation: Federation, settings: Settings, splits: int
+    federation: Federation, settings: Settings, splits: int, outside: Tensors | None = None
 ) -> dict[str, Predictions]:
-    """`federation` holds features. Its own splits are set aside, so that all of it is tested."""
+    """`federation` holds features. Its own splits are set aside, so that all of it is tested.
+
+    `outside` is the total of any sites whose examples are not at hand.
+    """
     found = {name: Predictions() for name in federation.clients}
     before = torch.get_num_threads()
     by_name = settings.class_weights if isinstance(settings.class_weights, dict) else {}
@@ -75,6 +78,7 @@ def predict_splits(
             for done, shares in enumerate(_splits(federation, settings, splits)):
                 each = threads.map(partial(_contribution, solver), shares.values())
                 split = _Split(shares, dict(zip(shares, each, strict=True)), weights, solver)
+                split.total = {n: v + (outside or {}).get(n, 0) for n, v in split.total.items()}
                 for count, _ in enumerate(threads.map(lambda n: split.add(n, found[n]), shares), 1):  # noqa: B023
                     advance("site and split", done * len(found) + count, splits * len(found))
     finally:

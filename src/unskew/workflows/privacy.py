@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 
 from unskew.config.training import Settings
 from unskew.data import Federation, InputSpec
@@ -53,7 +53,7 @@ def guarantee_of(settings: Settings, spec: InputSpec) -> Guarantee:
     return Guarantee(settings.epsilon, settings.delta_or_usual, bool(spec.table or spec.target))
 
 
-def unit_of(federation: Federation) -> str:
+def unit_of(federation: Federation) -> Literal["example", "group"]:
     is_grouped = any(has_groups(client.train) for client in federation.clients.values())
     return "group" if is_grouped else "example"
 

@@ -11,7 +11,9 @@ from importlib.util import find_spec
 from unskew.errors import InputError
 
 if find_spec("flwr") is None:
-    raise InputError("Deployment needs Flower: in unskew's folder, pip install '.[flower]'.")
+    raise InputError(
+        "This needs Flower: in unskew's folder, pip install '.[flower]'. Or use --transport files."
+    )
 
 # Flower reads these when it is imported, and its processes inherit them.
 os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")

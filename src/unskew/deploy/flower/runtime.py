@@ -16,6 +16,7 @@ from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAu
 from flwr.supercore.runtime import RuntimeHttpClient
 
 from unskew.deploy.address import Address
+from unskew.deploy.flower.login import SECRET
 from unskew.deploy.keys import write_secret
 from unskew.deploy.processes import Process, supervised
 
@@ -28,6 +29,9 @@ _LAUNCH = """\
 import os, traceback
 from flwr.{0}.cli import flower_{0}
 try:
+    if "{0}" == "superlink":
+        from unskew.deploy.flower.login import require_login
+        require_login()
     flower_{0}()
 except Exception:
     traceback.print_exc()
@@ -45,6 +49,7 @@ class Server:
     authority: bytes | None
     """None where the API has no TLS."""
     executor: RuntimeHttpClient
+    secret: bytes
 
     def take_task(self, kind: TaskType) -> str | None:
         """The token of a waiting task."""
@@ -82,7 +87,7 @@ def flower_server(
     program: str, arguments: Sequence[object], runtime: Path, authority: bytes | None = None
 ) -> Iterator[Server]:
     """`program` is SuperLink or SuperNode. A secret keeps other local users from its tasks."""
-    address, secret, secret_file = Address.free(), secrets.token_bytes(), runtime / "executor.key"
+    address, secret, secret_file = Address.free(), secrets.token_bytes(), runtime / SECRET
     secret_file.unlink(missing_ok=True)
     write_secret(secret_file, secret)
     command = [
@@ -106,7 +111,7 @@ def flower_server(
             str(address), not authority, authority, [signer]
         ) as executor,
     ):
-        yield Server(process, address, authority, executor)
+        yield Server(process, address, authority, executor, secret)
 
 
 def wrap(content: bytes) -> RecordDict:

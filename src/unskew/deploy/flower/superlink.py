@@ -22,6 +22,7 @@ from flwr.superlink.grid import HttpGrid
 
 from unskew.deploy.address import Address
 from unskew.deploy.flower.inbox import Inbox
+from unskew.deploy.flower.login import SigningIn
 from unskew.deploy.flower.runtime import PROBE, Server, flower_server, wrap
 from unskew.deploy.folders import Deployment
 from unskew.deploy.keys import parse_public_key
@@ -169,7 +170,8 @@ def open_transport(
 def _flower_run(server: Server) -> Iterator[tuple[ControlHttpClient, HttpGrid, Inbox]]:
     """Start a run, and take the place of its ServerApp."""
     address, (app, _) = str(server.address), build_fab_from_files({"pyproject.toml": _APP})
-    with ControlHttpClient.from_server_address(address, False, server.authority, []) as control:
+    login = [SigningIn(server.secret)]
+    with ControlHttpClient.from_server_address(address, False, server.authority, login) as control:
         fab = Fab(hash_str=hashlib.sha256(app).hexdigest(), content=app)
         control.StartRun(StartRunRequest(fab=fab))
         if (token := server.take_task(TaskType.SERVER_APP)) is None:

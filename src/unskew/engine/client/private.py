@@ -20,9 +20,9 @@ from unskew.tensors import Tensors, prefixed, section
 
 STEPS = 10
 """Of a round. They cannot follow the number of examples, which is private."""
-DRIFT = {"classification": 2.0, "multi-label": 2.0, "regression": 0.3}
+DRIFT = {"classification": 1.5, "multi-label": 1.5, "regression": 0.3}
 """How far the noise of all steps together may move an output. That sets the learning rate."""
-FASTEST = {"classification": 2.0, "multi-label": 2.0, "regression": 0.25}
+FASTEST = {"classification": 4.0, "multi-label": 2.0, "regression": 0.25}
 """The highest stable rate on the mean gradient, over the root of the number of features."""
 _LAYER = ("centre", "scale", "weight")
 

@@ -1,0 +1,131 @@
+"""A site's side: it reads the coordinator's latest letter, and writes one of its own."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from unskew.deploy.files import POLL_SECONDS, Awaiting
+from unskew.deploy.files.correspondence import Correspondence, run_id, ticket_of
+from unskew.deploy.files.foresight import answer_ahead
+from unskew.deploy.files.letters import Letter, Mailbox
+from unskew.deploy.preview import in_words
+from unskew.deploy.roster import COORDINATOR, short_hash
+from unskew.deploy.site import Site
+from unskew.deploy.wire import Packet, ProtocolError, as_bytes, as_tensor
+from unskew.errors import InputError
+from unskew.progress import log
+from unskew.runs.files import read_json, write_json
+
+
+@dataclass(frozen=True)
+class Turns:
+    site: Site
+    mailbox: Mailbox
+    records: Path
+    overwrite: bool
+
+    def take(self, wait: float) -> None:
+        """Return once the site has its model. `wait` is in seconds, for each letter."""
+        deadline, posted = time.monotonic() + wait, None
+        while True:
+            letters = self._read_mailbox()
+            basis = letters and self._basis(letters)
+            if letters and basis != posted:
+                self._answer(letters)
+                deadline, posted = time.monotonic() + wait, basis
+            if self.site.closed:
+                return
+            if time.monotonic() >= deadline:
+                expected = self.mailbox.path_for(COORDINATOR, self.site.name)
+                raise Awaiting(f"Waiting for the coordinator's next file, {expected}.")
+            time.sleep(POLL_SECONDS)
+
+    def _with(self, run: str) -> Correspondence:
+        return Correspondence(self.records / run, run, COORDINATOR)
+
+    @property
+    def _current(self) -> Path:
+        """Names the run that this run folder was last used for, even before the site joined it."""
+        return self.records / f"{short_hash(str(self.site.folder.path.resolve()))}.json"
+
+    def _read_mailbox(self) -> Correspondence | None:
+        """None while the site knows of no run that it could answer for."""
+        site, first = self.site, run_id(self.mailbox.roster, self.site.terms, 0)
+        run = site.run or (read_json(self._current) if self._current.exists() else None)
+        if not site.run and run and (self._with(run).folder / "joined").exists():
+            run = None if site.folder.finished or not site.folder.started else run
+        if (not run or self.overwrite or not site.run) and not self._with(first).folder.exists():
+            run = first
+        for letter in self.mailbox.new_letters():
+            try:
+                run = self._accept(letter, run)
+            except ProtocolError as error:
+                self.mailbox.refuse(letter.path, error)
+        if run:
+            write_json(self._current, run)
+        return self._with(run) if run else None
+
+    def _accept(self, letter: Letter, run: str | None) -> str:
+        letters = self._with(letter.envelope.run)
+        if "request" not in letter.content.tensors:
+            raise ProtocolError("it holds no request")
+        if letters.run != run and letters.folder.exists():
+            raise ProtocolError("it is a replay from an earlier run")
+        if letters.run != run and self.site.run and not self.overwrite:
+            raise ProtocolError("it belongs to another run; for that, pass a new --out")
+        if letters.is_new(letter):
+            letters.receive(letter)
+            self.mailbox.has_news = True
+        return letters.run
+
+    def _basis(self, letters: Correspondence) -> str:
+        """All that a letter follows from. While that stays the same, the letter is reused."""
+        site, asked = self.site, letters.received()
+        known = letters.run, asked and asked.body["serial"], self.mailbox.roster.fingerprint
+        return short_hash([*known, site.data.fingerprint, site.consent, site.classes])
+
+    def _answer(self, letters: Correspondence) -> None:
+        last = letters.written()
+        if not last or last.body["basis"] != self._basis(letters):
+            self._write(letters)
+            self.mailbox.has_news = True
+            last = letters.written()
+            assert last
+        if self.site.run == letters.run:
+            (letters.folder / "joined").touch()
+        if farewell := last.body["farewell"]:
+            self._ask(Packet("close", farewell).encode())
+        if last.tensors:
+            log.info("Send %s to the coordinator.", letters.post(self.mailbox))
+
+    def _write(self, letters: Correspondence) -> None:
+        answers: dict[str, bytes] = {}
+
+        def ask(request: Packet) -> Packet:
+            content = request.encode()
+            answers[ticket_of(content)] = answer = self._ask(content)
+            return Packet.decode(answer)
+
+        asked, sites = letters.received(), list(self.mailbox.roster.sites)
+        try:
+            request = asked and Packet.decode(as_bytes(asked.tensors["request"]))
+        except ProtocolError as error:
+            raise InputError(f"The coordinator's file is refused: {error}.") from None
+        is_farewell = request and request.kind == "close"
+        farewell = (
+            request if is_farewell else answer_ahead(self.site, letters.run, sites, request, ask)
+        )
+        if answers:
+            sent = map(Packet.decode, answers.values())
+            log.info("%s", "\n".join(["This site's file holds:", *in_words(self.site, sent)]))
+        body = {"basis": self._basis(letters), "farewell": farewell and farewell.body}
+        letters.write(
+            body | {"finished": bool(farewell)}, {t: as_tensor(a) for t, a in answers.items()}
+        )
+
+    def _ask(self, request: bytes) -> bytes:
+        """An objection stays here, where it can be put right."""
+        answer = self.site.answer(request)
+        if (packet := Packet.decode(answer)).kind == "objection":
+            raise InputError(f"This site wrote no file: {packet.body['reason']}.")
+        return answer
