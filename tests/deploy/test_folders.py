@@ -34,7 +34,7 @@ def test_each_kit_holds_its_own_key_and_no_other_secret(deployment):
         assert public_text(read_site_key(kit.key).public_key()) == public
         assert [file for file in kit.path.iterdir() if "PRIVATE" in file.read_text()] == [kit.key]
         assert tomllib.loads(kit.settings.read_text())["rounds"] == 4
-    assert [key.stat().st_mode & 0o777 for key in deployment.path.rglob("*.key")] == [0o600] * 3
+    assert [key.stat().st_mode & 0o777 for key in deployment.path.rglob("*.key")] == [0o600] * 4
     assert deployment.address.is_loopback
 
 

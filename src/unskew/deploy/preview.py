@@ -28,7 +28,7 @@ def preview(site: Site) -> Iterator[str]:
     examples = len(data.clients[site.name].train)
     yield f"Site {site.name!r} would send, for the method {site.run_config.settings.method}:"
     if site.masks:
-        yield "Every tensor is masked, so that the coordinator can read only its sum over all sites."
+        yield "Every tensor is masked, so the coordinator can read only its sum over all sites."
     if site.is_private:
         yield from _private_preview(site)
         return

@@ -90,7 +90,7 @@ def revoke(folder: Place, name: str) -> None:
 
 
 def fingerprint(folder: Place) -> str:
-    """The fingerprint of the keys in a kit, or in the coordinator's folder, which it writes anew."""
+    """The fingerprint of a member's keys.toml. The coordinator's file is first written anew."""
     kit = Kit(Path(folder))
     if (kit.path / kit.INDEX).exists():
         return Roster.read(kit.keys).fingerprint

@@ -64,7 +64,7 @@ class Mailbox:
     suffix: str = ".unskew"
     refusals: list[str] = field(default_factory=list)
     has_news: bool = False
-    """Whether some letter has been accepted."""
+    """Whether some letter has been accepted or newly written."""
     _seen: set[tuple[Path, int, int]] = field(default_factory=set)
 
     def path_for(self, sender: str, recipient: str) -> Path:

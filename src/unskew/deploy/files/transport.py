@@ -103,14 +103,15 @@ class FileTransport:
             self._prune(letters.folder, packet.body.get("round", 0))
             sites.append(site)
         return (
-            f"Waiting for {some(sorted(sites), 20)}. Send each its to-NAME{self.mailbox.suffix} from "
-            f"{self.mailbox.folder}, and put the files that come back there."
+            f"Waiting for {some(sorted(sites), 20)}. Send each its to-NAME{self.mailbox.suffix} "
+            f"from {self.mailbox.folder}, and put the files that come back there."
         )
 
     def _write(self, letters: Correspondence, request: bytes, closes: bool) -> None:
         last = letters.written()
         if not last or as_bytes(last.tensors["request"]) != request:
             letters.write({"closes": closes}, {"request": as_tensor(request)})
+            self.mailbox.has_news = True
 
     def _prune(self, folder: Path, round: int) -> None:
         """A checkpoint has passed the earlier rounds. Round 0 is asked again at each start."""

@@ -51,11 +51,11 @@ class Turns:
     def _read_mailbox(self) -> Correspondence | None:
         """None while the site knows of no run that it could answer for."""
         site, first = self.site, run_id(self.mailbox.roster, self.site.terms, 0)
-        run = site.run or (read_json(self._current) if self._current.exists() else None)
-        if not site.run and run and (self._with(run).folder / "joined").exists():
-            run = None if site.folder.finished or not site.folder.started else run
-        if (not run or self.overwrite or not site.run) and not self._with(first).folder.exists():
-            run = first
+        run = read_json(self._current) if self._current.exists() else site.run
+        if run and (self._with(run).folder / "joined").exists() and not site.folder.started:
+            run = None  # its state is gone
+        if (self.overwrite or not site.run) and not self._with(first).folder.exists():
+            run = run if run and not self.overwrite else first
         for letter in self.mailbox.new_letters():
             try:
                 run = self._accept(letter, run)
