@@ -11,12 +11,14 @@ nav:
       - Know what a site can rely on: answers.md
       - Compare methods: comparing.md
       - Read the report: report.md
+      - Run a study by files: files.md
       - Train across real sites: deployment.md
       - Add a method: new-method.md
       - Rerun the paper's tables: reproducing.md
   - Explanation:
       - The methods: method.md
       - The closed form: closed-form.md
+      - Who learns what: privacy.md
       - Architecture: architecture.md
       - Measured accuracy: results.md
       - The paper's claims: paper.md

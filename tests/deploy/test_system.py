@@ -5,10 +5,13 @@ Flower is imported inside the tests, so that the quick suite does not pay for it
 
 import json
 import re
+import select
 import shlex
 import shutil
 import signal
 import socket
+import socketserver
+import ssl
 import subprocess
 import sys
 import threading
@@ -27,7 +30,7 @@ from toy import images, save_npz, vectors
 import unskew
 from unskew.deploy.address import Address
 from unskew.deploy.folders import Deployment
-from unskew.deploy.keys import make_site_key, read_site_key
+from unskew.deploy.keys import make_certificates, make_site_key, read_site_key
 from unskew.deploy.study import draft
 
 pytestmark = pytest.mark.system
@@ -169,6 +172,80 @@ def test_dfl_equals_the_simulator_though_a_site_and_the_coordinator_are_killed(s
     assert_equal(deployed, weights(simulated, [simulated]))
 
 
+def test_the_guide_to_files(start):
+    """Each clinic's folder has only its own images, and the files are carried between them."""
+    names = ["leeds", "osaka", "porto"]
+    for site, (x, y) in zip(names, images((45,) * 3, 32).values(), strict=True):
+        for index, pixels in enumerate(x):
+            file = Path(site, "scans", ["benign", "malignant"][y[index] % 2], f"{index}.png")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(file)
+    text = GUIDE.with_name("files.md").read_text().replace("quick", "quick --image-size 32")
+    init, site, coordinator = (
+        shlex.split(block.replace("\\\n", ""))[1:]
+        for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)[:3]
+    )
+    start(*init).ends_with(0)
+    for name in names:
+        shutil.move(f"study/kits/{name}", f"{name}/kit")
+    for _ in range(2):
+        for name in names:
+            start(
+                *({"kit": f"{name}/kit", "scans": f"{name}/scans"}.get(a, a) for a in site)
+            ).ends_with(0)
+            shutil.copytree(f"{name}/kit/mailbox", "study/mailbox", dirs_exist_ok=True)
+        start(*coordinator).ends_with(0)
+        for name in names:
+            shutil.copy(f"study/mailbox/to-{name}.unskew", f"{name}/kit/mailbox")
+    assert unskew.load("study/run").clients == tuple(names)
+    assert all(unskew.load(f"{name}/kit/run").model(name) for name in names)
+
+
+@pytest.mark.parametrize("transport", ["flower", "files"])
+def test_a_secure_sum_equals_the_simulator(start, transport):
+    data = save_npz(Path("data"), vectors((60, 70, 80)))
+    flags = ["--preset", "quick", "--secure-sum", "--transport", transport]
+    start("deploy", "local", data, "--out", "real", *flags).ends_with(0)
+    run = unskew.train(data, out="simulated", preset="quick", secure_sum=True, **SIMULATOR).path
+    real = weights(Path("real"), Path("real/rehearsal/kits").glob("*/run"))
+    assert_equal(real, weights(run, [run]))
+
+
+def test_a_comparison_under_an_own_authority_through_an_outbound_proxy(start, monkeypatch):
+    address, tunnels = Address("localhost", Address.free().port), []
+    make_certificates(address, *map(Path, ["hospital.crt", "own.crt", "own.key"]))
+    tls = {"authority": "hospital.crt", "certificate": "own.crt", "certificate_key": "own.key"}
+    with pytest.raises(unskew.InputError, match="cannot serve"):
+        unskew.deploy.init("wrong", address="fl.example.org", **tls)
+    methods = ["local-linear", "dfl-linear"]
+    kits = unskew.deploy.init("study", sites=["a"], address=str(address), methods=methods, **tls)
+    assert (kits["a"] / "ca.crt").read_bytes() == Path("hospital.crt").read_bytes()
+
+    class Tunnel(socketserver.BaseRequestHandler):
+        def handle(self):
+            tunnels.append(self.request.recv(4096).split()[:2])
+            with suppress(OSError), socket.create_connection(("127.0.0.1", address.port)) as far:
+                self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                other = {far: self.request, self.request: far}
+                while content := (ready := select.select([*other], [], [])[0][0]).recv(65536):
+                    other[ready].sendall(content)
+
+    coordinator = start("deploy", "coordinator", "study")
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:
+        proxy.daemon_threads = True
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        for name in ("no_proxy", "NO_PROXY", "https_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.server_address[1]}")
+        data = save_npz(Path("data"), vectors((60,)))
+        site = start("deploy", "site", kits["a"], "--data", data, "--share", "moments")
+        for command in (coordinator, site):
+            command.ends_with(0)
+        proxy.shutdown()
+    assert {*map(tuple, tunnels)} == {(b"CONNECT", str(address).encode())}
+    assert [*json.loads(Path("study/run/comparison.json").read_text())["methods"]] == methods
+
+
 def test_only_registered_sites_get_in_and_only_as_sites(start):
     data = save_npz(Path("data"), vectors((60, 70, 80)))
     settings = draft({"method": "fedavg", "rounds": 3})
@@ -187,6 +264,9 @@ def test_only_registered_sites_get_in_and_only_as_sites(start):
         if connection.status == psutil.CONN_LISTEN
     }
     assert listening == {"127.0.0.1"}
+    superlink = re.search(r"server (127\S+);", (study.runtime / "nginx.conf").read_text())[1]
+    trust = ssl.create_default_context(cafile=study.authority)
+    assert httpx.post(f"https://{superlink}/v1/control/list-runs", verify=trust).status_code == 401
     refused.ends_with(1)
     assert "unregistered, revoked or in use" in refused.output
 

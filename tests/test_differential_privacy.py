@@ -1,0 +1,187 @@
+"""The noise against an independent accountant, and audits of the real releases with canaries."""
+
+import numpy as np
+import pytest
+import torch
+from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, get_sigma_gaussian
+from dp_accounting.pld import PLDAccountant
+from hypothesis import given
+from hypothesis import strategies as st
+from patients import solve, table
+from toy import changed, images, stored_weights, train, vectors
+
+import unskew
+from unskew.config.data import DataSettings
+from unskew.data import load_federation
+from unskew.data.names import likeness
+from unskew.data.noisy_sums import noisy_sums_of
+from unskew.methods.closed_form.noisy_moments import noisy_contribution
+from unskew.privacy import gaussian, sgd
+from unskew.privacy.frame import FRAME_SHARE, Frame, Sample
+from unskew.privacy.gaussian import Budget, mu_for
+
+CLIPPERS = ["privacy.frame", "privacy.sgd", "methods.closed_form.noisy_moments"]
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 1, 3, 8])
+@pytest.mark.parametrize("delta", [1e-5, 1e-9])
+def test_the_gaussian_noise_is_that_of_another_accountant(epsilon, delta):
+    assert 1 / mu_for(epsilon, delta) == pytest.approx(get_sigma_gaussian(epsilon, delta), 1e-6)
+
+
+def test_the_noise_of_sgd_is_that_of_another_accountant():
+    accountant, noise = PLDAccountant(), sgd.noise_for(3, 1e-5, 20, 0.3)
+    accountant.compose(GaussianDpEvent(1 / 0.3))
+    accountant.compose(PoissonSampledDpEvent(sgd.SAMPLING, GaussianDpEvent(noise)), 20)
+    assert 2.9 < accountant.get_epsilon(1e-5) <= 3
+
+
+def sample_of(x, y, units):
+    return Sample(lambda: x.split(150), y, units)
+
+
+def neighbours(canary_rows):
+    """A site without and with a group of canaries, which lie far from all else."""
+    x = torch.randn(400, 3, generator=torch.Generator().manual_seed(0))
+    x = torch.cat([x, torch.tensor([[60.0, 0, 0]] * canary_rows)])
+    y, units = torch.arange(len(x)).clamp(max=400) % 2, torch.arange(len(x)).clamp(max=400)
+    return sample_of(x[:400], y[:400], units[:400]), sample_of(x, y, units)
+
+
+def audited_mu(release, runs=1500):
+    """How many deviations of the noise lie between the releases without and with the canaries."""
+    without, within = (torch.stack([release(each) for _ in range(runs)]) for each in neighbours(3))
+    gaps = (within.mean(0) - without.mean(0)) / without.std(0)
+    return float(gaps.square().sum() - 2 * gaps.numel() / runs) ** 0.5
+
+
+@pytest.fixture(params=["sound", "unclipped", "half the noise"])
+def is_sound(request, monkeypatch):
+    """The audit's noise is seeded, and the product is broken in one of two ways."""
+    rng, factor = np.random.default_rng(0), 0.5 if request.param == "half the noise" else 1
+    for module in (gaussian, sgd):
+        monkeypatch.setattr(module, "normal", lambda s: factor * torch.tensor(rng.normal(size=s)))
+    for module in CLIPPERS * (request.param == "unclipped"):
+        monkeypatch.setattr(f"unskew.{module}.clipped", lambda rows: rows)
+    return request.param == "sound"
+
+
+def test_an_audit_of_the_moments(is_sound):
+    """Every release is recorded. Each run goes on from the same noisy values, as an adversary who
+    has seen them would condition on them.
+    """
+    first = []
+
+    class Recorded(Budget):
+        def release(self, total, share):
+            self.seen.append(super().release(total, share))
+            if len(first) < len(self.seen):
+                first.append(self.seen[-1])
+            return first[len(self.seen) - 1]
+
+    def release(sample):
+        budget = Recorded(2.0)
+        budget.seen = []
+        noisy_contribution(sample, 2, budget)
+        assert budget.left == pytest.approx(0)
+        return torch.cat([each.flatten() for each in budget.seen])
+
+    found = audited_mu(release, 300)
+    assert found > 1.6 and (found < 2.3) == is_sound
+
+
+def test_an_audit_of_a_step_of_sgd(is_sound, monkeypatch):
+    monkeypatch.setattr(sgd, "SAMPLING", 1.0)
+    frame = Frame(torch.ones(2), torch.zeros(3), torch.ones(3))
+
+    def release(sample):
+        descent = sgd.Descent(sample, frame, lambda outputs, _: outputs + 1, noise=0.5)
+        return descent.noisy_gradient(torch.zeros(2, 4).double())
+
+    found = audited_mu(release)
+    assert found > 1.8 and (found < 2.2) == is_sound
+
+
+def test_the_frame_spends_what_sgd_sets_aside_for_it():
+    budget = Budget(1.0)
+    assert Frame.of(neighbours(1)[0], 2, budget).counts.sum() > 300
+    assert budget.left == pytest.approx(1 - FRAME_SHARE)
+
+
+@given(st.lists(st.floats(), min_size=1, max_size=4))
+def test_no_vector_is_longer_than_one_after_clipping(values):
+    assert gaussian.clipped(torch.tensor([values], dtype=torch.float64)).norm() <= 1 + 1e-12
+
+
+def test_a_group_counts_once_in_a_tables_sums():
+    frame = table(count=2000, sites="a").assign(group=lambda rows: rows.index.astype(str))
+    frame.loc[:499, ["pain", "group"]] = "unheard of", "one patient"
+    data = load_federation(frame, DataSettings(test_share=0, validation_share=0))
+    sums = noisy_sums_of(data.clients["a"].train, "classification", 0.5, 1e-6)
+    assert set(sums.categories["pain"]) == {"none", "mild", "severe"}
+    assert sums.rows == pytest.approx(1501, abs=40) and sums.numbers["age"].mean == pytest.approx(
+        60, abs=3
+    )
+
+
+def test_no_unit_moves_another_between_splits():
+    def trained_on(frame):
+        client = load_federation(frame, DataSettings(epsilon=1)).clients["a"]
+        return {keys[-1] for keys in client.train.identities}
+
+    frame = table(count=16, sites="a").assign(group=lambda rows: "p" + rows.index.astype(str))
+    assert all(
+        trained_on(frame.drop(row)) == trained_on(frame) - {f"#{likeness(f'p{row}')}"}
+        for row in range(16)
+    )
+
+
+@pytest.mark.parametrize("method", ["dfl-linear", "fedavg"])
+def test_the_noise_is_not_the_seeds_and_the_model_still_learns(tmp_path, method):
+    for out in "ab":
+        run = train(tmp_path / out, vectors((1500, 1500)), method=method, epsilon=3, delta=1e-6)
+        assert run.results["accuracy"]["shared"] > 0.75
+    assert run.results["privacy"] == {"epsilon": 3, "delta": 1e-6, "unit": "example"}
+    assert "shared.safetensors:head.weight" in changed(
+        *(stored_weights(tmp_path / n) for n in "ab")
+    )
+
+
+@pytest.mark.parametrize("method", ["dfl-linear", "fedavg"])
+@pytest.mark.parametrize(
+    ("label", "task", "metric"),
+    [("stay", "regression", "r2"), ("findings", "multi-label", "auroc")],
+)
+def test_the_other_tasks(tmp_path, method, label, task, metric):
+    frame = table(label, count=2000).assign(group=lambda rows: rows.index // 2)
+    run = solve(frame, tmp_path, task=task, method=method, epsilon=3, rounds=3)
+    assert run.results[metric]["shared"] > 0.7 and run.results["privacy"]["unit"] == "group"
+
+
+def test_a_site_that_is_too_small_sends_nothing_and_still_gains(tmp_path):
+    data = vectors((24, 3000, 3000), features=40)
+    data["a"] = {"train": data["a"], "test": vectors((600,), features=40, seed=1)["a"]}
+    own = [
+        train(tmp_path / name, data, preset="quick", **settings).results["clients"]["a"]["accuracy"]
+        for name, settings in {
+            "alone": {"method": "local-linear"},
+            "joined": {"epsilon": 3},
+        }.items()
+    ]
+    assert own[1] > own[0]
+    with pytest.raises(unskew.InputError, match="No site has enough examples"):
+        train(tmp_path / "tiny", vectors((20, 20)), preset="quick", epsilon=0.5)
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "message"),
+    [
+        (vectors, {"method": "dfl"}, "not for dfl"),
+        (images, {"method": "fedavg"}, "frozen backbone"),
+        (vectors, {"method": "fedavg", "restyle": True}, "restyle"),
+        (vectors, {"epsilon": None, "delta": 1e-6}, "goes with --epsilon"),
+    ],
+)
+def test_what_the_guarantee_cannot_cover_is_refused(tmp_path, source, settings, message):
+    with pytest.raises(unskew.InputError, match=message):
+        train(tmp_path, source(), **{"epsilon": 1} | settings)
