@@ -37,18 +37,20 @@ def draft_trials(values: Mapping[str, Any], methods: Sequence[str], seeds: int) 
 
 def tabulate(root: Path, trials: Sequence[str]) -> None:
     """No site's single predictions are here, so the intervals count only the seeds."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     for trial in trials:
         results = read_scores(RunFolder(root / "runs" / trial))
         place = {"hold_out": "", "setting": "", "run": f"runs/{trial}"}
         rows.append(results | figures_of(results, results["metric"]) | place)
     methods, draws = [*{row["method"]: 0 for row in rows}], sorted({(r["seed"], "") for r in rows})
     scores = summarise(rows, set(methods) & set(BASELINES), draws, methods, lambda *_: None)
-    for row in rows:
-        scores["methods"][row["method"]] |= {key: row[key] for key in ("reestimate", "restyle")}
-        scores["methods"][row["method"]] |= {"chosen": ""}
+    summaries = {
+        row["method"]: {**scores["methods"][row["method"]], "chosen": ""}
+        | {key: row[key] for key in ("reestimate", "restyle")}
+        for row in rows
+    }
     runs = [{key: row[key] for key in ("method", "seed", *place)} for row in rows]
     listing = {"format": FORMAT, "metric": rows[0]["metric"], "planned": draws, "diverged": []}
     write_csv(root / "results.csv", RESULT_COLUMNS, rows)
-    write_json(root / COMPARISON, {**listing, **scores, "runs": runs})
+    write_json(root / COMPARISON, {**listing, **scores, "methods": summaries, "runs": runs})
     leave_report(root)

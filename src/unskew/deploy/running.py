@@ -211,7 +211,8 @@ def _each_run(
 ) -> Progress:
     """Over files, a comparison's runs go side by side, with a suffix for each one's letters."""
     runs, awaited, refusals = [], [], []
-    for trial in trials or [None]:
+    every: Sequence[str | None] = trials or [None]
+    for trial in every:
         box = mailbox_in(boxes) if boxes else None
         if box and trial:
             box.suffix = f".{trial.replace('/', '.')}{box.suffix}"

@@ -37,7 +37,7 @@ def noise_for(epsilon: float, delta: float, steps: int, spent: float) -> float:
     while high > 1.01 * low:
         middle = (low * high) ** 0.5
         low, high = (low, middle) if is_enough(middle) else (middle, high)
-    return high
+    return float(high)
 
 
 @dataclass(frozen=True)

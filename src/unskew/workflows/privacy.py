@@ -90,5 +90,5 @@ def releases_of(
         name: account_in(Ledger(folder.client(name) / "ledger"), name, settings)
         for name in manifest["clients"]
     }
-    form = [manifest["classes"], asdict(spec), model.trunk and fingerprint(model.trunk)]
+    form = [manifest["classes"], asdict(spec), model.trunk is not None and fingerprint(model.trunk)]
     return Releases(guarantee_of(settings, spec), accounts, ascii(form))

@@ -32,7 +32,7 @@ def answer_ahead(
         if spec.is_image and not is_public(settings):
             return None
         model = site.run_config.build(spec, len(classes), load_weights=True)
-        trunk = model.trunk and weights_of(model.trunk)
+        trunk = None if model.trunk is None else weights_of(model.trunk)
         request = invitation(
             run, site.terms, spec, classes, sites, weights_of(model.network), trunk
         )
