@@ -1,6 +1,9 @@
 """The noise against an independent accountant, and audits of the real releases with canaries."""
 
+from collections import Counter
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, get_sigma_gaussian
@@ -134,6 +137,22 @@ def test_no_unit_moves_another_between_splits():
         trained_on(frame.drop(row)) == trained_on(frame) - {f"#{likeness(f'p{row}')}"}
         for row in range(16)
     )
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_a_row_moves_none_of_its_twins(task):
+    def trained_on(frame):
+        train = load_federation(frame, DataSettings(epsilon=1, task=task)).clients["a"].train
+        return Counter(map(tuple, frame.iloc[train.rows].values.tolist()))
+
+    frame = pd.DataFrame(
+        np.random.default_rng(0).integers(2, size=(400, 2)), columns=["x", "label"]
+    )
+    whole = trained_on(frame := frame.assign(client="a"))
+    assert 220 < whole.total() < 300
+    for row in range(6):
+        rest = trained_on(frame.drop(row))
+        assert not rest - whole and (whole - rest).total() <= 1
 
 
 @pytest.mark.parametrize("method", ["dfl-linear", "fedavg"])

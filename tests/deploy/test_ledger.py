@@ -47,9 +47,10 @@ def test_a_repeated_study_spends_nothing_and_the_ceiling_holds(tmp_path):
         return made
 
     first = study("first")
-    first.site("a", max_epsilon=5, dry_run=True)
+    first.site("a", max_epsilon=1, dry_run=True)
     ledger = Ledger(tmp_path / "ledger-a")
-    assert ledger.spent() == 0
+    assert ledger.spent() == 0 and ledger.read()["ceiling"] is None
+    first.site("a", max_epsilon=5)
     shared = [each.run().weights()["shared"] for each in (first, study("again"))]
     torch.testing.assert_close(*shared, rtol=0, atol=0)
     assert (ledger.spent(), ledger.spent("delta")) == (3, 1e-5)

@@ -8,7 +8,7 @@ import torch
 from deploy.consortium import assert_equal
 from deploy.post import Study, quiet
 from scipy.stats import chisquare
-from toy import train, vectors
+from toy import save_npz, train, vectors
 
 import unskew
 from unskew import deploy
@@ -109,3 +109,27 @@ def test_a_value_that_would_overflow_is_refused(tmp_path):
     data = {name: (x * 1e5, y) for name, (x, y) in vectors((30, 30, 30)).items()}
     with pytest.raises(unskew.InputError, match="too large for a secure sum"):
         train(tmp_path, data, preset="quick", secure_sum=True)
+
+
+def test_changed_data_needs_a_new_run_even_from_a_fresh_copy_of_the_kit(tmp_path):
+    study = Study(tmp_path, preset="quick", secure_sum=True)
+    fresh = shutil.copytree(study.kits["a"], tmp_path / "fresh")
+    study.site("a"), study.carry_up("a"), study.coordinator()
+    save_npz(study.source, vectors((59, 70, 80)))
+    study.kits["a"], used = fresh, study.kits["a"]
+    with pytest.raises(unskew.InputError, match="with other values"):
+        study.site("a")
+    assert not list(fresh.glob("mailbox/*"))
+
+    study.kits["a"] = used
+    with pytest.warns(match="another run"):
+        study.coordinator(out=study.folder / "new")
+    for _ in range(2):
+        for name in study.names:
+            (
+                study.carry_down(name),
+                study.site(name, out=tmp_path / f"new-{name}"),
+                study.carry_up(name),
+            )
+        progress = study.coordinator(out=study.folder / "new")
+    assert not progress.remaining

@@ -147,7 +147,7 @@ def _assemble(
 
     identities = {name: identities_of(dataset) for name, dataset in datasets.items()}
     strata = datasets
-    if spec.task != "classification":
+    if spec.task != "classification" and settings.epsilon is None:
         strata = {name: stratified(dataset, spec.task) for name, dataset in datasets.items()}
     clients = {
         name: _client(datasets[name], splits, identities[name], classes, spec.task)

@@ -8,7 +8,7 @@ under half or over one and a half times its share of a split does a cut shift, a
 
 import hashlib
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from unskew.config.data import DataSettings
 from unskew.data.federation import SPLITS, Indices
 from unskew.data.identities import group_of
-from unskew.data.names import find_twins, warn
+from unskew.data.names import find_twins, likeness, warn
 from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError
 
@@ -40,7 +40,10 @@ def split_datasets(
     settings: DataSettings,
 ) -> dict[str, dict[str, Indices]]:
     """The rows of each split of each client, in the order in which they were read."""
-    units = _find_units(datasets, identities, settings.edition)
+    if settings.epsilon is None:
+        units = _find_units(datasets, identities, settings.edition)
+    else:
+        units = {name: _lone_units(name, dataset) for name, dataset in datasets.items()}
     settled = _given_splits(datasets, units)
     chosen, stranded = {}, []
     for name, dataset in datasets.items():
@@ -129,6 +132,23 @@ def _find_units(
     if not parents:
         return keys
     return {name: {row: root(key) for row, key in keys[name].items()} for name in datasets}
+
+
+def _lone_units(client: str, dataset: RawDataset) -> dict[int, str]:
+    """For differential privacy, under which no unit's place may depend on another unit.
+
+    Nothing is chained, and only rows that are equal in their label too are numbered.
+    """
+    units, seen = {}, Counter[str]()
+    for row in dataset.readable:
+        annotation, key = dataset.annotations[row], dataset.infos[row].digest
+        if group := group_of(annotation):
+            key = f"#{likeness(group)}"
+        elif dataset.inputs.ndim == 2:
+            seen[key := f"{key} {client} {annotation.label!a} {annotation.split}"] += 1
+            key = f"{key} {seen[key]}"
+        units[row] = key
+    return units
 
 
 def _content_keys(client: str, dataset: RawDataset) -> dict[int, str]:

@@ -34,7 +34,7 @@ class _Folder:
         self.run = self.path / "run"
         self.mailbox = self.path / "mailbox"
         self.records = self.path / "records"
-        """What has been read and written over files, and which masks have been used."""
+        """What has been read and written over files."""
         self.runtime = self.path / "runtime"
         """Logs and settings of the supervised processes, written anew at each start."""
 
@@ -142,6 +142,8 @@ class Deployment(_Folder):
             write_bytes(self.public_certificate, tls[0])
             keys.write_secret(self.path / "public.key", tls[1])
             write_bytes(self.path / "public-ca.crt", tls[2])
+        if (agreed or {}).get("transport") == "files":
+            self.mailbox.mkdir()
         listed = {"trials": list(trials)} if trials else {}
         self._write(address, **(agreed or {}), **listed, sites={})
         for name in sites:
@@ -196,6 +198,8 @@ class Deployment(_Folder):
         )
         write_bytes(kit.authority, _read_bytes(authority))
         kit._write(self.address, **self._agreed(), name=name)
+        if self.transport == "files":
+            kit.mailbox.mkdir(exist_ok=True)
         self._list(sites | {name: public or keys.make_site_key(kit.key)})
         return kit
 

@@ -57,7 +57,7 @@ def run_coordinator(
     coordinator = Coordinator(study, sites, folder, needed, classes or deployment.classes, keys)
     if mailbox:
         files = FileTransport(mailbox, deployment.records, timeout, checks)
-        coordinator = replace(coordinator, new_run=files.new_run, sends_trunk=False)
+        coordinator = replace(coordinator, new_run=partial(files.new_run, out), sends_trunk=False)
         with deployment.occupied():
             coordinator.run(lambda: nullcontext(files), overwrite)
             files.conclude(folder.read_manifest()["data"]["deployment"]["run"])
@@ -86,16 +86,16 @@ def open_site(
 ) -> Site:
     name, study, masks = kit.name, read_study(kit.settings_of(trial), own), None
     torch.set_num_threads(study.settings.threads or 1)
+    ledger = ledger or usual_ledger(name)
     if study.settings.secure_sum:
         mailbox = site_mailbox(kit, key, kit.mailbox)
-        masks = Masks(name, mailbox.key, mailbox.roster, kit.records / "masks")
+        masks = Masks(name, mailbox.key, mailbox.roster, ledger.folder / "masks")
         if key is None:
             message = (
                 "The coordinator made this site's key, and can remove the masks if it kept a copy. "
                 "To rule that out, make your own with `unskew deploy keygen`."
             )
             warnings.warn(message, UnskewWarning, stacklevel=1)
-    ledger = ledger or usual_ledger(name)
     return Site(name, study, source, consent, out, kit.audit_log, masks, ledger, kit.classes)
 
 

@@ -24,7 +24,7 @@ class Masks:
     key: PrivateKey
     roster: Roster
     used: Path
-    """A folder with a hash of what each mask has covered."""
+    """A folder with a hash of what each mask has covered. A fresh copy of the kit must find it."""
 
     def cover(self, tensors: Tensors, *sum_id: object) -> Tensors:
         """`tensors` are 64-bit integers. Every site must name the sum by the same `sum_id`."""
@@ -52,7 +52,8 @@ class Masks:
             write_text(record, digest)
         if record.read_text() != digest:
             raise ProtocolError(
-                "it has taken part in this sum with other values or other sites; start a new run"
+                "it has taken part in this sum with other values or other sites; all members "
+                "must start a new run with another --out"
             )
 
 

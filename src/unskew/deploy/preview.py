@@ -16,6 +16,7 @@ _USES = {
     "sum": "which the coordinator adds up",
     "each": "which the method uses site by site",
 }
+_NOTHING = "only word that the site has done what was asked"
 _CONSENTS = {
     None: "the weights of the shared model, as trained here",
     "moments": "each class's count and sum of features, and the features' second moments",
@@ -47,7 +48,7 @@ def preview(site: Site) -> Iterator[str]:
             yield f"\nEach round, in the exchange {step.name!r}"
             yield "  the mean of each term of the loss, and the number of steps"
             yield "  the size of its validation set, with the metric and the loss on it"
-        else:
+        elif site.preview.parts(step.name):
             yield f"\nOnce, in the exchange {step.name!r}"
         yield from _tensors(site, step)
     yield "\nAt the end"
@@ -62,7 +63,7 @@ def preview(site: Site) -> Iterator[str]:
 def in_words(site: Site, answers: Iterable[Packet]) -> Iterator[str]:
     """What some answers do hold."""
     lines = (line for answer in answers for line in _held(site, answer))
-    yield from (f"  {printable(line)}" for line in dict.fromkeys(lines))
+    yield from (f"  {printable(line)}" for line in dict.fromkeys(lines) or [_NOTHING])
     if site.is_private:
         yield _guarantee(site)
 
@@ -103,8 +104,9 @@ def _private_preview(site: Site) -> Iterator[str]:
     if site.preview.agrees_on_scale:
         yield "  noisy counts, means and spreads of its columns, under --share statistics"
     for step in site.preview.schedule.steps.values():
-        yield f"\nIn the exchange {step.name!r}"
-        yield from _tensors(site, step)
+        if site.preview.parts(step.name):
+            yield f"\nIn the exchange {step.name!r}"
+            yield from _tensors(site, step)
     yield f"\n{_guarantee(site)}"
 
 

@@ -104,7 +104,7 @@ def take_part(
     others = tuple(sorted(set(share) - {"extractor", "statistics"}))
     consent = Consent("extractor" in share, "statistics" in share, min_count, others)
     book = Ledger(Path(ledger)) if ledger else launch.usual_ledger(folder.name)
-    if max_epsilon is not None:
+    if max_epsilon is not None and not dry_run:
         book.set_ceiling(max_epsilon)
 
     def open_site(trial: str | None, out: Path) -> Any:
@@ -222,5 +222,5 @@ def _each_run(
             awaited.append(str(waiting))
             refusals += box.refusals if box and not box.has_news else []
     if refusals:
-        raise InputError(" ".join([*refusals, *awaited]))
+        raise InputError(" ".join([*refusals, "Ask for the right file, and repeat this command."]))
     return Progress(root, runs, "\n".join(awaited))

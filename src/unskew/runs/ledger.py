@@ -11,6 +11,7 @@ import torch
 from filelock import FileLock
 
 from unskew.errors import InputError
+from unskew.progress import log
 from unskew.runs.files import damaged, read_json, read_tensors, write_json, write_tensors
 from unskew.runs.folder import safe_name
 from unskew.tensors import Tensors
@@ -39,6 +40,8 @@ class Ledger:
         if not 0 <= epsilon < math.inf:
             raise InputError(f"--max-epsilon must be a number from 0 up, not {epsilon}.")
         with self._locked():
+            if (before := self.read()["ceiling"]) not in (None, epsilon):
+                log.info("The ceiling on epsilon changes from %g to %g.", before, epsilon)
             write_json(self.folder / "ledger.json", self.read() | {"ceiling": epsilon})
 
     def check(self, study: str, epsilon: float | None) -> None:

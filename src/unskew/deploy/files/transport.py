@@ -1,6 +1,7 @@
 """The coordinator's side. Each start repeats its requests, and finds the answers by their hash."""
 
 import json
+import os
 import shutil
 import time
 from collections.abc import Callable, Sequence
@@ -33,11 +34,16 @@ class FileTransport:
         self.mailbox, self.records, self.wait = mailbox, records, wait
         self._run, self._asked = "", dict[str, tuple[str, bytes, Packet]]()
 
-    def new_run(self, terms: Terms) -> str:
-        number = 0
-        while (self.records / run_id(self.mailbox.roster, terms, number) / "begun").exists():
+    def new_run(self, out: Path, terms: Terms) -> str:
+        """The first that has not begun, and that was not meant for another run folder."""
+        number, place = 0, os.path.relpath(out.resolve(), self.records.resolve())
+        while True:
+            folder = self.records / run_id(self.mailbox.roster, terms, number)
+            if not (claim := folder / "out.json").exists():
+                write_json(claim, ascii(place))
+            if read_json(claim) == ascii(place) and not (folder / "begun").exists():
+                return folder.name
             number += 1
-        return run_id(self.mailbox.roster, terms, number)
 
     def members(self) -> set[str]:
         return set(self.mailbox.roster.sites)
@@ -131,6 +137,7 @@ class FileTransport:
                     self._file(letters.folder / "answers", letter)
                     letter.content.tensors.clear()
                     letters.receive(letter)
+                    log.info("Read %s.", letter.path)
                     self.mailbox.has_news = True
             except ProtocolError as error:
                 self.mailbox.refuse(letter.path, error)

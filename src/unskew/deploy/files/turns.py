@@ -117,7 +117,8 @@ class Turns:
         )
         if answers:
             sent = map(Packet.decode, answers.values())
-            log.info("%s", "\n".join(["This site's file holds:", *in_words(self.site, sent)]))
+            for line in ["This site's file holds:", *in_words(self.site, sent)]:
+                log.info("%s", line)
         body = {"basis": self._basis(letters), "farewell": farewell and farewell.body}
         letters.write(
             body | {"finished": bool(farewell)}, {t: as_tensor(a) for t, a in answers.items()}
