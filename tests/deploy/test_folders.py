@@ -38,7 +38,7 @@ def test_each_kit_holds_its_own_key_and_no_other_secret(deployment):
     assert deployment.address.is_loopback
 
 
-def test_sites_come_and_go_without_changing_another_kit(deployment, tmp_path):
+def test_sites_come_and_go_and_change_only_the_list_of_keys_in_another_kit(deployment, tmp_path):
     before = {file: file.read_bytes() for file in deployment.kit("a").path.iterdir()}
     deploy("keygen", tmp_path / "own.key")
     deploy("add", deployment.path, "late", "--public-key", tmp_path / "own.key.pub")
@@ -46,7 +46,7 @@ def test_sites_come_and_go_without_changing_another_kit(deployment, tmp_path):
     assert list(deployment.sites) == ["a", "late"]
     assert deployment.sites["late"] == public_text(read_site_key(tmp_path / "own.key").public_key())
     assert not deployment.kit("late").key.exists()
-    assert before == {file: file.read_bytes() for file in before}
+    assert [file.name for file in before if file.read_bytes() != before[file]] == ["keys.toml"]
 
     for arguments, message in [
         (["keygen", tmp_path / "own.key"], "File exists"),
