@@ -5,12 +5,16 @@ import subprocess
 import sys
 from types import ModuleType
 
+import numpy as np
 import pytest
+import tifffile
 import timm
 import torch
 from toy import QUICK, images, train, vectors
 
 import unskew
+from unskew.config.data import DataSettings
+from unskew.data import load_federation
 from unskew.engine.server import selection
 from unskew.methods import METHODS
 from unskew.runs.code import hashing, libraries
@@ -165,6 +169,9 @@ def hashes():
 """
     module = load(script)
     train(tmp_path / "run", images(), backbone="tiny", rounds=1)
+    (scans := tmp_path / "scans/a/x").mkdir(parents=True)
+    tifffile.imwrite(scans / "0.tif", np.arange(64, dtype=">u2").reshape(8, 8) * 999)
+    load_federation(tmp_path / "scans", DataSettings())
     (elsewhere := tmp_path / "elsewhere").mkdir()
     (elsewhere / "mine.py").write_text(script)
     command = [sys.executable, "-c", "import mine; print(mine.hashes())"]

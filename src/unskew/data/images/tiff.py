@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tifffile
 from numpy.typing import NDArray
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from unskew.data.images.raster import Raster, check_size, several_pages
 from unskew.data.images.scales import Levels, to_bytes
@@ -75,7 +76,8 @@ def _is_smaller_copy(page: TiffPage, main: TiffPage) -> bool:
 def _unsupported(page: TiffPage) -> str | None:
     if page.photometric not in _COLOURS:
         return f"the colour space {getattr(page.photometric, 'name', page.photometric)}"
-    if page.compression not in TIFF.DECOMPRESSORS:
+    # Not imported by name: its caches fill as files are read, which would change the code hash.
+    if page.compression not in tifffile.TIFF.DECOMPRESSORS:
         return f"the compression {getattr(page.compression, 'name', page.compression)}"
     if page.dtype is None or page.dtype.kind not in "buif":
         return f"{page.bitspersample}-bit samples of type {page.dtype or page.sampleformat}"
