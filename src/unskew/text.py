@@ -1,5 +1,6 @@
 """Users' text in a message or on a terminal."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 
@@ -16,3 +17,7 @@ def printable(text: object) -> str:
 def some(names: Sequence[str], most: int = 12) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return printable(", ".join(names[:most])) + rest
+
+
+def short_hash(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]

@@ -42,6 +42,9 @@ TimeoutOption = Annotated[
 MinCountOption = Annotated[
     int, typer.Option(min=1, metavar="N", help="Smaller counts leave a site as 0.")
 ]
+NewTransportOption = Annotated[
+    str, typer.Option(metavar="flower|files", help="A live connection, or files.")
+]
 TransportOption = Annotated[
     str | None, typer.Option(metavar="flower|files", help="[default: as given to init]")
 ]
@@ -75,9 +78,7 @@ def init(
     site: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A site; repeat it for each.")
     ] = None,
-    transport: Annotated[
-        str, typer.Option(metavar="flower|files", help="A live connection, or files.")
-    ] = "flower",
+    transport: NewTransportOption = "flower",
     address: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where the sites reach the coordinator.")
     ] = "127.0.0.1:9443",
@@ -267,9 +268,7 @@ def assess(
 def local(
     source: SourceArgument,
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to make.")],
-    transport: Annotated[
-        str, typer.Option(metavar="flower|files", help="A live connection, or files.")
-    ] = "flower",
+    transport: NewTransportOption = "flower",
     config: ConfigOption = None,
     share_extractor: Annotated[bool, typer.Option(help=EXTRACTOR_HELP)] = True,
     share_statistics: Annotated[bool, typer.Option(help=STATISTICS_HELP)] = True,

@@ -12,10 +12,11 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from unskew.deploy.keys import PrivateKey
-from unskew.deploy.roster import Roster, short_hash
+from unskew.deploy.roster import Roster
 from unskew.deploy.wire import Packet, ProtocolError
 from unskew.runs.files import write_text
 from unskew.tensors import Tensors
+from unskew.text import short_hash
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,6 @@ class Masks:
 
     def cover(self, tensors: Tensors, *sum_id: object) -> Tensors:
         """`tensors` are 64-bit integers. Every site must name the sum by the same `sum_id`."""
-        if not tensors:
-            return {}
         self._use_once(tensors, short_hash(sum_id))
         covered = {
             name: value.numpy().reshape(-1).view(np.uint64) for name, value in tensors.items()

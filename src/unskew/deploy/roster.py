@@ -1,6 +1,5 @@
 """The public keys of a study's members. A site trusts only the copy in its own kit."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,6 +10,7 @@ from unskew.config.files import read_toml
 from unskew.deploy.keys import PrivateKey, PublicKey, parse_public_key, public_text
 from unskew.errors import InputError
 from unskew.runs.files import damaged, write_text
+from unskew.text import short_hash
 
 COORDINATOR = ""
 """Its name among the members, which no site can have."""
@@ -55,7 +55,3 @@ class Roster:
                 f"{self.path} does not list this key for {name!r}. Pass the right --key, or ask "
                 "the coordinator for the current file."
             )
-
-
-def short_hash(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]

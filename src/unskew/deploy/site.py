@@ -90,7 +90,7 @@ class Site:
         )
         count = len(self.classes or self.data.classes)
         self.preview = ReplySchema.of(self.run_config.build(spec, count), settings, spec, count)
-        """The replies' form, if the run has just this site's classes."""
+        """The replies' form, if the run has the kit's classes, or else just this site's."""
         self._labels = self.data.clients[name].train.labels
 
     @cached_property

@@ -1,6 +1,5 @@
 """Differential privacy for a run: what it can be given to, and what is set up before it starts."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Literal
@@ -17,6 +16,7 @@ from unskew.runs.folder import RunFolder
 from unskew.runs.ledger import Account, Ledger
 from unskew.runs.run_config import InitialModel
 from unskew.tensors import fingerprint
+from unskew.text import short_hash
 
 METHODS = ("dfl-linear", "fedavg", "fedavg-ft")
 
@@ -74,8 +74,7 @@ def scaled(federation: Federation, settings: Settings) -> InputSpec:
 
 def account_in(ledger: Ledger, study: Any, settings: Settings) -> Account:
     """`study` is all that makes a request the same as an earlier one."""
-    key = hashlib.sha256(ascii(study).encode()).hexdigest()[:32]
-    return Account(ledger, key, settings.epsilon or 0, settings.delta_or_usual)
+    return Account(ledger, short_hash(study), settings.epsilon or 0, settings.delta_or_usual)
 
 
 def releases_of(

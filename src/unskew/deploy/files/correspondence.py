@@ -7,9 +7,10 @@ from typing import Any
 
 from unskew.deploy.files.letters import Letter, Mailbox
 from unskew.deploy.protocol import Terms
-from unskew.deploy.roster import Roster, short_hash
+from unskew.deploy.roster import Roster
 from unskew.deploy.wire import Packet, ProtocolError
 from unskew.runs.files import damaged, write_bytes
+from unskew.text import short_hash
 
 
 def run_id(roster: Roster, terms: Terms, number: int) -> str:

@@ -9,12 +9,13 @@ from unskew.deploy.files.correspondence import Correspondence, run_id, ticket_of
 from unskew.deploy.files.foresight import answer_ahead
 from unskew.deploy.files.letters import Letter, Mailbox
 from unskew.deploy.preview import in_words
-from unskew.deploy.roster import COORDINATOR, short_hash
+from unskew.deploy.roster import COORDINATOR
 from unskew.deploy.site import Site
 from unskew.deploy.wire import Packet, ProtocolError, as_bytes, as_tensor
 from unskew.errors import InputError
 from unskew.progress import log
 from unskew.runs.files import read_json, write_json
+from unskew.text import short_hash
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class Turns:
     def _read_mailbox(self) -> Correspondence | None:
         """None while the site knows of no run that it could answer for."""
         site, first = self.site, run_id(self.mailbox.roster, self.site.terms, 0)
-        run = read_json(self._current) if self._current.exists() else site.run
+        recorded = read_json(self._current) if self._current.exists() else None
+        run = recorded or site.run
         if run and (self._with(run).folder / "joined").exists() and not site.folder.started:
             run = None  # its state is gone
         if (self.overwrite or not site.run) and not self._with(first).folder.exists():
@@ -61,7 +63,7 @@ class Turns:
                 run = self._accept(letter, run)
             except ProtocolError as error:
                 self.mailbox.refuse(letter.path, error)
-        if run:
+        if run and run != recorded:
             write_json(self._current, run)
         return self._with(run) if run else None
 
