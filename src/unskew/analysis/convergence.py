@@ -45,7 +45,7 @@ class ConvergenceWatcher:
             return {}
         with torch.enable_grad():
             measured = {"gradient_norm": self._gradient_norm(stage, averaged)}
-            if isinstance(self.reused.network, TwoBranch):
+            if isinstance(self.reused.network, TwoBranch) and self.reused.network.critics:
                 measured |= self._information_moments(stage, updates, averaged)
         if not self.runtime.method.pools_data and set(averaged) <= set(updates[0].tensors):
             measured["drift"] = drift(stage.server, updates, averaged)

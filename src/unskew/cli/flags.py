@@ -25,7 +25,7 @@ NAMING_FLAGS = ("column", "ignore_column", "class_map")
 DATA_FLAGS = ("task", *NAMING_FLAGS, "window", "image_size", "data_dir", "skip_unreadable")
 TRAINING_FLAGS = (
     *("preset", "backbone", "freeze", "unfreeze", "lora", "weights"),
-    *("rounds", "local_epochs", "local_steps", "batch_size", "lr"),
+    *("rounds", "patience", "local_epochs", "local_steps", "batch_size", "lr"),
     *("clients_per_round", "evaluate_every", "metric", "sensitivity", "seed", "hold_out"),
     *("epsilon", "delta", "secure_sum"),
     *("executor", "workers", "device", "show_images", *DATA_FLAGS),

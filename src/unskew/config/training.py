@@ -41,6 +41,9 @@ class Settings(DataSettings):
     init: str | None = Field(None, description="A finished run whose weights start this one.")
 
     rounds: int = Field(30, ge=1, description="Rounds of training; 10 with --freeze.")
+    patience: int | None = Field(
+        None, ge=1, description="Stop once validation has not improved for this many rounds."
+    )
     local_epochs: int = Field(1, ge=1, description="Passes over a client's data in each phase.")
     local_steps: int | None = Field(None, ge=1, description="Steps per phase, in place of epochs.")
     batch_size: int = Field(32, ge=2, description="Examples per step.")
@@ -49,6 +52,7 @@ class Settings(DataSettings):
     lr: float | None = Field(None, gt=0, description="Learning rate in the first round.")
     momentum: float = Field(0.9, ge=0, lt=1, description="Momentum of SGD.")
     weight_decay: float = Field(5e-4, ge=0, description="Weight decay.")
+    clip_norm: float | None = Field(None, gt=0, description="Longest gradient in a local step.")
     schedule: Literal["cosine", "constant"] = Field(
         "cosine", description="How the learning rate falls over the rounds."
     )

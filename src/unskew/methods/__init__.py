@@ -1,34 +1,52 @@
 """The federated methods. They touch no file, start no process and print nothing."""
 
+from collections.abc import Collection
+
 from unskew.config.files import suggest
 from unskew.config.plugins import import_plugin, is_plugin, plugin_name
 from unskew.errors import InputError
 from unskew.methods.contract import Method
 from unskew.methods.dfl import DFL, PaperDFL
+from unskew.methods.dfl_joint import JointDFL
 from unskew.methods.dfl_linear import LinearDFL, LinearLocal
+from unskew.methods.ditto import Ditto
+from unskew.methods.fdse import FDSE
+from unskew.methods.fedadam import FedAdam
 from unskew.methods.fedavg import FedAvg, FineTunedFedAvg, Local, Pooled
 from unskew.methods.fedbn import FedBN
+from unskew.methods.fedfa import FedFA
 from unskew.methods.fedgen import FedGen
 from unskew.methods.fedproto import FedProto
 from unskew.methods.fedprox import FedProx
+from unskew.methods.fedrod import FedRoD
+from unskew.methods.fedyogi import FedYogi
+from unskew.methods.fenda import FENDA
 from unskew.methods.scaffold import Scaffold
 
 METHODS: dict[str, type[Method]] = {
-    "dfl": DFL,
+    "dfl": JointDFL,
+    "dfl-alternating": DFL,
     "dfl-linear": LinearDFL,
     "dfl-paper": PaperDFL,
+    "ditto": Ditto,
+    "fdse": FDSE,
+    "fedadam": FedAdam,
     "fedavg": FedAvg,
     "fedavg-ft": FineTunedFedAvg,
     "fedbn": FedBN,
+    "fedfa": FedFA,
     "fedgen": FedGen,
     "fedproto": FedProto,
     "fedprox": FedProx,
+    "fedrod": FedRoD,
+    "fedyogi": FedYogi,
+    "fenda": FENDA,
     "local": Local,
     "local-linear": LinearLocal,
     "pooled": Pooled,
     "scaffold": Scaffold,
 }
-BASELINES = frozenset(METHODS) - {"dfl", "dfl-linear", "dfl-paper", "pooled"}
+BASELINES = frozenset(name for name in METHODS if not name.startswith(("dfl", "pooled")))
 """What a comparison measures the others against. `pooled` is a reference, not a rival."""
 
 
@@ -45,3 +63,16 @@ def find_method(method: str | type[Method]) -> type[Method]:
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise InputError(f"{plugin_name(method)} is not a subclass of unskew.Method.")
     return found
+
+
+def recipe_of(method: str | type[Method], options: Collection[str], edition: int) -> type[Method]:
+    """In the first release `dfl` was the alternating recipe, and it still is for that release's
+    runs and for settings that only that recipe has.
+    """
+    is_older = edition == 1 or bool(alternating_only(options))
+    return DFL if method == "dfl" and is_older else find_method(method)
+
+
+def alternating_only(options: Collection[str]) -> list[str]:
+    only = DFL.Options.model_fields.keys() - JointDFL.Options.model_fields.keys()
+    return sorted(only & set(options))

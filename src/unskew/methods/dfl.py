@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 from typing import cast
-from urllib.parse import quote
 
 import numpy as np
 import torch
@@ -21,7 +20,7 @@ from unskew.methods.contract import (
     Update,
 )
 from unskew.methods.dfl_options import DFLOptions, PaperOptions
-from unskew.methods.exchange import POOLED, Exchange, Exchanges, Part
+from unskew.methods.exchange import POOLED, Exchange, Exchanges, Part, section_name
 from unskew.methods.information import ESTIMATORS, Estimator
 from unskew.models.networks import Classifier, TwoBranch, call_with
 from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in
@@ -88,7 +87,7 @@ class DFL(Method):
     # The server half
 
     def send(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
-        others = sorted(_owners(section(server, "pool/")) - {_section_name(client)})
+        others = sorted(_owners(section(server, "pool/")) - {section_name(client)})
         message = weights_in(server)
         for index, peer in enumerate(rng.permutation(others)[: self.options.peers]):
             message |= prefixed(section(server, f"pool/{peer}/"), f"peer/{index}/")
@@ -103,7 +102,7 @@ class DFL(Method):
         state |= prefixed(section(server, POOLED), POOLED)
         offers = [update for update in each if section(update.tensors, "offer/")]
         for index in rng.permutation(len(offers))[: max(PEER_POOL, self.options.peers + 1)]:
-            owner = _section_name(offers[index].client)
+            owner = section_name(offers[index].client)
             state |= prefixed(section(offers[index].tensors, "offer/"), f"pool/{owner}/")
         return state
 
@@ -198,10 +197,9 @@ class DFL(Method):
 
     def adopt(self, candidate: int) -> Tensors:
         weights = self.options.specific_weights
-        if not self.warm_start:
-            return {"specific_weight": torch.tensor(weights[candidate])}
-        specific, trained = [(0.0, 0.0), *((weight, 1.0) for weight in weights)][candidate]
-        return {"specific_weight": torch.tensor(specific), "trained_weight": torch.tensor(trained)}
+        if self.warm_start:
+            return self.warm_start.adopt(candidate, weights)
+        return {"specific_weight": torch.tensor(weights[candidate])}
 
 
 class PaperDFL(DFL):
@@ -243,10 +241,6 @@ def _blended(weights: Tensors, peers: Sequence[Tensors], share: float) -> Tensor
 def _peers(message: Tensors) -> list[Tensors]:
     count = len(_owners(section(message, "peer/")))
     return [section(message, f"peer/{index}/") for index in range(count)]
-
-
-def _section_name(client: str) -> str:
-    return quote(client, safe="", errors="backslashreplace")
 
 
 def _owners(tensors: Tensors) -> set[str]:

@@ -10,7 +10,7 @@ from unskew.methods.information import EstimatorName
 
 
 class DFLOptions(Options):
-    """The `dfl` preset: every published part, and our additions."""
+    """The `dfl-alternating` preset: every published part, and our additions."""
 
     # Published parts
     invariant_aggregation: bool = Field(

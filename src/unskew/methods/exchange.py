@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+from urllib.parse import quote
 
 import numpy as np
 import torch
@@ -95,6 +96,7 @@ class LocalResult:
         steps: The optimiser steps that each phase took, or 0 outside a round.
         data: In an opening or closing exchange without parts, a function that gives the
             `TrainingData`. Nothing is sent in such an exchange, so no class is hidden from it.
+        losses: The mean of each loss term in this round, as `phase/term`.
     """
 
     weights: Tensors
@@ -106,6 +108,7 @@ class LocalResult:
     rate: float = 0.0
     steps: int = 0
     data: Callable[[], TrainingData] = _no_data
+    losses: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def examples(self) -> int:
@@ -228,6 +231,11 @@ class Exchanges:
                     f"The part '' of the exchange {exchange.name!r} needs the name of a consent. "
                     "The shared weights do without one only in the round, which trains them."
                 )
+
+
+def section_name(client: str) -> str:
+    """A client's name without any `/`, for a section of the server's state."""
+    return quote(client, safe="", errors="backslashreplace")
 
 
 def reduce(

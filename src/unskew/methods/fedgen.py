@@ -1,7 +1,8 @@
 """FedGen (Zhu, Hong and Zhou, 2021)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,12 +14,15 @@ from torch.func import functional_call
 from unskew.methods.contract import Batch, Method, ModelSpec, Phase, Update
 from unskew.methods.exchange import CLASS_COUNTS, Exchange, Exchanges, Part
 from unskew.models.networks import Classifier
+from unskew.models.normalisation import is_statistic
 from unskew.randomness import seeded_torch
 from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in, weights_of
 
 NOISE = 32
 HIDDEN = 256
 GENERATOR_BATCH = 32
+GENERATOR_WEIGHT_DECAY = 0.01
+GENERATOR_LR_DECAY = 0.98
 
 
 class Generator(nn.Module):
@@ -47,10 +51,14 @@ class FedGen(Method):
         weight: float = Field(10.0, ge=0, description="First weight of the generated terms.")
         decay: float = Field(0.98, gt=0, le=1, description="Factor on that weight each round.")
         generator_steps: int = Field(50, ge=1, description="The server's Adam steps each round.")
-        generator_lr: float = Field(3e-4, gt=0, description="The server's learning rate.")
+        generator_lr: float = Field(3e-4, gt=0, description="The server's first rate.")
+        follow_authors: bool = Field(True, description="Take the details of the authors' code.")
+
+        when_not_stored: ClassVar[Mapping[str, Any]] = {"follow_authors": False}
 
     def __init__(self, options: Options, task: ModelSpec) -> None:
         super().__init__(options, task)
+        self.follows_authors = options.follow_authors and task.settings.edition > 1
         self.generator = Generator(task).eval()  # only its form: the weights come in messages
 
     def exchanges(self) -> Exchanges:
@@ -77,7 +85,11 @@ class FedGen(Method):
         shares = counts / counts.sum(0).clamp(min=1)
 
         generator = Generator(self.task).to(heads.dtype)
-        adam = torch.optim.Adam(generator.parameters(), self.options.generator_lr, fused=True)
+        rate, decay = self.options.generator_lr, 0.0
+        if self.follows_authors:
+            rounds = int(server.get("adam/layers.0.weight/step", 0)) // self.options.generator_steps
+            rate, decay = rate * GENERATOR_LR_DECAY**rounds, GENERATOR_WEIGHT_DECAY
+        adam = torch.optim.Adam(generator.parameters(), rate, weight_decay=decay, fused=True)
         if "labels/present" in server:
             generator.load_state_dict(section(server, "generator/"))
             for name, weight in generator.named_parameters():
@@ -86,7 +98,7 @@ class FedGen(Method):
 
         for _ in range(self.options.generator_steps):
             labels = torch.multinomial(present.float(), GENERATOR_BATCH, replacement=True)
-            noise = torch.randn(GENERATOR_BATCH, NOISE, dtype=heads.dtype)
+            noise = self._noise(torch.randn(GENERATOR_BATCH, NOISE, dtype=heads.dtype))
             features = generator(noise, labels)
             logits = heads @ features.T + biases[:, :, None]
             losses = F.cross_entropy(logits, labels.expand(len(heads), -1), reduction="none")
@@ -108,6 +120,7 @@ class FedGen(Method):
 
     def loss(self, model: Classifier, batch: Batch, weight: float) -> Tensors:
         noise, more_noise, lottery = batch.noise.split([NOISE, NOISE, self.task.classes], dim=1)
+        noise, more_noise = self._noise(noise), self._noise(more_noise)
         labels = lottery.masked_fill(~batch.message["labels/present"], -torch.inf).argmax(1)
         generate = partial(functional_call, self.generator, section(batch.message, "generator/"))
 
@@ -124,7 +137,14 @@ class FedGen(Method):
     def reply(
         self, weights: Tensors, private: Tensors, class_counts: Tensor
     ) -> tuple[Tensors, Tensors]:
-        return {}, weights | {CLASS_COUNTS: class_counts}
+        """A client goes on with its own statistics. Their mean serves only the shared model."""
+        own = filter(is_statistic, weights) if self.follows_authors else ()
+        return {name: weights[name] for name in own}, weights | {CLASS_COUNTS: class_counts}
+
+    def _noise(self, normal: Tensor) -> Tensor:
+        """The authors draw it uniformly from [0, 1]."""
+        noise: Tensor = torch.special.ndtr(normal) if self.follows_authors else normal
+        return noise
 
 
 def _sameness(noise: Tensor, features: Tensor) -> Tensor:

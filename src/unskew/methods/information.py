@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 EstimatorName = Literal["cka", "hsic", "infonce", "jensen-shannon"]
+WHITENING_RIDGE = 0.2
 
 
 class Estimator(nn.Module):
@@ -42,9 +43,7 @@ class CKA(Estimator):
     """HSIC over its largest possible value, so that shrinking the features gains nothing."""
 
     def forward(self, a: Tensor, b: Tensor, labels: Tensor) -> Tensor:
-        k, m, freedom = _residual_grams(a, b, labels)
-        scale = (_unbiased(k, k, freedom) * _unbiased(m, m, freedom)).clamp(min=1e-4).sqrt()
-        return _unbiased(k, m, freedom) / scale
+        return _normalised(*_residual_grams(a, b, labels))
 
 
 class InfoNCE(Estimator):
@@ -81,6 +80,24 @@ ESTIMATORS: dict[EstimatorName, type[Estimator]] = {
     "infonce": InfoNCE,
     "jensen-shannon": JensenShannon,
 }
+
+
+def whitened_cka(features: Tensor, cause: Tensor, labels: Tensor) -> Tensor:
+    """CKA given the class, with the features whitened first.
+
+    Plain CKA is content with a trace that is faint beside the other features. A probe is not.
+    """
+    with torch.autocast(features.device.type, enabled=False):
+        k, m, freedom = _residual_grams(features.to(cause.dtype), cause, labels)
+        ridge = WHITENING_RIDGE * k.diagonal().mean() + 1e-6
+        identity = torch.eye(len(k), dtype=k.dtype, device=k.device)
+        k = torch.linalg.solve_ex(k + ridge * identity, k)[0]
+        return _normalised(k, m, freedom)
+
+
+def _normalised(k: Tensor, m: Tensor, freedom: Tensor) -> Tensor:
+    scale = (_unbiased(k, k, freedom) * _unbiased(m, m, freedom)).clamp(min=1e-4).sqrt()
+    return _unbiased(k, m, freedom) / scale
 
 
 def _residual_grams(a: Tensor, b: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:

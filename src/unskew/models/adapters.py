@@ -50,6 +50,8 @@ class Adapted(nn.Module):
         """A plain backbone that computes the same."""
         backbone = copy.deepcopy(self.trunk)
         backbone.load_state_dict(self._changed(), strict=False)
+        for hook in self._forward_pre_hooks.values():
+            backbone.register_forward_pre_hook(hook, prepend=True)
         return backbone
 
     def _changed(self) -> Tensors:

@@ -25,24 +25,34 @@ class Classifier(nn.Module):
 class TwoBranch(Classifier):
     """DFL's network: `extractor` and `head` are the invariant branch, `specific` the other.
 
-    A linear predictor on two concatenated feature vectors is the sum of two heads.
+    A linear predictor on two concatenated feature vectors is the sum of two heads. In an ensemble
+    each branch is a whole model, so their logits are averaged.
     """
 
     specific_weight: Tensor
 
-    def __init__(self, extractor: nn.Module, specific: Classifier, critics: nn.ModuleDict) -> None:
+    def __init__(
+        self,
+        extractor: nn.Module,
+        specific: Classifier,
+        critics: nn.ModuleDict,
+        is_ensemble: bool = False,
+    ) -> None:
         super().__init__(extractor, specific.head.in_features, specific.head.out_features)
         self.specific = specific
-        self.critics = critics
+        self.critics, self.is_ensemble = critics, is_ensemble
         self.register_buffer("specific_weight", torch.tensor(1.0))
 
     def branches(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The invariant logits and the specific ones."""
         return super().forward(x), self.specific(x)
 
+    def combine(self, invariant: Tensor, specific: Tensor, weight: Tensor | float) -> Tensor:
+        total = invariant + weight * specific
+        return total / (1 + weight) if self.is_ensemble else total
+
     def forward(self, x: Tensor) -> Tensor:
-        invariant, specific = self.branches(x)
-        return invariant + self.specific_weight * specific
+        return self.combine(*self.branches(x), self.specific_weight)
 
 
 def call_with(module: nn.Module, weights: Tensors, *arguments: Any) -> Any:

@@ -7,10 +7,33 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+USUAL_MEAN, USUAL_DEVIATION = 0.45, 0.25
+VARIANCE_FLOOR = 1e-4
+
 
 def batch_norms(model: nn.Module) -> dict[str, _BatchNorm]:
     """Found by type, since names miss some (such as those in a ResNet's shortcuts)."""
     return {name: layer for name, layer in model.named_modules() if isinstance(layer, _BatchNorm)}
+
+
+def is_statistic(name: str) -> bool:
+    """Whether a weight of this name is one that BatchNorm measures, and does not learn."""
+    return name.endswith((".running_mean", ".running_var", ".num_batches_tracked"))
+
+
+def keep_statistics(model: nn.Module) -> nn.Module:
+    """Exempt the model's layers from `reestimate`, so that it is one function at every client."""
+    for layer in batch_norms(model).values():
+        vars(layer)["keeps_statistics"] = True
+    return model
+
+
+def standardise_images(module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """A hook that gives each channel of each image the mean and deviation of a usual photograph."""
+    (x,) = inputs
+    centred = x - x.mean((-2, -1), keepdim=True)
+    variance = centred.square().mean((-2, -1), keepdim=True)
+    return centred * (USUAL_DEVIATION * (variance + VARIANCE_FLOOR).rsqrt()) + USUAL_MEAN
 
 
 @torch.no_grad()
@@ -18,6 +41,7 @@ def reestimate(model: nn.Module, batches: Iterable[Tensor]) -> None:
     """Replace the running statistics by their mean over `batches`. Ends in evaluation mode."""
     model.eval()
     layers = [layer for layer in batch_norms(model).values() if layer.track_running_stats]
+    layers = [layer for layer in layers if "keeps_statistics" not in vars(layer)]
     if not layers:
         return
     momenta = [layer.momentum for layer in layers]

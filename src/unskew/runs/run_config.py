@@ -17,7 +17,7 @@ from unskew.config.presets import with_preset
 from unskew.config.training import Settings
 from unskew.data import InputSpec
 from unskew.errors import InputError, UnskewWarning
-from unskew.methods import METHODS, find_method
+from unskew.methods import METHODS, find_method, recipe_of
 from unskew.methods.contract import Method, ModelSpec
 from unskew.models.architecture import Architecture, OwnBackbone, hub_model, starts_trained
 from unskew.objectives import OBJECTIVES
@@ -55,7 +55,8 @@ class RunConfig:
         """From what the user gave, in which a method or backbone may be an object."""
         default = {"method": Settings.model_fields["method"].default}
         given = _expand_variant(default | with_preset(values))
-        method = find_method(given["method"])
+        named = given["method"]
+        find_method(named)
         backbone = given.get("backbone")
         if isinstance(backbone, str):
             backbone = import_plugin(backbone) if is_plugin(backbone) else None
@@ -67,10 +68,10 @@ class RunConfig:
         for name, table in general.methods.items():
             base = table.get("method", name)
             if name != general.method and not is_plugin(str(base)):
-                _split_table(find_method(base), name, table)
-        for_method, options = _split_table(
-            method, general.method, general.methods.get(general.method, {})
-        )
+                _split_table(recipe_of(base, table, general.edition), name, table)
+        table = general.methods.get(general.method, {})
+        method = recipe_of(named, table, general.edition)
+        for_method, options = _split_table(method, general.method, table)
         layers = override(override(method.defaults, given), for_method)
         settings = validate(Settings, layers | {"methods": {}})
         return cls(
@@ -98,7 +99,7 @@ class RunConfig:
         table = values.get("methods", {}).get(recorded["method"], {})
         if "method" in table:  # it would name code in place of the method above
             raise InputError(f"{folder.config} must not set methods.{recorded['method']}.method.")
-        options = find_method(values["method"]).Options
+        options = recipe_of(values["method"], table, values.get("edition", 2)).Options
         older = options.when_not_stored
         if values.get("edition") == 1 and not is_plugin(recorded["method"]):
             for name, field in options.model_fields.items():

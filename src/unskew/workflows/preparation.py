@@ -18,6 +18,7 @@ from unskew.data.names import likeness
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.simulation.executors import resolve_execution
 from unskew.errors import InputError, UnskewWarning
+from unskew.methods import alternating_only
 from unskew.models.architecture import is_published, preferred_input, starts_trained
 from unskew.runs.folder import ASSESSMENT, MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
 from unskew.runs.run_config import RunConfig
@@ -189,6 +190,13 @@ def _check_init(
 
 def _warn_of_traps(run_config: RunConfig, federation: Federation, training: list[str]) -> None:
     settings = run_config.settings
+    older = alternating_only(run_config.options.model_fields_set)
+    if settings.method == "dfl" and settings.edition > 1 and older:
+        message = (
+            f"Only the recipe dfl-alternating has the option {older[0]}, so that runs in place of "
+            "dfl. Name it as the method, or leave the option out."
+        )
+        warnings.warn(message, UnskewWarning, stacklevel=1)
     has_rounds = not run_config.method.freezes or (federation.spec.is_image and not settings.freeze)
     clients = [federation.clients[name] for name in training]
     counts = np.bincount(np.concatenate([client.train.labels for client in clients]))

@@ -44,6 +44,9 @@ class SingleClient:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(self.network, *arguments)
 
+    def clip_gradients(self, longest: float) -> None:
+        nn.utils.clip_grad_norm_(self.trainable.values(), longest)
+
     def weights(self) -> list[Tensors]:
         return [weights_of(self.network)]
 
@@ -77,6 +80,14 @@ class StackedClients:
                 return call_with(self._caller, weights, function, *arguments)
 
         return vmap(for_one)(self.state, *arguments)
+
+    def clip_gradients(self, longest: float) -> None:
+        """Each client's on its own."""
+        gradients = [w.grad for w in self.trainable.values() if w.grad is not None]
+        lengths = torch.stack([g.reshape(self.size, -1).norm(dim=1) for g in gradients]).norm(dim=0)
+        factors = (longest / (lengths + 1e-6)).clamp(max=1)
+        for gradient in gradients:
+            gradient.movedim(0, -1).mul_(factors)
 
     def weights(self) -> list[Tensors]:
         state = self._under_all_names({n: value.detach().cpu() for n, value in self.state.items()})

@@ -102,6 +102,8 @@ class LocalTraining:
                     *(targets.select(-3, step) for targets in self.targets),
                 )
             torch.stack(list(terms.values())).sum().backward()
+            if self.settings.clip_norm:
+                self.group.clip_gradients(self.settings.clip_norm)
             optimiser.step()
             optimiser.zero_grad()
             totals = {term: totals.get(term, 0) + value.detach() for term, value in terms.items()}

@@ -158,9 +158,8 @@ class ClientRuntime:
             values: dict[str, Any] = {"losses": result.losses, "steps": result.steps}
             if request.validate:  # the last round's model, untouched by this one's sections
                 values |= self._validation(client, self.weights(request))
-            kept, sent = self._answer(
-                request, starts[client], result.weights, rate, result.phase_steps
-            )
+            training = {"rate": rate, "steps": result.phase_steps, "losses": result.losses}
+            kept, sent = self._answer(request, starts[client], result.weights, **training)
             if kept:
                 self._snapshots(client).keep_only(request.keep)
                 self._snapshots(client).write(round, kept)
@@ -168,7 +167,7 @@ class ClientRuntime:
         return replies
 
     def _answer(
-        self, request: Request, start: RoundStart, weights: Tensors, rate: float = 0, steps: int = 0
+        self, request: Request, start: RoundStart, weights: Tensors, **training: Any
     ) -> tuple[Tensors, Tensors]:
         """Measure, and let the exchange say what is kept and what is sent."""
         step, client = self.schedule.steps[request.task], request.client
@@ -186,7 +185,7 @@ class ClientRuntime:
             )
         style = partial(self.trainer.style, client)
         result = LocalResult(
-            weights, start.private, start.message, measured, counts, style, rate, steps
+            weights, start.private, start.message, measured, counts, style, **training
         )
         if step not in self.schedule.for_newcomers() and not self.releases:
             return step.reply(result)

@@ -20,7 +20,7 @@ from unskew.engine.messages import (
 )
 from unskew.engine.schedule import Schedule
 from unskew.engine.server.costs import CostMeter, total_cost
-from unskew.engine.server.selection import better_round, choose
+from unskew.engine.server.selection import better_round, choose, has_stalled
 from unskew.errors import Diverged, UnskewError
 from unskew.methods.contract import Method, Update
 from unskew.methods.exchange import POOLED
@@ -90,7 +90,9 @@ class RoundLoop:
             raise
         now, best = self.checkpoint.now, self.checkpoint.best
         selected = best if best and self.settings.select == "best" else now
-        return self._conclude(self._carry_out(self.schedule.closing, selected, now.round))
+        return self._conclude(
+            self._carry_out(self.schedule.closing, selected, self.schedule.rounds)
+        )
 
     def _open(self) -> ServerState:
         self.schedule.warn_of_mistakes()
@@ -101,7 +103,9 @@ class RoundLoop:
         more = True
         while more and self.schedule.round:
             done = self.checkpoint.now.round
-            more = done < self.schedule.rounds
+            # Without the last record, which only the final exchange fills in, a resumed run agrees.
+            stalled = has_stalled(self.checkpoint.history[:-1], self.settings.patience)
+            more = done < self.schedule.rounds and not stalled
             self.checkpoint = self._advance(self.schedule.round, self._sample(done + 1) * more)
             if not more or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
                 self._save()

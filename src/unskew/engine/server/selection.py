@@ -93,6 +93,15 @@ def better_round(
     return replace(latest, scores=best.scores | latest.scores)
 
 
+def has_stalled(history: Sequence[Record], patience: int | None) -> bool:
+    """Whether neither the metric nor the loss has reached a new best for `patience` rounds."""
+    validated = [record for record in history if record["validation_loss"] is not None]
+    if not (patience and validated):
+        return False
+    bests = (max(validated, key=lambda record: _merit(record)[k]) for k in (0, 1))
+    return bool(validated[-1]["round"] - max(best["round"] for best in bests) >= patience)
+
+
 def _merit(record: Record) -> tuple[float, float]:
     return record["validation"] or 0.0, -(record["validation_loss"] or 0.0)
 

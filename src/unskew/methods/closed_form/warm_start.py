@@ -1,5 +1,6 @@
 """The closed form as the start of training: two branches then learn what to add to its logits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ class WarmTwoBranch(TwoBranch):
     trained_weight: Tensor
 
     def __init__(self, network: TwoBranch, inputs: int) -> None:
-        super().__init__(network.extractor, network.specific, network.critics)
+        super().__init__(network.extractor, network.specific, network.critics, network.is_ensemble)
         self.solved_invariant = zero_head(inputs, self.head.out_features)
         self.solved_specific = zero_head(inputs, self.head.out_features)
         self.register_buffer("trained_weight", torch.tensor(1.0))
@@ -75,3 +76,7 @@ class WarmStart:
         """The first is the closed form alone."""
         logits: Tensor = model.solved(x) + torch.cat([torch.zeros_like(trained[:1]), trained])
         return logits
+
+    def adopt(self, candidate: int, specific_weights: Sequence[float]) -> Tensors:
+        specific, trained = [(0.0, 0.0), *((weight, 1.0) for weight in specific_weights)][candidate]
+        return {"specific_weight": torch.tensor(specific), "trained_weight": torch.tensor(trained)}

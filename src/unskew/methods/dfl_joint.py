@@ -1,0 +1,152 @@
+"""Our recipe for DFL, which is the method `dfl`. The paper's is in dfl.py."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from unskew.methods import styles
+from unskew.methods.closed_form.warm_start import WarmStart
+from unskew.methods.contract import TASKS, Batch, Method, ModelSpec, Phase
+from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part, Update
+from unskew.methods.information import whitened_cka
+from unskew.models.networks import Classifier, TwoBranch
+from unskew.models.normalisation import is_statistic, keep_statistics, standardise_images
+from unskew.tensors import Tensors, sections_in, weights_in
+
+BLEND = "specific.blend"
+"""How far a client's specific branch moves to the mean of all, before its next round."""
+
+
+class JointDFL(Method):
+    """Both branches train in one pass, each as a whole model, and predict as an ensemble.
+
+    The invariant branch is the same function at every client. It sees the inputs in other clients'
+    styles, and its features are made independent of the style that was drawn. The specific branch
+    sees the inputs as they are. It follows its peers as far as the clients have things in common.
+    """
+
+    tasks = TASKS
+
+    class Options(Method.Options):
+        standardise: bool = Field(
+            True, description="Hide each image's mean and contrast from the invariant branch."
+        )
+        separation: float = Field(0.5, ge=0, description="Weight of its dependence on the style.")
+        transfer: float = Field(1.0, ge=0, description="Share of its inputs in a peer's style.")
+        blend: float = Field(
+            1.0, ge=0, le=1, description="The most that a specific branch moves to its peers'."
+        )
+        specific_lr: float = Field(1.0, gt=0, description="Factor on `lr` for the specific branch.")
+        specific_weights: tuple[float, ...] = Field(
+            (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 16.0),
+            min_length=1,
+            description="Weights on the specific logits, among which validation chooses.",
+        )
+        personal_rounds: int = Field(5, ge=0, description="Most rounds of fine-tuning at the end.")
+        personal_lr: float = Field(0.3, gt=0, description="Factor on `lr` while fine-tuning.")
+        closed_form: bool = Field(True, description="On a frozen backbone, start from dfl-linear.")
+
+    options: Options
+
+    def __init__(self, options: Options, task: ModelSpec) -> None:
+        super().__init__(options, task)
+        self.personal_rounds = options.personal_rounds
+        self.warm_start = WarmStart.of(task) if options.closed_form else None
+
+    def network(self) -> TwoBranch:
+        task = self.task
+        invariant = keep_statistics(self._invariant_extractor())
+        specific = Classifier(nn.Sequential(task.extractor()), task.features, task.classes)
+        specific.blend = nn.Buffer(torch.tensor(0.0))
+        network = TwoBranch(invariant, specific, nn.ModuleDict(), is_ensemble=True)
+        return self.warm_start.network(network) if self.warm_start else network
+
+    def shared_network(self) -> nn.Module:
+        network = Classifier(self._invariant_extractor(), self.task.features, self.task.classes)
+        return self.warm_start.shared_network(network) if self.warm_start else network
+
+    def _invariant_extractor(self) -> nn.Module:
+        extractor = self.task.extractor()
+        if self.options.standardise and len(self.task.input_shape) == 3:
+            extractor.register_forward_pre_hook(standardise_images)
+        return extractor
+
+    def is_private(self, name: str) -> bool:
+        return not name.startswith(("extractor.", "head."))
+
+    def exchanges(self) -> Exchanges:
+        opening = self.warm_start.exchanges() if self.warm_start else []
+        opening += [styles.exchange()] if self.options.transfer else []
+        parts = {"": Part("mean")}
+        if self.options.blend:
+            parts["specific."] = Part("mean", "extractor", optional=True)
+        return Exchanges(opening, Exchange("train", parts, reply=self._reply, update=_update))
+
+    def send(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
+        return weights_in(server) | styles.some_styles(server, rng)
+
+    def assemble(self, private: Tensors, message: Tensors) -> Tensors:
+        """A client that has not trained yet has no specific branch, and takes its peers'."""
+        weights = super().assemble(private, message)
+        if BLEND in private and message.get(BLEND, 0) > 0:
+            for name in filter(_is_blended, weights_in(message)):
+                weights[name] = private[name].lerp(message[name], private[BLEND])
+        return weights
+
+    def phases(self, round: int, message: Tensors) -> Sequence[Phase]:
+        trains = {"extractor": 1.0, "head": 1.0, "specific": self.options.specific_lr}
+        return [Phase("train", self.loss, trains, noise=styles.NOISE)]
+
+    def loss(self, model: TwoBranch, batch: Batch) -> Tensors:
+        x, style = styles.restyled(batch, self.options.transfer)
+        features = model.extractor(x)
+        start = model.solved_invariant(x) if self.warm_start else 0  # type: ignore[operator]
+        terms = {"invariant": batch.loss(start + model.head(features))}
+        if style is not None and self.options.separation:
+            terms["separation"] = self.options.separation * whitened_cka(features, style, batch.y)
+        return terms | self.specific_loss(model, batch)
+
+    def specific_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
+        start = model.solved(batch.x) if self.warm_start else 0  # type: ignore[operator]
+        return {"specific": batch.loss(start + model.specific(batch.x))}
+
+    def _reply(self, result: LocalResult) -> tuple[Tensors, Tensors]:
+        kept, sent = self.reply(result.weights, result.private, result.class_counts)
+        guessing = {"classification": math.log(max(2, self.task.classes)), "regression": 0.5}
+        loss = result.losses.get("train/invariant", 0.0)
+        explained = 1 - loss / guessing.get(self.task.settings.task, math.log(2))
+        kept[BLEND] = kept[BLEND].new_tensor(self.options.blend * max(0, explained) ** 3)
+        if self.options.blend:
+            sent |= {name: kept[name] for name in kept if name == BLEND or _is_blended(name)}
+        return kept | sections_in(result.private), sent
+
+    def personal_phases(self) -> Sequence[Phase]:
+        rate = self.options.personal_lr * self.options.specific_lr
+        return [Phase("personal", self.specific_loss, {"specific": rate}, restyled=False)]
+
+    def candidates(self, model: TwoBranch, x: Tensor) -> Tensor:
+        both = model.branches(x)
+        trained = torch.stack([model.combine(*both, w) for w in self.options.specific_weights])
+        return self.warm_start.candidates(model, x, trained) if self.warm_start else trained
+
+    def adopt(self, candidate: int) -> Tensors:
+        weights = self.options.specific_weights
+        if self.warm_start:
+            return self.warm_start.adopt(candidate, weights)
+        return {"specific_weight": torch.tensor(weights[candidate])}
+
+
+def _update(
+    server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
+) -> Tensors:
+    """Where a site withholds its specific branch there is no mean, and an old one must not pull."""
+    stale = {BLEND: torch.zeros_like(server[BLEND])} if BLEND in server else {}
+    return server | stale | total
+
+
+def _is_blended(name: str) -> bool:
+    return name.startswith(("specific.extractor.", "specific.head.")) and not is_statistic(name)
