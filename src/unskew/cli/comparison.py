@@ -20,6 +20,9 @@ app = typer.Typer()
 
 OutOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder of runs and tables.")]
 MethodsOption = Annotated[str | None, typer.Option(metavar="A,B", help="The methods to run.")]
+BaselinesOption = Annotated[
+    str | None, typer.Option(metavar="A,B|all", help="Rivals to add, and to measure leads against.")
+]
 SeedsOption = Annotated[
     int | None, typer.Option(min=1, help=f"Runs per method, up to {MOST_SEEDS}.  [default: 3]")
 ]
@@ -41,6 +44,7 @@ def compare(
     source: SourceArgument,
     out: OutOption,
     methods: MethodsOption = None,
+    baselines: BaselinesOption = None,
     seeds: SeedsOption = None,
     vary_split: Annotated[
         bool, typer.Option("--vary-split", help="Give each seed another split of the data.")
@@ -53,7 +57,7 @@ def compare(
     settings: dict[str, Any],
 ) -> None:
     """Compare methods over seeds. Repeat the command to continue it."""
-    arguments = comparison_arguments(methods, seeds, grid, shard, dry_run, settings)
+    arguments = comparison_arguments(methods, baselines, seeds, grid, shard, dry_run, settings)
     arguments["vary_split"] = vary_split or None
     read_options(comparison_values(config, **arguments))  # before PyTorch takes seconds to load
 
@@ -87,6 +91,7 @@ def check_complete(comparisons: Sequence["Comparison"]) -> None:
 
 def comparison_arguments(
     methods: str | None,
+    baselines: str | None,
     seeds: int | None,
     grid: list[str] | None,
     shard: str | None,
@@ -107,16 +112,20 @@ def comparison_arguments(
         if not (index.isdecimal() and count.isdecimal()):
             raise InputError(f"Expected --shard I/N, such as 1/4, but got {shard!r}.")
         job = check_shard((int(index), int(count)))
-    names = None if methods is None else [n.strip() for n in methods.split(",") if n.strip()]
     return {
         **{key: value for key, value in settings.items() if key != "methods"},
-        "methods": names,
+        "methods": _names(methods),
+        "baselines": baselines if baselines == "all" else _names(baselines),
         "method_settings": settings.get("methods"),
         "seeds": seeds,
         "grid": axes or None,
         "shard": job,
         "dry_run": dry_run,
     }
+
+
+def _names(listed: str | None) -> list[str] | None:
+    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
 
 
 def print_comparison(summary: Mapping[str, Any]) -> None:

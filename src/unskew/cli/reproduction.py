@@ -18,7 +18,7 @@ app = typer.Typer()
 @with_settings(*TRAINING_FLAGS)
 def reproduce(
     table: Annotated[
-        str, typer.Argument(help="verification, ablation, curves, domainnet, or a protocol file.")
+        str, typer.Argument(help="suite, verification, ablation, curves, domainnet, or a file.")
     ],
     out: comparison.OutOption,
     only: Annotated[
@@ -29,6 +29,7 @@ def reproduce(
     ] = False,
     source: Annotated[str | None, typer.Option(help="Run the protocol on other data.")] = None,
     methods: comparison.MethodsOption = None,
+    baselines: comparison.BaselinesOption = None,
     seeds: comparison.SeedsOption = None,
     grid: comparison.GridOption = None,
     shard: comparison.ShardOption = None,
@@ -37,9 +38,11 @@ def reproduce(
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Rerun a table or figure of the DFL paper, beside the published values."""
+    """Rerun our suite, or a table or figure of the DFL paper beside the published values."""
     print(f"Protocol: {protocol_file(table)}")
-    arguments = comparison.comparison_arguments(methods, seeds, grid, shard, dry_run, settings)
+    arguments = comparison.comparison_arguments(
+        methods, baselines, seeds, grid, shard, dry_run, settings
+    )
     protocol = read_protocol(table)  # checked now, before PyTorch takes seconds to load
     protocol.check_size(protocol.configs(only, quick, gather(config, {})), arguments)
 

@@ -56,6 +56,7 @@ def compare(
     *,
     out: str | os.PathLike[str],
     methods: Sequence[Any] | None = None,
+    baselines: Sequence[Any] | None = None,
     seeds: int | None = None,
     vary_split: bool | None = None,
     grid: Mapping[str, Sequence[Any]] | None = None,
@@ -78,6 +79,9 @@ def compare(
         methods: Names of methods, or subclasses of `Method`. By default they are `local`,
             `fedavg`, `fedavg-ft` and `dfl`, and under a preset `local-linear`, `fedavg-ft` and
             `dfl-linear`.
+        baselines: The methods that leads are measured against, which run beside `methods`. `"all"`
+            is every built-in rival that suits the data. By default they are the built-in rivals
+            among `methods`.
         seeds: How many seeds to run, counted up from the setting `seed`. The default is 3, and
             the limit is 1,000.
         vary_split: Give each seed another split of the data too, counted up from `split_seed`.
@@ -106,7 +110,7 @@ def compare(
     mark = root / ".comparison"
     check_tables_vacant(root, TABLES, mark.exists(), "comparison")
     values = comparison_values(
-        config, methods, seeds, grid, method_settings, vary_split, **settings
+        config, methods, seeds, grid, method_settings, vary_split, baselines, **settings
     )
     plan = Plan(source, root, values)
     if dry_run:
@@ -125,6 +129,7 @@ def compare(
                 log.info("Run %d of %d: %s", _count_over(plan) + 1, plan.size, run)
                 _carry_out(run, source, callback)
 
+    plan.warn_of_edges()
     with FileLock(root / ".lock"):
         had_report = (root / REPORT).exists()
         for stale in (REPORT, REPORT_NUMBERS):

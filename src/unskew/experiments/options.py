@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence, Sized
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -23,6 +23,8 @@ class ComparisonOptions(Options):
     """The [compare] table of a config file."""
 
     methods: list[Any] = Field(["local", "fedavg", "fedavg-ft", "dfl"], min_length=1)
+    baselines: list[Any] | Literal["all"] | None = Field(None, min_length=1)
+    """The methods that leads are measured against. They run beside `methods`."""
     seeds: int = Field(3, ge=1, le=MOST_SEEDS)
     vary_split: bool = False
     """Give each seed another split of the data too."""
@@ -31,8 +33,15 @@ class ComparisonOptions(Options):
     grid: Grid = Field({})
     grids: dict[str, Grid] = Field({})
     """Per method: settings to add to the grid or to replace in it."""
+    extend: int = Field(0, ge=0, le=10)
+    """How many further numbers to try past the end of a grid, while that end is best."""
     tuned_as: dict[str, str] = Field({})
     """Per method: another whose chosen settings it takes, as an ablation should."""
+
+    def with_methods(self, more: Sequence[Any]) -> Self:
+        named = set(map(plugin_name, self.methods))
+        added = [method for method in more if plugin_name(method) not in named]
+        return self.model_copy(update={"methods": [*added, *self.methods]})
 
     def grid_of(self, label: str) -> Grid:
         if label in self.tuned_as:
@@ -60,10 +69,12 @@ def comparison_values(
     grid: Mapping[str, Sequence[Any]] | None = None,
     method_settings: Mapping[str, Mapping[str, Any]] | None = None,
     vary_split: bool | None = None,
+    baselines: Sequence[Any] | None = None,
     **settings: Any,
 ) -> Values:
     """The arguments of `compare` laid over its config file, in the form of such a file."""
     own = gather(None, {"methods": methods, "seeds": seeds, "grid": grid, "vary_split": vary_split})
+    own |= gather(None, {"baselines": baselines})
     return gather(config, settings | {"compare": own, "methods": method_settings})
 
 
@@ -76,6 +87,8 @@ def read_options(values: Values) -> ComparisonOptions:
     if values.get("preset") and isinstance(table, Mapping):
         table = {"methods": PRESET_METHODS, **table}
     options = validate(ComparisonOptions, table, "compare.")
+    if isinstance(options.baselines, list):
+        options = options.with_methods(options.baselines)
     check_size(options.runs)
     return options
 

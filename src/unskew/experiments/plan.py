@@ -14,7 +14,7 @@ from unskew.errors import InputError, UnskewWarning
 from unskew.experiments.options import check_size, read_options
 from unskew.experiments.trials import COMMON_GROUND, Trial, TrialMaker
 from unskew.experiments.tuning import Ablation, TunedMethod
-from unskew.methods import METHODS
+from unskew.methods import BASELINES, METHODS
 from unskew.workflows.preparation import make_run_config
 
 
@@ -22,16 +22,33 @@ class Plan:
     def __init__(self, source: Source, root: Path, values: Values) -> None:
         self.root, self.options = root, read_options(values)
         self._maker = TrialMaker(source, root, {k: v for k, v in values.items() if k != "compare"})
+        if self.options.baselines == "all":
+            self.options = self.options.with_methods(list(filter(self._fits, sorted(BASELINES))))
         self.labels = [plugin_name(method) for method in self.options.methods]
         self._check(self.labels)
         self.hold_outs = self._hold_outs()
-        self.size = self.options.runs * len(self.hold_outs)
-        check_size(self.size)
+        check_size(self.options.runs * len(self.hold_outs))
         self.tuned_methods = [tuned for each in self.hold_outs for tuned in self._enter(each)]
         # Leaders first, so that a fault in their settings is not laid at a follower's door.
         for tuned in sorted(self.tuned_methods, key=lambda tuned: isinstance(tuned, Ablation)):
             tuned.check()
         self._warn_of_unfair_tuning()
+
+    @property
+    def size(self) -> int:
+        """The number of runs, which grows when tuning goes past the end of a grid."""
+        extra = (
+            sum(tuned.search().extra for tuned in self.tuned_methods) if self.options.extend else 0
+        )
+        return self.options.runs * len(self.hold_outs) + extra
+
+    @property
+    def baselines(self) -> set[str]:
+        """The labels that leads are measured against."""
+        if isinstance(self.options.baselines, list):
+            return set(map(plugin_name, self.options.baselines))
+        methods = {t.label: t.first_run().run_config.settings.method for t in self.tuned_methods}
+        return {label for label, method in methods.items() if method in BASELINES}
 
     @property
     def draws(self) -> list[Draw]:
@@ -43,6 +60,26 @@ class Plan:
     def known_runs(self) -> list[Trial]:
         runs = (run for tuned in self.tuned_methods for run in itertools.chain(*tuned.runs()))
         return list(dict.fromkeys(runs))
+
+    def warn_of_edges(self) -> None:
+        for tuned in self.tuned_methods:
+            for key, value in tuned.search().at_edge.items():
+                message = (
+                    f"{tuned.label} is best at {key}={value}, the end of its grid, and may be "
+                    "better beyond it. Add values, or raise `extend` under [compare]."
+                )
+                warnings.warn(message, UnskewWarning, stacklevel=1)
+
+    def _fits(self, method: str) -> bool:
+        # A fault in the data or the general settings is not this method's.
+        hold_out = self._hold_outs()[0]
+        TunedMethod(self._maker, self.options, self.options.methods[0], hold_out).first_run()
+        try:
+            TunedMethod(self._maker, self.options, method, hold_out).check()
+        except InputError as error:
+            warnings.warn(f"{method} is left out. {error}", UnskewWarning, stacklevel=1)
+            return False
+        return True
 
     def _warn_of_unfair_tuning(self) -> None:
         if len({tuned.budget for tuned in self.tuned_methods} - {1}) > 1:

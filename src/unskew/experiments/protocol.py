@@ -42,6 +42,8 @@ class Protocol(Options):
     title: str
     note: str = ""
     per_client: bool = False
+    scores: list[Literal["own", "worst", "shared", "unseen"]] = Field([])
+    """What its tables show, in the comparison's metric, in place of accuracy beside the paper's."""
     settings: Values = Field({})
     quick: Values = Field({})
     """Settings that `--quick` lays over all others."""

@@ -1,6 +1,7 @@
 """Run a protocol's comparisons, and set what they measure beside what was published."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,13 @@ from unskew.config.files import Values, gather, override, suggest, validate
 from unskew.config.plugins import plugin_name
 from unskew.config.training import MACHINE_SETTINGS, Settings
 from unskew.data import Source
-from unskew.errors import InputError, explaining_failures
+from unskew.data.benchmarks.public import public_source
+from unskew.errors import InputError, UnskewWarning, explaining_failures
 from unskew.experiments.comparison import Comparison, compare
 from unskew.experiments.options import ComparisonOptions, check_shard
-from unskew.experiments.protocol import Benchmark, is_edited_copy, read_protocol
+from unskew.experiments.protocol import Benchmark, Protocol, is_edited_copy, read_protocol
 from unskew.experiments.results_index import Findings, ResultsIndex
-from unskew.experiments.side_by_side import curves_of, data_of, sweep_of, table_of
+from unskew.experiments.side_by_side import curves_of, data_of, scores_of, sweep_of, table_of
 from unskew.methods import METHODS
 from unskew.progress import log
 from unskew.runs.folder import safe_name
@@ -53,12 +55,12 @@ def reproduce(
     config: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Reproduction:
-    """Rerun a table or figure of the DFL paper, and set the results beside the published ones.
+    """Rerun our suite, or a table or figure of the DFL paper beside the published values.
 
     A protocol names the comparisons to run. Calling this again continues the work.
 
     Args:
-        table: `verification`, `ablation`, `curves`, `domainnet`, or the path of a protocol file.
+        table: `suite`, `verification`, `ablation`, `curves`, `domainnet`, or a protocol file.
         out: The folder for the comparisons, the gathered tables and the report.
         only: The one benchmark of the protocol to run. By default all of them run.
         quick: Make a short run, to check the set-up.
@@ -81,35 +83,44 @@ def reproduce(
     protocol.check_size(configs, settings)
     index = ResultsIndex(root, protocol)
     # As an argument, `methods` picks rows. In a file it is the table that changes them.
-    altered = quick or _alters(from_file) or _alters(settings, "methods", "seeds")
+    altered = quick or _alters(from_file) or _alters(settings, "methods", "baselines", "seeds")
     changed = CHANGED if altered or is_edited_copy(protocol) else ""
     chosen = {name: protocol.benchmarks[name] for name in configs}
     for name, benchmark in chosen.items():
         _check(name, benchmark, configs[name])
 
+    def carry_out(name: str, label: str, point: Values, dry_run: bool) -> Comparison:
+        data_dir = gather(configs[name], settings).get("data_dir")
+        return compare(
+            public_source(chosen[name].source, data_dir) if source is None else source,
+            out=root / safe_name(label),
+            config=configs[name],
+            dry_run=dry_run,
+            **override(settings, point),  # or a flag would flatten the sweep
+        )
+
+    every = [(name, *point) for name in chosen for point in chosen[name].points(name).items()]
+    if dry_run:
+        planned = {label: carry_out(name, label, point, True) for name, label, point in every}
+        return Reproduction(root, [], planned, protocol.note)
+    with warnings.catch_warnings(action="ignore", category=UnskewWarning):  # they come again
+        for later in every[1:]:  # so that a fault in one does not wait for those before it
+            carry_out(*later, dry_run=True)
+
     comparisons: dict[str, Comparison] = {}
     tables = []
     for name, benchmark in chosen.items():
         points = benchmark.points(name)
-        folders = {label: root / safe_name(label) for label in points}
-        if not dry_run:
-            index.announce(name, list(points))
+        index.announce(name, list(points))
         for label, point in points.items():
             log.info("Benchmark %s", label)
-            comparisons[label] = compare(
-                benchmark.source if source is None else source,
-                out=folders[label],
-                config=configs[name],
-                dry_run=dry_run,
-                **override(settings, point),  # or a flag would flatten the sweep
-            )
-        if not dry_run:
-            shown = benchmark if source is None else benchmark.model_copy(update={"published": {}})
-            found = _findings(name, shown, folders, protocol.per_client, changed)
-            index.record(name, found)
-            tables += found.tables
-    if not dry_run:
-        index.report()
+            comparisons[label] = carry_out(name, label, point, False)
+        shown = benchmark if source is None else benchmark.model_copy(update={"published": {}})
+        folders = {label: root / safe_name(label) for label in points}
+        found = _findings(name, shown, folders, protocol, changed)
+        index.record(name, found)
+        tables += found.tables
+    index.report()
     return Reproduction(root, tables, comparisons, protocol.note)
 
 
@@ -128,9 +139,14 @@ def _check(name: str, benchmark: Benchmark, config: Values) -> None:
 
 
 def _findings(
-    name: str, benchmark: Benchmark, folders: Mapping[str, Path], per_client: bool, note: str
+    name: str, benchmark: Benchmark, folders: Mapping[str, Path], protocol: Protocol, note: str
 ) -> Findings:
-    tables = [table_of(*each, benchmark.published, per_client) for each in folders.items()]
+    tables = [
+        scores_of(*each, protocol.scores)
+        if protocol.scores
+        else table_of(*each, benchmark.published, protocol.per_client)
+        for each in folders.items()
+    ]
     curves = [figure for key in benchmark.curves for figure in curves_of(name, folders, key)]
     return Findings(
         list(folders),

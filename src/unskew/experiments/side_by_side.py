@@ -16,7 +16,7 @@ from unskew.analysis.summary import (
     summarise,
 )
 from unskew.metrics import PARTIAL, mean_of_defined
-from unskew.reporting.wording import PLUS_MINUS, bracketed, metric_name, with_interval
+from unskew.reporting.wording import PAIRED, PLUS_MINUS, bracketed, metric_name, with_interval
 from unskew.runs.files import read_json
 from unskew.runs.folder import COMPARISON, RunFolder
 from unskew.runs.results_file import read_scores
@@ -52,6 +52,28 @@ def table_of(title: str, folder: Path, published: Published, per_client: bool) -
     return {
         "title": f"{title}: test accuracy in % on {data_of(folder)}",
         "columns": ["method", *middle, "seeds"],
+        "rows": rows,
+        "note": " ".join(notes),
+    }
+
+
+def scores_of(title: str, folder: Path, kinds: Sequence[str]) -> dict[str, Any]:
+    """Each method's scores, and its lead on the best baseline."""
+    summary = read_json(folder / COMPARISON)
+    methods, best = summary["methods"], summary["best_baseline"]
+    rows = [
+        [
+            method,
+            *(with_interval(scores[kind], kind in scores["partial"]) for kind in kinds),
+            with_interval(scores["difference"], "own" in scores["partial"], "+"),
+            scores["chosen"],
+        ]
+        for method, scores in methods.items()
+    ]
+    notes = [PLUS_MINUS, PAIRED, *(f"{PARTIAL} {each}" for each in explain_partial(methods, kinds))]
+    return {
+        "title": f"{title}: test {metric_name(summary['metric'])} in % on {data_of(folder)}",
+        "columns": ["method", *kinds, f"vs {best or 'a baseline'}", "tuned"],
         "rows": rows,
         "note": " ".join(notes),
     }

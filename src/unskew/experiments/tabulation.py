@@ -8,14 +8,13 @@ from unskew.analysis.summary import KINDS, Draw, MethodScores, figures_of, summa
 from unskew.data import SPLITS
 from unskew.experiments.plan import Plan
 from unskew.experiments.trials import Trial
-from unskew.methods import BASELINES
 from unskew.objectives import OBJECTIVES
 from unskew.runs.files import write_csv, write_json
 from unskew.runs.folder import COMPARISON, FORMAT, RunFolder
 
 TABLES = ("results.csv", "clients.csv", "tuning.csv", COMPARISON)
 RUN = ("method", "seed", "hold_out")
-RESULT_COLUMNS = (*RUN, "metric", *KINDS, "steps", "seconds", "megabytes")
+RESULT_COLUMNS = (*RUN, "metric", *KINDS, "steps", "seconds", "megabytes", "rounds", "baseline")
 TUNING_COLUMNS = (*RUN, "setting", "validation", "validation_loss", "chosen", "run")
 
 
@@ -34,6 +33,9 @@ class ResultRow(TypedDict):
     steps: int
     seconds: float
     megabytes: float
+    rounds: int
+    baseline: bool
+    """Whether leads are measured against this method."""
 
 
 class MethodSummary(MethodScores):
@@ -93,7 +95,6 @@ def tabulate(plan: Plan) -> tuple[list[ResultRow], ComparisonSummary]:
         for client, scores in row["clients"].items()
     ]
 
-    baselines = {run.label for run in finished if run.run_config.settings.method in BASELINES}
     folders: dict[str, dict[Draw, RunFolder]] = defaultdict(dict)
     for run, row in zip(finished, rows, strict=True):
         folders[run.label][row["seed"], row["hold_out"]] = run.folder
@@ -101,7 +102,7 @@ def tabulate(plan: Plan) -> tuple[list[ResultRow], ComparisonSummary]:
     def test_error(ours: str, theirs: str) -> float | None:
         return mean_error(metric, folders[ours], folders[theirs])
 
-    scores = summarise(rows, baselines, plan.draws, plan.labels, test_error)
+    scores = summarise(rows, plan.baselines, plan.draws, plan.labels, test_error)
     summary = {
         "format": FORMAT,
         "metric": metric,
@@ -113,6 +114,7 @@ def tabulate(plan: Plan) -> tuple[list[ResultRow], ComparisonSummary]:
         "diverged": [str(run) for run in finals if run.over and not run.finished],
         "runs": [_listed(run, plan) for run in finished],
     }
+    rows = [row | {"baseline": row["method"] in plan.baselines} for row in rows]
     rows = [{column: row[column] for column in RESULT_COLUMNS} for row in rows]
     write_csv(plan.root / "results.csv", RESULT_COLUMNS, rows)
     write_csv(plan.root / "clients.csv", (*RUN, "client", *metrics, *SPLITS), clients)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,19 @@ from unskew.config.plugins import plugin_name
 from unskew.errors import InputError
 from unskew.experiments.options import ComparisonOptions, Grid
 from unskew.experiments.trials import Trial, TrialMaker
+
+
+@dataclass
+class Search:
+    """How far a method's tuning has come."""
+
+    tried: list[Trial] = field(default_factory=list)
+    best: Values | None = None
+    """The chosen point, once every run is over."""
+    extra: int = 0
+    """The runs that lie past the ends of the grid."""
+    at_edge: Values = field(default_factory=dict)
+    """Chosen values that are the lowest or highest of three or more, with room beyond them."""
 
 
 @dataclass
@@ -37,15 +51,26 @@ class TunedMethod:
 
     def runs(self) -> tuple[list[Trial], list[Trial]]:
         """The tuning runs known so far, and the final ones once tuning has decided."""
-        best = self._start
-        tuning: list[Trial] = []
+        search = self.search()
+        return search.tried, [] if search.best is None else self._on_every_seed(search.best)
+
+    def search(self) -> Search:
+        search, best = Search(), self._start
         for points in self._stages():
             stage = [self.run(best | point) for point in points]
-            tuning += [run for run in stage if run not in tuning]
-            if len(stage) > 1 and not all(run.over for run in stage):
-                return tuning, []
-            best = max(stage, key=Trial.merit).point
-        return tuning, self._on_every_seed(best)
+            for step in itertools.count():
+                search.tried += [run for run in stage if run not in search.tried]
+                if len(stage) > 1 and not all(run.over for run in stage):
+                    return search
+                best = max(stage, key=Trial.merit).point
+                beyond = self._beyond(best, stage)
+                if not beyond or step == self.options.extend:
+                    break
+                stage += beyond.values()
+                search.extra += len(beyond)
+            search.at_edge |= {key: best[key] for key in beyond if len(_values(stage, key)) > 2}
+        search.best = best
+        return search
 
     def first_wave(self) -> list[Trial]:
         """The runs that are known before any has finished."""
@@ -55,10 +80,8 @@ class TunedMethod:
 
     def check(self) -> None:
         """Fail now, not after hours of other runs."""
-        for point in self._trials():
-            self.run(point)
-        run = self.first_run()
-        run.run_config.build(run.federation.spec, len(run.federation.classes))
+        for run in map(self.run, self._trials()):
+            run.run_config.build(run.federation.spec, len(run.federation.classes))
 
     def first_run(self) -> Trial:
         return self.run(self._start)
@@ -80,6 +103,15 @@ class TunedMethod:
     @property
     def _start(self) -> Values:
         return {key: values[0] for key, values in self.grid.items()}
+
+    def _beyond(self, best: Values, stage: list[Trial]) -> dict[str, Trial]:
+        """For each setting that is best at one of its ends, the run one step further."""
+        runs = {}
+        for key in best:
+            if (further := _past_the_end(best[key], _values(stage, key))) is not None:
+                with suppress(InputError):  # the setting has a bound there
+                    runs[key] = self.run(best | {key: further})
+        return runs
 
     def _on_every_seed(self, point: Values) -> list[Trial]:
         return [self.run(point, offset) for offset in range(self.options.seeds)]
@@ -128,3 +160,20 @@ class Ablation(TunedMethod):
     def _followed(self, point: Values) -> Values:
         own = super()._table
         return {key: value for key, value in point.items() if key not in own}
+
+
+def _values(runs: list[Trial], key: str) -> list[Any]:
+    return list({repr(run.point[key]): run.point[key] for run in runs}.values())
+
+
+def _past_the_end(best: Any, tried: list[Any]) -> float | None:
+    """The next of some positive numbers, in the ratio of the last two, if `best` is at an end."""
+    if len(tried) < 2 or not all(type(value) in (int, float) for value in tried):
+        return None
+    ordered = sorted(tried)
+    neighbour = {ordered[0]: ordered[1], ordered[-1]: ordered[-2]}.get(best, 0)
+    if min(best, neighbour) <= 0:
+        return None
+    further = float(f"{best * best / neighbour:.2g}")
+    further = round(further) if all(type(value) is int for value in tried) else further
+    return further if further and not ordered[0] <= further <= ordered[-1] else None

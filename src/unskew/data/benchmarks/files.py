@@ -11,11 +11,12 @@ from unskew.errors import InputError
 class PublicFile:
     folder: str
     url: str
-    checksum: str
+    checksum: str | None
+    saved_as: str = ""
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/")[2]
+        return self.saved_as or self.url.rpartition("/")[2]
 
     def locate(self, data_dir: str | None, *alternatives: str) -> Path:
         """The user's copy, which may be repacked and so is not checked, or else a download."""

@@ -36,7 +36,7 @@ _LEAST_CONTRAST = 0.6  # the distance from ink to background, in an RGB cube of 
 def load_colored_mnist(settings: DataSettings, spec: InputSpec) -> Federation:
     skew = choose_skew(settings, "colored-mnist", list(_ATTRIBUTES), "background")
     train_images, train_labels, test_images, test_labels = (
-        _read_idx(name, settings.data_dir) for name in _SHA256
+        read_idx(name, settings.data_dir) for name in _SHA256
     )
     labels = np.concatenate([train_labels, test_labels]).astype(np.int64)
     is_test = np.arange(len(labels)) >= len(train_labels)
@@ -55,7 +55,7 @@ def load_demo(settings: DataSettings, spec: InputSpec) -> Federation:
     return _colour("demo", digits, labels, parts, skew, settings, spec)
 
 
-def _read_idx(name: str, data_dir: str | None) -> Pixels:
+def read_idx(name: str, data_dir: str | None) -> Pixels:
     file = PublicFile("mnist", f"{_URL}{name}.gz", f"sha256:{_SHA256[name]}")
     path = file.locate(data_dir, name)
     dimensions = 3 if "images" in name else 1
