@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from unskew.experiments.assessment import assess as assess
     from unskew.experiments.comparison import compare as compare
     from unskew.experiments.reproduction import reproduce as reproduce
+    from unskew.experiments.tables import table as table
     from unskew.methods.contract import Method as Method
     from unskew.methods.contract import ModelSpec as ModelSpec
     from unskew.methods.exchange import Exchange as Exchange
@@ -60,6 +61,7 @@ _HOMES = {
     "reproduce": "experiments.reproduction",
     "resume": "workflows.training",
     "section": "tensors",
+    "table": "experiments.tables",
     "train": "workflows.training",
     "weights_in": "tensors",
 }

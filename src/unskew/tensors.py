@@ -4,12 +4,13 @@ A model's weights keep their PyTorch names. Anything else lies in a section, as 
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 Tensors = dict[str, Tensor]
+Transform = Callable[[Tensor], Tensor]
 
 
 def weights_of(model: nn.Module) -> Tensors:

@@ -30,7 +30,7 @@ def test_tables_hold_each_runs_results(tmp_path):
     comparison, trained = compare(tmp_path / "all")
     rows = table(tmp_path / "all/results.csv")
     header = "method,seed,hold_out,metric,own,worst,shared,unseen,steps,seconds,megabytes"
-    assert ",".join(rows[0]) == header
+    assert ",".join(rows[0]) == f"{header},rounds,baseline"
     assert [(r["method"], r["seed"]) for r in rows] == [
         (m, s) for m in ("local", "fedavg") for s in "01"
     ]

@@ -11,10 +11,10 @@ from unskew.runs.snapshots import Snapshots
 from unskew.tensors import section, weighted_mean, weights_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:No client has validation")
-PRESETS = ["dfl", "dfl-paper"]
+PRESETS = ["dfl-alternating", "dfl-paper"]
 
 
-def after_one_round(out, method="dfl", source=None, **options):
+def after_one_round(out, method="dfl-alternating", source=None, **options):
     runtime = make_runtime(out, source, method=method, methods={method: options})
     _, replies, server = play_round(runtime, runtime.method.start(runtime.initial), 1)
     return runtime, replies, server
@@ -51,7 +51,7 @@ def test_only_the_invariant_branch_is_averaged(tmp_path, method):
         tmp_path, method, vectors((20, 60)), server_momentum=0
     )
     parts = {name.split(".")[0] for name in weights_in(server)}
-    assert parts == ({"extractor", "head"} if method == "dfl" else {"extractor"})
+    assert parts == ({"extractor", "head"} if method == "dfl-alternating" else {"extractor"})
     a, b = (reply.tensors["extractor.1.weight"] for reply in replies)
     torch.testing.assert_close(server["extractor.1.weight"], a / 4 + 3 * b / 4)
 
@@ -71,7 +71,7 @@ def test_without_invariant_aggregation_both_extractors_are_averaged(tmp_path, me
 
 
 def test_server_momentum_is_nesterovs_and_spares_statistics(tmp_path):
-    method = make_runtime(tmp_path, methods={"dfl": {"server_momentum": 0.5}}).method
+    method = make_runtime(tmp_path, methods={"dfl-alternating": {"server_momentum": 0.5}}).method
     names = "extractor.0.weight", "extractor.0.running_var"
     server, seen = dict.fromkeys(names, torch.tensor(8.0)), []
     for mean in (4.0, 0.0):
@@ -124,7 +124,7 @@ def test_a_round_validates_alike_whether_or_not_another_follows(tmp_path):
 )
 def test_each_published_part_has_a_switch_and_an_effect(tmp_path, option, terms):
     whole = train(tmp_path / "whole", select="last")
-    without = train(tmp_path / "without", select="last", methods={"dfl": option})
+    without = train(tmp_path / "without", select="last", methods={"dfl-alternating": option})
     assert set(whole.history[-1]["losses"]) - set(without.history[-1]["losses"]) == terms
     assert "extractor.1.weight" in changed(whole.model().state_dict(), without.model().state_dict())
 
@@ -169,6 +169,10 @@ def test_cached_features_belong_to_the_examples_in_the_batch(tmp_path):
 def test_validation_turns_the_specific_branch_on_where_clients_disagree(tmp_path):
     data = vectors((200, 200))
     data["b"] = data["b"][0], (data["b"][1] + 1) % 3
-    run = train(tmp_path, data, methods={"dfl": {"specific_weights": [0, 1], "personal_rounds": 0}})
+    run = train(
+        tmp_path,
+        data,
+        methods={"dfl-alternating": {"specific_weights": [0, 1], "personal_rounds": 0}},
+    )
     assert [run.model(client).specific_weight.item() for client in "ab"] == [1, 1]
     assert run.results["accuracy"]["shared"] < 0.6 < 0.75 < run.results["accuracy"]["own"]

@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import unskew
-from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, SourceArgument, with_settings
+from unskew.cli.flags import (
+    TRAINING_FLAGS,
+    ConfigOption,
+    SourceArgument,
+    TrackOption,
+    with_settings,
+)
 from unskew.cli.training import mention_report
 from unskew.config.files import parse_assignments
 from unskew.errors import InputError, UnskewError
@@ -53,6 +59,7 @@ def compare(
     shard: ShardOption = None,
     dry_run: DryRunOption = False,
     config: ConfigOption = None,
+    track: TrackOption = None,
     *,
     settings: dict[str, Any],
 ) -> None:
@@ -64,7 +71,7 @@ def compare(
     from unskew.cli.display import showing_progress
 
     with showing_progress():
-        comparison = unskew.compare(source, out=out, config=config, **arguments)
+        comparison = unskew.compare(source, out=out, config=config, track=track, **arguments)
     if dry_run:
         print_plan([comparison])
         return
@@ -72,6 +79,25 @@ def compare(
     print(f"Each run: {out / 'results.csv'}")
     mention_report(out)
     check_complete([comparison])
+
+
+@app.command()
+def table(
+    results: Annotated[
+        list[Path], typer.Argument(help="Comparisons, reproductions or their results.csv.")
+    ],
+    score: Annotated[
+        str, typer.Option(metavar="own|worst|shared|unseen", help="What the cells hold.")
+    ] = "own",
+    methods: Annotated[str | None, typer.Option(metavar="A,B", help="The rows, in order.")] = None,
+    baselines: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Measure leads against these.")
+    ] = None,
+    format: Annotated[str, typer.Option(metavar="latex|markdown", help="The markup.")] = "latex",
+) -> None:
+    """Print one table over several data sets."""
+    rows = {"methods": _names(methods), "baselines": _names(baselines)}
+    print(unskew.table(results, score=score, format=format, **rows), end="")
 
 
 def print_plan(comparisons: Sequence["Comparison"]) -> None:

@@ -20,6 +20,10 @@ SourceArgument = Annotated[
 ]
 RunArgument = Annotated[Path, typer.Argument(help="A run folder.")]
 ConfigOption = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="A file of settings.")]
+TrackOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="tensorboard|mlflow|wandb", help="Also log the scores there."),
+]
 
 NAMING_FLAGS = ("column", "ignore_column", "class_map")
 DATA_FLAGS = ("task", *NAMING_FLAGS, "window", "image_size", "data_dir", "skip_unreadable")
@@ -27,6 +31,7 @@ TRAINING_FLAGS = (
     *("preset", "backbone", "freeze", "unfreeze", "lora", "weights"),
     *("rounds", "patience", "local_epochs", "local_steps", "batch_size", "lr"),
     *("clients_per_round", "evaluate_every", "metric", "sensitivity", "seed", "hold_out"),
+    *("deal", "label_skew", "quantity_skew", "corruptions", "augment", "transform"),
     *("epsilon", "delta", "secure_sum"),
     *("executor", "workers", "device", "show_images", *DATA_FLAGS),
 )
@@ -38,6 +43,7 @@ _REPEATED = {
     "sensitivity": "CLASS=SHARE",
     "hold_out": None,
 }
+_LISTED = {"window": "CENTRE,WIDTH", "corruptions": "A,B", "augment": "A,B"}
 
 Command = Callable[..., None]
 
@@ -86,9 +92,10 @@ def _flag(name: str) -> inspect.Parameter:
         kind, metavar = str, "|".join(get_args(kind))
     elif name in _REPEATED:
         kind, metavar = list[str], _REPEATED[name]
-    elif name == "window":
-        kind, metavar = str, "CENTRE,WIDTH"
-    default = "" if field.default in (None, ()) or kind is bool else f"  [default: {field.default}]"
+    elif name in _LISTED:
+        kind, metavar = str, _LISTED[name]
+    usual = ",".join(field.default) if isinstance(field.default, tuple) else field.default
+    default = "" if usual in (None, "") or kind is bool else f"  [default: {usual}]"
     return _parameter(
         name, kind, typer.Option(help=f"{field.description}{default}", metavar=metavar)
     )
@@ -97,5 +104,5 @@ def _flag(name: str) -> inspect.Parameter:
 _ASSIGNMENTS = _parameter(
     "assignments",
     list[str],
-    typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as methods.dfl.peers=2."),
+    typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as methods.dfl.blend=0."),
 )

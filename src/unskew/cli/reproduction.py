@@ -6,7 +6,7 @@ import typer
 
 import unskew
 from unskew.cli import comparison
-from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, with_settings
+from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, TrackOption, with_settings
 from unskew.cli.training import mention_report
 from unskew.config.files import gather
 from unskew.experiments.protocol import protocol_file, read_protocol
@@ -35,6 +35,7 @@ def reproduce(
     shard: comparison.ShardOption = None,
     dry_run: comparison.DryRunOption = False,
     config: ConfigOption = None,
+    track: TrackOption = None,
     *,
     settings: dict[str, Any],
 ) -> None:
@@ -51,7 +52,14 @@ def reproduce(
 
     with showing_progress():
         done = unskew.reproduce(
-            table, out=out, only=only, quick=quick, source=source, config=config, **arguments
+            table,
+            out=out,
+            only=only,
+            quick=quick,
+            source=source,
+            config=config,
+            track=track,
+            **arguments,
         )
     for each in done.tables:
         print(f"\n{each['title']}")

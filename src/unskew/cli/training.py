@@ -11,6 +11,7 @@ from unskew.cli.flags import (
     ConfigOption,
     RunArgument,
     SourceArgument,
+    TrackOption,
     with_settings,
 )
 from unskew.text import printable
@@ -25,6 +26,7 @@ def train(
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to make.")],
     config: ConfigOption = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in RUN.")] = False,
+    track: TrackOption = None,
     *,
     settings: dict[str, Any],
 ) -> None:
@@ -32,15 +34,20 @@ def train(
     from unskew.cli.display import showing_progress
 
     with showing_progress():
-        run = unskew.train(source, out=out, config=config, overwrite=overwrite, **settings)
+        run = unskew.train(
+            source, out=out, config=config, overwrite=overwrite, track=track, **settings
+        )
     show(run)
 
 
 @app.command()
-@with_settings("method", "backbone", "workers", "device", "data_dir", assignments=False)
+@with_settings(
+    "method", "backbone", "transform", "workers", "device", "data_dir", assignments=False
+)
 def resume(
     run: RunArgument,
     source: Annotated[str | None, typer.Option(help="Where the data is, if it has moved.")] = None,
+    track: TrackOption = None,
     *,
     settings: dict[str, Any],
 ) -> None:
@@ -48,7 +55,7 @@ def resume(
     from unskew.cli.display import showing_progress
 
     with showing_progress():
-        finished = unskew.resume(run, source, **settings)
+        finished = unskew.resume(run, source, track=track, **settings)
     show(finished)
 
 

@@ -25,6 +25,11 @@ def one_or_many(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def listed(value: Any) -> Any:
+    """A list, from what a flag gives: `"A,B"`."""
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
 def pairs(value: Any) -> Any:
     """A table, from what a repeated flag gives: `["KEY=VALUE", ...]`."""
     texts = one_or_many(value)

@@ -1,24 +1,21 @@
 """Settings that decide which examples each client holds."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from unskew.config.base import Options, one_or_many, pairs
+from unskew.config.base import Options, listed, one_or_many, pairs
 
 Task = Literal["classification", "multi-label", "regression"]
+Corruption = Literal["none", "noise", "blur", "pixelate", "jpeg", "dark", "faded", "grey", "tint"]
 ROLES = ("path", "label", "client", "group", "split")
 
 NAMING_SETTINGS = frozenset({"column", "ignore_column", "class_map"})
 """These say what a file calls things, so each real site and each later file may have its own."""
 
 
-def _numbers(value: Any) -> Any:
-    return value.split(",") if isinstance(value, str) else value
-
-
 Pairs = Annotated[dict[str, str], BeforeValidator(pairs)]
-Window = Annotated[tuple[float, Annotated[float, Field(ge=1)]], BeforeValidator(_numbers)]
+Window = Annotated[tuple[float, Annotated[float, Field(ge=1)]], BeforeValidator(listed)]
 
 
 class DataSettings(Options):
@@ -52,13 +49,23 @@ class DataSettings(Options):
         None, ge=1e-12, le=0.01, description="Its chance of failing; 1e-5 by default."
     )
 
+    deal: int | None = Field(
+        None, ge=1, le=10_000, description="Pool the data, and deal it to this many clients."
+    )
+    label_skew: float | None = Field(
+        None, gt=0, description="Dirichlet alpha of dealt clients' classes; lower is more skewed."
+    )
+    quantity_skew: float | None = Field(
+        None, gt=0, description="Dirichlet alpha of dealt clients' sizes; lower is more skewed."
+    )
+    corruptions: Annotated[tuple[Corruption, ...], BeforeValidator(listed)] | None = Field(
+        None, description="A,B: what the dealt clients' images get in turn, such as none,blur,dark."
+    )
+
     clients: int | None = Field(None, ge=1, le=10_000, description="Benchmarks: number of clients.")
     skew: str | None = Field(None, description="Benchmarks: the attribute that differs by client.")
     skew_strength: float | None = Field(
         None, ge=0, le=1, description="Benchmarks: share of examples that follow the skew."
-    )
-    label_skew: float | None = Field(
-        None, gt=0, description="Benchmarks: Dirichlet alpha of class shares; lower is more skewed."
     )
     test_per_client: int | None = Field(
         None, ge=0, description="Benchmarks: most test examples that a client gets."

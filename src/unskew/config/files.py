@@ -28,7 +28,7 @@ def read_toml(path: str | os.PathLike[str]) -> Values:
 
 
 def parse_assignments(assignments: Iterable[str]) -> Values:
-    """Turn `lr=0.1` and `methods.dfl.peers=2` into nested values."""
+    """Turn `lr=0.1` and `methods.dfl.blend=0` into nested values."""
     values: Values = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))

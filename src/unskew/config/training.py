@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from unskew.config.base import one_or_many, pairs
+from unskew.config.base import listed, one_or_many, pairs
 from unskew.config.data import DataSettings
 
 Metric = Literal["accuracy", "balanced-accuracy", "auroc", "average-precision", "r2", "rmse"]
 Share = Annotated[float, Field(gt=0, lt=1)]
-Augmentation = Literal["shift", "flip", "rotate"]
+Augmentation = Literal["shift", "flip", "rotate", "colour"]
 
 MACHINE_SETTINGS = frozenset({"workers", "device", "data_dir", "checkpoint_seconds"})
 """These say where and how a run is carried out, not what it computes, so they may change."""
@@ -59,8 +59,11 @@ class Settings(DataSettings):
     class_weights: Literal["none", "balanced"] | dict[str, Annotated[float, Field(gt=0)]] | None = (
         Field(None, description="Weights of the classes in the loss.")
     )
-    augment: Annotated[tuple[Augmentation, ...], BeforeValidator(one_or_many)] = Field(
-        ("shift",), description="Random changes to training images."
+    augment: Annotated[tuple[Augmentation, ...], BeforeValidator(listed)] = Field(
+        ("shift",), description="Random changes to training images: shift, flip, rotate, colour."
+    )
+    transform: str | None = Field(
+        None, description="module:name of your own random change to each training input."
     )
     restyle: bool = Field(False, description="Give training inputs other clients' statistics.")
     reestimate: bool = Field(True, description="Re-estimate BatchNorm statistics at each client.")

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks import BENCHMARKS, load_benchmark
 from unskew.data.classes import settle_classes
+from unskew.data.dealing import deal
 from unskew.data.encoding import Cells, check_cells
 from unskew.data.federation import Client, Examples, Federation, Indices, InputSpec
 from unskew.data.fingerprint import fingerprint
@@ -20,7 +22,7 @@ from unskew.data.identities import identities_of
 from unskew.data.images.decoding import refuse_unreadable
 from unskew.data.images.rescaling import rescale, scales_in
 from unskew.data.images.scale_checks import check_scales
-from unskew.data.names import index_labels, tidy, unknown_client
+from unskew.data.names import UnknownClient, index_labels, tidy, unknown_client
 from unskew.data.scaling import in_form, scaled_anew
 from unskew.data.sources.columns import align_columns, first_columns
 from unskew.data.sources.kinds import Source, read_datasets
@@ -30,6 +32,8 @@ from unskew.data.targets import renamed, stratified, targets_of
 from unskew.errors import InputError, UnskewWarning
 
 DEFAULT_SIZE = 32
+POOL = "the pooled data"
+_DEALING = ("deal", "label_skew", "quantity_skew", "corruptions")
 _BENCHMARK_SETTINGS = ("clients", "skew", "skew_strength", "label_skew", "test_per_client")
 
 
@@ -55,6 +59,14 @@ def load_federation(
     >>> [len(examples) for examples in demo.clients["client-0"].splits().values()]
     [255, 45, 500]
     """
+    if settings.deal and classes is None and client is None:
+        undealt = settings.model_copy(update=dict.fromkeys([*_DEALING, "examples_per_client"]))
+        read = partial(survey, source, undealt, default_size, interpolation, like=like)
+        try:
+            whole = read(client=POOL)[0]
+        except UnknownClient:
+            whole = read()[0]
+        return deal(whole, settings)
     federation, datasets = survey(
         source, settings, default_size, interpolation, classes, client, like
     )
@@ -88,6 +100,8 @@ def survey(
 ) -> tuple[Federation, dict[str, RawDataset]]:
     """The federation and, for a user's own data, what was read on the way to it."""
     side = settings.image_size or default_size
+    if (settings.quantity_skew or settings.corruptions) and not settings.deal:
+        raise InputError("quantity_skew and corruptions shape dealt clients. Add --deal N.")
     if isinstance(source, Federation):
         return _narrow(source, classes, client), {}
     if isinstance(source, str) and source in BENCHMARKS:
@@ -195,6 +209,7 @@ def _check_settings(settings: DataSettings) -> None:
         raise InputError("validation_share and test_share leave nothing to train on. Lower them.")
     if ignored := [key for key in _BENCHMARK_SETTINGS if getattr(settings, key) is not None]:
         message = f"Ignored, because they only shape built-in benchmarks: {', '.join(ignored)}."
+        message += " To deal your own data to clients, use --deal N."
         warnings.warn(message, UnskewWarning, stacklevel=2)
 
 

@@ -130,6 +130,8 @@ def differing(ours: Values, theirs: Values, table: str = "") -> Iterator[tuple[s
 
 
 def _deployable(values: Mapping[str, Any]) -> RunConfig:
+    for key in (key for key in ("transform", "deal") if values.get(key) is not None):
+        raise InputError(f"`{key}` is for simulations. Leave it out of a deployment.")
     run_config = RunConfig.from_values(values)
     settings = run_config.settings
     if run_config.method.pools_data:

@@ -25,6 +25,7 @@ from unskew.runs.folder import REPORT, REPORT_NUMBERS
 from unskew.runs.lock import FolderInUse
 from unskew.tensors import size_in_bytes
 from unskew.workflows.preparation import check_out, check_tables_vacant
+from unskew.workflows.tracking import Track, Tracker, check_track
 from unskew.workflows.training import begin, carry_on, leave_report
 
 
@@ -65,6 +66,7 @@ def compare(
     dry_run: bool = False,
     config: Config = None,
     callback: Callback | None = None,
+    track: Track = None,
     **settings: Any,
 ) -> Comparison:
     """Tune several methods on validation data, and run each of them under several seeds.
@@ -93,6 +95,7 @@ def compare(
         dry_run: Only count the runs and the disk that they need.
         config: A TOML file of settings, which the other arguments override.
         callback: Called with each round's line of metrics.jsonl, in every run.
+        track: As for `train`. Each run is tracked on its own.
         **settings: As for `train`. `hold_out="each"` holds out every client in turn.
 
     Returns:
@@ -103,6 +106,7 @@ def compare(
             has more than 10,000 runs, or `out` holds other work.
     """
     index, count = check_shard(shard)
+    check_track(track)
     root = Path(out)
     if settings.get("method") is not None:
         raise InputError("A comparison takes `methods`, not `method`.")
@@ -127,7 +131,7 @@ def compare(
         with suppress(*shared_with_other_jobs), run.folder.locked():
             if not run.over:
                 log.info("Run %d of %d: %s", _count_over(plan) + 1, plan.size, run)
-                _carry_out(run, source, callback)
+                _carry_out(run, source, callback, track)
 
     plan.warn_of_edges()
     with FileLock(root / ".lock"):
@@ -141,7 +145,7 @@ def compare(
     return Comparison(root, rows, summary, plan.size, _count_over(plan))
 
 
-def _carry_out(run: Trial, source: Source, callback: Callback | None) -> None:
+def _carry_out(run: Trial, source: Source, callback: Callback | None, track: Track) -> None:
     folder = run.folder
     if fault := folder.started and damage(folder):
         warnings.warn(f"{run} starts again. {fault}", UnskewWarning, stacklevel=1)
@@ -150,7 +154,9 @@ def _carry_out(run: Trial, source: Source, callback: Callback | None) -> None:
         unseal(folder)
         begin(folder, run.run_config, run.federation, source)
     try:
-        carry_on(folder, run.run_config, run.federation, callback)
+        carry_on(
+            folder, run.run_config, run.federation, callback, Tracker(track, run.label, run.setting)
+        )
     except Diverged as error:  # one bad point of a grid must not end the comparison
         write_text(folder.diverged, f"{error}\n")
         warnings.warn(f"{run} is left out. {error}", UnskewWarning, stacklevel=1)

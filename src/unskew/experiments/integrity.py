@@ -26,7 +26,9 @@ def checksums(folder: RunFolder, pattern: str = "*") -> dict[str, str]:
     return {
         path.relative_to(folder.path).as_posix(): file_hash(path)
         for path in files
-        if not path.name.startswith(".") and path.name not in MAY_CHANGE
+        if not path.name.startswith(".")
+        and path.name not in MAY_CHANGE
+        and path.parent != folder.events
     }
 
 

@@ -114,7 +114,7 @@ class Plan:
             raise InputError(f"A grid is for the unknown method {name!r}.{suggest(name, known)}")
         grids: list[Mapping[str, Any]] = [self.options.grid, *self.options.grids.values()]
         for key, values in (axis for grid in grids for axis in grid.items()):
-            if key.rpartition(".")[2] in {*COMMON_GROUND, "method"}:
+            if key.rpartition(".")[2] in {*COMMON_GROUND, "method", "transform"}:
                 raise InputError(f"{key} cannot be tuned: it would change what is compared.")
             if not values or len(set(map(repr, values))) < len(values):
                 raise InputError(f"The grid needs one or more different values for {key}.")

@@ -136,6 +136,6 @@ def _listed(run: Trial, plan: Plan) -> dict[str, Any]:
         "method": run.label,
         "seed": run.run_config.settings.seed,
         "hold_out": ";".join(run.run_config.settings.hold_out),
-        "setting": " ".join(f"{key}={value}" for key, value in run.point.items()),
+        "setting": run.setting,
         "run": run.folder.path.relative_to(plan.root).as_posix(),
     }

@@ -44,6 +44,10 @@ class Trial:
         return ", ".join([self.label, *details, f"seed {settings.seed}"])
 
     @property
+    def setting(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.point.items())
+
+    @property
     def finished(self) -> bool:
         """With its files intact. Reading them all is slow, so a yes is remembered."""
         self._verified = self._verified or (self.folder.finished and not damage(self.folder))

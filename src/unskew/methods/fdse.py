@@ -28,8 +28,8 @@ class SplitLayer(nn.Module):
         half = -(-self.channels // 2)
         self.shared: nn.Module
         if isinstance(layer, nn.Conv2d):
-            form: Any = layer.kernel_size, layer.stride, layer.padding
-            self.shared = nn.Conv2d(layer.in_channels, half, *form, bias=False)
+            form: Any = {key: vars(layer)[key] for key in ("kernel_size", "stride", "padding")}
+            self.shared = nn.Conv2d(layer.in_channels, half, bias=False, **form)
             spread: nn.Module = nn.Conv2d(half, half, 3, padding=1, groups=half, bias=False)
         else:
             self.shared, spread = nn.Linear(layer.in_features, half, bias=False), Scale(half)

@@ -1,6 +1,6 @@
 """What a report is made of."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from matplotlib.axes import Axes
@@ -24,6 +24,10 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     note: str = ""
+    strong: Collection[tuple[int, int]] = ()
+    """The rows and columns of cells in bold."""
+    rule_before: int | None = None
+    """The row that begins a second part."""
 
     @classmethod
     def of(cls, title: str, columns: Mapping[str, Sequence[str]], note: str = "") -> "Table":

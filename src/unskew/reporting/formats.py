@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import matplotlib.figure
@@ -77,22 +77,36 @@ def markdown(table: Table) -> str:
         return re.sub(r"([\\`*_\[\]<>|$&~#!])", r"\\\1", cell).replace("\n", " ")
 
     rule = [":--", *["--:"] * (len(table.columns) - 1)]
-    rows = [map(text, table.columns), rule, *(map(text, row) for row in table.rows)]
+    rows = [map(text, table.columns), rule, *_cells(table, text, "**{}**")]
     body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     return f"**{text(table.title)}**\n\n{body}\n\n{text(table.note)}".rstrip() + "\n"
 
 
 def latex(table: Table) -> str:
-    """For the booktabs package."""
+    """For the packages booktabs and graphicx. A table that is wider than the text is shrunk."""
 
     def text(cell: str) -> str:
-        return cell.translate(str.maketrans(LATEX))
+        return re.sub(r"^-(?=\d)", "$-$", cell.translate(str.maketrans(LATEX)))
 
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(text, cells)) + r" \\"
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(cells) + r" \\"
 
+    body = [line(row) for row in _cells(table, text, r"\textbf{{{}}}")]
+    if table.rule_before is not None and table.rule_before < len(body):
+        body.insert(table.rule_before, r"\midrule")
     caption = text(f"{table.title}. {table.note}".rstrip())
     lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
+    lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
     lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}", r"\toprule"]
-    lines += [line(table.columns), r"\midrule", *map(line, table.rows), r"\bottomrule"]
-    return "\n".join([*lines, r"\end{tabular}", r"\end{table}", ""])
+    lines += [line(map(text, table.columns)), r"\midrule", *body, r"\bottomrule"]
+    return "\n".join([*lines, r"\end{tabular}}", r"\end{table}", ""])
+
+
+def _cells(table: Table, text: Callable[[str], str], bold: str) -> list[list[str]]:
+    return [
+        [
+            bold.format(text(cell)) if (i, j) in table.strong else text(cell)
+            for j, cell in enumerate(row)
+        ]
+        for i, row in enumerate(table.rows)
+    ]

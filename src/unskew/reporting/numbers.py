@@ -215,7 +215,7 @@ def _describe(runs: list[ReportedRun], planned: int) -> Json:
         "cross_accuracy": _mean([each["cross_accuracy"] for each in same_sample]),
         "branches": _mean([each["branches"] for each in probed]),
         "pair": _mean([each.get("pair") for each in probed]),
-        "not_probed": next(filter(None, (run.diagnostics.get("not_probed") for run in runs)), None),
+        "not_probed": next(filter(None, (run.why_not_probed() for run in runs)), None),
         "embedding": probed[0]["embedding"] if probed else None,
     }
 

@@ -15,7 +15,7 @@ from unskew.config.training import MACHINE_SETTINGS
 from unskew.errors import InputError
 from unskew.metrics import Cells
 from unskew.runs.files import read_json, read_tensors
-from unskew.runs.folder import COMPARISON, RunFolder, safe_name
+from unskew.runs.folder import COMPARISON, RunFolder, command_behind, safe_name
 from unskew.runs.results_file import read_confusions, read_scores
 
 Json = dict[str, Any]
@@ -56,6 +56,17 @@ class ReportedRun:
     @cached_property
     def diagnostics(self) -> Json:
         return read_json(self.folder.diagnostics) if self.folder.diagnostics.exists() else {}
+
+    def why_not_probed(self) -> str | None:
+        if "sample" in self.diagnostics or "not_probed" in self.diagnostics or not self.results:
+            return self.diagnostics.get("not_probed")
+        if self.config.get("task", "classification") != "classification":
+            return "A probe looks within a class, and this task has no single class per example."
+        if command_behind(self.manifest):
+            return "A probe needs several clients' data in one place, as in a simulation."
+        if not self.config.get("diagnostics"):
+            return "It ran with diagnostics = false."
+        return "Probing failed, as a warning said at the end of the run."
 
     @cached_property
     def examples(self) -> dict[str, dict[str, NDArray[Any]]]:

@@ -72,6 +72,7 @@ class RunFolder:
         self.diagnostics = self.path / "diagnostics.json"
         self.report = self.path / REPORT
         self.report_numbers = self.path / REPORT_NUMBERS
+        self.events = self.path / "tensorboard"
         self.clients = self.path / "clients"
 
     def client(self, name: str) -> Path:
@@ -162,6 +163,8 @@ class RunFolder:
         for file in [*files, self.pooled, *set(self.checkpoint.iterdir()) - {mark}]:
             file.unlink(missing_ok=True)
         shutil.rmtree(self.clients, ignore_errors=True)
+        for file in self.events.glob("events.out.tfevents.*"):
+            file.unlink()
 
     def drop_checkpoints(self) -> None:
         """A finished run needs none."""

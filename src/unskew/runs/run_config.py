@@ -26,6 +26,7 @@ from unskew.runs.code.hashing import code_hash, decisive_modules
 from unskew.runs.code.objects import Opaque
 from unskew.runs.config_file import incomplete
 from unskew.runs.folder import RunFolder
+from unskew.tensors import Transform
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class InitialModel:
     network: nn.Module
     trunk: nn.Module | None
     """The backbone, if it is constant. A run stores it once."""
+    transform: Transform | None = None
 
     @property
     def embedder(self) -> nn.Module | None:
@@ -49,6 +51,7 @@ class RunConfig:
     method: type[Method]
     options: Options
     own_backbone: OwnBackbone | None = None
+    transform: Transform | None = None
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> Self:
@@ -62,7 +65,12 @@ class RunConfig:
             backbone = import_plugin(backbone) if is_plugin(backbone) else None
         if backbone is not None and not callable(backbone):
             raise InputError("A backbone is a name, an nn.Module, or a function that makes one.")
-        given |= {key: plugin_name(given[key]) for key in ("method", "backbone") if given.get(key)}
+        transform = given.get("transform")
+        transform = import_plugin(transform) if isinstance(transform, str) else transform
+        if transform is not None and (isinstance(transform, type) or not callable(transform)):
+            raise InputError("A transform is a function, or an object that can be called.")
+        code = ("method", "backbone", "transform")
+        given |= {key: plugin_name(given[key]) for key in code if given.get(key) is not None}
 
         general = validate(Settings, given)
         for name, table in general.methods.items():
@@ -74,9 +82,8 @@ class RunConfig:
         for_method, options = _split_table(method, general.method, table)
         layers = override(override(method.defaults, given), for_method)
         settings = validate(Settings, layers | {"methods": {}})
-        return cls(
-            _settle_backbone(settled_for_task(settings, method), method), method, options, backbone
-        )
+        settings = _settle_backbone(settled_for_task(settings, method), method)
+        return cls(settings, method, options, backbone, transform)
 
     @classmethod
     def from_folder(
@@ -85,6 +92,7 @@ class RunConfig:
         """A folder is data, so code that it names is used only if the user passes it again."""
         values = folder.read_config()
         values.pop("preset", None)  # it was expanded when the run began
+        values.pop("transform", None)  # only `resume` needs it, and has it among the changes
         recorded = {key: str(values.get(key)) for key in ("method", "backbone")}
         for key, passed in {"method": method, "backbone": backbone}.items():
             if is_plugin(recorded[key]) and passed is None:
@@ -133,7 +141,7 @@ class RunConfig:
         Code that cannot be compared gets a new hash at each call, and so is run again.
         """
         try:
-            return self._hash(decisive_modules())
+            return self._hash(decisive_modules(), self.transform)
         except Opaque as error:
             message = f"Earlier runs are not reused, since {error}."
             warnings.warn(message, UnskewWarning, stacklevel=2)
@@ -182,7 +190,7 @@ class RunConfig:
             )
             method = self.method(self.options, task)
         with seeded_torch(generator(seed, "weights")):
-            return InitialModel(method, method.network(), trunk)
+            return InitialModel(method, method.network(), trunk, self.transform)
 
 
 def settled_for_task(settings: Settings, method: type[Method]) -> Settings:
@@ -238,6 +246,8 @@ def _split_table(method: type[Method], name: str, table: Values) -> tuple[Values
     for_method = {key: value for key, value in table.items() if key in general}
     if "backbone" in for_method and is_plugin(str(for_method["backbone"])):
         raise InputError(f"Give your own backbone as --backbone, not under [methods.{name}].")
+    if "transform" in for_method:
+        raise InputError(f"Give your transform as --transform, not under [methods.{name}].")
     validate(Settings, for_method, f"methods.{name}.")
     own = {key: value for key, value in table.items() if key not in {*general, "method"}}
     return for_method, validate(method.Options, own, f"methods.{name}.")

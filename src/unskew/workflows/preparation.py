@@ -15,7 +15,8 @@ from unskew.config.presets import PRESETS
 from unskew.config.training import Settings
 from unskew.data import Federation, InputSpec, Source, load_federation
 from unskew.data.names import likeness
-from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.augmentation import transformed
+from unskew.engine.client.inputs import Hardware, read
 from unskew.engine.simulation.executors import resolve_execution
 from unskew.errors import InputError, UnskewWarning
 from unskew.methods import alternating_only
@@ -91,6 +92,11 @@ def resolve(run_config: RunConfig, spec: InputSpec, clients: int) -> RunConfig:
     for flag in ("freeze", "unfreeze", "lora"):
         if getattr(settings, flag) and not starts_trained(settings):
             raise InputError(f"--{flag} needs a trained backbone, such as --backbone resnet18.")
+    if settings.transform and (settings.freeze or settings.epsilon):
+        raise InputError(
+            "A transform needs a backbone that trains, since a frozen one sees each input once. "
+            "Leave it out, or use --unfreeze or --lora without --epsilon."
+        )
     is_tuned = is_published(backbone) and starts_trained(settings)
     gentle = is_tuned and not (settings.freeze or settings.lora)
     lr = {"sgd": 0.03, "adamw": 0.001}[settings.optimizer] / (10 if gentle else 1)
@@ -157,6 +163,8 @@ def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
     check_secure_sum(settings, len(training))
     if settings.init:
         _check_init(settings, Run(settings.init), training, federation.classes)
+    if run_config.transform:  # so that a faulty one is refused before any run starts
+        transformed(read(federation.clients[training[0]].train, slice(8)), run_config.transform)
     leaks.check(federation, settings)
     _warn_of_traps(run_config, federation, training)
     return resolve(run_config, federation.spec, len(training))

@@ -27,6 +27,7 @@ from unskew.tensors import Tensors
 from unskew.workflows import leaks, privacy
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import check_out, load_data, make_run_config, prepare
+from unskew.workflows.tracking import Track, Tracker
 
 
 @explaining_failures()
@@ -37,6 +38,7 @@ def train(
     config: Config = None,
     overwrite: bool = False,
     callback: Callback | None = None,
+    track: Track = None,
     **settings: Any,
 ) -> Run:
     """Train one method on `source`, simulating every client on this machine.
@@ -48,13 +50,15 @@ def train(
         config: A TOML file of settings, which `settings` override.
         overwrite: Replace a run that is already in `out`.
         callback: Called with each round's line of metrics.jsonl.
+        track: `tensorboard`, `mlflow`, `wandb`, a function that takes each event, or several.
         **settings: Any setting, such as `method="fedavg"` or `rounds=50`. `method` may also be a
-            subclass of `Method`, and `backbone` an `nn.Module` or a function that makes one.
+            subclass of `Method`, `backbone` an `nn.Module` or a function that makes one, and
+            `transform` a function.
 
     Returns:
         The finished run, with its results and its models.
     """
-    run_config = make_run_config(gather(config, settings))
+    run_config, tracker = make_run_config(gather(config, settings)), Tracker(track)
     folder = RunFolder(out)
     check_out(folder.path, source, run_config.settings.init)
     # Refuse before the data is read. Only the lock tells a live run from a dead one.
@@ -73,7 +77,7 @@ def train(
     with folder.locked():
         folder.check_vacant(overwrite)
         begin(folder, run_config, federation, source)
-        carry_on(folder, run_config, federation, callback)
+        carry_on(folder, run_config, federation, callback, tracker)
         if run_config.settings.diagnostics:
             leave_report(folder.path)
     return Run(out, *run_config.own_code())
@@ -90,6 +94,8 @@ def resume(
     device: str | None = None,
     data_dir: str | os.PathLike[str] | None = None,
     callback: Callback | None = None,
+    transform: Any = None,
+    track: Track = None,
 ) -> Run:
     """Go on from a run's last checkpoint. A finished run only gets a report that it lacks.
 
@@ -102,11 +108,13 @@ def resume(
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         data_dir: The folder of the benchmarks' files.
         callback: Called with each round's line of metrics.jsonl.
+        transform: Your own transform, if the run used one.
+        track: As for `train`.
 
     Returns:
         The finished run.
     """
-    folder = RunFolder(run)
+    folder, tracker = RunFolder(run), Tracker(track)
     manifest = folder.read_manifest()
     if folder.finished:
         if _lacks_report(folder):
@@ -115,7 +123,14 @@ def resume(
     if command := command_behind(manifest):
         raise InputError(f"{run} is not a simulation. To go on, repeat its `{command}` command.")
     machine = gather(None, {"workers": workers, "device": device, "data_dir": data_dir})
-    run_config = RunConfig.from_folder(folder, method, backbone, **machine)
+    if (recorded := folder.read_config().get("transform")) and transform is None:
+        raise InputError(
+            f"{run} was trained with your own transform, {recorded}. A run folder never imports "
+            "code: if you trust it, pass it again as --transform."
+        )
+    if transform is not None and not recorded:
+        raise InputError(f"{run} was trained without a transform.")
+    run_config = RunConfig.from_folder(folder, method, backbone, transform=transform, **machine)
     if not run_config.same_code_as(manifest):
         message = f"The code of the method or backbone may have changed since {folder.path} began."
         warnings.warn(f"{message} If so, the run will mix the two.", UnskewWarning, stacklevel=2)
@@ -133,7 +148,7 @@ def resume(
                 "Put the data back, or start a new run."
             )
         if not folder.finished:
-            carry_on(folder, run_config, federation, callback)
+            carry_on(folder, run_config, federation, callback, tracker)
             if run_config.settings.diagnostics:
                 leave_report(folder.path)
     return Run(run, method, backbone)
@@ -156,7 +171,11 @@ def begin(folder: RunFolder, run_config: RunConfig, federation: Federation, sour
 
 
 def carry_on(
-    folder: RunFolder, run_config: RunConfig, federation: Federation, callback: Callback | None
+    folder: RunFolder,
+    run_config: RunConfig,
+    federation: Federation,
+    callback: Callback | None,
+    tracker: Tracker | None = None,
 ) -> None:
     """Simulate a started run to its end. The caller holds the lock."""
     settings = run_config.settings
@@ -171,7 +190,7 @@ def carry_on(
     if initial_model.embedder is not None:
         hardware = Hardware.choose(settings.device)
         federation = embed(federation, initial_model.embedder, hardware)
-    simulate_run(folder, settings, initial_model, federation, as_read, callback)
+    simulate_run(folder, settings, initial_model, federation, as_read, callback, tracker)
 
 
 def simulate_run(
@@ -181,6 +200,7 @@ def simulate_run(
     federation: Federation,
     as_read: Federation,
     callback: Callback | None = None,
+    tracker: Tracker | None = None,
 ) -> None:
     """`federation` holds what the network takes, and `as_read` what came before any trunk."""
     if is_closed_form(initial_model.method):
@@ -196,12 +216,22 @@ def simulate_run(
 
         diagnostics = Diagnostics(runtime, as_read)
     watcher = diagnostics.watch if diagnostics else None
-    with simulate(runtime) as executor:
+    tracker = tracker or Tracker(None)
+    # In this order, since workers must not be forked beside a tracker's threads.
+    with simulate(runtime) as executor, tracker.opened(folder):
         loop = RoundLoop(
-            runtime.method, settings, list(members), executor, folder, runtime.initial, watcher
+            runtime.method,
+            settings,
+            list(members),
+            executor,
+            folder,
+            runtime.initial,
+            watcher,
+            tracker,
         )
         outcome = loop.run(callback)
         held_out = _score_held_out(runtime, federation, outcome.shared)
+        tracker.tested(len(outcome.history), outcome.clients, held_out, settings.task)
         if diagnostics:
             diagnostics.store()
     finish_run(folder, settings, outcome, held_out)

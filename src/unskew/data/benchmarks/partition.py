@@ -1,6 +1,6 @@
 """Deals any factor-labelled data to clients, skewed by that factor and optionally by label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,7 +60,7 @@ def partition(
         class_shares = random.dirichlet(alpha, clients).clip(1e-12)
 
     def deal(rows: Indices) -> list[Indices]:
-        piles = _deal(random.permutation(rows), labels, values, value_shares, class_shares)
+        piles = share_out(random.permutation(rows), labels, values, value_shares, class_shares)
         return [
             _interleave(
                 pile, labels, None if class_shares is None else class_shares[client], random
@@ -98,11 +98,15 @@ def choose_skew(settings: DataSettings, benchmark: str, skews: Sequence[str], de
 def federate(
     clients: Sequence[Client], classes: Sequence[str], spec: InputSpec, name: str, attribute: str
 ) -> Federation:
-    """Name the clients so that name order is their order."""
-    digits = len(str(len(clients) - 1))
-    named: Mapping[str, Client] = {f"client-{i:0{digits}}": c for i, c in enumerate(clients)}
+    named = numbered(clients)
     identity = fingerprint(named, classes, spec, lambda _, examples: examples.inputs().tobytes())
     return Federation(named, tuple(classes), spec, identity, name, attribute)
+
+
+def numbered(clients: Sequence[Client]) -> dict[str, Client]:
+    """Name the clients so that name order is their order."""
+    digits = len(str(len(clients) - 1))
+    return {f"client-{number:0{digits}}": client for number, client in enumerate(clients)}
 
 
 def _refuse_impossible(
@@ -130,7 +134,7 @@ def _value_shares(clients: int, values: int, strength: float) -> NDArray[np.floa
     return np.asarray(strength * owns / owns.sum(axis=0) + (1 - strength) / clients)
 
 
-def _deal(
+def share_out(
     rows: Indices,
     labels: Indices,
     values: Indices,

@@ -94,7 +94,7 @@ def _digits(folder: Path, data_dir: str | None) -> None:
         ],
         "usps": [((usps[:, 1:] + 1) * 127.5).round().reshape(-1, 16, 16), usps[:, 0] - 1],
         "mnist_m": [
-            np.stack([_opened(row["image"]["bytes"]) for row in blended]),
+            np.stack([np.asarray(_opened(row["image"]["bytes"])) for row in blended]),
             np.array([row["label"] for row in blended]),
         ],
     }

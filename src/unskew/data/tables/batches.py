@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from unskew.data.names import key_of
+from unskew.data.tables.columns import as_text
 from unskew.errors import InputError
 
 ROWS = 5000
@@ -39,6 +40,17 @@ def read_batches(file: Path, known: Collection[str]) -> Iterator[Batch]:
         yield from read(file, {key_of(name) for name in known})
     except OSError as error:
         raise InputError(f"{file} cannot be read ({error.strerror or error}). Check it.") from error
+
+
+def read_records(file: Path, needed: Collection[str]) -> Iterator[dict[str, str]]:
+    """Each row's cells as text, by the key of their column."""
+    for batch in read_batches(file, needed):
+        header = [key_of(name) for name in batch.header]
+        for name in (name for name in needed if key_of(name) not in header):
+            raise InputError(f"{file} has no `{name}` column.")
+        spelt = {key_of(name): name for name in needed}
+        for cells in zip(*map(as_text, batch.columns), strict=True):
+            yield {spelt.get(key, key): cell for key, cell in zip(header, cells, strict=True)}
 
 
 def frame_batch(frame: Any) -> Batch:

@@ -10,10 +10,14 @@ from torch import Tensor
 
 from unskew.data import Examples
 from unskew.engine.client.inputs import Hardware, chunks
-from unskew.tensors import Tensors
+from unskew.errors import InputError
+from unskew.tensors import Tensors, Transform
 
 MOST_SHIFT = 1 / 12
 MOST_ROTATION = math.radians(30)
+MOST_COLOUR, MOST_CAST = 0.3, 0.1
+"""Of brightness, contrast and saturation, and of each channel on its own."""
+LUMA = np.array([0.299, 0.587, 0.114])
 STYLE_FLOOR = 0.02
 """Added to each deviation, so that a flat channel's noise is not blown up."""
 
@@ -40,6 +44,52 @@ def move(images: Tensor, motions: Tensor) -> Tensor:
     pixel = source[:, 1].add_(source[:, 0], alpha=side).int().flatten(1)
     pixel += side * side * torch.arange(count, device=images.device, dtype=torch.int32)[:, None]
     return images.view(-1, 3).index_select(0, pixel.view(-1)).view_as(images)
+
+
+def draw_colours(shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[np.float32]:
+    """Affine maps (*shape, 4, 3) from a pixel (red, green, blue, 1) to its new colour."""
+    brightness, contrast, saturation = 1 + MOST_COLOUR * rng.uniform(-1, 1, (3, *shape, 1, 1))
+    gains = brightness * (1 + MOST_CAST * rng.uniform(-1, 1, (*shape, 1, 3)))
+    mix = contrast * (saturation * np.eye(3) + (1 - saturation) * LUMA[:, None])
+    offset = np.broadcast_to((1 - contrast) * 127.5, gains.shape)
+    return np.asarray(np.concatenate([mix, offset], -2) * gains, np.float32)
+
+
+def recolour(images: Tensor, colours: Tensor) -> Tensor:
+    pixels = torch.baddbmm(colours[:, 3:], images.flatten(1, 2).float(), colours[:, :3])
+    return _as_bytes(pixels).view_as(images)
+
+
+def transformed(inputs: Tensor, transform: Transform) -> Tensor:
+    """A user's function gets one input at a time, on the CPU, as the network would get it."""
+    is_image = inputs.ndim == 4
+    given = inputs.cpu().movedim(-1, 1) / 255 if is_image else inputs.cpu().clone()
+    try:
+        changed = [transform(each) for each in given]
+    except Exception as error:
+        raise InputError(
+            f"The transform fails on a tensor of shape {tuple(given.shape[1:])}: {error!r}"
+        ) from error
+    for each in changed:
+        if not (
+            isinstance(each, Tensor) and each.shape == given.shape[1:] and each.is_floating_point()
+        ):
+            found = (
+                f"{each.dtype} {tuple(each.shape)}"
+                if isinstance(each, Tensor)
+                else type(each).__name__
+            )
+            raise InputError(
+                f"The transform must give floats of shape {tuple(given.shape[1:])}, not {found}."
+            )
+    x = torch.stack(changed).detach()
+    if is_image and not -0.5 <= x.mean() <= 1.5:
+        raise InputError("The transform must keep images between 0 and 1. Do not normalise in it.")
+    return (_as_bytes(255 * x.movedim(1, -1)).contiguous() if is_image else x).to(inputs)
+
+
+def _as_bytes(pixels: Tensor) -> Tensor:
+    return pixels.round().clamp(0, 255).to(torch.uint8)
 
 
 def measure_style(examples: Examples, hardware: Hardware) -> Tensors:

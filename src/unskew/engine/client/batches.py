@@ -6,9 +6,17 @@ from torch import Tensor
 
 from unskew.config.training import Settings
 from unskew.data import Examples
-from unskew.engine.client.augmentation import draw_motions, move, style_changes
+from unskew.engine.client.augmentation import (
+    draw_colours,
+    draw_motions,
+    move,
+    recolour,
+    style_changes,
+    transformed,
+)
 from unskew.engine.client.inputs import Hardware, read
-from unskew.tensors import Tensors
+from unskew.randomness import generator, seeded_torch
+from unskew.tensors import Tensors, Transform
 
 
 class Batches:
@@ -21,6 +29,7 @@ class Batches:
         hardware: Hardware,
         rng: np.random.Generator,
         on_device: Tensor | None = None,
+        transform: Transform | None = None,
     ) -> None:
         self.examples, self.hardware, self.rng, self.on_device = examples, hardware, rng, on_device
         count = len(examples)
@@ -41,7 +50,15 @@ class Batches:
             motions = draw_motions(settings.augment, self.index.shape, side, rng)
             self.motions = torch.from_numpy(motions).to(hardware.device)
 
-        self.fresh_steps = self.steps if settings.augment else min(self.steps, steps_per_epoch)
+        self.colours = None
+        if "colour" in settings.augment:
+            self.colours = torch.from_numpy(draw_colours(self.index.shape, rng)).to(hardware.device)
+        self.transform = transform
+        self.transform_seed = int(rng.integers(2**62)) if transform else 0
+
+        self.fresh_steps = (
+            self.steps if settings.augment or transform else min(self.steps, steps_per_epoch)
+        )
         """After this many steps, inputs only repeat."""
         self.first_seen = hardware.place(np.argsort(shuffles[0])[self.index])
         """Where in the first epoch each input stood."""
@@ -65,4 +82,9 @@ class Batches:
             x = read(self.examples, self.index[step]).to(self.hardware.device)
             if prefetch := getattr(self.examples.store, "prefetch", None):
                 prefetch(self.examples.rows[self.index[(step + 1) % self.steps]])
-        return x if self.motions is None else move(x, self.motions[step])
+        x = x if self.motions is None else move(x, self.motions[step])
+        x = x if self.colours is None else recolour(x, self.colours[step])
+        if self.transform is None:
+            return x
+        with seeded_torch(generator(self.transform_seed, step)):
+            return transformed(x, self.transform)

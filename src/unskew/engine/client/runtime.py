@@ -82,7 +82,9 @@ class ClientRuntime:
         }
         if self.method.pools_data:
             data[POOL] = concatenate(list(data.values()))
-        self.trainer = Trainer(self.reused, data, federation.classes, settings, self.hardware)
+        self.trainer = Trainer(
+            self.reused, data, federation.classes, settings, self.hardware, initial_model.transform
+        )
 
     def handle(self, requests: Sequence[Request]) -> list[Reply]:
         """Requests of one task and round. Those that train may be stacked."""

@@ -26,7 +26,7 @@ from unskew.errors import Diverged, UnskewWarning
 from unskew.methods.contract import Phase
 from unskew.methods.mistakes import check_type
 from unskew.randomness import generator, seeded_torch
-from unskew.tensors import Tensors, all_finite, section, sections_in, weights_of
+from unskew.tensors import Tensors, Transform, all_finite, section, sections_in, weights_of
 
 GPU_MEMORY_SHARE = 0.25
 """Training data stays on a GPU if it takes at most this share of the free memory."""
@@ -61,9 +61,10 @@ class Trainer:
         classes: Sequence[str],
         settings: Settings,
         hardware: Hardware,
+        transform: Transform | None = None,
     ) -> None:
         self.reused, self.data, self.classes = reused, data, classes
-        self.settings, self.hardware = settings, hardware
+        self.settings, self.hardware, self.transform = settings, hardware, transform
         self.stacks = settings.executor == "stacked"
         self._styles: dict[str, Tensors] = {}
         self._on_gpu: dict[str, Tensor] = {}
@@ -113,7 +114,12 @@ class Trainer:
     def _job(self, client: str, round: int, start: RoundStart) -> Job:
         rng = generator(self.settings.seed, round, client, "batches")
         batches = Batches(
-            self.data[client], self.settings, self.hardware, rng, self._on_gpu.get(client)
+            self.data[client],
+            self.settings,
+            self.hardware,
+            rng,
+            self._on_gpu.get(client),
+            self.transform,
         )
         if styles := section(start.message, "style/"):
             batches.restyle(self.style(client), styles)

@@ -1,7 +1,7 @@
 """The one round loop: the server half of a run, simulated or real."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -39,6 +39,8 @@ MOST_STYLES = 16
 Callback = Callable[[Record], None]
 Watcher = Callable[[ServerState, Sequence[Update]], Record]
 """From the state before a round and that round's updates, more entries for its record."""
+Report = Callable[[int, str | None, Mapping[str, Any]], None]
+"""Takes a round, a client or None for the federation, and some of its scores."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,9 @@ class RoundLoop:
         folder: RunFolder,
         initial: Tensors,
         watcher: Watcher | None = None,
+        report: Report = lambda *_: None,
     ) -> None:
+        self.report = report
         self.method, self.settings, self.executor, self.folder = method, settings, executor, folder
         self.clients, self.initial, self.watcher = sorted(clients), initial, watcher
         self.schedule = Schedule(method, settings, initial)
@@ -109,7 +113,7 @@ class RoundLoop:
             self.checkpoint = self._advance(self.schedule.round, self._sample(done + 1) * more)
             if not more or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
                 self._save()
-            self._announce(done, callback)
+            self._announce(done, self.schedule.rounds if more else done, callback)
 
     def _advance(self, step: ScheduledExchange, trainers: Sequence[str]) -> Checkpoint:
         """One exchange: validate the last round where that is due, and train the next."""
@@ -128,6 +132,11 @@ class RoundLoop:
             if absent := len(requests) - len(replies):
                 history[-1]["absent"] = absent
             best = better_round(best, replace(now, scores=choice.by_client), history)
+            self.report(now.round, None, choice.scores())
+            for client, own in choice.by_client.items():
+                self.report(
+                    now.round, client, {"validation": own["metric"], "validation_loss": own["loss"]}
+                )
         if trainers:
             asked = set(trainers)
             trained = [reply for reply in replies if reply.client in asked]
@@ -138,6 +147,9 @@ class RoundLoop:
             versions = {reply.client: reply.version for reply in trained if reply.version != START}
             now = ServerState(round, server, now.versions | versions)
             history.append(self._record(round, trained) | watched)
+            self.report(round, None, history[-1]["losses"])
+            for reply in trained:
+                self.report(round, reply.client, reply.values["losses"])
         return Checkpoint(now, best, tuple(history))
 
     def _carry_out(
@@ -227,11 +239,11 @@ class RoundLoop:
             **self._cost.take(),
         }
 
-    def _announce(self, round: int, callback: Callback | None) -> None:
+    def _announce(self, round: int, total: int, callback: Callback | None) -> None:
         history = self.checkpoint.history[:round]
         scores = [record["validation"] for record in history if record["validation"] is not None]
         note = f"validation {self.settings.metric} {scores[-1]:.3f}" if scores else ""
-        advance("round", round, self.schedule.rounds, note)
+        advance("round", round, total, note)
         if callback and history:
             callback(dict(history[-1]))
 
