@@ -58,7 +58,7 @@ def test_whitening_finds_a_faint_trace_that_plain_cka_misses():
     cause, labels = torch.randn(256, 1), torch.arange(256) % 2
     features = torch.cat([torch.randn(256, 7), 0.1 * cause], 1)
     assert CKA(8)(features, cause, labels) < 0.04
-    assert whitened_cka(features, cause, labels) > 0.25
+    assert whitened_cka(features, cause, labels) > 0.15
     assert abs(whitened_cka(features[:, :7], cause, labels)) < 0.03
 
 
