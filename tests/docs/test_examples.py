@@ -62,9 +62,11 @@ def check_command(line):
     names = given.pop("methods", "").split(",")
     flags = {name: value for name, value in given.items() if name in Settings.model_fields}
     check_settings(parse_assignments(given.get("assignments", [])) | flags)
-    for name in filter(None, names):
+    for name in filter(None, names) if command.name != "table" else ():
         check_settings({"method": name})
-    check_grid(comparison_arguments(None, None, given.get("grid"), None, False, {})["grid"] or {})
+    check_grid(
+        comparison_arguments(None, None, None, given.get("grid"), None, False, {})["grid"] or {}
+    )
 
 
 def check_grid(grid, prefix=""):

@@ -34,7 +34,8 @@ def test_every_setting_is_listed_with_its_default():
 
 def test_every_option_of_a_method_is_listed_with_its_default():
     options = {name: method.Options().model_dump(mode="json") for name, method in METHODS.items()}
-    assert column("settings.md", "Option", 1) == options.pop("dfl")
+    assert column("settings.md", "Option of `dfl`") == options.pop("dfl")
+    assert column("settings.md", "Option", 1) == options.pop("dfl-alternating")
     assert column("settings.md", "Option", 2) == options.pop("dfl-paper")
     assert column("settings.md", "Method and option") == {
         f"{method}.{name}": value for method, own in options.items() for name, value in own.items()

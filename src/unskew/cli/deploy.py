@@ -27,7 +27,7 @@ STUDY_FLAGS = [flag for flag in LOCAL_FLAGS if flag not in {*MACHINE_SETTINGS, "
 TIMEOUT = 1800
 MIN_COUNT = 5
 SHARE_HELP = "Give a consent that the method asks for; --dry-run names them. Repeat it for each."
-EXTRACTOR_HELP = "Let DFL's specific branch go to the coordinator and on to other sites."
+EXTRACTOR_HELP = "Let DFL's specific branch go to the coordinator, and from there to other sites."
 STATISTICS_HELP = "Let a table's sums, restyle's statistics and FedBN's layers go likewise."
 
 FolderArgument = Annotated[Path, typer.Argument(help="The coordinator's folder.")]

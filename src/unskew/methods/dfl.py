@@ -1,4 +1,7 @@
-"""Disentangled Federated Learning (Luo, Wang, Wang, Sun and Tan, ICML 2022)."""
+"""Disentangled Federated Learning (Luo, Wang, Wang, Sun and Tan, ICML 2022).
+
+These are `dfl-paper` and `dfl-alternating`. The default method, `dfl`, is in dfl_joint.py.
+"""
 
 from collections.abc import Sequence
 from functools import partial

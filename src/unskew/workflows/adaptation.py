@@ -73,7 +73,7 @@ def adapt(
 
     Unlabelled data re-estimates the shared model's BatchNorm statistics. With labels, the
     client solves any closed form from the run's pooled sums, and trains the method's personal
-    phases: for DFL, a specific branch and the invariant one. The new folder gets a report.
+    phases: for DFL, its specific branch. The new folder gets a report.
 
     Args:
         run: A finished run, or its folder. It is not changed.
