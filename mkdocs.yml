@@ -14,7 +14,7 @@ nav:
       - Run a study by files: files.md
       - Train across real sites: deployment.md
       - Add a method: new-method.md
-      - Rerun the paper's tables: reproducing.md
+      - Rerun the tables: reproducing.md
   - Explanation:
       - The methods: method.md
       - The closed form: closed-form.md

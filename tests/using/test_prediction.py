@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import toy
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from using.sites import (
@@ -282,3 +283,12 @@ def test_a_sites_copy_of_a_run_knows_what_that_site_trained_on(tmp_path):
     with pytest.warns(unskew.UnskewWarning):
         scores = unskew.evaluate(tmp_path, sites["a"], client="a")["clients"]["a"]
     assert scores["trained_on"] == 60 - run.results["clients"]["a"]["test"]
+
+
+def test_many_inputs_get_the_answers_that_few_get(tmp_path):
+    settings = {"backbone": "test_resnet", "pretrained": False, "image_size": 32, "rounds": 1}
+    run = toy.train(tmp_path, toy.images(), method="fedavg", **settings)
+    x, _ = toy.images((300,))["a"]
+    many, few = ([row["p_0"] for row in unskew.predict(run, each)] for each in (x, x[-20:]))
+    assert many[-20:] == pytest.approx(few, abs=1e-4)
+    assert len(many) == 300

@@ -11,6 +11,7 @@ from unskew.cli.flags import (
     TRAINING_FLAGS,
     ConfigOption,
     SourceArgument,
+    SpreadOption,
     TrackOption,
     with_settings,
 )
@@ -60,6 +61,7 @@ def compare(
     dry_run: DryRunOption = False,
     config: ConfigOption = None,
     track: TrackOption = None,
+    spread: SpreadOption = None,
     *,
     settings: dict[str, Any],
 ) -> None:
@@ -67,11 +69,12 @@ def compare(
     arguments = comparison_arguments(methods, baselines, seeds, grid, shard, dry_run, settings)
     arguments["vary_split"] = vary_split or None
     read_options(comparison_values(config, **arguments))  # before PyTorch takes seconds to load
+    arguments |= {"track": track, "spread": spread}
 
     from unskew.cli.display import showing_progress
 
     with showing_progress():
-        comparison = unskew.compare(source, out=out, config=config, track=track, **arguments)
+        comparison = unskew.compare(source, out=out, config=config, **arguments)
     if dry_run:
         print_plan([comparison])
         return

@@ -24,6 +24,9 @@ TrackOption = Annotated[
     list[str] | None,
     typer.Option(metavar="tensorboard|mlflow|wandb", help="Also log the scores there."),
 ]
+SpreadOption = Annotated[
+    str | None, typer.Option(metavar="local:N|slurm:N", help="Do the work in N jobs.")
+]
 
 NAMING_FLAGS = ("column", "ignore_column", "class_map")
 DATA_FLAGS = ("task", *NAMING_FLAGS, "window", "image_size", "data_dir", "skip_unreadable")

@@ -6,7 +6,7 @@ import typer
 
 import unskew
 from unskew.cli import comparison
-from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, TrackOption, with_settings
+from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, SpreadOption, TrackOption, with_settings
 from unskew.cli.training import mention_report
 from unskew.config.files import gather
 from unskew.experiments.protocol import protocol_file, read_protocol
@@ -36,6 +36,7 @@ def reproduce(
     dry_run: comparison.DryRunOption = False,
     config: ConfigOption = None,
     track: TrackOption = None,
+    spread: SpreadOption = None,
     *,
     settings: dict[str, Any],
 ) -> None:
@@ -46,6 +47,7 @@ def reproduce(
     )
     protocol = read_protocol(table)  # checked now, before PyTorch takes seconds to load
     protocol.check_size(protocol.configs(only, quick, gather(config, {})), arguments)
+    arguments |= {"track": track, "spread": spread}
 
     from unskew.cli.display import showing_progress
     from unskew.cli.tables import print_table
@@ -58,7 +60,6 @@ def reproduce(
             quick=quick,
             source=source,
             config=config,
-            track=track,
             **arguments,
         )
     for each in done.tables:

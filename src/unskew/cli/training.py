@@ -11,6 +11,7 @@ from unskew.cli.flags import (
     ConfigOption,
     RunArgument,
     SourceArgument,
+    SpreadOption,
     TrackOption,
     with_settings,
 )
@@ -27,6 +28,7 @@ def train(
     config: ConfigOption = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in RUN.")] = False,
     track: TrackOption = None,
+    spread: SpreadOption = None,
     *,
     settings: dict[str, Any],
 ) -> None:
@@ -35,7 +37,13 @@ def train(
 
     with showing_progress():
         run = unskew.train(
-            source, out=out, config=config, overwrite=overwrite, track=track, **settings
+            source,
+            out=out,
+            config=config,
+            overwrite=overwrite,
+            track=track,
+            spread=spread,
+            **settings,
         )
     show(run)
 

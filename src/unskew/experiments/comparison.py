@@ -25,6 +25,7 @@ from unskew.runs.folder import REPORT, REPORT_NUMBERS
 from unskew.runs.lock import FolderInUse
 from unskew.tensors import size_in_bytes
 from unskew.workflows.preparation import check_out, check_tables_vacant
+from unskew.workflows.spreading import Share, Spread, cache_features
 from unskew.workflows.tracking import Track, Tracker, check_track
 from unskew.workflows.training import begin, carry_on, leave_report
 
@@ -67,6 +68,7 @@ def compare(
     config: Config = None,
     callback: Callback | None = None,
     track: Track = None,
+    spread: str | None = None,
     **settings: Any,
 ) -> Comparison:
     """Tune several methods on validation data, and run each of them under several seeds.
@@ -96,6 +98,7 @@ def compare(
         config: A TOML file of settings, which the other arguments override.
         callback: Called with each round's line of metrics.jsonl, in every run.
         track: As for `train`. Each run is tracked on its own.
+        spread: `local:N` or `slurm:N`, to do the work in N jobs and wait for them.
         **settings: As for `train`. `hold_out="each"` holds out every client in turn.
 
     Returns:
@@ -105,7 +108,10 @@ def compare(
         InputError: The data or a setting is wrong, the methods would not be scored alike, the plan
             has more than 10,000 runs, or `out` holds other work.
     """
-    index, count = check_shard(shard)
+    check_shard(shard)
+    jobs = Spread.parse(spread)
+    if jobs and shard:
+        raise InputError("--spread makes its own shards, so leave out --shard.")
     check_track(track)
     root = Path(out)
     if settings.get("method") is not None:
@@ -122,6 +128,29 @@ def compare(
         return Comparison(root, [], nothing, plan.size, _count_over(plan), _disk_needed(plan) / 1e6)
 
     write_text(mark, "")
+    if not jobs:
+        return _work_through(plan, source, shard, callback, track)
+
+    def job(share: Share) -> Comparison:
+        own = Plan(source, root, values)
+        _cache_features(own, share)
+        return _work_through(own, source, share, callback, track)
+
+    return max(jobs.run(job), key=lambda done: done.finished)
+
+
+def _cache_features(plan: Plan, share: Share) -> None:
+    runs = [tuned.first_run() for tuned in plan.tuned_methods]
+    form = {"backbone", "layers", "weights", "image_size"}
+    frozen = (run for run in runs if run.run_config.settings.freeze and not run.over)
+    for run in {r.run_config.settings.model_dump_json(include=form): r for r in frozen}.values():
+        cache_features(run.run_config, run.federation, share)
+
+
+def _work_through(
+    plan: Plan, source: Source, shard: Share | None, callback: Callback | None, track: Track
+) -> Comparison:
+    root, (index, count) = plan.root, check_shard(shard)
     # The first wave is dealt out. Runs that tuning unlocks go to whichever job sees them first.
     wave = [run for tuned in plan.tuned_methods for run in tuned.first_wave()]
     passed = {run for position, run in enumerate(wave) if position % count != index - 1}

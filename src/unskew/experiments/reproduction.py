@@ -157,5 +157,5 @@ def _findings(
 
 
 def _alters(given: Values, *selections: str) -> bool:
-    harmless = {*MACHINE_SETTINGS, "threads", "shard", "callback", "track", *selections}
+    harmless = {*MACHINE_SETTINGS, "threads", "shard", "callback", "track", "spread", *selections}
     return any(given[key] is not None for key in given.keys() - harmless)

@@ -29,6 +29,7 @@ from unskew.data.names import UnknownClient
 from unskew.data.sources.raw import Naming
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.scoring import raw_outputs
+from unskew.engine.client.trunk_passes import forward_passes
 from unskew.errors import InputError, UnskewError, UnskewWarning, explaining_failures
 from unskew.metrics import mean_of_defined
 from unskew.objectives import OBJECTIVES
@@ -238,10 +239,7 @@ def _load_sites(
 def _outputs(
     stored: StoredRun, client: str | None, model: nn.Module, examples: Examples, hardware: Hardware
 ) -> Iterator[tuple[Examples, NDArray[np.float64]]]:
-    for start in range(0, len(examples), BLOCK):
-        block = examples.take(slice(start, start + BLOCK))
-        with explaining_failures():  # predict has returned by now
-            outputs = raw_outputs(model, block, len(stored.classes), hardware)
+    for block, outputs in _blocks(stored, model, examples, hardware):
         for name in block.names[
             np.isnan(OBJECTIVES[stored.spec.task].predicted(outputs)).any(axis=1)
         ]:
@@ -251,9 +249,22 @@ def _outputs(
                 "label for it. Check that input for extreme values. If it is sound, the model "
                 "has diverged: train again with a lower --lr."
             )
-        if len(examples) > BLOCK:
-            advance("examples", start + len(block), len(examples))
         yield block, outputs
+
+
+def _blocks(
+    stored: StoredRun, model: nn.Module, examples: Examples, hardware: Hardware
+) -> Iterator[tuple[Examples, NDArray[np.float64]]]:
+    with explaining_failures():  # predict has returned by now
+        if len(examples) <= BLOCK:  # too few to repay the tuning of a backbone
+            yield examples, raw_outputs(model, examples, len(stored.classes), hardware)
+            return
+        with forward_passes(model, hardware, stored.spec.edition) as forward:
+            for start in range(0, len(examples), BLOCK):
+                block = examples.take(slice(start, start + BLOCK))
+                outputs = forward(block).astype(np.float64)
+                advance("examples", start + len(block), len(examples))
+                yield block, outputs
 
 
 def _hardware(device: str) -> Hardware:

@@ -4,10 +4,11 @@ import os
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from unskew.config.files import Config, gather
+from unskew.config.files import Config, Values, gather
 from unskew.config.training import Settings
 from unskew.data import Client, Federation, InputSpec, Source, concatenate, load_federation
 from unskew.data.scaling import in_form
@@ -27,6 +28,7 @@ from unskew.tensors import Tensors
 from unskew.workflows import leaks, privacy
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import check_out, load_data, make_run_config, prepare
+from unskew.workflows.spreading import Share, Spread, cache_features
 from unskew.workflows.tracking import Track, Tracker
 
 
@@ -39,6 +41,7 @@ def train(
     overwrite: bool = False,
     callback: Callback | None = None,
     track: Track = None,
+    spread: str | None = None,
     **settings: Any,
 ) -> Run:
     """Train one method on `source`, simulating every client on this machine.
@@ -51,6 +54,7 @@ def train(
         overwrite: Replace a run that is already in `out`.
         callback: Called with each round's line of metrics.jsonl.
         track: `tensorboard`, `mlflow`, `wandb`, a function that takes each event, or several.
+        spread: `local:N` or `slurm:N`, to compute a frozen backbone's features in N jobs.
         **settings: Any setting, such as `method="fedavg"` or `rounds=50`. `method` may also be a
             subclass of `Method`, `backbone` an `nn.Module` or a function that makes one, and
             `transform` a function.
@@ -58,7 +62,8 @@ def train(
     Returns:
         The finished run, with its results and its models.
     """
-    run_config, tracker = make_run_config(gather(config, settings)), Tracker(track)
+    values, tracker, jobs = gather(config, settings), Tracker(track), Spread.parse(spread)
+    run_config = make_run_config(values)
     folder = RunFolder(out)
     check_out(folder.path, source, run_config.settings.init)
     # Refuse before the data is read. Only the lock tells a live run from a dead one.
@@ -74,6 +79,10 @@ def train(
     run_config = prepare(run_config, federation)
     if is_default and federation.spec.is_image and not federation.benchmark:
         log.info("This trains from scratch. For a stronger model in minutes, add --preset quick.")
+    if jobs and not run_config.settings.freeze:
+        raise InputError("For one run, --spread needs a frozen backbone, as with --preset quick.")
+    if jobs:
+        jobs.run(partial(_cache_features, source, values))
     with folder.locked():
         folder.check_vacant(overwrite)
         begin(folder, run_config, federation, source)
@@ -246,6 +255,12 @@ def leave_report(folder: Path) -> None:
 
         log.info("Writing the report")
         report(folder)
+
+
+def _cache_features(source: Source, values: Values, share: Share) -> None:
+    run_config = make_run_config(values)
+    federation = load_data(source, run_config.settings)
+    cache_features(prepare(run_config, federation), federation, share)
 
 
 def _lacks_report(folder: RunFolder) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,9 @@ _HOW_TO_CONVERT = {
     ),
 }
 _SIGNATURES = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG"} | dict.fromkeys(tiff.SIGNATURES, "TIFF")
+SKETCH_FROM_PIXELS = 2_000_000
+SKETCH_SIDE = 360
+"""A JPEG is decoded at a half, a quarter or an eighth of its size, but to no less than this."""
 _PNG_DEPTH = 24
 """The place of the byte that holds it."""
 
@@ -94,6 +98,27 @@ def read_file(
             samples = np.atleast_3d(png_decode(Path(path).read_bytes()))
             raster = Raster(samples, MODES[samples.shape[-1]], raster.orientation)
         return raster, None
+
+
+def read_sketch(path: str, edition: int) -> Raster | None:
+    """A large JPEG at a fraction of its size, which takes a fraction of the time. Otherwise None.
+
+    The fraction depends on the file alone, so that its sketch can stand for its picture.
+    """
+    if edition == 1 or _SIGNATURES.get(_head(path)[:3]) != "JPEG":
+        return None
+    with Image.open(path, formats=["JPEG"]) as image:
+        width, height = image.size
+        check_size(path, width * height)
+        if width * height < SKETCH_FROM_PIXELS:
+            return None
+        image.draft(None, (SKETCH_SIDE, SKETCH_SIDE))
+        return replace(from_pillow(image), whole_size=f"{width}x{height}")
+
+
+def suits_sketches(spec: InputSpec) -> bool:
+    """Whether resizing a sketch gives nearly the pixels that resizing the whole image would."""
+    return 1.5 * spec.shape[0] <= SKETCH_SIDE
 
 
 def from_pillow(image: Image.Image) -> Raster:

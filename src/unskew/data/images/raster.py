@@ -39,9 +39,13 @@ class Raster:
     """How many a DICOM file holds, of which this is one. Other images have 0."""
     patient: str = ""
     """A hash of a DICOM file's patient ID, if it has a real one."""
+    whole_size: str = ""
+    """Of an image that was decoded at a fraction of it."""
 
     @property
     def size(self) -> str:
+        if self.whole_size:
+            return self.whole_size
         if isinstance(self.samples, Image.Image):
             return f"{self.samples.width}x{self.samples.height}"
         return f"{self.samples.shape[1]}x{self.samples.shape[0]}"

@@ -32,6 +32,9 @@ try:
     if "{0}" == "superlink":
         from unskew.deploy.flower.login import require_login
         require_login()
+    else:
+        from unskew.deploy.flower.pace import quicken
+        quicken()
     flower_{0}()
 except Exception:
     traceback.print_exc()

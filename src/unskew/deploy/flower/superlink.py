@@ -23,6 +23,7 @@ from flwr.superlink.grid import HttpGrid
 from unskew.deploy.address import Address
 from unskew.deploy.flower.inbox import Inbox
 from unskew.deploy.flower.login import SigningIn
+from unskew.deploy.flower.pace import Pace
 from unskew.deploy.flower.runtime import PROBE, Server, flower_server, wrap
 from unskew.deploy.folders import Deployment
 from unskew.deploy.keys import parse_public_key
@@ -30,7 +31,8 @@ from unskew.deploy.proxy import check_free, find_nginx, proxy
 from unskew.errors import InputError, UnskewError
 from unskew.progress import log
 
-POLL_SECONDS = 0.3
+POLL_SECONDS = 0.5
+"""The longest wait between two looks for answers."""
 PROBE_LAPSES_SECONDS = 15
 
 # Flower wants an app for every run. Nobody opens this one.
@@ -69,7 +71,7 @@ class FlowerTransport:
         checks: Sequence[Callable[[], None]],
     ) -> None:
         self.deployment, self.control, self.grid, self.checks = deployment, control, grid, checks
-        self.inbox = inbox
+        self.inbox, self._pace = inbox, Pace()
         self._keys = {site: key for site, key in deployment.sites.items() if site in sites}
         self._nodes: dict[str, int] = {}
         for site, text in self._keys.items():
@@ -99,10 +101,12 @@ class FlowerTransport:
         ticket = message.metadata.message_id
         session = self._sessions.get(site)
         self._waiting[ticket] = _Sent(site, session, time.monotonic(), content == PROBE)
+        if content != PROBE:
+            self._pace.restart()
         return ticket
 
     def receive(self) -> dict[str, bytes | None]:
-        time.sleep(POLL_SECONDS)
+        self._pace.wait(POLL_SECONDS)
         answers = self.inbox.collect(self._waiting)
         overtaken: set[str] = set()
         for ticket, sent in reversed(self._waiting.items()):
