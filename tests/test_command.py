@@ -69,7 +69,7 @@ def test_flags_override_the_file_and_its_method_tables(unskew, tmp_path):
     ("flags", "message"),
     [
         ("--set round=3", "Unknown setting 'round'. Did you mean 'rounds'?"),
-        ("--set methods.dfl.peer=3", "Unknown setting 'methods.dfl.peer'. Did you mean 'peers'?"),
+        ("--set methods.dfl.blen=1", "Unknown setting 'methods.dfl.blen'. Did you mean 'blend'?"),
         ("--set methods.fedprox.mu=-1", "methods.fedprox.mu = -1"),
         ("--set methods.dlf.peers=1", "Unknown method 'dlf'"),
         ("--set lr", "Expected KEY=VALUE"),

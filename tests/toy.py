@@ -7,8 +7,10 @@ import torch
 from safetensors.torch import load_file
 
 import unskew
+from unskew.methods import METHODS
 
 QUICK = {"rounds": 3, "workers": 1, "threads": 1, "device": "cpu", "diagnostics": False}
+FOR_VECTORS = [name for name in METHODS if name != "fedfa"]
 
 
 def vectors(sizes=(60, 60), features=6, classes=3, seed=0):

@@ -77,7 +77,9 @@ def test_what_each_side_is_left_with(tmp_path):
     results = sites.run()
 
     questions = Counter(q.body.get("task", q.kind) for site, q in sites.asked if site == "a")
-    once = dict.fromkeys(["hello", "join", "validate", "personalise", "finish", "close"], 1)
+    once = dict.fromkeys(
+        ["hello", "join", "styles", "validate", "personalise", "finish", "close"], 1
+    )
     assert questions == once | {"train": SETTINGS["rounds"]}
 
     assert {file.name for file in sites.out.glob("clients/*/*")} == {"confusion.json"}

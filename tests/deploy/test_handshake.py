@@ -13,8 +13,12 @@ def sites(tmp_path):
 
 
 def test_a_differing_setting_is_named_with_its_site(sites):
-    sites.sites["b"] = sites.start("b", sites.read(SETTINGS | {"methods": {"dfl": {"peers": 7}}}))
-    with pytest.raises(InputError, match=r"Site 'b'.*methods.dfl.peers is 7 at the site and \d"):
+    sites.sites["b"] = sites.start(
+        "b", sites.read(SETTINGS | {"methods": {"dfl": {"personal_rounds": 7}}})
+    )
+    with pytest.raises(
+        InputError, match=r"Site 'b'.*methods.dfl.personal_rounds is 7 at the site and \d"
+    ):
         sites.run(quorum=2)
     assert not (sites.out / "run.json").exists()
 

@@ -31,7 +31,7 @@ def test_only_a_site_that_opts_in_sends_its_extractor_and_statistics(tmp_path):
         return {name.replace("/", ".").split(".")[0] for name in sites.names_sent(site)}
 
     assert sections("a") == {"extractor", "head"}
-    assert sections("b") == {"extractor", "head", "offer", "style"}
+    assert sections("b") == {"extractor", "head", "specific", "style", "styles"}
     for site in "ab":
         names = {line.split()[0] for line in listed[site].splitlines() if line.startswith("    ")}
         assert names == sites.names_sent(site)

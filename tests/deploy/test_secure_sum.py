@@ -30,10 +30,10 @@ def no_reports(monkeypatch):
 def test_it_equals_the_simulator_and_is_within_rounding_of_a_plain_sum(tmp_path, method):
     study = Study(tmp_path, method=method, secure_sum=True, **TRAINED).run()
     assert_equal(study.weights(), study.simulated())
-    no_peers = {"methods": {"dfl": {"peers": 0}}}
-    plain = study.simulated(secure_sum=False, **no_peers)
+    no_styles = {"methods": {"dfl": {"transfer": 0}}}
+    plain = study.simulated(secure_sum=False, **no_styles)
     torch.testing.assert_close(study.weights()["shared"], plain["shared"], rtol=0, atol=1e-6)
-    assert "offer/" not in (study.kits["a"] / "sent.jsonl").read_text()
+    assert "styles/" not in (study.kits["a"] / "sent.jsonl").read_text()
 
 
 def test_what_the_coordinator_holds_is_uniform_until_the_last_site_has_answered(tmp_path):

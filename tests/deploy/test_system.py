@@ -126,7 +126,7 @@ def test_the_guide(start):
     stored = [file for file in Path("study/run").rglob("*") if file.is_file()]
     assert not any(b"data/leeds" in file.read_bytes() for file in stored)
     for site, opted_in in {"leeds": False, "porto": True}.items():
-        assert ("offer/" in Path(f"study/kits/{site}/sent.jsonl").read_text()) == opted_in
+        assert ("specific." in Path(f"study/kits/{site}/sent.jsonl").read_text()) == opted_in
 
     settings = {"method": "fedavg", "rounds": 2, "image_size": 8, "diagnostics": False}
     simulated = unskew.train("data", out="simulated", **SIMULATOR | settings).path

@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from toy import assert_same, stored_weights, train, vectors
+from toy import FOR_VECTORS, assert_same, stored_weights, train, vectors
 
 import unskew
 from unskew.config.training import Settings
 from unskew.engine.client.local import learning_rate
-from unskew.methods import METHODS
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FOR_VECTORS)
 def test_tiny_lopsided_and_untested_clients(tmp_path, method):
     x, y = vectors((200,))["a"]
     rows = {

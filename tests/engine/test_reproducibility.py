@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from toy import assert_same, changed, images, stored_weights, train, vectors
+from toy import FOR_VECTORS, assert_same, changed, images, stored_weights, train, vectors
 
 import unskew
 from unskew.methods import METHODS
@@ -28,7 +28,7 @@ def without_costs(run):
     return [{key: each[key] for key in each.keys() - costs} for each in [*run.history, run.results]]
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if "linear" not in name])
+@pytest.mark.parametrize("method", [name for name in FOR_VECTORS if "linear" not in name])
 def test_two_rounds_and_two_resumed_equal_four(tmp_path, method):
     data = vectors((40, 40, 40))
     settings = {

@@ -25,7 +25,9 @@ class Tied(nn.Module):
 
 
 @pytest.mark.filterwarnings("error:Cannot stack")
-@pytest.mark.parametrize("method", [name for name in METHODS if "linear" not in name])
+@pytest.mark.parametrize(
+    "method", sorted(METHODS.keys() - {"dfl-linear", "local-linear", "fdse", "fedfa"})
+)
 def test_tied_weights_train_as_one_on_both_executors(tmp_path, method):
     settings = {"method": method, "backbone": Tied, "precision": "float64", "batch_size": 8}
     settings |= {"local_steps": 2, "stack_size": 4, "rounds": 2}

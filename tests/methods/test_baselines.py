@@ -96,7 +96,7 @@ def test_fedgen_generator_learns_what_the_heads_know(tmp_path):
     _, replies, server = play_round(runtime, runtime.method.start(runtime.initial), 1)
     assert [reply.tensors["labels/counts"].tolist() for reply in replies] == [[1, 1], [6, 0]]
     runtime.method.generator.load_state_dict(section(server, "generator/"))
-    features = runtime.method.generator(torch.randn(50, 32), torch.ones(50, dtype=torch.long))
+    features = runtime.method.generator(torch.rand(50, 32), torch.ones(50, dtype=torch.long))
     # Only client a has class 1, so its head alone teaches that class.
     assert (features @ replies[0].tensors["head.weight"].T).argmax(1).tolist() == [1] * 50
 
@@ -147,10 +147,11 @@ def test_fine_tuning_keeps_fedavgs_shared_model_and_helps_clients_that_disagree(
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("backbone", ["small", "tiny", "cnn"])
 def test_every_method_trains_every_small_backbone(tmp_path, method, backbone):
-    if (method, backbone) == ("fedbn", "cnn"):
+    if method in ("fedbn", "fdse") and backbone == "cnn":
         pytest.skip("cnn has no BatchNorm")
     settings = {"backbone": backbone, "image_size": 16, "width": 0.25, "rounds": 2}
     run = train(tmp_path, images(), method=method, **settings)
     initial = read_tensors(tmp_path / "initial.safetensors")
-    assert "extractor.0.weight" in changed(initial, run.model("a").state_dict())
+    first = "extractor.0.shared.weight" if method == "fdse" else "extractor.0.weight"
+    assert first in changed(initial, run.model("a").state_dict())
     assert all(value.isfinite().all() for value in stored_weights(tmp_path).values())

@@ -71,7 +71,7 @@ def test_without_invariant_aggregation_both_extractors_are_averaged(tmp_path, me
 
 
 def test_server_momentum_is_nesterovs_and_spares_statistics(tmp_path):
-    method = make_runtime(tmp_path, methods={"dfl-alternating": {"server_momentum": 0.5}}).method
+    method = make_runtime(tmp_path, method="dfl-alternating").method
     names = "extractor.0.weight", "extractor.0.running_var"
     server, seen = dict.fromkeys(names, torch.tensor(8.0)), []
     for mean in (4.0, 0.0):
@@ -123,8 +123,9 @@ def test_a_round_validates_alike_whether_or_not_another_follows(tmp_path):
     ],
 )
 def test_each_published_part_has_a_switch_and_an_effect(tmp_path, option, terms):
-    whole = train(tmp_path / "whole", select="last")
-    without = train(tmp_path / "without", select="last", methods={"dfl-alternating": option})
+    whole = train(tmp_path / "whole", method="dfl-alternating", select="last")
+    settings = {"method": "dfl-alternating", "methods": {"dfl-alternating": option}}
+    without = train(tmp_path / "without", select="last", **settings)
     assert set(whole.history[-1]["losses"]) - set(without.history[-1]["losses"]) == terms
     assert "extractor.1.weight" in changed(whole.model().state_dict(), without.model().state_dict())
 
@@ -140,7 +141,7 @@ def test_a_message_grows_with_peers_and_not_with_clients(tmp_path):
 
 def test_frozen_features_are_computed_once_a_round(tmp_path):
     runtime, _, server = after_one_round(tmp_path, source=vectors((64, 64)))
-    runtime = make_runtime(tmp_path, vectors((64, 64)), local_epochs=3)
+    runtime = make_runtime(tmp_path, vectors((64, 64)), method="dfl-alternating", local_epochs=3)
     frozen_passes = []
     for extractor in (runtime.reused.network.extractor, runtime.reused.network.specific.extractor):
         extractor.register_forward_hook(
@@ -172,6 +173,7 @@ def test_validation_turns_the_specific_branch_on_where_clients_disagree(tmp_path
     run = train(
         tmp_path,
         data,
+        method="dfl-alternating",
         methods={"dfl-alternating": {"specific_weights": [0, 1], "personal_rounds": 0}},
     )
     assert [run.model(client).specific_weight.item() for client in "ab"] == [1, 1]

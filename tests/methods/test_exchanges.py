@@ -8,7 +8,7 @@ import torch
 from by_hand import make_runtime, play_round
 from own_methods import Recentred, Ridge
 from torch import nn
-from toy import assert_same, images, stored_weights, train, vectors
+from toy import FOR_VECTORS, assert_same, images, stored_weights, train, vectors
 
 import unskew
 from unskew import Exchange, Exchanges, Part, Update
@@ -185,7 +185,7 @@ def test_a_function_that_has_no_effect_is_pointed_out(tmp_path, functions, messa
         train(tmp_path, method=type("Own", (unskew.Method,), functions), rounds=1)
 
 
-@pytest.mark.parametrize("method", [*METHODS, Ridge, Recentred])
+@pytest.mark.parametrize("method", [*FOR_VECTORS, Ridge, Recentred])
 def test_a_sound_method_draws_no_such_warning(tmp_path, method):
     schedule = make_runtime(tmp_path, method=method).schedule
     with warnings.catch_warnings(record=True, action="always") as said:

@@ -5,7 +5,7 @@ import pytest
 import torch
 from by_hand import make_runtime, play_round
 from torch import nn
-from toy import assert_same, changed, images, train, vectors
+from toy import assert_same, changed, images, stored_weights, train, vectors
 
 import unskew
 from unskew.methods import METHODS
@@ -132,3 +132,21 @@ def test_every_method_is_probed_or_says_why_not(tmp_path, method, monkeypatch):
     probes = [branch["probes"] for branch in found["branches"].values()]
     assert bool(probes) != ("not_probed" in found)
     assert all("client" in each for each in probes)
+
+
+@pytest.mark.filterwarnings("error:Cannot stack")
+@pytest.mark.parametrize("method", ["dfl", "fedfa", "fdse"])
+def test_on_images_both_executors_agree_and_a_resumed_run_has_the_same_bits(tmp_path, method):
+    def stop(record):
+        raise KeyboardInterrupt
+
+    data = images((30, 30, 30))
+    settings = {"method": method, "backbone": "tiny", "image_size": 8, "precision": "float64"}
+    settings |= {"local_steps": 2, "batch_size": 8, "stack_size": 3}
+    train(tmp_path / "clients", data, executor="clients", **settings)
+    train(tmp_path / "stacked", data, executor="stacked", **settings)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "cut", data, executor="stacked", callback=stop, **settings)
+    unskew.resume(tmp_path / "cut", data)
+    assert_same(stored_weights(tmp_path / "cut"), stored_weights(tmp_path / "stacked"))
+    assert_same(stored_weights(tmp_path / "clients"), stored_weights(tmp_path / "stacked"), 1e-6)

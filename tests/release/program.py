@@ -89,6 +89,8 @@ class PlainAssembly(EveryHook):
 
 
 RELEASED = ["dfl", "dfl-paper", "fedavg", "fedavg-ft", "fedbn", "fedgen", "fedprox", "local"]
+CHANGED = {"dfl", "fedgen"}
+"""New runs of these have another recipe. The first release had no `assess` and no editions."""
 METHODS = {name: name for name in [*RELEASED, "pooled"]}
 METHODS |= {"plug-in-1": WholeHeads, "plug-in-2": PlainAssembly}
 SOURCES = {
@@ -111,6 +113,7 @@ def main(command, out):
                 given = QUICK | settings | {"method": method, "executor": executor, "rounds": 4}
                 given |= {"clients_per_round": 3, "stack_size": 3, "local_steps": 2}
                 given |= {"batch_size": 8, "methods": {"fedgen": {"generator_steps": 2}}}
+                given |= {"edition": 1} if label in CHANGED and hasattr(unskew, "assess") else {}
                 if command == "resume":
                     unskew.resume(folder, data, **own)
                     continue

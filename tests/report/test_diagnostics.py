@@ -8,14 +8,13 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 from torch import nn
-from toy import assert_same, images, stored_weights, train, vectors
+from toy import FOR_VECTORS, assert_same, images, stored_weights, train, vectors
 
 import unskew
 from unskew.analysis.probes import effective_dimensions
 from unskew.analysis.symptoms import symptoms
 from unskew.config.data import DataSettings
 from unskew.data import load_federation
-from unskew.methods import METHODS
 from unskew.reporting.pages import read_page
 
 pytestmark = pytest.mark.usefixtures("no_automatic_report")
@@ -30,19 +29,23 @@ def with_dropout():
     return nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Dropout())
 
 
-@pytest.mark.parametrize(("executor", "backbone"), [("clients", with_dropout), ("stacked", "mlp")])
-def test_diagnostics_never_change_the_weights(tmp_path, executor, backbone):
-    settings = {"rounds": 5, "executor": executor, "backbone": backbone}
+@pytest.mark.parametrize(
+    ("method", "executor", "backbone"),
+    [("dfl-alternating", "clients", with_dropout), ("dfl", "stacked", "mlp")],
+)
+def test_diagnostics_never_change_the_weights(tmp_path, method, executor, backbone):
+    settings = {"method": method, "rounds": 5, "executor": executor, "backbone": backbone}
     watched, _ = diagnose(tmp_path / "on", **settings)
     train(tmp_path / "off", **settings)
     assert_same(stored_weights(tmp_path / "on"), stored_weights(tmp_path / "off"))
     measured = watched.history[3]["convergence"]
-    assert set(measured) == {"gradient_norm", "separation_moment", "alignment_moment", "drift"}
+    moments = ["separation_moment", "alignment_moment"] * (method != "dfl")
+    assert set(measured) == {"gradient_norm", "drift", *moments}
     assert min(measured.values()) > 0
     assert not (tmp_path / "off" / "diagnostics.json").exists()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FOR_VECTORS)
 def test_every_method_is_measured_on_the_models_that_it_stored(tmp_path, method):
     run, stored = diagnose(tmp_path, method=method, width=0.1)
     for place, (name, client) in enumerate(
@@ -51,7 +54,7 @@ def test_every_method_is_measured_on_the_models_that_it_stored(tmp_path, method)
         logits = run.model(name)(torch.from_numpy(client.validation.inputs()))
         own = np.mean(logits.argmax(1).numpy() == client.validation.labels)
         assert stored["cross_accuracy"][place][place] == pytest.approx(own)
-    two = method in ("dfl", "dfl-paper")
+    two = method in ("dfl", "dfl-alternating", "dfl-paper", "fenda")
     learnt = [] if "linear" in method else ["features"]
     assert list(stored["branches"]) == (["invariant", "specific"] if two else learnt)
     assert ("pair" in stored) == two

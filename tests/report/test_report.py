@@ -93,7 +93,7 @@ def test_names_stay_text_in_markdown_and_latex():
     ]
     lines = latex(table).splitlines()
     assert lines[2] == r"\caption{50\% off.}"
-    assert lines[7:9] == [
+    assert lines[8:10] == [
         r"\textless{}b\textgreater{}\$x\$\textbar{} & 1 $\pm$ 2 \\",
         r"{[}1{]}\textbackslash{}input\{x\} & \textasciitilde{} \\",
     ]

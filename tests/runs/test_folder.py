@@ -122,7 +122,7 @@ def test_snapshots_do_not_pile_up(tmp_path):
             counts.append(len(list(tmp_path.glob(pattern))))
 
     train(tmp_path, rounds=12, callback=count, checkpoint_seconds=0)
-    assert max(counts) <= 3  # the new one, the one before, and the best
+    assert max(counts) <= 4  # the opening one, the new one, the one before, and the best
 
 
 def test_a_folder_never_makes_code_run(tmp_path, monkeypatch):

@@ -47,13 +47,13 @@ def test_labels_can_be_set_aside(vector_run, tmp_path):
         assert new.results["clients"]["new"]["unlabelled"] == 20
 
 
-def test_few_labels_all_train_and_the_federations_choice_is_borrowed(vector_run, tmp_path):
+def test_few_labels_all_train_and_count_whatever_weight_the_federation_chose(vector_run, tmp_path):
     def reversed_site(count, seed):
         x, y = vectors(count, seed)
         return x, 1 - y
 
     origin = shutil.copytree(vector_run.path, tmp_path / "origin")
-    choice = {"personal_rounds": 0, "candidate": 1}
+    choice = {"personal_rounds": 0, "candidate": 0}
     (origin / "results.json").write_text(json.dumps(vector_run.results | {"choice": choice}))
     before = files_in(origin)
     adapted = unskew.adapt(origin, reversed_site(20, 3), client="new", out=tmp_path / "new")
@@ -65,7 +65,7 @@ def test_few_labels_all_train_and_the_federations_choice_is_borrowed(vector_run,
     assert [path.name for path in (adapted.path / "clients").iterdir()] == ["new"]
     scores = adapted.results["clients"]["new"]
     kept = [scores[key] for key in ("train", "validation", "test", "personal_rounds", "candidate")]
-    assert kept == [20, 0, 0, 10, 1]
+    assert kept == [20, 0, 0, 10, -1]
     assert own_weights(adapted)["specific.head.weight"].any()
     later = reversed_site(200, 4)
     assert accuracy(adapted, later) < 0.3

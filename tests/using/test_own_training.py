@@ -35,7 +35,7 @@ def test_balanced_accuracy_finds_rare_positives_and_plain_accuracy_warns(tmp_pat
 
 
 def test_init_goes_on_from_shared_and_private_weights(run, sites, tmp_path):
-    again = train(sites, tmp_path, init=run.path, rounds=1, lr=1e-12)
+    again = train(sites, tmp_path, init=run.path, rounds=1, lr=1e-12, methods={"dfl": {"blend": 0}})
     assert again.input_shape == (3, 16, 16)
     before, after = (dict(r.model().named_parameters()) for r in (run, again))
     torch.testing.assert_close(after, before)
@@ -51,7 +51,7 @@ def test_init_with_other_classes_keeps_all_but_the_heads(run, tmp_path):
         load_file(p) for p in (again.path / "initial.safetensors", run.path / "shared.safetensors")
     )
     differing = {name for name in earlier if not earlier[name].equal(start[name])}
-    assert differing == {"head.weight", "head.bias"}
+    assert differing == {"head.weight", "head.bias", "specific.head.weight", "specific.head.bias"}
 
 
 def test_init_inherits_a_frozen_trunk(frozen_run, run, tmp_path):

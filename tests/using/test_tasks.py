@@ -6,10 +6,9 @@ import pandas as pd
 import pytest
 from patients import predicted, solve, table
 from sklearn import metrics
-from toy import QUICK, images
+from toy import FOR_VECTORS, QUICK, images
 
 import unskew
-from unskew.methods import METHODS
 
 LABELS = {"regression": "stay", "multi-label": "findings"}
 GOOD = {"regression": ("r2", 0.9), "multi-label": ("auroc", 0.9)}
@@ -75,10 +74,10 @@ def test_the_exported_model_gives_the_same_answers(runs, task, output, tmp_path)
 
 
 @pytest.mark.parametrize("task", LABELS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FOR_VECTORS)
 def test_every_method_learns_the_task_or_says_that_it_cannot(task, method, tmp_path):
     settings = QUICK | {"method": method, "task": task, "width": 0.25, "rounds": 6}
-    if method in ("fedgen", "fedproto"):
+    if method in ("fedgen", "fedproto", "fedrod"):
         with pytest.raises(unskew.InputError, match=f"{method}.*{task}"):
             unskew.train(table(LABELS[task]), out=tmp_path, **settings)
     else:

@@ -42,7 +42,7 @@ class JointDFL(Method):
         )
         specific_lr: float = Field(1.0, gt=0, description="Factor on `lr` for the specific branch.")
         specific_weights: tuple[float, ...] = Field(
-            (0.0, 0.25, 0.5, 2.0, 4.0, 16.0, 1.0),
+            (0.0, 0.25, 0.5, 1.0, 4.0, 16.0, 2.0),
             min_length=1,
             description="Weights on the specific logits. Validation chooses, or else the last.",
         )

@@ -58,14 +58,14 @@ class ReportedRun:
         return read_json(self.folder.diagnostics) if self.folder.diagnostics.exists() else {}
 
     def why_not_probed(self) -> str | None:
-        if "sample" in self.diagnostics or "not_probed" in self.diagnostics or not self.results:
+        """Of a finished simulation that was to be probed."""
+        is_due = (
+            self.results and self.config.get("diagnostics") and not command_behind(self.manifest)
+        )
+        if "sample" in self.diagnostics or "not_probed" in self.diagnostics or not is_due:
             return self.diagnostics.get("not_probed")
         if self.config.get("task", "classification") != "classification":
             return "A probe looks within a class, and this task has no single class per example."
-        if command_behind(self.manifest):
-            return "A probe needs several clients' data in one place, as in a simulation."
-        if not self.config.get("diagnostics"):
-            return "It ran with diagnostics = false."
         return "Probing failed, as a warning said at the end of the run."
 
     @cached_property

@@ -23,6 +23,7 @@ from unskew.engine.messages import PERSONALISE, Request
 from unskew.engine.server.loop import Outcome
 from unskew.engine.server.selection import FEWEST_EXAMPLES, choose
 from unskew.errors import InputError, UnskewWarning, explaining_failures
+from unskew.methods.dfl_joint import JointDFL
 from unskew.models.normalisation import batch_norms
 from unskew.objectives import OBJECTIVES
 from unskew.progress import log
@@ -262,7 +263,9 @@ def _train(
     facts = {"validation": None, "validation_loss": None, "steps": trained.values["steps"]}
     # The federation's number of personal rounds is not borrowed: its clients had trained already.
     # A closed form needs no training, so there it is kept only if validation speaks for it.
-    unvalidated = method.personal_rounds, origin.results["choice"]["candidate"]
+    # Nor is a weight on the only branch that trains, which may be 0 and would waste the labels.
+    borrowed = -1 if isinstance(method, JointDFL) else origin.results["choice"]["candidate"]
+    unvalidated = method.personal_rounds, borrowed
     rounds, candidate = (0, 0) if pooled else unvalidated
     validation = trained.values.get("validation")
     if validation and validation["count"] >= FEWEST_EXAMPLES and None not in validation["metric"]:

@@ -140,7 +140,7 @@ class Trainer:
         if torch.stack([deviation, 1 / deviation, mean.abs() / deviation]).le(RAW_UNITS).all():
             return weights
         model = self.reused.load(weights)
-        fit_statistics(model, self.data[client], self.hardware)
+        fit_statistics(model, self.data[client], self.hardware, every=True)
         return weights_of(model)
 
     def _train_together(
