@@ -77,3 +77,18 @@ def test_comparisons_become_columns_under_their_folders_names(tmp_path):
 def test_what_makes_no_table_is_refused(tmp_path, text, options, message):
     with pytest.raises(unskew.InputError, match=message):
         table(tmp_path, text, **options)
+
+
+def test_each_column_keeps_its_own_baseline(tmp_path):
+    swapped = RESULTS.replace(",,,,True", ",,,,x").replace(",,,,False", ",,,,True")
+    text = table(tmp_path, swapped, format="markdown")
+    assert r"the best baseline: fedavg on skin\_1, a\&b on pacs." in text
+
+
+def test_folders_of_one_name_stay_apart(tmp_path):
+    folders = [tmp_path / data / "compare" for data in ("pacs", "skin")]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        lines = [line.partition(",")[2] for line in RESULTS.splitlines()[:3]]
+        (folder / "results.csv").write_text("\n".join(lines))
+    assert "| pacs/compare | skin/compare |" in unskew.table(folders, format="markdown")

@@ -58,6 +58,8 @@ def test_all_baselines_are_those_that_suit_the_data(tmp_path):
     [
         ({"baselines": ["dito"]}, "Did you mean 'ditto'"),
         ({"methods": ["fedavg", "fedfa"]}, "feature maps"),
+        ({"baselines": "all", "grid": {"methods.fedprox.mu": [-1, 1]}}, "mu = -1"),
+        ({"method_settings": {"dfl": {"specific_weights": [-1]}}}, "specific_weights"),
         ({"track": "tensorbord"}, "Did you mean 'tensorboard'"),
         (
             {"methods": ["fedavg", "ditto"], "grid": {"methods.ditto.weight": [1, -1]}},
@@ -69,3 +71,8 @@ def test_a_bad_setting_is_refused_before_any_run_starts(tmp_path, settings, mess
     with pytest.raises(unskew.InputError, match=message):
         compare(tmp_path, **settings)
     assert not (tmp_path / "runs").exists()
+
+
+def test_whole_numbers_keep_their_ratio(tmp_path):
+    compare(tmp_path, {"extend": 1}, grid={"local_steps": [8, 32]}, lr=0.0001)
+    assert list(tried(tmp_path))[-1] == "local_steps=128"

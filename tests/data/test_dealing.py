@@ -109,3 +109,8 @@ def test_each_client_gets_its_corruption_and_always_the_same_pixels():
 def test_what_cannot_be_dealt_is_refused(tmp_path, settings, message):
     with pytest.raises(unskew.InputError, match=message):
         train(tmp_path, POOL, **settings)
+
+
+def test_a_deal_can_be_inspected():
+    found = unskew.inspect(images((90,))["a"], deal=3, corruptions="none,blur")
+    assert list(found["clients"]) == ["client-0", "client-1", "client-2"]

@@ -136,3 +136,11 @@ def test_an_option_of_the_first_release_still_selects_its_recipe(tmp_path):
     train(tmp_path / "named", method="dfl-alternating", methods={"dfl-alternating": {"peers": 0}})
     assert_same(stored_weights(tmp_path / "old"), stored_weights(tmp_path / "named"))
     assert unskew.load(run.path).model("a")(torch.zeros(2, 6)).shape == (2, 3)
+
+
+def test_knowing_the_commonest_class_is_nothing_in_common(tmp_path):
+    rng = np.random.default_rng(0)
+    noise = {n: (rng.normal(size=(400, 2)).astype("f"), np.arange(400) % 20 == 0) for n in "abc"}
+    with pytest.warns(unskew.UnskewWarning, match="imbalanced"):
+        run = train(tmp_path, noise, width=0.05, rounds=6, select="last")
+    assert run.model("a").specific.blend < 0.01

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import unskew
-from unskew.cli.flags import DATA_FLAGS, ConfigOption, SourceArgument, with_settings
+from unskew.cli.flags import DATA_FLAGS, DEALING_FLAGS, ConfigOption, SourceArgument, with_settings
 from unskew.cli.training import mention_report
 from unskew.experiments.options import MOST_SPLITS
 from unskew.text import printable
@@ -18,7 +18,7 @@ app = typer.Typer()
 
 
 @app.command()
-@with_settings("preset", "backbone", "weights", "metric", "device", *DATA_FLAGS)
+@with_settings("preset", "backbone", "weights", "metric", "device", *DATA_FLAGS, *DEALING_FLAGS)
 def assess(
     source: SourceArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report.")],

@@ -30,11 +30,12 @@ SpreadOption = Annotated[
 
 NAMING_FLAGS = ("column", "ignore_column", "class_map")
 DATA_FLAGS = ("task", *NAMING_FLAGS, "window", "image_size", "data_dir", "skip_unreadable")
+DEALING_FLAGS = ("deal", "label_skew", "quantity_skew", "corruptions")
 TRAINING_FLAGS = (
     *("preset", "backbone", "freeze", "unfreeze", "lora", "weights"),
     *("rounds", "patience", "local_epochs", "local_steps", "batch_size", "lr"),
     *("clients_per_round", "evaluate_every", "metric", "sensitivity", "seed", "hold_out"),
-    *("deal", "label_skew", "quantity_skew", "corruptions", "augment", "transform"),
+    *(*DEALING_FLAGS, "augment", "transform"),
     *("epsilon", "delta", "secure_sum"),
     *("executor", "workers", "device", "show_images", *DATA_FLAGS),
 )

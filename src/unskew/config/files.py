@@ -106,8 +106,8 @@ def validate(options: type[OptionsT], values: Mapping[str, Any], table: str = ""
         key = ".".join(_typed_keys(values, problem["loc"]))
         if problem["type"] == "extra_forbidden":
             hint = suggest(key, options.model_fields)
-            if not hint and "methods" in options.model_fields and not table:
-                hint = f" If it is a method's own, write methods.NAME.{key}."
+            if "methods" in options.model_fields and not table:
+                hint += f" If it is a method's own, write methods.NAME.{key}."
             raise InputError(f"Unknown setting {table + key!r}.{hint}") from None
         subject = f"Setting {table + key} = {problem['input']!r}: " if key else ""
         raise InputError(f"{subject}{problem['msg']}.") from None

@@ -36,7 +36,7 @@ CORRUPTIONS: dict[str, Corruption] = {
     "pixelate": _pixelate,
     "jpeg": _jpeg,
     "dark": lambda image, _: np.asarray(image) * 0.4,
-    "faded": lambda image, _: np.asarray(image) * 0.4 + 128,
+    "faded": lambda image, _: np.asarray(image) * 0.4 + 0.6 * 127.5,
     "grey": lambda image, _: ImageEnhance.Color(image).enhance(0),
     "tint": lambda image, _: np.asarray(image) * (1.0, 0.8, 0.5),
 }

@@ -59,14 +59,6 @@ def load_federation(
     >>> [len(examples) for examples in demo.clients["client-0"].splits().values()]
     [255, 45, 500]
     """
-    if settings.deal and classes is None and client is None:
-        undealt = settings.model_copy(update=dict.fromkeys([*_DEALING, "examples_per_client"]))
-        read = partial(survey, source, undealt, default_size, interpolation, like=like)
-        try:
-            whole = read(client=POOL)[0]
-        except UnknownClient:
-            whole = read()[0]
-        return deal(whole, settings)
     federation, datasets = survey(
         source, settings, default_size, interpolation, classes, client, like
     )
@@ -102,6 +94,14 @@ def survey(
     side = settings.image_size or default_size
     if (settings.quantity_skew or settings.corruptions) and not settings.deal:
         raise InputError("quantity_skew and corruptions shape dealt clients. Add --deal N.")
+    if settings.deal and classes is None and client is None:
+        undealt = settings.model_copy(update=dict.fromkeys([*_DEALING, "examples_per_client"]))
+        read = partial(survey, source, undealt, default_size, interpolation, like=like)
+        try:
+            whole = read(client=POOL)[0]
+        except UnknownClient:
+            whole = read()[0]
+        return deal(whole, settings), {}
     if isinstance(source, Federation):
         return _narrow(source, classes, client), {}
     if isinstance(source, str) and source in BENCHMARKS:

@@ -11,7 +11,7 @@ from unskew.config.files import Values, suggest
 from unskew.config.plugins import plugin_name
 from unskew.data import Source
 from unskew.errors import InputError, UnskewWarning
-from unskew.experiments.options import check_size, read_options
+from unskew.experiments.options import ComparisonOptions, check_size, read_options
 from unskew.experiments.trials import COMMON_GROUND, Trial, TrialMaker
 from unskew.experiments.tuning import Ablation, TunedMethod
 from unskew.methods import BASELINES, METHODS
@@ -71,11 +71,11 @@ class Plan:
                 warnings.warn(message, UnskewWarning, stacklevel=1)
 
     def _fits(self, method: str) -> bool:
-        # A fault in the data or the general settings is not this method's.
-        hold_out = self._hold_outs()[0]
-        TunedMethod(self._maker, self.options, self.options.methods[0], hold_out).first_run()
+        # A fault in the data, the general settings or a grid is an error, and no misfit.
+        hold_out, untuned = self._hold_outs()[0], ComparisonOptions()
+        TunedMethod(self._maker, untuned, self.options.methods[0], hold_out).first_run()
         try:
-            TunedMethod(self._maker, self.options, method, hold_out).check()
+            TunedMethod(self._maker, untuned, method, hold_out).check()
         except InputError as error:
             warnings.warn(f"{method} is left out. {error}", UnskewWarning, stacklevel=1)
             return False

@@ -1,5 +1,6 @@
 """One table over several data sets, ready for a paper."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -62,8 +63,12 @@ def table(
     every = [row for rows in columns.values() for row in rows if row[score] is not None]
     if not every:
         raise InputError(f"No run has the score {score!r}. For `unseen`, compare with --hold-out.")
-    rivals = set(baselines or (row["method"] for row in every if row["baseline"]))
-    summaries = {name: _summary(rows, score, rivals) for name, rows in columns.items()}
+    rivals = {
+        name: set(baselines or (row["method"] for row in rows if row["baseline"]))
+        for name, rows in columns.items()
+    }
+    summaries = {name: _summary(rows, score, rivals[name]) for name, rows in columns.items()}
+    challengers = {r["method"] for n in columns for r in columns[n] if r["method"] not in rivals[n]}
     shown = methods or [method for method in known if any(r["method"] == method for r in every)]
 
     rows = [[method, *_cells(summaries, method, "own")] for method in shown]
@@ -86,15 +91,14 @@ def _check(names: Sequence[str], known: Collection[str], kind: str) -> None:
 
 
 def _read(places: Sequence[Results]) -> dict[str, Rows]:
-    """By data set. Rows of one data set from several files join, unless they are the same runs."""
+    """By data set. Only rows that name their benchmark join those of another file."""
     columns: dict[str, dict[tuple[str, ...], dict[str, Any]]] = defaultdict(dict)
-    for place in map(Path, places):
-        file = place / "results.csv" if place.is_dir() else place
+    files = [place / "results.csv" if place.is_dir() else place for place in map(Path, places)]
+    for file, name in zip(files, _names(files), strict=True):
         if not file.is_file():
             raise InputError(
                 f"There is no {file}. Give the folder of a comparison or reproduction."
             )
-        name = file.resolve().parent.name if file.name == "results.csv" else file.stem
         for row in read_records(file, NEEDED):
             column = row.get("benchmark") or name
             runs, run = columns[column], (row["method"], row["seed"], row["hold_out"])
@@ -105,6 +109,19 @@ def _read(places: Sequence[Results]) -> dict[str, Rows]:
         if len(metrics := {row["metric"] for row in runs.values()}) > 1:
             raise InputError(f"The runs on {name} mix the metrics {', '.join(sorted(metrics))}.")
     return {name: list(runs.values()) for name, runs in columns.items()}
+
+
+def _names(files: Sequence[Path]) -> list[str]:
+    """Each one's folder or stem, with as many folders above it as tell it from the others."""
+    paths = [file.resolve() for file in files]
+    parts = [(p.parent if p.name == "results.csv" else p.with_suffix("")).parts for p in paths]
+
+    def name(own: tuple[str, ...]) -> str:
+        others = set(parts) - {own}
+        depth = next(k for k in itertools.count(1) if all(o[-k:] != own[-k:] for o in others))
+        return "/".join(own[-depth:])
+
+    return list(map(name, parts))
 
 
 def _parsed(row: Mapping[str, str], file: Path) -> dict[str, Any]:

@@ -174,6 +174,7 @@ def _past_the_end(best: Any, tried: list[Any]) -> float | None:
     neighbour = {ordered[0]: ordered[1], ordered[-1]: ordered[-2]}.get(best, 0)
     if min(best, neighbour) <= 0:
         return None
-    further = float(f"{best * best / neighbour:.2g}")
-    further = round(further) if all(type(value) is int for value in tried) else further
+    further: float = best * best / neighbour
+    are_whole = all(type(value) is int for value in tried)
+    further = round(further) if are_whole else float(f"{further:.2g}")
     return further if further and not ordered[0] <= further <= ordered[-1] else None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from unskew.methods import styles
@@ -41,7 +41,7 @@ class JointDFL(Method):
             1.0, ge=0, le=1, description="The most that a specific branch moves to its peers'."
         )
         specific_lr: float = Field(1.0, gt=0, description="Factor on `lr` for the specific branch.")
-        specific_weights: tuple[float, ...] = Field(
+        specific_weights: tuple[NonNegativeFloat, ...] = Field(
             (0.0, 0.25, 0.5, 1.0, 4.0, 16.0, 2.0),
             min_length=1,
             description="Weights on the specific logits. Validation chooses, or else the last.",
@@ -116,13 +116,18 @@ class JointDFL(Method):
 
     def _reply(self, result: LocalResult) -> tuple[Tensors, Tensors]:
         kept, sent = self.reply(result.weights, result.private, result.class_counts)
-        guessing = {"classification": math.log(max(2, self.task.classes)), "regression": 0.5}
         loss = result.losses.get("train/invariant", 0.0)
-        explained = 1 - loss / guessing.get(self.task.settings.task, math.log(2))
+        explained = 1 - loss / max(self._loss_of_guessing(result.class_counts), 1e-6)
         kept[BLEND] = kept[BLEND].new_tensor(self.options.blend * max(0, explained) ** 3)
         if self.options.blend:
             sent |= {name: kept[name] for name in kept if name == BLEND or _is_blended(name)}
         return kept | sections_in(result.private), sent
+
+    def _loss_of_guessing(self, class_counts: Tensor) -> float:
+        """A model that knows only how common each class is has learned nothing from its peers."""
+        entropy = float(torch.special.entr(class_counts / class_counts.sum()).sum())
+        losses = {"classification": entropy, "multi-label": math.log(2), "regression": 0.5}
+        return losses[self.task.settings.task]
 
     def personal_phases(self) -> Sequence[Phase]:
         rate = self.options.personal_lr * self.options.specific_lr
