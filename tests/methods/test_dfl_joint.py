@@ -108,11 +108,8 @@ def test_a_specific_branch_follows_its_peers_as_far_as_the_shared_one_explains_i
 
 
 def test_where_sites_contradict_each_other_the_specific_branch_takes_over(tmp_path):
-    x, y = vectors((600,))["a"]
-    source = {
-        name: (x[k::3], (y[k::3] * 0 + x[k::3, :3].argmax(1) + k) % 3)
-        for k, name in enumerate("abc")
-    }
+    parts = np.split(vectors((600,))["a"][0], 3)
+    source = {f"s{k}": (x, (x[:, :3].argmax(1) + k) % 3) for k, x in enumerate(parts)}
     scores = train(tmp_path, source, rounds=10).results["accuracy"]
     assert scores["own"] > 0.85
     assert scores["shared"] < 0.55

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 
 import unskew
-from unskew.cli.flags import DATA_FLAGS, SourceArgument, with_settings
+from unskew.cli.flags import DATA_FLAGS, DEALING_FLAGS, SourceArgument, with_settings
 from unskew.cli.using import JsonOption
 
 app = typer.Typer()
@@ -19,7 +19,7 @@ MOST_COLUMNS = 12
 
 
 @app.command()
-@with_settings(*(flag for flag in DATA_FLAGS if flag != "skip_unreadable"))
+@with_settings(*(flag for flag in DATA_FLAGS if flag != "skip_unreadable"), *DEALING_FLAGS)
 def inspect(
     source: SourceArgument, as_json: JsonOption = False, *, settings: dict[str, Any]
 ) -> None:

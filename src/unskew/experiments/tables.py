@@ -74,7 +74,9 @@ def table(
     rows = [[method, *_cells(summaries, method, "own")] for method in shown]
     strong = set(_best_cells(rows))
     leads = [
-        [f"lead of {m}", *_cells(summaries, m, "difference", "+")] for m in shown if m not in rivals
+        [f"lead of {m}", *_cells(summaries, m, "difference", "+")]
+        for m in shown
+        if m in challengers
     ]
     leads = [lead for lead in leads if set(lead[1:]) != {UNDEFINED}]
     headings = ["method", *columns, *["mean"] * (len(columns) > 1)]

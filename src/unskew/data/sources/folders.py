@@ -50,7 +50,8 @@ class _Tree:
             if self._are_splits(subfolders) and not self._is_one_client(subfolders[0]):
                 raise InputError(f"{root} has its splits above its clients. {_LAYOUT}.")
             raise InputError(
-                f"{root} is one level too shallow: it has no folder per client. {_LAYOUT}."
+                f"{root} is one level too shallow: it has no folder per client. {_LAYOUT}. "
+                "To simulate clients from it, add --deal N."
             )
         folders = by_tidy_name({path: path.name for path in self._folders(root)}, self.edition)
         if not folders:
