@@ -1,6 +1,6 @@
 """Seconds per round of unskew against a plain PyTorch loop, timed in turns in one process.
 
-    python benchmarks/speed.py [--device cuda] [--backbones tiny cnn]
+    python benchmarks/speed.py [--device cuda] [--backbones tiny small cnn]
 
 The work: 20 clients of 320 images (3x32x32), batch 32, one local epoch, every client each round,
 SGD, aggregation included and evaluation left out. Run it on an otherwise idle machine.
@@ -18,6 +18,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import unskew
+from unskew.models.backbones import small
 
 CLIENTS, IMAGES, BATCH, CLASSES, LR = 20, 320, 32, 10, 0.01
 WARM_UP = 2
@@ -27,6 +28,8 @@ Data = dict[str, tuple[np.ndarray, np.ndarray]]
 
 def plain_network(backbone: str) -> nn.Module:
     """The same networks, as one would write them by hand."""
+    if backbone == "small":
+        return nn.Sequential(small((32, 32, 3), 1), nn.Linear(160, CLASSES))
     if backbone == "tiny":
         return nn.Sequential(
             *(nn.Conv2d(3, 6, 3, 2, 1, bias=False), nn.BatchNorm2d(6), nn.ReLU()),
@@ -96,7 +99,7 @@ def ours(data: Data, backbone: str, rounds: int, device: str, method: str) -> li
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--backbones", nargs="+", default=["tiny", "cnn"])
+    parser.add_argument("--backbones", nargs="+", default=["tiny", "small", "cnn"])
     parser.add_argument("--turns", type=int, default=2, help="times that each contender runs")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", unskew.UnskewWarning)

@@ -75,8 +75,8 @@ class Spread:
         shutil.rmtree(folder, ignore_errors=True)
         for message in dict.fromkeys(message for _, said in outcomes for message in said):
             warnings.warn(message, UnskewWarning, stacklevel=1)
-        for error in (result for result, _ in outcomes if isinstance(result, UnskewError)):
-            raise error
+        for failure in (result for result, _ in outcomes if isinstance(result, UnskewError)):
+            raise failure
         return [result for result, _ in outcomes]
 
 
