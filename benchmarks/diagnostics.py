@@ -50,7 +50,7 @@ def in_new_process(out: Path, **settings: Any) -> Counter[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--methods", nargs="+", default=["fedavg", "dfl"])
+    parser.add_argument("--methods", nargs="+", default=["fedavg", "dfl-alternating"])
     parser.add_argument("--backbone")
     parser.add_argument("--rounds", type=int)
     parser.add_argument("--workers", type=int)
