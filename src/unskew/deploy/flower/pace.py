@@ -2,6 +2,7 @@
 
 import time
 from types import SimpleNamespace
+from typing import cast
 
 SHORTEST = 0.04
 DELAY = 0.05
@@ -22,6 +23,14 @@ class Pace:
         time.sleep(min(longest, max(SHORTEST, DELAY * (time.monotonic() - self._since))))
 
 
+def quicken_retries() -> None:
+    """Flower announces a message before its pieces are there, and then waits 1 s to ask again."""
+    from flwr.supercore.inflatable import inflatable_utils as pieces
+
+    for pull in (pieces.pull_objects, pieces.pull_and_inflate_object_from_tree):
+        cast(dict[str, float], pull.__kwdefaults__)["initial_backoff"] = SHORTEST
+
+
 def quicken() -> None:
     """Call this in a SuperNode's process, before it starts.
 
@@ -30,6 +39,7 @@ def quicken() -> None:
     """
     from flwr.supernode import start_client_internal
 
+    quicken_retries()
     pace = Pace()
 
     def sleep(seconds: float) -> None:

@@ -33,6 +33,8 @@ from unskew.progress import log
 
 POLL_SECONDS = 0.5
 """The longest wait between two looks for answers."""
+PROBE_AFTER_SECONDS = 3
+"""A probe costs as much as an exchange, so a quick answer is spared one."""
 PROBE_LAPSES_SECONDS = 15
 
 # Flower wants an app for every run. Nobody opens this one.
@@ -58,7 +60,8 @@ class FlowerTransport:
     """Sites are known by their keys, never by what they say.
 
     Flower tells nobody when a connection drops with a message on it. But a node answers in order,
-    so each message is followed by a probe: if that comes back first, the message was lost.
+    so a message that is slow to be answered is followed by a probe: if that comes back first, the
+    message was lost.
     """
 
     def __init__(
@@ -125,7 +128,8 @@ class FlowerTransport:
         """One probe at a time, which lapses: else they would pile up behind a long round."""
         latest = {sent.site: sent for sent in self._waiting.values()}
         for site, sent in latest.items():
-            if not sent.is_probe and site in self._nodes:
+            is_slow = time.monotonic() - sent.time > PROBE_AFTER_SECONDS
+            if is_slow and not sent.is_probe and site in self._nodes:
                 self.send(site, PROBE, PROBE_LAPSES_SECONDS)
 
 

@@ -16,7 +16,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
-from unskew.deploy.flower.pace import Pace
+from unskew.deploy.flower.pace import Pace, quicken_retries
 from unskew.deploy.flower.runtime import PROBE, Server, flower_server, unwrap, wrap
 from unskew.deploy.folders import Kit
 from unskew.deploy.keys import read_site_key
@@ -37,6 +37,7 @@ def serve(kit: Kit, key: Path, answer: Callable[[bytes], bytes], done: Callable[
         *("--auth-supernode-private-key", key, "--max-retries", 2),
     ]
     node_id, pace = None, Pace()
+    quicken_retries()
     while not done():
         node_id = _wait_for_admission(kit, key, node_id)
         with flower_server("SuperNode", arguments, kit.runtime) as node:
