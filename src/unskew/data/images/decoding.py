@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unskew.data.federation import InputSpec
-from unskew.data.images.files import Pixels, read_file, read_sketch, reading, resize, suits_sketches
+from unskew.data.images.files import Pixels, read_file, reading, resize, suits_sketches
 from unskew.data.images.raster import Raster
 from unskew.data.images.scales import Levels, own_scale
 from unskew.errors import InputError
@@ -92,10 +92,9 @@ def _decode_batch(paths: Sequence[str], spec: InputSpec) -> tuple[Pixels, list[E
 
 def _decode(path: str, spec: InputSpec, scale: Levels | None = None) -> tuple[Pixels, ExampleInfo]:
     with reading(path), Path(path).open("rb") as file:
-        sketch = read_sketch(path, spec.edition)
-        raster, fixed = (sketch, None) if sketch else read_file(path, spec.edition, spec.window)
+        raster, fixed = read_file(path, spec.edition, spec.window, sketch=True)
         pixels, info = render(raster, spec, scale or fixed)
-        if sketch and not suits_sketches(spec):
+        if raster.whole_size and not suits_sketches(spec):
             pixels = resize(read_file(path, spec.edition)[0].picture(None), spec)
         stored = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     if spec.edition == 1 and path.lower().endswith((".tif", ".tiff")):

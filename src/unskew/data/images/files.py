@@ -63,9 +63,13 @@ def reading(name: str) -> Iterator[None]:
 
 
 def read_file(
-    path: str, edition: int, window: tuple[float, float] | None = None
+    path: str, edition: int, window: tuple[float, float] | None = None, sketch: bool = False
 ) -> tuple[Raster, Levels | None]:
-    """A file's samples, and their scale if the edition leaves no choice. Call it in `reading`."""
+    """A file's samples, and their scale if the edition leaves no choice. Call it in `reading`.
+
+    With `sketch`, a large JPEG is decoded at a fraction of its size, in a fraction of the time.
+    The fraction depends on the file alone, so that its sketch can stand for its picture.
+    """
     head = _head(path)
     if dicom.is_dicom(path, head):
         from unskew.data.images.dicom.reader import read_dicom
@@ -91,6 +95,10 @@ def read_file(
                 f"{path} is an animation, which is not supported. Save each frame by itself, for "
                 "example with `magick IN -coalesce OUT-%d.png`."
             )
+        width, height = image.size
+        if sketch and image.format in ("JPEG", "MPO") and width * height >= SKETCH_FROM_PIXELS:
+            image.draft(None, (SKETCH_SIDE, SKETCH_SIDE))
+            return replace(from_pillow(image), whole_size=f"{width}x{height}"), None
         raster = from_pillow(image)
         if image.format == "PNG" and head[_PNG_DEPTH] == 16:  # Pillow drops half of each colour
             from imagecodecs import png_decode
@@ -98,22 +106,6 @@ def read_file(
             samples = np.atleast_3d(png_decode(Path(path).read_bytes()))
             raster = Raster(samples, MODES[samples.shape[-1]], raster.orientation)
         return raster, None
-
-
-def read_sketch(path: str, edition: int) -> Raster | None:
-    """A large JPEG at a fraction of its size, which takes a fraction of the time. Otherwise None.
-
-    The fraction depends on the file alone, so that its sketch can stand for its picture.
-    """
-    if edition == 1 or _SIGNATURES.get(_head(path)[:3]) != "JPEG":
-        return None
-    with Image.open(path, formats=["JPEG"]) as image:
-        width, height = image.size
-        check_size(path, width * height)
-        if width * height < SKETCH_FROM_PIXELS:
-            return None
-        image.draft(None, (SKETCH_SIDE, SKETCH_SIDE))
-        return replace(from_pillow(image), whole_size=f"{width}x{height}")
 
 
 def suits_sketches(spec: InputSpec) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from unskew.data.federation import Indices, InputSpec
 from unskew.data.images.decoding import THREADS
-from unskew.data.images.files import Pixels, read_file, read_sketch, reading, resize, suits_sketches
+from unskew.data.images.files import Pixels, read_file, reading, resize, suits_sketches
 from unskew.data.images.scales import own_scale
 
 _MOST_PREFETCHED = 1024
@@ -63,8 +63,7 @@ class ImagesOnDemand:
 
     def _decode(self, path: str) -> Pixels:
         with reading(path):
-            if suits_sketches(self._spec) and (sketch := read_sketch(path, self._spec.edition)):
-                return resize(sketch.picture(None), self._spec)
-            raster, scale = read_file(path, self._spec.edition, self._spec.window)
+            spec = self._spec
+            raster, scale = read_file(path, spec.edition, spec.window, suits_sketches(spec))
             extent = raster.extent()
-            return resize(raster.picture(scale or (extent and own_scale(extent))), self._spec)
+            return resize(raster.picture(scale or (extent and own_scale(extent))), spec)
