@@ -43,31 +43,45 @@ def plain_network(backbone: str) -> nn.Module:
     )
 
 
+def clients(count: int) -> Data:
+    rng = np.random.default_rng(0)
+    return {
+        f"client-{k:03}": (
+            rng.integers(256, size=(IMAGES, 32, 32, 3), dtype=np.uint8),
+            rng.integers(CLASSES, size=IMAGES),
+        )
+        for k in range(count)
+    }
+
+
+def as_tensors(x: np.ndarray, y: np.ndarray, device: str = "cpu") -> list[torch.Tensor]:
+    images = (torch.from_numpy(x).permute(0, 3, 1, 2) / 255).contiguous()
+    return [images.to(device), torch.from_numpy(y).to(device)]
+
+
+def train_one_epoch(model: nn.Module, x: torch.Tensor, y: torch.Tensor) -> None:
+    optimiser = torch.optim.SGD(model.parameters(), LR)
+    for index in torch.randperm(len(x), device=x.device).split(BATCH):
+        optimiser.zero_grad()
+        F.cross_entropy(model(x[index]), y[index]).backward()
+        optimiser.step()
+
+
 def plain_loop(data: Data, backbone: str, rounds: int, device: str) -> list[float]:
     """FedAvg on all cores, one client after another, with the data in memory as floats."""
-    clients = [
-        (
-            (torch.from_numpy(x).permute(0, 3, 1, 2) / 255).contiguous().to(device),
-            torch.from_numpy(y).to(device),
-        )
-        for x, y in data.values()
-    ]
+    tensors = [as_tensors(x, y, device) for x, y in data.values()]
     model = plain_network(backbone).to(device)
     server = {name: value.clone() for name, value in model.state_dict().items()}
     seconds = []
     for _ in range(rounds):
         began = time.perf_counter()
         total = {name: torch.zeros_like(value) for name, value in server.items()}
-        for x, y in clients:
+        for x, y in tensors:
             model.load_state_dict(server)
-            optimiser = torch.optim.SGD(model.parameters(), LR)
-            for index in torch.randperm(IMAGES, device=device).split(BATCH):
-                optimiser.zero_grad()
-                F.cross_entropy(model(x[index]), y[index]).backward()
-                optimiser.step()
+            train_one_epoch(model, x, y)
             for name, value in model.state_dict().items():
                 total[name] += value
-        server = {name: (value / CLIENTS).to(value.dtype) for name, value in total.items()}
+        server = {name: (value / len(data)).to(value.dtype) for name, value in total.items()}
         if device != "cpu":
             torch.cuda.synchronize()
         seconds.append(time.perf_counter() - began)
@@ -104,14 +118,7 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", unskew.UnskewWarning)
 
-    rng = np.random.default_rng(0)
-    data = {
-        f"client-{k:02}": (
-            rng.integers(256, size=(IMAGES, 32, 32, 3), dtype=np.uint8),
-            rng.integers(CLASSES, size=IMAGES),
-        )
-        for k in range(CLIENTS)
-    }
+    data = clients(CLIENTS)
     print("backbone  plain loop  fedavg  speed-up     dfl  dfl/fedavg   (median seconds per round)")
     for backbone in arguments.backbones:
         work = (data, backbone, WARM_UP + (8 if backbone == "tiny" else 2), arguments.device)
