@@ -22,6 +22,16 @@ def test_a_run_has_stalled_when_neither_the_metric_nor_the_loss_improves():
     assert not has_stalled(history((0.9, 1), (0.8, 2), (0.8, 2)), None)
 
 
+def test_a_run_goes_on_while_only_its_shared_model_improves():
+    def with_shared(*metrics):
+        records = history((0.9, 1), (0.8, 2), (0.8, 2))
+        firsts = ({"validation": metric, "validation_loss": 1} for metric in metrics)
+        return [r | {"first_candidate": first} for r, first in zip(records, firsts, strict=True)]
+
+    assert not has_stalled(with_shared(0.5, 0.6, 0.7), 2)
+    assert has_stalled(with_shared(0.7, 0.6, 0.5), 2)
+
+
 def test_patience_ends_a_run_at_the_same_round_after_an_interruption(tmp_path):
     settings = {"rounds": 200, "patience": 3, "lr": 0.1, "checkpoint_seconds": 0}
     whole = train(tmp_path / "whole", **settings).results

@@ -33,7 +33,7 @@ def moments(x):
 
 
 def test_restyled_images_take_the_mean_and_the_covariance_of_a_peers_colours(monkeypatch):
-    monkeypatch.setattr(styles, "FLOOR", 0)
+    monkeypatch.setattr(styles, "STYLE_FLOOR", 0)
     torch.manual_seed(0)
     ours = torch.rand(20, 3, 8, 8)
     theirs = torch.einsum("ij,njhw->nihw", torch.rand(3, 3), torch.rand(20, 3, 8, 8)) + 1
@@ -70,7 +70,8 @@ def test_the_class_alone_is_no_dependence():
 
 
 def test_the_invariant_branch_is_one_function_at_every_client_and_ignores_a_colour_cast(tmp_path):
-    run = train(tmp_path, images((60, 60)), backbone="tiny", image_size=8)
+    settings = {"backbone": "tiny", "image_size": 8, "methods": {"dfl": {"personal_rounds": 0}}}
+    run = train(tmp_path, images((60, 60)), **settings)
     a, b = (read_tensors(tmp_path / "clients" / name / "model.safetensors") for name in "ab")
     shared = read_tensors(tmp_path / "shared.safetensors")
     for part in ("extractor.", "head."):
@@ -93,7 +94,18 @@ def test_merging_an_adapter_keeps_the_standardising():
     assert not torch.allclose(trunk(x), adapted(x))
 
 
-@pytest.mark.parametrize(("share_of_guessing", "moved"), [(0, 8), (0.5, 1), (1, 0), (3, 0)])
+@pytest.mark.parametrize(
+    ("rounds", "given", "expected"), [(1, None, 0), (30, None, 15), (300, None, 30), (2, 40, 40)]
+)
+def test_fine_tuning_takes_half_of_the_rounds_unless_told(rounds, given, expected):
+    values = {"backbone": "mlp", "rounds": rounds, "methods": {"dfl": {"personal_rounds": given}}}
+    built = RunConfig.from_values(values).build(InputSpec((6,)), 3)
+    assert built.method.personal_rounds == expected
+
+
+@pytest.mark.parametrize(
+    ("share_of_guessing", "moved"), [(0, 8), (0.5, 4), (0.7, 1.6), (0.85, 0), (3, 0)]
+)
 def test_a_specific_branch_follows_its_peers_as_far_as_the_shared_one_explains_its_data(
     share_of_guessing, moved
 ):

@@ -73,8 +73,8 @@ def comparison_values(
     **settings: Any,
 ) -> Values:
     """The arguments of `compare` laid over its config file, in the form of such a file."""
-    own = gather(None, {"methods": methods, "seeds": seeds, "grid": grid, "vary_split": vary_split})
-    own |= gather(None, {"baselines": baselines})
+    given = {"methods": methods, "baselines": baselines, "seeds": seeds, "grid": grid}
+    own = gather(None, given | {"vary_split": vary_split})
     return gather(config, settings | {"compare": own, "methods": method_settings})
 
 

@@ -3,6 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ class Plan:
         )
         return self.options.runs * len(self.hold_outs) + extra
 
-    @property
+    @cached_property
     def baselines(self) -> set[str]:
         """The labels that leads are measured against."""
         if isinstance(self.options.baselines, list):

@@ -68,16 +68,11 @@ def table(
         for name, rows in columns.items()
     }
     summaries = {name: _summary(rows, score, rivals[name]) for name, rows in columns.items()}
-    challengers = {r["method"] for n in columns for r in columns[n] if r["method"] not in rivals[n]}
     shown = methods or [method for method in known if any(r["method"] == method for r in every)]
 
     rows = [[method, *_cells(summaries, method, "own")] for method in shown]
     strong = set(_best_cells(rows))
-    leads = [
-        [f"lead of {m}", *_cells(summaries, m, "difference", "+")]
-        for m in shown
-        if m in challengers
-    ]
+    leads = [[f"lead of {m}", *_cells(summaries, m, "difference", "+")] for m in shown]
     leads = [lead for lead in leads if set(lead[1:]) != {UNDEFINED}]
     headings = ["method", *columns, *["mean"] * (len(columns) > 1)]
     note = _note(columns, summaries, shown, bool(leads))

@@ -11,13 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unskew.methods.closed_form.warm_start import WarmStart
 from unskew.methods.contract import (
-    TASKS,
     Batch,
     FrozenFeatures,
     Loss,
-    Method,
     ModelSpec,
     Phase,
     Update,
@@ -25,6 +22,7 @@ from unskew.methods.contract import (
 from unskew.methods.dfl_options import DFLOptions, PaperOptions
 from unskew.methods.exchange import POOLED, Exchange, Exchanges, Part, section_name
 from unskew.methods.information import ESTIMATORS, Estimator
+from unskew.methods.two_branches import TwoBranchMethod
 from unskew.models.networks import Classifier, TwoBranch, call_with
 from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in
 
@@ -32,7 +30,7 @@ PEER_POOL = 8
 """The server keeps this many specific extractors, however many clients there are."""
 
 
-class DFL(Method):
+class DFL(TwoBranchMethod):
     """Each client has an invariant branch, which is averaged, and a specific one, which is not.
 
     A round alternates: the specific branch trains with the invariant one fixed, then the reverse.
@@ -40,14 +38,12 @@ class DFL(Method):
     a peer's frozen specific extractor `Es_j` stands in for the client's own.
     """
 
-    tasks = TASKS
     Options = DFLOptions  # type: ignore[assignment]
     options: DFLOptions
 
     def __init__(self, options: DFLOptions, task: ModelSpec) -> None:
         super().__init__(options, task)
         self.personal_rounds = options.personal_rounds
-        self.warm_start = WarmStart.of(task) if options.closed_form else None
 
     def network(self) -> TwoBranch:
         options, task = self.options, self.task
@@ -192,17 +188,6 @@ class DFL(Method):
         invariant, specific = model.branches(batch.x)
         terms = _mixed_loss(batch, specific, invariant.detach(), self.options.specific_alone)
         return terms | {"invariant": batch.loss(invariant)}
-
-    def candidates(self, model: TwoBranch, x: Tensor) -> Tensor:
-        invariant, specific = model.branches(x)
-        trained = torch.stack([invariant + w * specific for w in self.options.specific_weights])
-        return self.warm_start.candidates(model, x, trained) if self.warm_start else trained
-
-    def adopt(self, candidate: int) -> Tensors:
-        weights = self.options.specific_weights
-        if self.warm_start:
-            return self.warm_start.adopt(candidate, weights)
-        return {"specific_weight": torch.tensor(weights[candidate])}
 
 
 class PaperDFL(DFL):

@@ -9,27 +9,29 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from unskew.methods import styles
-from unskew.methods.closed_form.warm_start import WarmStart
-from unskew.methods.contract import TASKS, Batch, Method, ModelSpec, Phase
+from unskew.methods.contract import Batch, Method, ModelSpec, Phase
 from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part, Update
 from unskew.methods.information import whitened_cka
+from unskew.methods.two_branches import TwoBranchMethod
 from unskew.models.networks import Classifier, TwoBranch
 from unskew.models.normalisation import is_statistic, keep_statistics, standardise_images
 from unskew.tensors import Tensors, sections_in, weights_in
 
 BLEND = "specific.blend"
 """How far a client's specific branch moves to the mean of all, before its next round."""
+LITTLE_IN_COMMON = 0.2
+"""Where the invariant branch explains less than this, even a slight blend does harm."""
+MOST_PERSONAL_ROUNDS = 30
 
 
-class JointDFL(Method):
+class JointDFL(TwoBranchMethod):
     """Both branches train in one pass, each as a whole model, and predict as an ensemble.
 
     The invariant branch is the same function at every client. It sees the inputs in other clients'
     styles, and its features are made independent of the style that was drawn. The specific branch
     sees the inputs as they are. It follows its peers as far as the clients have things in common.
+    At the end, each client fine-tunes its copy of both.
     """
-
-    tasks = TASKS
 
     class Options(Method.Options):
         standardise: bool = Field(
@@ -46,16 +48,18 @@ class JointDFL(Method):
             min_length=1,
             description="Weights on the specific logits. Validation chooses, or else the last.",
         )
-        personal_rounds: int = Field(5, ge=0, description="Most rounds of fine-tuning at the end.")
-        personal_lr: float = Field(0.3, gt=0, description="Factor on `lr` while fine-tuning.")
+        personal_rounds: int | None = Field(
+            None, ge=0, description="Most rounds of fine-tuning; half of `rounds`, and at most 30."
+        )
+        personal_lr: float = Field(1.0, gt=0, description="Factor on `lr` while fine-tuning.")
         closed_form: bool = Field(True, description="On a frozen backbone, start from dfl-linear.")
 
     options: Options
 
     def __init__(self, options: Options, task: ModelSpec) -> None:
         super().__init__(options, task)
-        self.personal_rounds = options.personal_rounds
-        self.warm_start = WarmStart.of(task) if options.closed_form else None
+        usual = min(MOST_PERSONAL_ROUNDS, task.settings.rounds // 2)
+        self.personal_rounds = usual if options.personal_rounds is None else options.personal_rounds
 
     def network(self) -> TwoBranch:
         task = self.task
@@ -108,17 +112,15 @@ class JointDFL(Method):
         terms = {"invariant": batch.loss(start + model.head(features))}
         if style is not None and self.options.separation:
             terms["separation"] = self.options.separation * whitened_cka(features, style, batch.y)
-        return terms | self.specific_loss(model, batch)
-
-    def specific_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
         start = model.solved(batch.x) if self.warm_start else 0  # type: ignore[operator]
-        return {"specific": batch.loss(start + model.specific(batch.x))}
+        return terms | {"specific": batch.loss(start + model.specific(batch.x))}
 
     def _reply(self, result: LocalResult) -> tuple[Tensors, Tensors]:
         kept, sent = self.reply(result.weights, result.private, result.class_counts)
         loss = result.losses.get("train/invariant", 0.0)
         explained = 1 - loss / max(self._loss_of_guessing(result.class_counts), 1e-6)
-        kept[BLEND] = kept[BLEND].new_tensor(self.options.blend * max(0, explained) ** 3)
+        share = max(0, min(explained, 2 * (explained - LITTLE_IN_COMMON)))
+        kept[BLEND] = kept[BLEND].new_tensor(self.options.blend * share)
         if self.options.blend:
             sent |= {name: kept[name] for name in kept if name == BLEND or _is_blended(name)}
         return kept | sections_in(result.private), sent
@@ -130,19 +132,17 @@ class JointDFL(Method):
         return losses[self.task.settings.task]
 
     def personal_phases(self) -> Sequence[Phase]:
-        rate = self.options.personal_lr * self.options.specific_lr
-        return [Phase("personal", self.specific_loss, {"specific": rate}, restyled=False)]
+        rate = self.options.personal_lr
+        trains = {"extractor": rate, "head": rate, "specific": rate * self.options.specific_lr}
+        return [Phase("personal", self.personal_loss, trains, restyled=False)]
 
-    def candidates(self, model: TwoBranch, x: Tensor) -> Tensor:
-        both = model.branches(x)
-        trained = torch.stack([model.combine(*both, w) for w in self.options.specific_weights])
-        return self.warm_start.candidates(model, x, trained) if self.warm_start else trained
-
-    def adopt(self, candidate: int) -> Tensors:
-        weights = self.options.specific_weights
-        if self.warm_start:
-            return self.warm_start.adopt(candidate, weights)
-        return {"specific_weight": torch.tensor(weights[candidate])}
+    def personal_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
+        start = model.solved(batch.x) if self.warm_start else 0  # type: ignore[operator]
+        invariant, specific = model.branches(batch.x)
+        return {
+            "invariant": batch.loss(start + invariant),
+            "specific": batch.loss(start + specific),
+        }
 
 
 def _update(

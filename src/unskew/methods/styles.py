@@ -19,7 +19,7 @@ from unskew.tensors import Tensors, prefixed, section
 STYLE = "styles/"
 MOST_STYLES = 16
 """Styles in a message, so that traffic does not grow with the number of clients."""
-FLOOR = 0.02
+STYLE_FLOOR = 0.02
 """Added to each deviation, so that the noise of a flat channel is not blown up."""
 NOISE = 2
 """The random values that `restyled` needs for each example."""
@@ -68,10 +68,13 @@ def _measure(model: Any, batch: Batch) -> Tensors:
 def _reply(result: LocalResult) -> tuple[Tensors, Tensors]:
     mean, squares = (result.measured[k] / result.measured["count"] for k in ("sum", "squares"))
     if squares.ndim == 1:
-        style = {"mean": mean, "root": (squares - mean.square()).clamp(min=0).sqrt() + FLOOR}
+        style = {"mean": mean, "root": (squares - mean.square()).clamp(min=0).sqrt() + STYLE_FLOOR}
     else:
         variances, axes = torch.linalg.eigh(squares - mean.outer(mean))
-        style = {"mean": mean, "root": axes * (variances.clamp(min=0).sqrt() + FLOOR) @ axes.T}
+        style = {
+            "mean": mean,
+            "root": axes * (variances.clamp(min=0).sqrt() + STYLE_FLOOR) @ axes.T,
+        }
     inverse = {"inverse": style["root"].inverse().contiguous()} if squares.ndim == 2 else {}
     kept, sent = ({n: v.float() for n, v in each.items()} for each in (style | inverse, style))
     return prefixed(kept, STYLE), prefixed(sent, STYLE)

@@ -11,6 +11,7 @@ from torch import Tensor
 from unskew.data import Examples
 from unskew.engine.client.inputs import Hardware, chunks
 from unskew.errors import InputError
+from unskew.methods.styles import STYLE_FLOOR
 from unskew.tensors import Tensors, Transform
 
 MOST_SHIFT = 1 / 12
@@ -18,8 +19,6 @@ MOST_ROTATION = math.radians(30)
 MOST_COLOUR, MOST_CAST = 0.3, 0.1
 """Of brightness, contrast and saturation, and of each channel on its own."""
 LUMA = np.array([0.299, 0.587, 0.114])
-STYLE_FLOOR = 0.02
-"""Added to each deviation, so that a flat channel's noise is not blown up."""
 
 
 def draw_motions(

@@ -25,6 +25,7 @@ from unskew.errors import Diverged, UnskewError
 from unskew.methods.contract import Method, Update
 from unskew.methods.exchange import POOLED
 from unskew.methods.mistakes import tensors_from
+from unskew.methods.styles import MOST_STYLES
 from unskew.metrics import mean_of_defined
 from unskew.progress import advance
 from unskew.randomness import generator
@@ -32,9 +33,6 @@ from unskew.runs.checkpoint import Checkpoint, Record, ServerState, load_checkpo
 from unskew.runs.folder import RunFolder
 from unskew.runs.snapshots import START
 from unskew.tensors import Tensors, all_finite, copied, prefixed, section, weights_in
-
-MOST_STYLES = 16
-"""Styles in a message, so that traffic does not grow with the number of clients."""
 
 Callback = Callable[[Record], None]
 Watcher = Callable[[ServerState, Sequence[Update]], Record]
@@ -129,6 +127,8 @@ class RoundLoop:
         if validate:
             choice = choose(_validations(replies))
             history[-1] = history[-1] | choice.scores()
+            if self.settings.patience and choice.first:
+                history[-1]["first_candidate"] = choice.first
             if absent := len(requests) - len(replies):
                 history[-1]["absent"] = absent
             best = better_round(best, replace(now, scores=choice.by_client), history)

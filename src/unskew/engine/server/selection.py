@@ -26,6 +26,8 @@ class Choice:
     by_client: Scores
     """Of each client's chosen candidate."""
     candidates: int
+    first: Record | None = None
+    """The mean scores of the first of several candidates, which for DFL is the shared model."""
 
     @property
     def metric(self) -> float | None:
@@ -60,11 +62,8 @@ def choose(scores: Mapping[str, Mapping[str, Any]]) -> Choice:
         trusted = s["count"] >= FEWEST_EXAMPLES and None not in s["metric"]
         own = s["count"] * merit[client] * trusted
         picks[client] = int(np.argmax(own + FEDERATION_WEIGHT * pooled))
-    chosen = {
-        client: {key: scores[client][key][pick] for key in ("metric", "loss")}
-        for client, pick in picks.items()
-    }
-    return Choice(int(np.argmax(pooled)), picks, chosen, len(pooled))
+    first = _means(_of_picks(scores, dict.fromkeys(picks, 0)), picks) if len(pooled) > 1 else None
+    return Choice(int(np.argmax(pooled)), picks, _of_picks(scores, picks), len(pooled), first)
 
 
 def better_round(
@@ -94,12 +93,27 @@ def better_round(
 
 
 def has_stalled(history: Sequence[Record], patience: int | None) -> bool:
-    """Whether neither the metric nor the loss has reached a new best for `patience` rounds."""
+    """Whether neither the metric nor the loss has reached a new best for `patience` rounds.
+
+    The first candidate's count too: a private branch stalls long before the shared one does.
+    """
     validated = [record for record in history if record["validation_loss"] is not None]
     if not (patience and validated):
         return False
-    bests = (max(validated, key=lambda record: _merit(record)[k]) for k in (0, 1))
+    firsts = [record | record.get("first_candidate", {}) for record in validated]
+    bests = (
+        max(records, key=lambda record: _merit(record)[k])
+        for records in (validated, firsts)
+        for k in (0, 1)
+    )
     return bool(validated[-1]["round"] - max(best["round"] for best in bests) >= patience)
+
+
+def _of_picks(scores: Mapping[str, Mapping[str, Any]], picks: Mapping[str, int]) -> Scores:
+    return {
+        client: {key: scores[client][key][pick] for key in ("metric", "loss")}
+        for client, pick in picks.items()
+    }
 
 
 def _merit(record: Record) -> tuple[float, float]:
