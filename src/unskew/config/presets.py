@@ -12,6 +12,8 @@ PRESETS: dict[str, Values] = {
     "quick": {"backbone": "resnet18.a1_in1k", "layers": (3, 4), "image_size": 128},
     "accurate": {"backbone": "hf:facebook/dinov2-small", "layers": (6, 9), "image_size": 168},
 }
+_MEASURED_SAFE = {"feature_precision": "bfloat16"}
+"""For the presets' own backbones. Another may lose more by it."""
 
 
 def with_preset(values: Mapping[str, Any]) -> Values:
@@ -21,7 +23,7 @@ def with_preset(values: Mapping[str, Any]) -> Values:
         return dict(values)
     own = PRESETS[name]
     keeps_backbone = values.get("backbone", own["backbone"]) == own["backbone"]
-    preset = _SHARED | (own if keeps_backbone else {})
+    preset = _SHARED | (own | _MEASURED_SAFE if keeps_backbone else {})
     if values.get("task", "classification") == "classification":
         preset["metric"] = "balanced-accuracy"
     is_linear = (preset | dict(values))["method"] in ("dfl-linear", "local-linear")

@@ -95,6 +95,9 @@ class Settings(DataSettings):
     precision: Literal["float32", "bfloat16", "float64"] = Field(
         "float32", description="Number format; bfloat16 is mixed precision."
     )
+    feature_precision: Literal["float32", "bfloat16"] | None = Field(
+        None, description="Of a frozen backbone; bfloat16 applies where the hardware has it."
+    )
     checkpoint_seconds: float = Field(20, ge=0, description="Time between checkpoints.")
 
     methods: dict[str, dict[str, Any]] = Field(

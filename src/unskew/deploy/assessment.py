@@ -38,7 +38,7 @@ def assess_site(run: RunFolder, source: Source, out: Path, mailbox: Mailbox | No
     data = load_data(source, settings, client=name, like=spec)
     data = load_federation(data, settings, classes=manifest["classes"])
     if (embedder := restore_initial_model(run, run_config).embedder) is not None:
-        data = embed(data, embedder, Hardware.choose(settings.device))
+        data = embed(data, embedder, Hardware.for_trunk(settings))
     found = judge(
         predict_splits(data, settings, SPLITS, read_tensors(others)), data, settings.metric
     )

@@ -305,7 +305,7 @@ class Site:
         data = as_read = in_form(data, InputSpec.in_manifest(manifest))
         schema = ReplySchema.of(initial_model, settings, data.spec, len(classes))
         if initial_model.embedder is not None:
-            data = embed(data, initial_model.embedder, Hardware.choose(settings.device))
+            data = embed(data, initial_model.embedder, Hardware.for_trunk(settings))
         releases = privacy.releases_of(self.folder, initial_model, {self.name: self.account})
         runtime = ClientRuntime(
             initial_model, data, settings, self.folder, self.consent.min_count, as_read, releases

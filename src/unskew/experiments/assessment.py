@@ -123,7 +123,7 @@ def assess(
     if not is_closed_form(model.method):
         raise _needs_training()
     if model.embedder is not None:
-        federation = embed(federation, model.embedder, Hardware.choose(resolved.device))
+        federation = embed(federation, model.embedder, Hardware.for_trunk(resolved))
 
     clients = judge(predict_splits(federation, resolved, splits), federation, resolved.metric)
     return store(Assessment(root, resolved.metric, splits, clients), federation.classes, resolved)

@@ -23,7 +23,6 @@ from unskew.engine.messages import PERSONALISE, Request
 from unskew.engine.server.loop import Outcome
 from unskew.engine.server.selection import FEWEST_EXAMPLES, choose
 from unskew.errors import InputError, UnskewWarning, explaining_failures
-from unskew.methods.dfl_joint import JointDFL
 from unskew.models.normalisation import batch_norms
 from unskew.objectives import OBJECTIVES
 from unskew.progress import log
@@ -74,7 +73,7 @@ def adapt(
 
     Unlabelled data re-estimates the shared model's BatchNorm statistics. With labels, the
     client solves any closed form from the run's pooled sums, and trains the method's personal
-    phases: for DFL, its specific branch. The new folder gets a report.
+    phases. The new folder gets a report.
 
     Args:
         run: A finished run, or its folder. It is not changed.
@@ -229,7 +228,9 @@ def _fit_statistics(
         nothing = examples.take(slice(0))
         sample = examples.take(generator(0, "sample").permutation(count)[:STATISTICS_MOST])
         alone = Federation({client: Client(sample, nothing, nothing)}, (), origin.spec, "")
-        examples = embed(alone, trunk, hardware).clients[client].train
+        examples = (
+            embed(alone, trunk, Hardware.for_trunk(run_config.settings)).clients[client].train
+        )
     network = origin.network(None).to(hardware.device)
     fit_statistics(network, examples, hardware)
     write_tensors(folder.client_model(client), weights_of(network))
@@ -248,7 +249,7 @@ def _train(
     initial_model = restore_initial_model(folder, run_config)
     as_read = federation
     if initial_model.embedder is not None:
-        federation = embed(federation, initial_model.embedder, Hardware.choose(settings.device))
+        federation = embed(federation, initial_model.embedder, Hardware.for_trunk(settings))
     method, shared, pooled = initial_model.method, *_server_state(origin)
     method.personal_rounds = settings.rounds if method.personal_phases() else 0
     runtime = ClientRuntime(initial_model, federation, settings, folder, as_read=as_read)
@@ -263,9 +264,7 @@ def _train(
     facts = {"validation": None, "validation_loss": None, "steps": trained.values["steps"]}
     # The federation's number of personal rounds is not borrowed: its clients had trained already.
     # A closed form needs no training, so there it is kept only if validation speaks for it.
-    # Nor is a weight on the only branch that trains, which may be 0 and would waste the labels.
-    borrowed = -1 if isinstance(method, JointDFL) else origin.results["choice"]["candidate"]
-    unvalidated = method.personal_rounds, borrowed
+    unvalidated = method.personal_rounds, origin.results["choice"]["candidate"]
     rounds, candidate = (0, 0) if pooled else unvalidated
     validation = trained.values.get("validation")
     if validation and validation["count"] >= FEWEST_EXAMPLES and None not in validation["metric"]:

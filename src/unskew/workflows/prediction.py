@@ -81,8 +81,8 @@ def predict(
             `high`. These hold the truth for this share of the client's examples.
         column: By role, what a manifest calls its columns, if that is not as in training.
     """
-    stored, hardware = open_run(run, method, backbone), _hardware(device)
-    model = stored.model(client).to(hardware.device)
+    stored = open_run(run, method, backbone)
+    model, hardware = _placed_model(stored, client, device)
     rule = stored.rule(client)
     reach = None if coverage is None else reach_of(rule, client, coverage)
     settings = _reading(stored, None, column=column, skip_unreadable=skip_unreadable)
@@ -141,8 +141,8 @@ def evaluate(
         validated on, with their copies and the members of their groups. It is None where the run's
         records are not at hand. `left_out` names, by metric, the clients that a mean lacks.
     """
-    stored, hardware = open_run(run, method, backbone), _hardware(device)
-    model = stored.model(client).to(hardware.device)
+    stored = open_run(run, method, backbone)
+    model, hardware = _placed_model(stored, client, device)
     naming = {"column": column, "ignore_column": ignore_column, "class_map": class_map}
     settings = _reading(
         stored, source, data_dir=data_dir, skip_unreadable=skip_unreadable, **naming
@@ -267,8 +267,15 @@ def _blocks(
                 yield block, outputs
 
 
-def _hardware(device: str) -> Hardware:
-    return Hardware.choose(validate(Settings, {"device": device}).device)
+def _placed_model(stored: StoredRun, client: str | None, device: str) -> tuple[nn.Module, Hardware]:
+    """A frozen trunk gives its features as it did in training."""
+    device = validate(Settings, {"device": device}).device
+    settings = stored.run_config.with_settings(device=device).settings
+    hardware = Hardware.for_trunk(settings) if settings.freeze else Hardware.choose(device)
+    model = stored.model(client)
+    if settings.freeze and isinstance(model, nn.Sequential):
+        model[0] = hardware.in_precision(model[0])
+    return model.to(hardware.device), hardware
 
 
 def _warn_of_leaks(stored: StoredRun, source: Source, scores: dict[str, Any]) -> None:

@@ -85,7 +85,7 @@ def resolve(run_config: RunConfig, spec: InputSpec, clients: int) -> RunConfig:
     settings = run_config.settings
     is_presets = settings.preset and settings.backbone == PRESETS[settings.preset]["backbone"]
     if is_presets and not spec.is_image:  # vectors are features already
-        unset = dict.fromkeys(["backbone", "backbone_config", "layers"])
+        unset = dict.fromkeys(["backbone", "backbone_config", "layers", "feature_precision"])
         run_config = run_config.with_settings(freeze=False, **unset)
         settings = run_config.settings
     backbone = settings.backbone or ("small" if spec.is_image else "mlp")

@@ -119,7 +119,7 @@ def cache_features(run_config: RunConfig, federation: Federation, share: Share) 
     if trunk is not None and loaded is not None and any(len(c.train) for c in clients.values()):
         # As a run restores it: a library notes where weights came from, and the cache would see it.
         trunk.load_state_dict(loaded.state_dict())
-        embed(replace(federation, clients=clients), trunk, Hardware.choose(settings.device))
+        embed(replace(federation, clients=clients), trunk, Hardware.for_trunk(settings))
 
 
 def _gpus() -> list[str]:

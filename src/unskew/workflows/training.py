@@ -197,8 +197,7 @@ def carry_on(
         federation = in_form(federation, InputSpec.in_manifest(folder.read_manifest()))
     initial_model, as_read = restore_initial_model(folder, run_config), federation
     if initial_model.embedder is not None:
-        hardware = Hardware.choose(settings.device)
-        federation = embed(federation, initial_model.embedder, hardware)
+        federation = embed(federation, initial_model.embedder, Hardware.for_trunk(settings))
     simulate_run(folder, settings, initial_model, federation, as_read, callback, tracker)
 
 

@@ -30,7 +30,7 @@ _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 def embed(federation: Federation, trunk: nn.Module, hardware: Hardware) -> Federation:
     """The same federation with each input replaced by the trunk's features of it."""
     try:
-        code = code_hash(trunk.eval(), Hardware, federation.spec.edition)
+        code = code_hash(trunk.eval(), Hardware, federation.spec.edition, hardware.precision)
         path = cache_folder() / "features" / f"{code}.sqlite"
     except Opaque as error:
         log.info("The features are not cached, since %s.", error)
@@ -60,7 +60,7 @@ def _embed(
     total, done = sum(map(len, parts)), 0
     with (
         closing(sqlite3.connect(database, timeout=600)) as cache,
-        forward_passes(trunk, Hardware(hardware.device), federation.spec.edition) as forward,
+        forward_passes(hardware.in_precision(trunk), hardware, federation.spec.edition) as forward,
         # Not in the system's temporary folder, which may lie in memory.
         TemporaryFile(dir=database.parent if isinstance(database, Path) else None) as file,
     ):

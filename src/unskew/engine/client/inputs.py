@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from unskew.config.training import Settings
 from unskew.data import Examples, Indices
 from unskew.errors import InputError
+from unskew.models.bfloat16 import InBfloat16, has_bfloat16
 from unskew.tensors import Tensors
 
 CHUNK_VALUES = 800_000
@@ -31,12 +33,24 @@ class Hardware:
             raise InputError(f"PyTorch finds no device {device!r} here. Use --device cpu.")
         return cls(chosen, precision)
 
+    @classmethod
+    def for_trunk(cls, settings: Settings) -> "Hardware":
+        """For a frozen backbone. Only that can use Apple's GPU, which has no float64."""
+        device = cls.choose(settings.device).device
+        if settings.device == "auto" and settings.edition > 1 and torch.backends.mps.is_available():
+            device = torch.device("mps")
+        is_halved = settings.feature_precision == "bfloat16" and has_bfloat16(device)
+        return cls(device, "bfloat16" if is_halved else "float32")
+
     @property
     def dtype(self) -> torch.dtype:
         return torch.float64 if self.precision == "float64" else torch.float32
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16")
+
+    def in_precision(self, trunk: nn.Module) -> nn.Module:
+        return InBfloat16(trunk) if self.precision == "bfloat16" else trunk
 
     @contextmanager
     def deterministic(self) -> Iterator[None]:

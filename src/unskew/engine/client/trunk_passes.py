@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from unskew.data import Examples
 from unskew.engine.client.inputs import Hardware, chunks
+from unskew.models.bfloat16 import InBfloat16
 from unskew.models.normalisation import batch_norms
 from unskew.models.pretrained import Standardised
 
@@ -32,13 +33,14 @@ def forward_passes(trunk: nn.Module, hardware: Hardware, edition: int) -> Iterat
     Only published models are sure to allow that, and edition 1 keeps the bits that it had.
     """
     trunk, before = trunk.to(hardware.device), torch.get_num_threads()
+    is_halved = any(isinstance(module, InBfloat16) for module in trunk.modules())
     is_published = any(isinstance(module, Standardised) for module in trunk.modules())
     is_tuned = is_published and hardware.device.type == "cpu" and edition > 1
     count, own = min(before, MOST_THREADS) if is_tuned else 1, threading.local()
 
     @cache
     def fused(shape: torch.Size) -> nn.Module | None:
-        return _fused(trunk, shape) if is_tuned and batch_norms(trunk) else None
+        return _fused(trunk, shape) if is_tuned and batch_norms(trunk) and not is_halved else None
 
     def start_thread() -> None:
         torch.set_num_threads(before // count)
