@@ -19,6 +19,7 @@ from PIL import Image
 from torchvision import datasets, transforms
 
 from unskew.config.data import DataSettings
+from unskew.config.training import Settings
 from unskew.data import load_federation
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
@@ -49,7 +50,11 @@ def plain_script(root: Path, trunk: torch.nn.Module, device: str) -> None:
 def ours(root: Path, trunk: torch.nn.Module, device: str) -> None:
     with tempfile.TemporaryDirectory() as os.environ["UNSKEW_CACHE"]:
         federation = load_federation(root, DataSettings(image_size=SIDE), interpolation="bicubic")
-        embed(federation, trunk, Hardware.choose(device))
+        embed(
+            federation,
+            trunk,
+            Hardware.for_trunk(Settings(device=device, feature_precision="bfloat16")),
+        )
 
 
 def main() -> None:
