@@ -70,6 +70,9 @@ def test_comparisons_become_columns_under_their_folders_names(tmp_path):
         (RESULTS, {"methods": ["fedav"]}, "Did you mean 'fedavg'"),
         (RESULTS + RESULTS.splitlines()[1], {}, "repeats seed 0 of fedavg on skin_1"),
         (RESULTS.replace("0.85", "high"), {}, "no number"),
+        (RESULTS.replace("0.85", "nan"), {}, "`own` for seed .* is no number: 'nan'"),
+        (RESULTS.replace("0.85", "inf"), {}, "no number"),
+        (RESULTS.replace("1,,auroc", ",,"), {}, "a row without a method, seed or metric"),
         (RESULTS.replace("1,,auroc", "1,,r2"), {}, "mix the metrics"),
         ("a,b\n1,2\n", {}, "no `method` column"),
     ],
@@ -92,3 +95,15 @@ def test_folders_of_one_name_stay_apart(tmp_path):
         lines = [line.partition(",")[2] for line in RESULTS.splitlines()[:3]]
         (folder / "results.csv").write_text("\n".join(lines))
     assert "| pacs/compare | skin/compare |" in unskew.table(folders, format="markdown")
+
+
+def test_a_weaker_baseline_gets_no_lead(tmp_path):
+    rows = [
+        f"{m},0,,accuracy,{own},,,\n"
+        for m, own in {"local": 0.5, "fedavg": 0.6, "dfl": 0.7}.items()
+    ]
+    (file := tmp_path / "results.csv").write_text(
+        "".join(["method,seed,hold_out,metric,own,worst,shared,unseen\n", *rows])
+    )
+    lines = unskew.table(file, format="markdown").splitlines()
+    assert [line for line in lines if "| lead of" in line] == ["| lead of dfl | +10.0 |"]

@@ -12,15 +12,19 @@ from toy import images
 import unskew
 from unskew.config.training import Settings
 from unskew.data import load_federation
-from unskew.engine.client import inputs
-from unskew.engine.client.features import embed
+from unskew.engine.client import features
 from unskew.engine.client.inputs import Hardware
-from unskew.models.bfloat16 import HalvingMaxPool, InBfloat16
+from unskew.models.bfloat16 import HalvingMaxPool, InBfloat16, has_bfloat16
 from unskew.models.pretrained import timm_backbone
 from unskew.models.stages import SeveralLayers
 from unskew.runs.run_config import RunConfig
 
 CPU = torch.device("cpu")
+IS_OFFERED = has_bfloat16(CPU)
+
+
+def offer(monkeypatch, is_offered):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": is_offered})
 
 
 @pytest.fixture
@@ -48,7 +52,7 @@ def test_only_that_pooling_is_replaced_and_the_trunk_is_left_as_it_was():
 def test_each_precision_has_a_cache_of_its_own_and_they_nearly_agree(trunk):
     federation = load_federation(images((20,)), Settings(image_size=32))
     exact, halved = (
-        embed(federation, trunk, Hardware(CPU, precision)).clients["a"].train.inputs()
+        features.embed(federation, trunk, Hardware(CPU, precision)).clients["a"].train.inputs()
         for precision in ("float32", "bfloat16")
     )
     assert 1e-4 < np.linalg.norm(halved - exact) / np.linalg.norm(exact) < 0.03
@@ -65,8 +69,9 @@ def test_each_precision_has_a_cache_of_its_own_and_they_nearly_agree(trunk):
     ],
 )
 def test_it_takes_the_setting_and_the_hardware(monkeypatch, values, is_offered, expected):
-    monkeypatch.setattr(inputs, "has_bfloat16", lambda device: is_offered)
-    assert Hardware.for_trunk(RunConfig.from_values(values).settings).precision == expected
+    offer(monkeypatch, is_offered)
+    settings = RunConfig.from_values(values | {"device": "cpu"}).settings
+    assert Hardware.for_trunk(settings).precision == expected
 
 
 @pytest.mark.parametrize(
@@ -78,26 +83,42 @@ def test_a_frozen_trunk_takes_apples_gpu_unless_told_otherwise(monkeypatch, valu
     assert Hardware.for_trunk(Settings(**values)).device.type == expected
 
 
-def test_predictions_use_the_features_that_the_run_trained_on(tmp_path, monkeypatch, trunk):
-    monkeypatch.setattr(inputs, "has_bfloat16", lambda device: True)
-    save_file(trunk.backbone.network.state_dict(), tmp_path / "weights.safetensors")
+@pytest.fixture
+def settings(tmp_path, monkeypatch, trunk):
+    offer(monkeypatch, True)
+    save_file(trunk.backbone.network.state_dict(), weights := tmp_path / "weights.safetensors")
+    network = {"backbone": "test_resnet", "weights": weights, "image_size": 32, "freeze": True}
+    quiet = {"out": tmp_path / "run", "device": "cpu", "diagnostics": False}
+    return network | quiet | {"feature_precision": "bfloat16"}
+
+
+def test_resuming_on_hardware_without_it_says_so(settings, monkeypatch):
+    def interrupt(record):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        unskew.train(images(), method="fedavg", rounds=2, callback=interrupt, **settings)
+    offer(monkeypatch, False)
+    with pytest.warns(unskew.UnskewWarning, match="in bfloat16, and this machine gives float32"):
+        unskew.resume(settings["out"], images())
+
+
+def test_jobs_compute_features_in_the_precision_of_the_run(settings, monkeypatch):
+    """The jobs see this machine as it is, and the run is told the opposite."""
+    offer(monkeypatch, not IS_OFFERED)
+    find = features._features
+    monkeypatch.setattr(features, "_features", lambda x, _, cache: find(x, None, cache))
+    assert unskew.train(images(), preset="quick", spread="local:1", **settings).clients
+
+
+def test_predictions_use_the_features_that_the_run_trained_on(settings):
     source = images((40, 40))
-    run = unskew.train(
-        source,
-        out=tmp_path / "run",
-        preset="quick",
-        backbone="test_resnet",
-        weights=tmp_path / "weights.safetensors",
-        image_size=32,
-        feature_precision="bfloat16",
-        device="cpu",
-        diagnostics=False,
-    )
+    run = unskew.train(source, preset="quick", **settings)
     x = load_federation(source, Settings(image_size=32)).clients["a"].train.inputs()[:4]
     rows = unskew.predict(run, x, device="cpu")
     found = [[row[f"p_{name}"] for name in run.classes] for row in rows]
     frozen, head = run.model()
     with torch.no_grad():
-        features = InBfloat16(frozen)(torch.tensor(x).movedim(-1, 1) / 255)
-        np.testing.assert_allclose(found, head(features).softmax(1), atol=1e-4)
-        assert not torch.allclose(features, frozen(torch.tensor(x).movedim(-1, 1) / 255))
+        halved = InBfloat16(frozen)(torch.tensor(x).movedim(-1, 1) / 255)
+        np.testing.assert_allclose(found, head(halved).softmax(1), atol=1e-4)
+        assert not torch.allclose(halved, frozen(torch.tensor(x).movedim(-1, 1) / 255))

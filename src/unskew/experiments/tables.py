@@ -1,9 +1,11 @@
 """One table over several data sets, ready for a paper."""
 
 import itertools
+import math
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -68,11 +70,16 @@ def table(
         for name, rows in columns.items()
     }
     summaries = {name: _summary(rows, score, rivals[name]) for name, rows in columns.items()}
+    challengers = {r["method"] for n in columns for r in columns[n] if r["method"] not in rivals[n]}
     shown = methods or [method for method in known if any(r["method"] == method for r in every)]
 
     rows = [[method, *_cells(summaries, method, "own")] for method in shown]
     strong = set(_best_cells(rows))
-    leads = [[f"lead of {m}", *_cells(summaries, m, "difference", "+")] for m in shown]
+    leads = [
+        [f"lead of {m}", *_cells(summaries, m, "difference", "+")]
+        for m in shown
+        if m in challengers
+    ]
     leads = [lead for lead in leads if set(lead[1:]) != {UNDEFINED}]
     headings = ["method", *columns, *["mean"] * (len(columns) > 1)]
     note = _note(columns, summaries, shown, bool(leads))
@@ -97,6 +104,8 @@ def _read(places: Sequence[Results]) -> dict[str, Rows]:
                 f"There is no {file}. Give the folder of a comparison or reproduction."
             )
         for row in read_records(file, NEEDED):
+            if not (row["method"] and row["seed"] and row["metric"]):
+                raise InputError(f"{file} has a row without a method, seed or metric. Remove it.")
             column = row.get("benchmark") or name
             runs, run = columns[column], (row["method"], row["seed"], row["hold_out"])
             if run in runs:
@@ -122,12 +131,21 @@ def _names(files: Sequence[Path]) -> list[str]:
 
 
 def _parsed(row: Mapping[str, str], file: Path) -> dict[str, Any]:
-    try:
-        scores = {kind: float(row[kind].replace(",", ".")) if row[kind] else None for kind in KINDS}
-    except ValueError as error:
-        raise InputError(f"{file} has a score that is no number: {error}.") from None
+    scores = {kind: _score(row, kind, file) for kind in KINDS}
     marked = row.get("baseline", str(row["method"] in BASELINES))  # the first release has no column
     return {**row, **scores, "baseline": marked.lower() in ("true", "1")}
+
+
+def _score(row: Mapping[str, str], kind: str, file: Path) -> float | None:
+    if not row[kind]:
+        return None
+    with suppress(ValueError):
+        if math.isfinite(score := float(row[kind].replace(",", "."))):
+            return score
+    raise InputError(
+        f"In {file}, `{kind}` for seed {row['seed']} of {row['method']} is no number: "
+        f"{row[kind]!r}."
+    )
 
 
 def _summary(rows: Rows, score: str, rivals: Collection[str]) -> Summary:

@@ -23,7 +23,7 @@ class InBfloat16(nn.Module):
             for name, layer in parent.named_children():
                 if type(layer) in (nn.Conv2d, nn.Linear):  # or autocast would do so for each batch
                     layer.to(torch.bfloat16, memory_format=torch.channels_last)  # type: ignore[call-overload]
-                elif repr(layer) == repr(nn.MaxPool2d(3, 2, 1)):
+                elif _halves(layer):
                     setattr(parent, name, HalvingMaxPool())
 
     def forward(self, x: Tensor) -> Tensor:
@@ -43,3 +43,10 @@ class HalvingMaxPool(nn.Module):
             most[1:].clamp_min_(between[: len(most) - 1])
             x = most.movedim(0, dim)
         return x
+
+
+def _halves(layer: nn.Module) -> bool:
+    usual = nn.MaxPool2d(3, 2, 1)
+    return type(layer) is type(usual) and all(
+        getattr(layer, name) == getattr(usual, name) for name in usual.__constants__
+    )

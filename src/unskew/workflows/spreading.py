@@ -107,8 +107,13 @@ class _Job:
         torch.set_num_threads(max(1, torch.get_num_threads() // count))
 
 
-def cache_features(run_config: RunConfig, federation: Federation, share: Share) -> None:
-    """Put every nth input's features into the cache, where the run will find them."""
+def cache_features(
+    run_config: RunConfig, federation: Federation, share: Share, precision: str | None = None
+) -> None:
+    """Put every nth input's features into the cache, where the run will find them.
+
+    A run on another machine looks for them in its own `precision`.
+    """
     settings, rows = run_config.settings, slice(share[0] - 1, None, share[1])
     clients = {
         name: Client(*(part.take(rows) for part in client.splits().values()))
@@ -119,7 +124,9 @@ def cache_features(run_config: RunConfig, federation: Federation, share: Share) 
     if trunk is not None and loaded is not None and any(len(c.train) for c in clients.values()):
         # As a run restores it: a library notes where weights came from, and the cache would see it.
         trunk.load_state_dict(loaded.state_dict())
-        embed(replace(federation, clients=clients), trunk, Hardware.for_trunk(settings))
+        own = Hardware.for_trunk(settings)
+        hardware = Hardware(own.device, precision or own.precision)
+        embed(replace(federation, clients=clients), trunk, hardware)
 
 
 def _gpus() -> list[str]:

@@ -82,7 +82,8 @@ def train(
     if jobs and not run_config.settings.freeze:
         raise InputError("For one run, --spread needs a frozen backbone, as with --preset quick.")
     if jobs:
-        jobs.run(partial(_cache_features, source, values))
+        precision = Hardware.for_trunk(run_config.settings).precision
+        jobs.run(partial(_cache_features, source, values, precision))
     with folder.locked():
         folder.check_vacant(overwrite)
         begin(folder, run_config, federation, source)
@@ -143,6 +144,10 @@ def resume(
     if not run_config.same_code_as(manifest):
         message = f"The code of the method or backbone may have changed since {folder.path} began."
         warnings.warn(f"{message} If so, the run will mix the two.", UnskewWarning, stacklevel=2)
+    here = Hardware.for_trunk(run_config.settings).precision
+    if (began := manifest["data"].get("feature_precision", here)) != here:
+        message = f"{folder.path} began with features in {began}, and this machine gives {here}."
+        warnings.warn(f"{message} Its weights will differ slightly.", UnskewWarning, stacklevel=2)
     source = manifest["data"]["source"] if source is None else source
     if source is None:
         raise InputError(f"The data of {run} was not read from a file. Pass it again as `source`.")
@@ -171,6 +176,8 @@ def begin(folder: RunFolder, run_config: RunConfig, federation: Federation, sour
         "skipped": len(federation.skipped),
     }
     data |= {"unit": privacy.unit_of(federation)} if run_config.settings.epsilon else {}
+    if run_config.settings.freeze:
+        data["feature_precision"] = Hardware.for_trunk(run_config.settings).precision
     clients = _members(federation, run_config.settings)
     spec = privacy.scaled(federation, run_config.settings)
     init = run_config.settings.init
@@ -256,10 +263,10 @@ def leave_report(folder: Path) -> None:
         report(folder)
 
 
-def _cache_features(source: Source, values: Values, share: Share) -> None:
+def _cache_features(source: Source, values: Values, precision: str, share: Share) -> None:
     run_config = make_run_config(values)
     federation = load_data(source, run_config.settings)
-    cache_features(prepare(run_config, federation), federation, share)
+    cache_features(prepare(run_config, federation), federation, share, precision)
 
 
 def _lacks_report(folder: RunFolder) -> bool:

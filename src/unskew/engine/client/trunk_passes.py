@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 from unskew.data import Examples
 from unskew.engine.client.inputs import Hardware, chunks
-from unskew.models.bfloat16 import InBfloat16
 from unskew.models.normalisation import batch_norms
 from unskew.models.pretrained import Standardised
 
@@ -33,7 +32,7 @@ def forward_passes(trunk: nn.Module, hardware: Hardware, edition: int) -> Iterat
     Only published models are sure to allow that, and edition 1 keeps the bits that it had.
     """
     trunk, before = trunk.to(hardware.device), torch.get_num_threads()
-    is_halved = any(isinstance(module, InBfloat16) for module in trunk.modules())
+    is_halved = hardware.precision == "bfloat16"
     is_published = any(isinstance(module, Standardised) for module in trunk.modules())
     is_tuned = is_published and hardware.device.type == "cpu" and edition > 1
     count, own = min(before, MOST_THREADS) if is_tuned else 1, threading.local()

@@ -27,7 +27,7 @@ class Choice:
     """Of each client's chosen candidate."""
     candidates: int
     first: Record | None = None
-    """The mean scores of the first of several candidates, which for DFL is the shared model."""
+    """The mean scores of the first of several candidates, such as DFL's shared model."""
 
     @property
     def metric(self) -> float | None:

@@ -67,6 +67,8 @@ class Workers:
 def _serve(work: Callable[[Any], Any], pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    # The first such call after a fork rebuilds a pool. Autograd's threads would race to make it.
+    torch.set_num_threads(torch.get_num_threads())
     threading.Thread(target=_die_with_parent, daemon=True).start()
     _keep_freed_memory()
     while True:
