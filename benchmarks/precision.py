@@ -20,6 +20,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from quick import AVX2
 
 import unskew
 from unskew.data import Federation
@@ -30,7 +31,6 @@ from unskew.workflows.preparation import load_data, make_run_config
 
 CPU = torch.device("cpu")
 SAMPLE = 128
-AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
 
 
 def load(source: str, preset: str, seed: int) -> tuple[Federation, torch.nn.Module]:

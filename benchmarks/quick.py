@@ -1,10 +1,11 @@
 """Seconds from image folders to each site's model, and to predictions, against plain scripts.
 
-    python benchmarks/quick.py SITES [--images 1200] [--megapixels 12] [--turns 1]
+    python benchmarks/quick.py SITES [--images 1200] [--megapixels 12] [--avx2] [--turns 1]
 
 SITES is SITE/CLASS/ folders such as PACS, of which an even sample is taken. With --megapixels, the
 sample is first enlarged to JPEG files of that size. Each contender is a new process with an empty
-cache, so its imports count. Run it on an idle machine.
+cache, so its imports count. With --avx2, both are held to those instructions, as on an older
+processor, and so to float32. Run it on an idle machine.
 
 - train: `unskew train --preset quick`, against timm, a DataLoader, float32 and scikit-learn.
 - predict: `unskew.predict`, against ONNX Runtime on the exported model with a Pillow loop.
@@ -23,6 +24,7 @@ import numpy as np
 from PIL import Image
 
 SIDE, BATCH = 128, 64
+AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
 
 
 def plain_train(sites: str, run: str) -> None:
@@ -46,7 +48,8 @@ def plain_train(sites: str, run: str) -> None:
 def our_train(sites: str, run: str) -> None:
     import unskew
 
-    unskew.train(sites, out=run, preset="quick", diagnostics=False, overwrite=True)
+    older = {"feature_precision": "float32"} if AVX2.items() <= os.environ.items() else {}
+    unskew.train(sites, out=run, preset="quick", diagnostics=False, overwrite=True, **older)
 
 
 def export(sites: str, run: str) -> None:
@@ -102,7 +105,9 @@ def main() -> None:
     parser.add_argument("--megapixels", type=float)
     parser.add_argument("--turns", type=int, default=3, help="times that each contender runs")
     parser.add_argument("--no-predict", action="store_true")
+    parser.add_argument("--avx2", action="store_true")
     arguments = parser.parse_args()
+    os.environ |= AVX2 if arguments.avx2 else {}
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         write_sample(arguments.sites, scratch / "sites", arguments.images, arguments.megapixels)

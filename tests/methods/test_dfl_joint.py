@@ -85,6 +85,15 @@ def test_the_invariant_branch_is_one_function_at_every_client_and_ignores_a_colo
     torch.testing.assert_close(model(cast), model(x), atol=0.01, rtol=0)
 
 
+def test_a_users_backbone_may_view_its_standardised_inputs(tmp_path):
+    class Flat(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x.view(len(x), -1))
+
+    run = train(tmp_path, images(), backbone=Flat(3 * 8 * 8, 4), image_size=8)
+    assert run.model()(torch.rand(2, 3, 8, 8)).shape == (2, len(run.classes))
+
+
 def test_merging_an_adapter_keeps_the_standardising():
     torch.manual_seed(0)
     trunk = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 3), torch.nn.Flatten())

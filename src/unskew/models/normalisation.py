@@ -33,7 +33,8 @@ def standardise_images(module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     (x,) = inputs
     centred = x - x.mean((-2, -1), keepdim=True)
     variance = centred.square().mean((-2, -1), keepdim=True)
-    return centred * (USUAL_DEVIATION * (variance + VARIANCE_FLOOR).rsqrt()) + USUAL_MEAN
+    x = centred * (USUAL_DEVIATION * (variance + VARIANCE_FLOOR).rsqrt()) + USUAL_MEAN
+    return x.movedim(-3, -1).contiguous().movedim(-1, -3)  # convolutions are quicker channels-last
 
 
 @torch.no_grad()
