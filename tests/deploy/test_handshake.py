@@ -17,7 +17,7 @@ def test_a_differing_setting_is_named_with_its_site(sites):
         "b", sites.read(SETTINGS | {"methods": {"dfl": {"personal_rounds": 7}}})
     )
     with pytest.raises(
-        InputError, match=r"Site 'b'.*methods.dfl.personal_rounds is 7 at the site and \d"
+        InputError, match=r"Site 'b'.*methods.dfl.personal_rounds is 7 at the site and None"
     ):
         sites.run(quorum=2)
     assert not (sites.out / "run.json").exists()

@@ -65,7 +65,7 @@ def test_few_labels_all_train_and_count_whatever_weight_the_federation_chose(vec
     assert [path.name for path in (adapted.path / "clients").iterdir()] == ["new"]
     scores = adapted.results["clients"]["new"]
     kept = [scores[key] for key in ("train", "validation", "test", "personal_rounds", "candidate")]
-    assert kept == [20, 0, 0, 10, -1]
+    assert kept == [20, 0, 0, 10, 0]
     assert own_weights(adapted)["specific.head.weight"].any()
     later = reversed_site(200, 4)
     assert accuracy(adapted, later) < 0.3
