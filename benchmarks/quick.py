@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -75,8 +76,10 @@ def our_predict(sites: str, run: str) -> None:
 
 
 def write_sample(source: Path, sites: Path, count: int, megapixels: float | None) -> None:
-    files, rng = sorted(source.glob("*/*/*")), np.random.default_rng(0)
-    for file in (files[k] for k in np.unique(np.linspace(0, len(files) - 1, count).astype(int))):
+    files = sorted(source.glob("*/*/*"))
+
+    def write(number: int) -> None:
+        file, rng = files[number], np.random.default_rng(number)
         image = Image.open(file).convert("RGB")
         if megapixels:  # with a sensor's noise, or the file would be far smaller than a camera's
             height = round((megapixels * 750_000) ** 0.5)
@@ -87,6 +90,9 @@ def write_sample(source: Path, sites: Path, count: int, megapixels: float | None
         target = (sites / file.relative_to(source)).with_suffix(".jpg")
         target.parent.mkdir(parents=True, exist_ok=True)
         image.save(target, quality=90)
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        list(threads.map(write, np.unique(np.linspace(0, len(files) - 1, count).astype(int))))
 
 
 def seconds(step: str, scratch: Path) -> float:

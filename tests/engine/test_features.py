@@ -106,7 +106,7 @@ def test_an_interrupted_pass_keeps_its_blocks(cache, monkeypatch):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_a_fused_trunk_on_several_threads_gives_the_plain_features(threads):
+def test_a_folded_trunk_on_several_threads_gives_the_plain_features(threads):
     trunk = SeveralLayers(timm_backbone("test_resnet", 32, False, None), [2]).eval()
     federation = load_federation(images((70,)), Settings(image_size=32))
     hardware = Hardware.choose("cpu")
