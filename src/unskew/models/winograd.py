@@ -5,12 +5,15 @@ back into 4x4 outputs (Lavin and Gray, 2016). PyTorch has no such kernel for a C
 """
 
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy import sparse
 from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 TILE, STEP = 6, 4
 FEWEST_CHANNELS = 64
@@ -64,7 +67,7 @@ class WinogradConv(nn.Module):
 class _SparseMatrix:
     """Multiplies as a weighted sum of rows, which is quicker than `torch.sparse`."""
 
-    def __init__(self, matrix: sparse.csr_matrix) -> None:
+    def __init__(self, matrix: "csr_matrix") -> None:
         self.rows, self.starts = torch.tensor(matrix.indices), torch.tensor(matrix.indptr[:-1])
         self.weights = torch.tensor(matrix.data).float()
 
@@ -77,6 +80,8 @@ class _SparseMatrix:
 @cache
 def _transforms(height: int, width: int) -> tuple[_SparseMatrix, _SparseMatrix]:
     """From an image's pixels to its tiles, ordered by the place within a tile, and back."""
+    from scipy import sparse
+
     to_tiles, to_pixels = (
         sparse.kron(*pair, "csr") for pair in zip(_along(height), _along(width), strict=True)
     )
