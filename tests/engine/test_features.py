@@ -13,8 +13,10 @@ from unskew.config.training import Settings
 from unskew.data import load_federation
 from unskew.engine.client import features
 from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.trunk_passes import forward_passes
 from unskew.models.pretrained import timm_backbone
 from unskew.models.stages import SeveralLayers
+from unskew.models.winograd import WinogradConv
 
 
 class Corner(nn.Module):
@@ -118,3 +120,19 @@ def test_a_folded_trunk_on_several_threads_gives_the_plain_features(threads):
         torch.set_num_threads(1)
     x = hardware.network_input(torch.tensor(federation.clients["a"].train.inputs()))
     np.testing.assert_allclose(found, trunk(x).detach(), rtol=1e-3, atol=1e-4)
+
+
+def test_a_feature_has_the_same_bits_alone_and_among_others():
+    trunk = timm_backbone("resnet18", 32, False, None).eval()
+    examples = load_federation(images((70,)), Settings(image_size=32)).clients["a"].train
+    with forward_passes(trunk, Hardware.choose("cpu"), Settings().edition) as forward:
+        alone, together = forward(examples.take(slice(1))), forward(examples)
+    assert len(together) == len(examples)
+    np.testing.assert_array_equal(alone, together[:1])
+
+
+def test_features_from_another_rewriting_of_the_trunk_are_kept_apart(cache, monkeypatch):
+    embedded(Corner())
+    monkeypatch.setattr(WinogradConv, "forward", lambda self, x: x)
+    embedded(Corner())
+    assert len(list(cache.iterdir())) == 2

@@ -31,7 +31,8 @@ def quickened(network: nn.Module, shape: torch.Size) -> nn.Module:
             for name, layer in parent.named_children():
                 if isinstance(layer, nn.Conv2d) and WinogradConv.suits(layer):
                     setattr(parent, name, WinogradConv(layer))
-        if torch.allclose(rewritten(x), network(x), rtol=1e-3, atol=1e-4):
+        expected = network(x)
+        if (rewritten(x) - expected).norm() <= 1e-4 * expected.norm():
             return rewritten
     return network
 

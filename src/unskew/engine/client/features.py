@@ -30,7 +30,9 @@ _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 def embed(federation: Federation, trunk: nn.Module, hardware: Hardware) -> Federation:
     """The same federation with each input replaced by the trunk's features of it."""
     try:
-        code = code_hash(trunk.eval(), Hardware, federation.spec.edition, hardware.precision)
+        code = code_hash(
+            trunk.eval(), Hardware, forward_passes, federation.spec.edition, hardware.precision
+        )
         path = cache_folder() / "features" / f"{code}.sqlite"
     except Opaque as error:
         log.info("The features are not cached, since %s.", error)

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from unskew.data import Examples
 from unskew.engine.client.inputs import Hardware, chunks
@@ -46,10 +46,11 @@ def forward_passes(trunk: nn.Module, hardware: Hardware, edition: int) -> Iterat
 
     def forward(examples: Examples) -> NDArray[np.float32]:
         batches = list(chunks(examples, hardware))
-        batches = [x for each in batches for x in each.split(SMALL_BATCH)] if is_tuned else batches
+        if is_tuned:
+            batches = [_filled(x) for x in torch.cat(batches).split(SMALL_BATCH)]
         network = network_for(batches[0].shape[1:])
         run = torch.no_grad()(lambda x: own_copy(network, threading.get_ident())(x))
-        return torch.cat(list(threads.map(run, batches))).float().cpu().numpy()
+        return torch.cat(list(threads.map(run, batches)))[: len(examples)].float().cpu().numpy()
 
     try:
         with ThreadPoolExecutor(
@@ -58,3 +59,8 @@ def forward_passes(trunk: nn.Module, hardware: Hardware, edition: int) -> Iterat
             yield forward
     finally:
         torch.set_num_threads(before)
+
+
+def _filled(x: Tensor) -> Tensor:
+    """Kernels round by the batch's size, and a feature must not depend on what else was cached."""
+    return x if len(x) == SMALL_BATCH else torch.cat([x, x[[0] * (SMALL_BATCH - len(x))]])
