@@ -13,3 +13,9 @@ def private_cache(tmp_path_factory):
         patch.setenv("UNSKEW_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("ledgers")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Else a network that a test builds would depend on the tests that ran before it."""
+    torch.manual_seed(0)
