@@ -60,6 +60,7 @@ def export(sites: str, run: str) -> None:
 
 
 def plain_predict(sites: str, run: str) -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     session, files = onnxruntime.InferenceSession(f"{run}.onnx"), sorted(Path(sites).rglob("*.jpg"))

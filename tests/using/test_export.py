@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 
 import numpy as np
@@ -43,6 +44,15 @@ def test_onnxruntime_reproduces_a_clients_test_predictions(run, sites, tmp_path)
     assert predicted == pytest.approx(probabilities(recorded), abs=1e-4)
     labels = np.array(json.loads(about["classes"]))[predicted.argmax(1)]
     assert labels.tolist() == [row["label"] for row in recorded]
+
+
+def test_an_export_starts_no_telemetry(vector_run, tmp_path):
+    """onnxruntime's telemetry begins by storing an identifier under the home folder."""
+    (home := tmp_path / "home").mkdir()
+    call = "import sys, unskew; unskew.export(sys.argv[1], out=sys.argv[2])"
+    command = [sys.executable, "-c", call, vector_run.path, tmp_path / "shared.onnx"]
+    subprocess.run(command, env={"HOME": str(home)}, check=True)
+    assert not list(home.rglob("*onnxruntime*"))
 
 
 def test_the_shared_model_of_vectors(vector_run, tmp_path):

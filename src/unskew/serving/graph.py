@@ -1,6 +1,7 @@
 """The whole way from raw inputs to a decision, as an ONNX graph."""
 
 import logging
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ from unskew.data.encoding import UNKNOWN, Field, Recipe, fields_of
 from unskew.data.names import GAPS
 from unskew.errors import UnskewError
 from unskew.randomness import generator
+
+# Without this, onnxruntime reports to Microsoft from the moment that it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 TOLERANCE = 1e-3
 """How far onnxruntime's outputs may lie from PyTorch's, as a share of the largest."""
