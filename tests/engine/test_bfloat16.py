@@ -29,7 +29,6 @@ def offer(monkeypatch, is_offered):
 
 @pytest.fixture
 def trunk():
-    torch.manual_seed(0)
     return SeveralLayers(timm_backbone("test_resnet", 32, False, None), [2]).eval()
 
 

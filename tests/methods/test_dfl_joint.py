@@ -34,7 +34,6 @@ def moments(x):
 
 def test_restyled_images_take_the_mean_and_the_covariance_of_a_peers_colours(monkeypatch):
     monkeypatch.setattr(styles, "STYLE_FLOOR", 0)
-    torch.manual_seed(0)
     ours = torch.rand(20, 3, 8, 8)
     theirs = torch.einsum("ij,njhw->nihw", torch.rand(3, 3), torch.rand(20, 3, 8, 8)) + 1
     message = {name: value[None] for name, value in style_of(theirs)[1].items()}
@@ -54,7 +53,6 @@ def test_only_the_given_share_of_inputs_is_restyled():
 
 
 def test_whitening_finds_a_faint_trace_that_plain_cka_misses():
-    torch.manual_seed(0)
     cause, labels = torch.randn(256, 1), torch.arange(256) % 2
     features = torch.cat([torch.randn(256, 7), 0.1 * cause], 1)
     assert CKA(8)(features, cause, labels) < 0.04
@@ -63,7 +61,6 @@ def test_whitening_finds_a_faint_trace_that_plain_cka_misses():
 
 
 def test_the_class_alone_is_no_dependence():
-    torch.manual_seed(0)
     labels = torch.arange(256) % 2
     features, cause = torch.randn(2, 256, 3) + 5 * labels[:, None]
     assert abs(whitened_cka(features, cause, labels)) < 0.03
@@ -95,7 +92,6 @@ def test_a_users_backbone_may_view_its_standardised_inputs(tmp_path):
 
 
 def test_merging_an_adapter_keeps_the_standardising():
-    torch.manual_seed(0)
     trunk = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 3), torch.nn.Flatten())
     adapted, x = Adapted(trunk, None, 1), torch.rand(2, 3, 4, 4)
     adapted.register_forward_pre_hook(standardise_images)

@@ -21,7 +21,6 @@ def probabilities(run, client, x):
 
 @pytest.fixture
 def trunk(tmp_path):
-    torch.manual_seed(0)
     save_file(tiny((8, 8, 3), 1).state_dict(), tmp_path / "trunk.safetensors")
     return {"backbone": "tiny", "weights": str(tmp_path / "trunk.safetensors"), "image_size": 8}
 

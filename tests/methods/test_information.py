@@ -6,12 +6,6 @@ import torch
 from unskew.methods.information import ESTIMATORS
 
 SIZE, FEATURES = 32, 8
-pytestmark = pytest.mark.usefixtures("seeded")
-
-
-@pytest.fixture
-def seeded():
-    torch.manual_seed(0)
 
 
 def gaussians(correlation, classes=1):
