@@ -20,7 +20,7 @@ class Objective:
 
     shown: tuple[str, ...] = metrics.METRICS
     """The metrics that the task defines."""
-    choices: tuple[str, ...] = ("accuracy", "balanced-accuracy", "auroc")
+    choices: tuple[str, ...] = ("balanced-accuracy", "accuracy", "auroc")
     """What `--metric` may be. The first is the default."""
     always_defined = "accuracy"
     """On any examples whose outputs are finite."""

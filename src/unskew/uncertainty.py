@@ -1,7 +1,7 @@
-"""How far a difference between two test scores may be the luck of which examples were tested."""
+"""How far a score, or the difference of two, may be the luck of which examples were tested."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,10 @@ from unskew.objectives import OBJECTIVES
 
 Array = NDArray[Any]
 NORMAL_95 = 1.96
+TRAINING_NOISE = 1.05
+"""Errors are not independent where the folds share their training examples."""
+REFITTING_NOISE = 1.2
+"""The same for one model's score, in which that noise does not cancel."""
 UNSEEN_DISAGREEMENT = {"accuracy": 0.5, "balanced-accuracy": 0.5, "auroc": 0.125, "r2": 0.5}
 """The squared difference that one more example might be expected to show."""
 
@@ -63,6 +67,24 @@ def standard_error(metric: str, pairs: Sequence[tuple[Tested, Tested]]) -> float
     _, sizes = np.unique(strata, return_counts=True)
     unseen = UNSEEN_DISAGREEMENT[metric] * np.sum(1 / (sizes * (sizes + 1))) / len(sizes) ** 2
     return float(np.sqrt(observed + unseen))
+
+
+def score_interval(metric: str, score: float, tested: Tested, refitted: bool) -> list[float]:
+    """Wilson's interval, on as many examples as would leave the score as uncertain as it is."""
+    nothing = replace(tested, influences=0 * tested.influences)
+    error = standard_error(metric, [(tested, nothing)]) * (REFITTING_NOISE if refitted else 1)
+    if metric == "r2":
+        return [score - NORMAL_95 * error, min(score + NORMAL_95 * error, 1.0)]
+    nudge = min(error, 0.5)  # a perfect score on few examples is not certain
+    centred = min(max(score, nudge), 1 - nudge)
+    return wilson(score, centred * (1 - centred) / error**2)
+
+
+def wilson(share: float, examples: float) -> list[float]:
+    ratio = NORMAL_95**2 / examples
+    half = (ratio * share * (1 - share) + ratio**2 / 4) ** 0.5
+    low, high = ((share + ratio / 2 + side) / (1 + ratio) for side in (-half, half))
+    return [max(0.0, float(low)), min(1.0, float(high))]
 
 
 def verdict_of(low: float, high: float) -> str:

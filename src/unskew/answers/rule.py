@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from unskew.answers.calibration import fit_classes, fit_label
-from unskew.answers.promises import needed_for_sensitivity, threshold_for
+from unskew.answers.promises import Cases, one_per_group
 from unskew.objectives import OBJECTIVES, Array, Objective
 
 MOST_KEPT = 5000
@@ -21,11 +21,13 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A model's outputs on examples that it did not train on."""
+    """Outputs on examples that the model which gave them did not train on."""
 
     outputs: Array
     truth: Array
     groups: Array
+    final: Array
+    """The outputs of the model that will answer. Under cross-validation that is another one."""
 
     def __add__(self, other: "HeldOut") -> "HeldOut":
         return HeldOut(*(np.concatenate([v, vars(other)[key]]) for key, v in vars(self).items()))
@@ -42,9 +44,9 @@ class Rule:
     """Added for the probabilities alone. It undoes the class weights, which the decision keeps."""
     operating_points: list[dict[str, Any]] = field(default_factory=list)
     """Each has a `class` number, the `sensitivity` asked for, the held-out `examples` that there
-    were and those `needed`, and a `threshold` if they were enough."""
+    were and those `needed`, and the `threshold`. In format 2 that is None if they were too few."""
     strangeness: list[float] | None = None
-    """None for a model that belongs to no site."""
+    """One value for each held-out group. None for a model that belongs to no site."""
 
     @classmethod
     def plain(cls, task: str, target: tuple[float, float] | None) -> Self:
@@ -90,17 +92,21 @@ class Rule:
             changes: dict[str, Any] = {kind: (offsets + shift).tolist()}
             rule = replace(self, scale=[scale], **changes)
         strangeness = self.objective.strangeness(rule.answer(outputs).predicted, held_out.truth)
+        strangeness = one_per_group(strangeness, held_out.groups)
         stride = -(-len(strangeness) // MOST_KEPT) or 1
-        return replace(rule, strangeness=np.sort(strangeness)[::-stride].tolist())
+        return replace(rule, strangeness=strangeness[::-stride].tolist())
 
-    def operating_at(self, sensitivities: Mapping[int, float], held_out: HeldOut) -> Self:
-        points = []
-        for place, sensitivity in sensitivities.items():
-            held = self.objective.marked(held_out.truth, held_out.outputs.shape[1])[:, place]
-            probabilities = self.answer(held_out.outputs[held]).predicted[:, place]
-            groups = len(np.unique(held_out.groups[held])) * bool(np.isfinite(probabilities).all())
-            point = {"class": place, "sensitivity": sensitivity, "examples": groups}
-            threshold = threshold_for(sensitivity, probabilities, groups)
-            needed = needed_for_sensitivity(sensitivity)
-            points.append(point | {"needed": needed, "threshold": threshold})
+    def cases(self, held_out: HeldOut) -> Cases:
+        """Each gets the lower of its two probabilities.
+
+        Where inputs take few values, a slight difference between the two models would otherwise
+        carry all the cases of one value across the threshold.
+        """
+        (predicted, decided), count = self.answer(held_out.outputs), held_out.outputs.shape[1]
+        held, said = (self.objective.marked(each, count) for each in (held_out.truth, decided))
+        lower = np.minimum(predicted, self.answer(held_out.final).predicted)
+        return Cases.of(lower, held, said, held_out.groups)
+
+    def operating_at(self, sensitivities: Mapping[int, float], cases: Cases) -> Self:
+        points = [cases.operating_point(*asked) for asked in sensitivities.items()]
         return replace(self, operating_points=points)

@@ -56,12 +56,9 @@ def switches(settings: Mapping[str, Any]) -> str:
     return ", ".join(label for key, label in labels.items() if settings[key]) or UNDEFINED
 
 
-def print_run(results: Mapping[str, Any]) -> None:
+def print_test_scores(results: Mapping[str, Any]) -> None:
+    """Every metric over the clients, for their own models and for the shared one."""
     task = results["task"]
-    clients = [
-        [name, scores["train"], scores["test"], *score_cells(scores, task)]
-        for name, scores in results["clients"].items()
-    ]
     left_out = results["left_out"]
 
     def figure(metric: str, kind: str) -> str:
@@ -75,16 +72,15 @@ def print_run(results: Mapping[str, Any]) -> None:
         if kind == "own" or results[metric_key(results["metric"])][kind] is not None
     ]
     summary = [
-        [kind, "", "", *(figure(metric, kind) for metric in OBJECTIVES[task].shown)]
-        for kind in kinds
+        [kind, *(figure(metric, kind) for metric in OBJECTIVES[task].shown)] for kind in kinds
     ]
-    print_table(["client", "train", "test", *headings(task)], clients, summary)
     on = switches(results)
     stage = f"round {results['selected_round']} of {results['rounds']}"
     stage = stage if results["rounds"] else "without rounds"
     method = results["method"] + f" ({on})" * (on != UNDEFINED)
     stage = "adapted" if results.get("adapted") else stage
     print(f"\nTest scores {in_units(task)}. {method}, {stage}.")
+    print_table(["model", *headings(task)], summary)
     if privacy := results.get("privacy"):
         print(
             "The shared model is private at epsilon {epsilon:g} and delta {delta:g}, for each "

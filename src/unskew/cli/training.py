@@ -24,7 +24,9 @@ app = typer.Typer()
 @with_settings("method", "init", *TRAINING_FLAGS)
 def train(
     source: SourceArgument,
-    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to make.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="The run folder; by default one in runs/.")
+    ] = None,
     config: ConfigOption = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in RUN.")] = False,
     track: TrackOption = None,
@@ -32,7 +34,7 @@ def train(
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Train one method, simulating every client on this machine."""
+    """Give each client its own model, simulating them all on this machine."""
     from unskew.cli.display import showing_progress
 
     with showing_progress():
@@ -68,9 +70,12 @@ def resume(
 
 
 def show(run: "unskew.Run") -> None:
-    from unskew.cli.tables import print_run
+    from unskew.cli.headline import print_headline
+    from unskew.cli.tables import print_test_scores
 
-    print_run(run.results)
+    print_headline(run.path, run.results)
+    print_test_scores(run.results)
+    print("\n" + printable(f"Run: {run.path}"))
     mention_report(run.path)
 
 

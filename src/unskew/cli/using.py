@@ -30,7 +30,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, with every
 
 
 @app.command()
-@with_settings("column", "device", "skip_unreadable", assignments=False)
+@with_settings("sensitivity", "column", "device", "skip_unreadable", assignments=False)
 def predict(
     run: RunArgument,
     paths: Annotated[
@@ -71,7 +71,9 @@ def predict(
 
 
 @app.command()
-@with_settings(*NAMING_FLAGS, "device", "data_dir", "skip_unreadable", assignments=False)
+@with_settings(
+    "sensitivity", *NAMING_FLAGS, "device", "data_dir", "skip_unreadable", assignments=False
+)
 def evaluate(
     run: RunArgument,
     source: SourceArgument,
@@ -84,7 +86,7 @@ def evaluate(
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Score the shared model, or a client's own, on all the examples of a source."""
+    """Score the shared model, or a client's own, on examples that it did not train on."""
     from unskew.cli.display import showing_progress
 
     with showing_progress():
@@ -179,6 +181,7 @@ def _whose(client: str | None) -> str:
 
 
 def _print_evaluation(scores: Mapping[str, Any]) -> None:
+    from unskew.cli.headline import print_rates
     from unskew.cli.tables import headings, in_units, print_table, score_cell, score_cells
     from unskew.metrics import PARTIAL
     from unskew.objectives import OBJECTIVES
@@ -194,6 +197,8 @@ def _print_evaluation(scores: Mapping[str, Any]) -> None:
     print(f"\nScores {in_units(task)} of {_whose(scores['client'])}.")
     if scores["left_out"]:
         print(f"{PARTIAL} Over fewer clients, since some have no such score.")
+    for name in scores["thresholds"]:
+        print_rates(name, {site: s["rates"].get(name) for site, s in scores["clients"].items()})
     if any(each["trained_on"] is None for each in scores["clients"].values()):
         print("Whether the run trained on these examples cannot be told from this folder.")
 

@@ -42,3 +42,8 @@ def pairs(value: Any) -> Any:
         if table.setdefault(key, rest) != rest:
             raise ValueError(f"{key} is given twice")
     return table
+
+
+def pairs_or_none(value: Any) -> Any:
+    """The word `none` stands for the empty table."""
+    return {} if value in ("none", ["none"]) else pairs(value)

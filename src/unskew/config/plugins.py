@@ -8,6 +8,8 @@ from typing import Any
 
 from unskew.errors import InputError
 
+BUILT_IN_BACKBONES = ("small", "tiny", "cnn", "alexnet", "mlp")
+
 
 def hub_location(name: str) -> str | None:
     """The repository or folder that a backbone's name stands for, if it does."""
@@ -19,6 +21,11 @@ def hub_location(name: str) -> str | None:
 def is_plugin(name: str) -> bool:
     """A name on a model hub has a colon too."""
     return ":" in name and not hub_location(name)
+
+
+def is_published(backbone: str | None) -> bool:
+    """Whether it is a model of timm or of a hub."""
+    return backbone is not None and backbone not in BUILT_IN_BACKBONES and not is_plugin(backbone)
 
 
 def import_plugin(name: str) -> Any:

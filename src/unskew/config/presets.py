@@ -4,29 +4,52 @@ from collections.abc import Mapping
 from typing import Any
 
 from unskew.config.files import Values
+from unskew.config.plugins import is_published
 
-_SHARED = {"method": "dfl-linear", "freeze": True}
-SOLVED_VALIDATION_SHARE = 0.05
-"""The closed form chooses nothing on validation data, so more of it can be trained on."""
 PRESETS: dict[str, Values] = {
-    "quick": {"backbone": "resnet18.a1_in1k", "layers": (3, 4), "image_size": 128},
+    "quick": {
+        "backbone": "resnet18.a1_in1k",
+        "layers": (2, 3, 4),
+        "deviations": True,
+        "image_size": 128,
+    },
     "accurate": {"backbone": "hf:facebook/dinov2-small", "layers": (6, 9), "image_size": 168},
 }
+DEFAULT_PRESET, TRAINED_METHOD = "quick", "dfl"
+SOLVED_VALIDATION_SHARE = 0.05
+"""The closed form chooses nothing on validation data, so more of it can be trained on."""
+TRAINING_SETTINGS = frozenset(
+    {"method", "methods", "init", "unfreeze", "lora", "width", "rounds", "patience", "select"}
+    | {"local_epochs", "local_steps", "batch_size", "clients_per_round", "evaluate_every"}
+    | {"optimizer", "lr", "momentum", "weight_decay", "clip_norm", "schedule"}
+    | {"augment", "transform", "restyle", "reestimate", "executor", "stack_size"}
+)
+"""Whoever sets one of these has not asked for the default preset."""
+
+_SHARED = {"method": "dfl-linear", "freeze": True}
 _MEASURED_SAFE = {"feature_precision": "bfloat16"}
 """For the presets' own backbones. Another may lose more by it."""
 
 
 def with_preset(values: Mapping[str, Any]) -> Values:
     """The preset's settings under the user's. Its layers and size go with its own backbone."""
-    name = values.get("preset")
+    name = values.get("preset") or (None if _asks_for_training(values) else DEFAULT_PRESET)
     if not isinstance(name, str) or name not in PRESETS:
-        return dict(values)
+        return {"method": TRAINED_METHOD, **values}
     own = PRESETS[name]
     keeps_backbone = values.get("backbone", own["backbone"]) == own["backbone"]
     preset = _SHARED | (own | _MEASURED_SAFE if keeps_backbone else {})
-    if values.get("task", "classification") == "classification":
-        preset["metric"] = "balanced-accuracy"
+    if "layers" in values:  # whoever chooses the layers chooses what they give
+        preset.pop("deviations", None)
     is_linear = (preset | dict(values))["method"] in ("dfl-linear", "local-linear")
     if is_linear and values.get("freeze", True) and not values.keys() & {"unfreeze", "lora"}:
         preset["validation_share"] = SOLVED_VALIDATION_SHARE
-    return preset | dict(values)
+    return preset | dict(values) | {"preset": name}
+
+
+def _asks_for_training(values: Mapping[str, Any]) -> bool:
+    """A network of the user's or of ours is taken to be untrained, unless it is to be frozen."""
+    backbone = values.get("backbone")
+    is_trained = backbone is None or (isinstance(backbone, str) and is_published(backbone))
+    is_frozen = values.get("freeze", is_trained and values.get("pretrained", True))
+    return bool(values.keys() & TRAINING_SETTINGS) or not is_frozen or values.get("edition") == 1

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from unskew.config.base import listed, one_or_many, pairs
+from unskew.config.base import listed, one_or_many, pairs_or_none
 from unskew.config.data import DataSettings
 
 Metric = Literal["accuracy", "balanced-accuracy", "auroc", "average-precision", "r2", "rmse"]
@@ -19,9 +19,11 @@ class Settings(DataSettings):
     """The settings of one run. None is resolved when the run starts, or means "not used"."""
 
     preset: Literal["quick", "accurate"] | None = Field(
-        None, description="A strong model in one exchange, on a pretrained backbone."
+        None, description="The closed form on a pretrained backbone; quick unless you train."
     )
-    method: str = Field("dfl", description="A built-in method, or module:name.")
+    method: str = Field(
+        "dfl-linear", description="A built-in method, or module:name; dfl if you set up training."
+    )
     backbone: str | None = Field(
         None,
         description="small, tiny, cnn, alexnet, mlp, a timm model, hf:OWNER/NAME, module:name.",
@@ -31,6 +33,9 @@ class Settings(DataSettings):
     )
     layers: Annotated[tuple[int, ...], BeforeValidator(one_or_many)] | None = Field(
         None, description="Stages of the backbone whose features join its output."
+    )
+    deviations: bool | None = Field(
+        None, description="Each of `layers` also gives its deviation over the image."
     )
     width: float = Field(1.0, gt=0, le=16, description="Widens small, tiny, cnn and mlp.")
     pretrained: bool = Field(True, description="Start a backbone from its published weights.")
@@ -68,8 +73,10 @@ class Settings(DataSettings):
     restyle: bool = Field(False, description="Give training inputs other clients' statistics.")
     reestimate: bool = Field(True, description="Re-estimate BatchNorm statistics at each client.")
 
-    metric: Metric = Field("accuracy", description="What every choice on validation data goes by.")
-    sensitivity: Annotated[dict[str, Share], BeforeValidator(pairs)] | None = Field(
+    metric: Metric = Field(
+        "balanced-accuracy", description="What every choice on validation data goes by."
+    )
+    sensitivity: Annotated[dict[str, Share], BeforeValidator(pairs_or_none)] | None = Field(
         None, description="CLASS=0.9: each site's threshold finds this share of the class."
     )
     select: Literal["best", "last"] = Field("best", description="Which round's model is kept.")

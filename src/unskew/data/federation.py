@@ -159,3 +159,5 @@ class Federation:
     """What `Examples.attributes` holds, such as "background colour"."""
     skipped: tuple[str, ...] = ()
     """Unreadable files that were left out."""
+    split_at_random: frozenset[str] = frozenset()
+    """The clients whose splits are ours, so that any of their examples may be scored."""

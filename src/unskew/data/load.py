@@ -178,7 +178,10 @@ def _assemble(
         if info.problem
     )
     identity = fingerprint(clients, classes, spec, content)
-    return Federation(clients, tuple(classes), spec, identity, skipped=skipped)
+    ours = frozenset(n for n, d in datasets.items() if not any(a.split for a in d.annotations))
+    return Federation(
+        clients, tuple(classes), spec, identity, skipped=skipped, split_at_random=ours
+    )
 
 
 def _client(

@@ -70,7 +70,7 @@ class Consent:
         """Under differential privacy, no score and no count leaves."""
         sent = Values.of(values).given()
         if is_private and (test := sent.get("test")):
-            test |= dict.fromkeys(["train", "validation", "test"], 0)
+            test |= dict.fromkeys(["train", "validation", "test"], 0) | {"estimate": None}
             test["confusion"] = test["confusion"] and [[0] * len(row) for row in test["confusion"]]
         if "validation" in sent and sent["validation"]["count"] < self.min_count:
             del sent["validation"]
@@ -80,7 +80,15 @@ class Consent:
             if test["confusion"] is not None:
                 test["confusion"] = [list(map(self._count, row)) for row in test["confusion"]]
             test |= {split: self._count(test[split]) for split in ("validation", "test")}
+            test["estimate"] = self._estimate(test)
         return Values.of(sent)
+
+    def _estimate(self, test: dict[str, Any]) -> dict[str, Any] | None:
+        """Its counts must not give away a split's that is withheld."""
+        found, shown = test.get("estimate"), test["train"] + test["validation"] + test["test"]
+        if not found or found["groups"] < self.min_count:
+            return None
+        return dict(found) | {key: min(found[key], shown) for key in ("examples", "groups")}
 
     def _count(self, count: int) -> int:
         return count if count >= self.min_count else 0

@@ -4,12 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from unskew.config.plugins import hub_location
+from unskew.config.plugins import hub_location, is_published
 from unskew.config.training import Settings
 from unskew.data import InputSpec
 from unskew.deploy.protocol import Description, Join, Terms
 from unskew.deploy.wire import Packet
-from unskew.models.architecture import is_published
 from unskew.tensors import Tensors, prefixed
 
 

@@ -96,6 +96,8 @@ def _held(site: Site, answer: Packet) -> Iterator[str]:
         yield f"its scores on {values['validation']['count']} validation examples"
     if tested := values.get("test", {}).get("test"):
         yield f"its scores on {tested} test examples, with a confusion matrix for classes"
+    if estimate := values.get("test", {}).get("estimate"):
+        yield f"its score on {estimate['examples']} examples, alone and joined, with intervals"
 
 
 def _private_preview(site: Site) -> Iterator[str]:

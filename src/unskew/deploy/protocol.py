@@ -22,6 +22,7 @@ Count = Annotated[StrictInt, Field(ge=0, le=MOST_EXAMPLES)]
 Score = Annotated[float, Field(ge=0, le=1.000001)] | None
 R2 = Annotated[float, Field(ge=-1e30, le=1.000001)] | None
 Loss = Annotated[float, Field(ge=-1e30, le=1e30)]
+Interval = Annotated[list[Loss], Field(min_length=2, max_length=2)] | None
 Label = Annotated[str, Field(min_length=1, max_length=500)]
 
 
@@ -108,7 +109,19 @@ class Scores(Schema):
     rmse: Annotated[float, Field(ge=0)] | None = None
 
 
+class Estimate(Schema):
+    by: Literal["cross-validation", "test"]
+    examples: Count
+    groups: Count
+    score: R2
+    interval: Interval
+    constant: R2
+    alone: R2
+    gain_interval: Interval
+
+
 class Test(Scores):
+    estimate: Estimate | None = None
     confusion: list[list[Count]] | None
     train: Count
     validation: Count

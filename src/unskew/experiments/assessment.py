@@ -24,7 +24,7 @@ from unskew.objectives import OBJECTIVES, Objective
 from unskew.reporting.disclosure import shown_counts
 from unskew.runs.files import write_json
 from unskew.runs.folder import ASSESSMENT, COMPARISON, FORMAT
-from unskew.uncertainty import NORMAL_95, Tested, standard_error, verdict_of
+from unskew.uncertainty import NORMAL_95, TRAINING_NOISE, Tested, standard_error, verdict_of
 from unskew.workflows.preparation import (
     check_out,
     check_tables_vacant,
@@ -33,9 +33,6 @@ from unskew.workflows.preparation import (
     prepare,
 )
 from unskew.workflows.report import report
-
-TRAINING_NOISE = 1.05
-"""Test errors are not independent where the splits share their training examples."""
 
 
 class CurvePoint(TypedDict):

@@ -19,7 +19,7 @@ from unskew.engine.client.inputs import Hardware, chunks
 from unskew.engine.client.scoring import outputs
 from unskew.methods.closed_form.moments import Moments, Totals
 from unskew.methods.closed_form.solver import Solver
-from unskew.methods.closed_form.stacking import deal
+from unskew.methods.closed_form.stacking import applied, deal
 from unskew.objectives import OBJECTIVES
 from unskew.progress import advance
 from unskew.tensors import Tensors
@@ -151,7 +151,7 @@ class _Split:
         found.truth.append(share.test.truth)
         found.groups.append(share.test_groups)
         for model, head in self._heads(site, found):
-            logits = outputs(partial(_logits, head), share.test, _CPU)
+            logits = outputs(partial(applied, head), share.test, _CPU)
             found.outputs[model].append(logits.float().numpy())
 
     def _heads(self, site: str, found: Predictions) -> Iterator[tuple[Model, Tensor]]:
@@ -182,7 +182,3 @@ class _Split:
 
 def _batches(examples: Examples, rows: Tensor) -> Iterator[Tensor]:
     return chunks(examples.take(rows.numpy()), _CPU)
-
-
-def _logits(head: Tensor, x: Tensor) -> Tensor:
-    return torch.addmm(head[:, -1], x.double(), head[:, :-1].T)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unskew.methods.closed_form.exchanges import ClosedForm, check_features, zero_head
+from unskew.methods.closed_form.solver import Company
 from unskew.methods.contract import TASKS, Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, Part
 from unskew.methods.phase import Phase
@@ -125,6 +126,11 @@ class LinearLocal(LinearDFL):
 def is_closed_form(method: Method) -> bool:
     """Whether its models follow from the clients' features alone, without any training."""
     return isinstance(method, LinearDFL) and not method.trains
+
+
+def company_of(method: Method, private: Tensors) -> Company | None:
+    """None unless the client's model is the closed form, which is cheap to make again."""
+    return method.closed_form.company(private) if isinstance(method, LinearDFL) else None
 
 
 def _features(model: Any, x: Tensor) -> Tensor:

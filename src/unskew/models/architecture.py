@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from unskew.config.plugins import hub_location, is_plugin
+from unskew.config.plugins import hub_location, is_plugin, is_published
 from unskew.config.presets import PRESETS
 from unskew.config.training import Settings
 from unskew.data.federation import InputSpec
@@ -25,11 +25,6 @@ from unskew.models.stages import SeveralLayers
 from unskew.tensors import Tensors, names_of_weights
 
 OwnBackbone = nn.Module | Callable[[], nn.Module]
-
-
-def is_published(backbone: str | None) -> bool:
-    """Whether it is a model of timm or of a hub."""
-    return backbone is not None and backbone not in BACKBONES and not is_plugin(backbone)
 
 
 def starts_trained(settings: Settings) -> bool:
@@ -131,7 +126,9 @@ class Architecture:
             weights = None if hub else weights  # their libraries check them
         if weights is not None:
             _load(backbone, weights, str(settings.weights))
-        return SeveralLayers(backbone, settings.layers) if settings.layers else backbone
+        if not settings.layers:
+            return backbone
+        return SeveralLayers(backbone, settings.layers, bool(settings.deviations))
 
 
 def _contiguous(module: nn.Module, inputs: tuple[Tensor]) -> Tensor:

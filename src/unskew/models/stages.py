@@ -29,11 +29,14 @@ def stages_of(backbone: nn.Module) -> list[nn.Module]:
 class SeveralLayers(nn.Module):
     """Joins the backbone's output with some stages' outputs, each averaged over the image.
 
-    Early stages see texture and colour, which the last has learned to ignore. Each vector is
-    scaled to a mean square of 1, so that no stage drowns out another.
+    Early stages see texture and colour, which the last has learned to ignore. With `deviations`,
+    each also says how much it varies over the image. Each vector is scaled to a mean square of 1,
+    so that no stage drowns out another.
     """
 
-    def __init__(self, backbone: nn.Module, layers: Sequence[int]) -> None:
+    def __init__(
+        self, backbone: nn.Module, layers: Sequence[int], deviations: bool = False
+    ) -> None:
         super().__init__()
         count = len(stages_of(backbone))
         for layer in (layer for layer in layers if not 1 <= abs(layer) <= count):
@@ -41,7 +44,7 @@ class SeveralLayers(nn.Module):
                 f"The backbone has {count} stages, so `layers` cannot name stage {layer}. Count "
                 f"from 1 to {count}, or back from -1."
             )
-        self.backbone = backbone
+        self.backbone, self.deviations = backbone, deviations
         self.places = sorted({layer - 1 if layer > 0 else count + layer for layer in layers})
         self.channels_last = any(
             getattr(module, "output_fmt", None) == "NHWC" for module in backbone.modules()
@@ -53,15 +56,22 @@ class SeveralLayers(nn.Module):
         with ExitStack() as hooks:
             for place in self.places:
                 hook = stages[place].register_forward_hook(
-                    lambda _, __, output: vectors.append(self._pooled(output))
+                    lambda _, __, output: vectors.extend(self._pooled(output))
                 )
                 hooks.enter_context(hook)
             vectors.append(self.backbone(x))
         return torch.cat([F.normalize(v, dim=1) * v.shape[1] ** 0.5 for v in vectors], dim=1)
 
-    def _pooled(self, output: Tensor | Sequence[Tensor]) -> Tensor:
+    def _pooled(self, output: Tensor | Sequence[Tensor]) -> list[Tensor]:
         values = output if isinstance(output, Tensor) else output[0]
-        if values.ndim == 4:
-            return values.mean((1, 2) if self.channels_last else (2, 3))
-        # A few of a transformer's tokens are far longer than the rest.
-        return F.layer_norm(values, values.shape[2:]).mean(1) if values.ndim == 3 else values
+        if values.ndim < 3:
+            return [values]
+        places: tuple[int, ...] = (1, 2) if self.channels_last else (2, 3)
+        if values.ndim == 3:  # a few of a transformer's tokens are far longer than the rest
+            values, places = F.layer_norm(values, values.shape[2:]), (1,)
+        if not self.deviations:
+            return [values.mean(places)]
+        mean = values.mean(places, keepdim=True)
+        # Several times quicker than `std`. The floor keeps the root's gradient finite.
+        variance = (values - mean).square().mean(places).clamp(min=1e-12)
+        return [mean.flatten(1), variance.sqrt()]

@@ -10,10 +10,13 @@ import torch
 
 from unskew.answers.familiarity import Familiarity
 from unskew.answers.performance import COUNTS, RATES
+from unskew.answers.promises import Cases
 from unskew.answers.rule import Rule
 from unskew.runs.files import damaged, read_json, read_tensors, write_csv, write_json, write_tensors
 
 RULE, ANSWERS, FAMILIARITY = "calibration.json", "answers.json", "familiarity.safetensors"
+CASES = "cases.safetensors"
+CAUTIOUS = "so it has its most cautious threshold, which refers many"
 _COLUMNS = ("class", *COUNTS, *(rate + end for rate in RATES for end in ("", "_low", "_high")))
 
 
@@ -24,10 +27,24 @@ def write_answers(
     performance: dict[str, Any],
 ) -> None:
     write_json(folder / RULE, asdict(rule))
-    points = [point | {"class": classes[point["class"]]} for point in rule.operating_points]
-    write_json(folder / ANSWERS, {"operating_points": points, **performance})
+    write_json(folder / ANSWERS, {"operating_points": named_points(rule, classes), **performance})
     if performance["classes"]:
         write_csv(folder / "answers.csv", _COLUMNS, _rows(performance["classes"]))
+
+
+def named_points(rule: Rule, classes: Sequence[str]) -> list[dict[str, Any]]:
+    return [point | {"class": classes[point["class"]]} for point in rule.operating_points]
+
+
+def write_cases(folder: Path, cases: Cases) -> None:
+    write_tensors(folder / CASES, {name: torch.tensor(v) for name, v in vars(cases).items()})
+
+
+def read_cases(folder: Path) -> Cases | None:
+    """None for a run of format 1 or 2, and for a client that had no labels."""
+    if not (folder / CASES).exists():
+        return None
+    return Cases(**{name: v.numpy() for name, v in read_tensors(folder / CASES).items()})
 
 
 def write_familiarity(folder: Path, familiarity: Familiarity) -> None:
@@ -49,6 +66,11 @@ def read_answers(folder: Path) -> dict[str, Any] | None:
     return dict(read_json(folder / ANSWERS)) if (folder / ANSWERS).exists() else None
 
 
+def best_known(answers: dict[str, Any]) -> dict[str, Any]:
+    """How the site's answers did on all its examples if that is known, and else on its tests."""
+    return dict(answers.get("cross_validated", answers))
+
+
 def read_familiarity(folder: Path) -> Familiarity | None:
     if not (folder / FAMILIARITY).exists():
         return None
@@ -68,10 +90,11 @@ def unkept_promises(client: str, answers: dict[str, Any], fewest_shown: int = 0)
 
     return [
         f"{client} cannot promise a sensitivity of {point['sensitivity']:g} for {point['class']}, "
-        f"and keeps its ordinary labels. That takes {point['needed']} held-out examples or groups "
-        f"of the class, and it has {held(point['examples'])}."
+        + ("and keeps its ordinary labels" if point["threshold"] is None else CAUTIOUS)
+        + f". That takes {point['needed']} held-out patients or examples of the class, and it has "
+        f"{held(point['examples'])}."
         for point in answers.get("operating_points", ())
-        if point["threshold"] is None
+        if point["examples"] < point["needed"]
     ]
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from unskew.answers.estimate import CROSS_VALIDATION, beats_a_constant
 from unskew.metrics import Cells, metric_key
 from unskew.objectives import OBJECTIVES
 from unskew.text import some
@@ -55,7 +56,15 @@ def cautions(results: Json, history: Sequence[Json], classes: int) -> dict[str, 
             f"There is no test {metric} for {some(lacking)}, so the means over clients cover only "
             "the others."
         )
-    if metric in MEANS_OVER_CLASSES and (rare := results["rare_test_classes"]):
+    estimates = {name: s["estimate"] for name, s in results["clients"].items() if s.get("estimate")}
+    if useless := [name for name, each in estimates.items() if not beats_a_constant(each)]:
+        found["constant"] = (
+            f"At {some(useless)}, the model cannot be told from a constant answer. Do not use it "
+            "there until more examples show that it is better."
+        )
+    folded = {name for name, each in estimates.items() if each["by"] == CROSS_VALIDATION}
+    rare = [name for name in results["rare_test_classes"] if name not in folded]
+    if metric in MEANS_OVER_CLASSES and rare:
         found["rare classes"] = (
             f"The test {MEANS_OVER_CLASSES[metric]} of {some(rare)} rests on classes with only one "
             "or two test examples, so a single example can move it by many points."

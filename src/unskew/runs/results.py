@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
+from unskew.answers.estimate import Estimate
 from unskew.config.training import Settings
 from unskew.metrics import LOWER_IS_BETTER, mean_of_defined
 from unskew.objectives import OBJECTIVES
@@ -36,6 +37,8 @@ class ClientScores(Scores):
     test: int
     shared: Scores | None
     """The shared model on the same data, if the method makes one."""
+    estimate: NotRequired[Estimate | None]
+    """The headline. None where a real site keeps it, and absent from an earlier release's run."""
     personal_rounds: NotRequired[int]
     """What validation chose for this client; likewise `candidate`."""
     candidate: NotRequired[int]

@@ -3,7 +3,7 @@
 import re
 import secrets
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ import tomli_w
 from torch import nn
 
 from unskew.config.base import Options
-from unskew.config.files import Values, override, validate
+from unskew.config.files import Values, override, suggest, validate
 from unskew.config.plugins import import_plugin, is_plugin, plugin_name
 from unskew.config.presets import with_preset
 from unskew.config.training import Settings
@@ -27,6 +27,7 @@ from unskew.runs.code.objects import Opaque
 from unskew.runs.config_file import incomplete
 from unskew.runs.folder import RunFolder
 from unskew.tensors import Transform
+from unskew.text import some
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,7 @@ class RunConfig:
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> Self:
         """From what the user gave, in which a method or backbone may be an object."""
-        default = {"method": Settings.model_fields["method"].default}
-        given = _expand_variant(default | with_preset(values))
+        given = _expand_variant(with_preset(values))
         named = given["method"]
         find_method(named)
         backbone = given.get("backbone")
@@ -208,12 +208,27 @@ def settled_for_task(settings: Settings, method: type[Method]) -> Settings:
         raise InputError(f"--metric {settings.metric} is not for {task}. Use {', '.join(choices)}.")
     if task != "classification" and settings.class_weights not in (None, "none"):
         raise InputError(f"class_weights are not for {task}. Leave them out.")
-    asked = len(settings.sensitivity or ())
-    if asked and (task == "regression" or settings.edition == 1):
+    if settings.sensitivity and settings.edition == 1:
         raise InputError("--sensitivity needs classes, and edition 2. Leave it out.")
-    if asked > 1 and task == "classification":
-        raise InputError("An example gets one class, so give --sensitivity for only one.")
+    check_sensitivity(settings.sensitivity or {}, task)
     return settings.model_copy(update={"metric": metric})
+
+
+def check_sensitivity(asked: Mapping[str, float], task: str, classes: Sequence[str] = ()) -> None:
+    """`classes` are checked once they are known."""
+    if asked and task == "regression":
+        raise InputError("--sensitivity needs classes, and a regression has none. Leave it out.")
+    if len(asked) > 1 and task == "classification":
+        raise InputError("An example gets one class, so give --sensitivity for only one.")
+    check_named("sensitivity", asked if classes else (), classes)
+
+
+def check_named(setting: str, names: Iterable[str], classes: Sequence[str]) -> None:
+    for name in sorted(set(names) - set(classes)):
+        raise InputError(
+            f"{setting} names {name!r}, which is not a class.{suggest(name, classes)} "
+            f"The classes are {some(classes)}."
+        )
 
 
 def _settle_backbone(settings: Settings, method: type[Method]) -> Settings:

@@ -2,6 +2,8 @@
 
 import copy
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -10,17 +12,18 @@ import torch
 from torch import Tensor, nn
 
 from unskew.answers.rule import Rule
-from unskew.config.files import suggest
+from unskew.config.files import suggest, validate
+from unskew.config.training import Settings
 from unskew.data import InputSpec
 from unskew.errors import InputError
 from unskew.models.adapters import merge_adapters
 from unskew.randomness import generator, seeded_torch
-from unskew.runs.answers_file import read_rule
+from unskew.runs.answers_file import read_cases, read_rule
 from unskew.runs.files import read_tensors
 from unskew.runs.folder import RunFolder
 from unskew.runs.results import Results
 from unskew.runs.results_file import read_confusions, read_scores, with_confusions
-from unskew.runs.run_config import InitialModel, RunConfig
+from unskew.runs.run_config import InitialModel, RunConfig, check_sensitivity
 from unskew.tensors import Tensors
 from unskew.text import some
 
@@ -57,10 +60,25 @@ class StoredRun:
             return merge_adapters(network)
         return nn.Sequential(copy.deepcopy(trunk), network).eval()
 
-    def rule(self, client: str | None) -> Rule:
-        """The shared model belongs to no site, so it is not calibrated."""
+    def rule(self, client: str | None, sensitivity: Mapping[str, float] | None = None) -> Rule:
+        """The shared model belongs to no site, so it is not calibrated.
+
+        `sensitivity` takes the place of what the run was trained with.
+        """
         own = None if client is None else read_rule(self.folder.client(client))
-        return own or Rule.plain(self.spec.task, self.spec.target)
+        rule = own or Rule.plain(self.spec.task, self.spec.target)
+        if not sensitivity:
+            return rule if sensitivity is None else replace(rule, operating_points=[])
+        if client is None:
+            raise InputError("A sensitivity is reached at one site. Name it with --client.")
+        asked = validate(Settings, {"sensitivity": sensitivity}).sensitivity or {}
+        check_sensitivity(asked, self.spec.task, self.classes)
+        if (cases := read_cases(self.folder.client(client))) is None:
+            raise InputError(
+                f"{self.folder.path} lacks the held-out cases of {client}, which a threshold is "
+                "set on. Train or adapt again, with labels."
+            )
+        return rule.operating_at({self.classes.index(c): s for c, s in asked.items()}, cases)
 
     def network(self, client: str | None) -> nn.Module:
         """The part of a model that was trained: all of it but a frozen trunk."""

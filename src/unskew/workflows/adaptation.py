@@ -9,7 +9,7 @@ from typing import Any
 
 from unskew.config.files import Values, gather, suggest, validate
 from unskew.config.training import Settings
-from unskew.data import SPLITS, Client, Examples, Federation, InputSpec, has_labels
+from unskew.data import SPLITS, Client, Examples, Federation, InputSpec, concatenate, has_labels
 from unskew.data.encoding import allowing_for
 from unskew.data.images.scales import Levels
 from unskew.data.scaling import cells_in
@@ -107,6 +107,8 @@ def adapt(
             federation = leaks.withhold(
                 federation, (), leaks.check(federation, run_config.settings)
             )
+        if not _is_stranger(origin, federation, client):
+            federation = replace(federation, split_at_random=frozenset())
         run_config = _with_enough_steps(run_config, len(federation.clients[client].train), given)
         data |= {"fingerprint": federation.fingerprint, "benchmark": federation.benchmark}
         data |= {"skipped": len(federation.skipped)}
@@ -158,6 +160,13 @@ def _run_config(origin: StoredRun, source: Any, given: Values) -> RunConfig:
     return run_config.with_settings(
         metric=settled_for_task(run_config.settings, run_config.method).metric
     )
+
+
+def _is_stranger(origin: StoredRun, federation: Federation, client: str) -> bool:
+    """Else the origin's sums hold some of its examples, and no fold could leave those out."""
+    examples = concatenate(list(federation.clients[client].splits().values()))
+    is_known = leaks.trained_on(origin.folder, federation).includes(examples).any()
+    return not is_known and client not in origin.manifest["clients"]
 
 
 def _own_spec(origin: StoredRun, client: str) -> InputSpec:

@@ -1,6 +1,7 @@
 """What `predict` can promise of new inputs, and when it should doubt them."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,31 @@ from unskew.answers.rule import Rule
 from unskew.data import Examples, appearance
 from unskew.data.names import warn
 from unskew.errors import InputError
-from unskew.runs.answers_file import read_familiarity
+from unskew.runs.answers_file import named_points, read_familiarity, unkept_promises
+from unskew.runs.trained import StoredRun
 from unskew.text import some
 
 BLOCK = 4096
+
+
+def operating_rule(
+    stored: StoredRun, client: str | None, sensitivity: Mapping[str, float] | None
+) -> Rule:
+    """The rule of a model whose labels will be acted on, so it must reach what was asked for."""
+    rule = stored.rule(client, sensitivity)
+    asked = stored.run_config.settings.sensitivity
+    if asked and sensitivity is None and not rule.operating_points:
+        whose = "the shared model" if client is None else f"the model of {client}"
+        raise InputError(
+            f"{stored.folder.path} was trained to a sensitivity for {some(list(asked))}, which "
+            f"{whose} does not reach, since a threshold needs a site's labelled cases. Name a site "
+            f"with --client ({some(stored.clients)}), add yours with `unskew adapt`, or take "
+            "ordinary labels with --sensitivity none."
+        )
+    points = named_points(rule, stored.classes)
+    for message in unkept_promises(str(client), {"operating_points": points}):
+        warn(message)
+    return rule
 
 
 def reach_of(rule: Rule, client: str | None, coverage: float) -> float:
@@ -30,7 +52,7 @@ def reach_of(rule: Rule, client: str | None, coverage: float) -> float:
     if math.isinf(reach := reach_for(coverage, np.array(rule.strangeness))):
         warn(
             f"{client} cannot rule out any answer at a coverage of {coverage:g}. That takes "
-            f"{needed_for_coverage(coverage)} held-out examples, and it has "
+            f"{needed_for_coverage(coverage)} held-out patients or examples, and it has "
             f"{len(rule.strangeness)}."
         )
     return reach

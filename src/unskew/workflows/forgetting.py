@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from unskew.answers.estimate import CROSS_VALIDATION
 from unskew.config.files import suggest
 from unskew.config.training import Settings
 from unskew.data import Client, Examples, Federation, InputSpec, concatenate
@@ -128,7 +129,9 @@ def _without(origin: StoredRun, client: str) -> Federation:
         InputSpec((features,), task=task),
     )
     identity = fingerprint(clients, classes, spec, lambda _, e: ascii(e.identities).encode())
-    return scaled_anew(Federation(clients, classes, spec, identity))
+    estimates = {name: s.get("estimate") or {} for name, s in origin.results["clients"].items()}
+    ours = frozenset(name for name in estimates if estimates[name].get("by") == CROSS_VALIDATION)
+    return scaled_anew(Federation(clients, classes, spec, identity, split_at_random=ours))
 
 
 def _check_forgets(origin: StoredRun, client: str) -> int:

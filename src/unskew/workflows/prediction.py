@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
+from unskew.answers.performance import class_rates
+from unskew.answers.rule import Rule
 from unskew.config.data import NAMING_SETTINGS, DataSettings
 from unskew.config.files import gather, merge, validate
 from unskew.config.training import Settings
@@ -21,6 +23,7 @@ from unskew.data import (
     InputSpec,
     Source,
     concatenate,
+    group_numbers,
     has_labels,
     load_federation,
     load_unlabelled,
@@ -38,7 +41,7 @@ from unskew.runs.records import prediction_rows
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
 from unskew.text import some
 from unskew.workflows import leaks
-from unskew.workflows.assurances import reach_of, warn_if_unfamiliar
+from unskew.workflows.assurances import operating_rule, reach_of, warn_if_unfamiliar
 from unskew.workflows.lifecycle import describe_source
 
 BLOCK = 256
@@ -58,6 +61,7 @@ def predict(
     device: str = "auto",
     skip_unreadable: bool = False,
     coverage: float | None = None,
+    sensitivity: Mapping[str, float] | None = None,
     column: Mapping[str, str] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Yield a row per input: `path`, `label`, `confidence`, then `p_CLASS` for each class.
@@ -79,11 +83,13 @@ def predict(
         skip_unreadable: Leave out images that cannot be read, instead of stopping.
         coverage: Add the `set` of classes that cannot be ruled out, or a regression's `low` and
             `high`. These hold the truth for this share of the client's examples.
+        sensitivity: By class, the share that the client's threshold must find, in place of what
+            the run was trained with. An empty table gives ordinary labels.
         column: By role, what a manifest calls its columns, if that is not as in training.
     """
     stored = open_run(run, method, backbone)
     model, hardware = _placed_model(stored, client, device)
-    rule = stored.rule(client)
+    rule = operating_rule(stored, client, sensitivity)
     reach = None if coverage is None else reach_of(rule, client, coverage)
     settings = _reading(stored, None, column=column, skip_unreadable=skip_unreadable)
     examples = load_unlabelled(
@@ -115,8 +121,9 @@ def evaluate(
     column: Mapping[str, str] | None = None,
     ignore_column: Sequence[str] | None = None,
     class_map: Mapping[str, str] | None = None,
+    sensitivity: Mapping[str, float] | None = None,
 ) -> dict[str, Any]:
-    """Score one model on all the examples of `source`, whatever their split.
+    """Score one model on the examples of `source` that the run did not train on.
 
     With `client`, that client's model is scored on that client's data. Without, the shared model
     is scored on each client in `source`. Either way `source` may be one site's data alone.
@@ -133,13 +140,15 @@ def evaluate(
         column: By role, what the source calls its columns, if that is not as in training.
         ignore_column: Columns of a table that are no features.
         class_map: The run's name for each class that the source spells differently.
+        sensitivity: As for `predict`.
 
     Returns:
-        Plain values, ready for JSON: `client` as given, `task`, `classes`, `clients`, and the
-        unweighted `mean` of each metric. Each of the `clients` has the metrics, `confusion`, its
-        number of `examples`, and `trained_on`. That counts the examples that the run trained or
-        validated on, with their copies and the members of their groups. It is None where the run's
-        records are not at hand. `left_out` names, by metric, the clients that a mean lacks.
+        Plain values, ready for JSON: `client` as given, `task`, `classes`, `clients`, the classes
+        that have `thresholds`, and the unweighted `mean` of each metric. Each of the `clients` has
+        the metrics, `confusion`, each class's `rates` with their intervals, the number of
+        `examples` that were scored, and `trained_on`. That counts those left out because the run
+        trained or validated on them, on their copies or on their groups. It is None where the
+        run's records are not at hand. `left_out` names, by metric, the clients that a mean lacks.
     """
     stored = open_run(run, method, backbone)
     model, hardware = _placed_model(stored, client, device)
@@ -155,18 +164,21 @@ def evaluate(
     federation = _load_sites(stored, source, settings, client)
     trained = leaks.trained_on(stored.folder, federation)
 
+    rule = stored.rule(client, sensitivity)
     scores = {}
     for name, site in federation.clients.items():
         examples = concatenate([part for part in site.splits().values() if len(part)])
+        is_seen = trained.includes(examples)
+        examples = examples.take(np.flatnonzero(~is_seen))
         blocks = _outputs(stored, client, model, examples, hardware)
         outputs = np.concatenate([each for _, each in blocks])
-        seen = int(trained.includes(examples).sum())
         scores[name] = {
             "examples": len(examples),
-            "trained_on": seen if seen or trained.complete else None,
-            **stored.rule(client).scores(outputs, examples.truth),
+            "trained_on": int(is_seen.sum()) if is_seen.any() or trained.complete else None,
+            **rule.scores(outputs, examples.truth),
+            "rates": _rates(rule, outputs, examples, stored.classes),
         }
-    _warn_of_leaks(stored, source, scores)
+    _check_leaks(stored, source, scores)
     metrics = OBJECTIVES[stored.spec.task].stored
     lacking = {m: [name for name in scores if scores[name][m] is None] for m in metrics}
     return {
@@ -174,6 +186,7 @@ def evaluate(
         "task": stored.spec.task,
         "classes": list(stored.classes),
         "clients": scores,
+        "thresholds": {stored.classes[place]: value for place, value in rule.thresholds.items()},
         "mean": {metric: mean_of_defined(s[metric] for s in scores.values()) for metric in metrics},
         "left_out": {m: names for m, names in lacking.items() if 0 < len(names) < len(scores)},
     }
@@ -278,22 +291,35 @@ def _placed_model(stored: StoredRun, client: str | None, device: str) -> tuple[n
     return model.to(hardware.device), hardware
 
 
-def _warn_of_leaks(stored: StoredRun, source: Source, scores: dict[str, Any]) -> None:
+def _rates(
+    rule: Rule, outputs: NDArray[np.float64], examples: Examples, classes: Sequence[str]
+) -> dict[str, Any]:
+    if rule.task == "regression":
+        return {}
+    both = examples.truth, rule.answer(outputs).decided
+    held, said = (rule.objective.marked(each, len(classes)) for each in both)
+    return class_rates(held, said, group_numbers(examples), classes)
+
+
+def _check_leaks(stored: StoredRun, source: Source, scores: dict[str, Any]) -> None:
     unknown = {name for name, each in scores.items() if each["trained_on"] is None}
-    if seen := sum(each["trained_on"] or 0 for each in scores.values()):
-        total = sum(each["examples"] for each in scores.values())
-        finding = (
-            f"The run trained on {seen} of these {total} examples, on copies of them or on "
-            "members of their groups, which makes the scores too high."
+    seen = sum(each["trained_on"] or 0 for each in scores.values())
+    left = sum(each["examples"] for each in scores.values())
+    cause = "the run trained on them, on copies of them or on members of their groups"
+    if not left:
+        raise InputError(
+            f"None of these {seen} examples can be scored, because {cause}. Give new examples. If "
+            "these are new patients under old IDs, give them IDs of their own."
         )
+    if seen:
+        message = f"The scores leave out {seen} of these {seen + left} examples, because {cause}."
     elif unknown and (_is_own_source(stored, source) or unknown & set(stored.manifest["clients"])):
-        finding = (
+        message = (
             "The run lacks the records of what it trained on. If any of these examples are among "
-            "that, the scores are too high."
+            "that, the scores are too high. Those on its test data alone are in results.json."
         )
     else:
         return
-    message = f"{finding} Those on its test data alone are in results.json."
     warnings.warn(message, UnskewWarning, stacklevel=3)
 
 

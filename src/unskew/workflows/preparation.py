@@ -1,16 +1,18 @@
 """From what a user gave to settings and data that are checked and leave nothing to decide."""
 
 import os
+import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from unskew.config.files import Values, suggest
-from unskew.config.plugins import is_plugin
+from unskew.config.plugins import is_plugin, is_published
 from unskew.config.presets import PRESETS
 from unskew.config.training import Settings
 from unskew.data import Federation, InputSpec, Source, load_federation
@@ -20,19 +22,16 @@ from unskew.engine.client.inputs import Hardware, read
 from unskew.engine.simulation.executors import resolve_execution
 from unskew.errors import InputError, UnskewWarning
 from unskew.methods import alternating_only
-from unskew.models.architecture import is_published, preferred_input, starts_trained
+from unskew.models.architecture import preferred_input, starts_trained
 from unskew.runs.folder import ASSESSMENT, MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
-from unskew.runs.run_config import RunConfig
+from unskew.runs.run_config import RunConfig, check_named
 from unskew.runs.trained import Run
-from unskew.text import some
 from unskew.workflows import leaks, privacy
 
 FEWEST_IN_A_SUM = 3
 FROZEN_ROUNDS = 10
 """The default under `freeze`: small branches on good features converge quickly."""
 SPLIT_SETTINGS = ("split_seed", "validation_share", "test_share")
-IMBALANCE = 5
-"""Accuracy misleads once the commonest class is this many times the rarest."""
 
 
 def make_run_config(values: Mapping[str, Any]) -> RunConfig:
@@ -48,9 +47,28 @@ def inherited_from_init(values: Mapping[str, Any]) -> Values:
     earlier = RunFolder(Run(values["init"])).read_config()
     if is_plugin(str(earlier.get("backbone"))) and "backbone" not in values:
         raise InputError(f"{values['init']} used your own backbone. Pass it again as --backbone.")
-    form = ["backbone", "backbone_config", "layers", "width", "image_size", "pretrained"]
+    form = [
+        "backbone",
+        "backbone_config",
+        "layers",
+        "deviations",
+        "width",
+        "image_size",
+        "pretrained",
+    ]
     form += ["freeze", "unfreeze", "lora", "task", "window"]
     return {key: earlier[key] for key in (*form, *SPLIT_SETTINGS) if key in earlier}
+
+
+def new_run_folder(source: Source) -> Path:
+    """Named after the data and the time. It lies outside the data, also for `unskew train .`."""
+    is_named = isinstance(source, str | os.PathLike)
+    data, runs = Path(str(source)).resolve() if is_named else Path("run"), Path("runs")
+    if is_named and runs.resolve().is_relative_to(data):
+        runs = data.parent / "runs"
+    name = f"{data.stem[:40]}-{time.strftime('%Y%m%d-%H%M%S')}"
+    places = (runs / (f"{name}-{number}" if number > 1 else name) for number in count(1))
+    return next(place for place in places if not place.exists())
 
 
 def check_out(out: Path, source: Source, init: str | None) -> None:
@@ -85,8 +103,8 @@ def resolve(run_config: RunConfig, spec: InputSpec, clients: int) -> RunConfig:
     settings = run_config.settings
     is_presets = settings.preset and settings.backbone == PRESETS[settings.preset]["backbone"]
     if is_presets and not spec.is_image:  # vectors are features already
-        unset = dict.fromkeys(["backbone", "backbone_config", "layers", "feature_precision"])
-        run_config = run_config.with_settings(freeze=False, **unset)
+        unset = ["backbone", "backbone_config", "layers", "deviations", "feature_precision"]
+        run_config = run_config.with_settings(freeze=False, **dict.fromkeys(unset))
         settings = run_config.settings
     backbone = settings.backbone or ("small" if spec.is_image else "mlp")
     for flag in ("freeze", "unfreeze", "lora"):
@@ -124,11 +142,7 @@ def usual_weights(task: str, metric: str) -> str:
 def check_classes(settings: Settings, classes: Sequence[str]) -> None:
     for key in ("class_weights", "sensitivity"):
         table = getattr(settings, key)
-        for name in sorted(set(table) - set(classes)) if isinstance(table, dict) else ():
-            raise InputError(
-                f"{key} names {name!r}, which is not a class.{suggest(name, classes)} "
-                f"The classes are {some(classes)}."
-            )
+        check_named(key, table if isinstance(table, dict) else (), classes)
 
 
 def check_secure_sum(settings: Settings, sites: int) -> None:
@@ -214,14 +228,6 @@ def _warn_of_traps(run_config: RunConfig, federation: Federation, training: list
         warnings.warn(
             f"All training examples have one class, {only!r}, "
             "so the model learns nothing and its scores mean nothing. Check the labels.",
-            UnskewWarning,
-            stacklevel=1,
-        )
-    if settings.metric == "accuracy" and counts.max() >= IMBALANCE * counts.min():
-        warnings.warn(
-            f"The classes are imbalanced ({counts.max()} training examples against "
-            f"{counts.min()}), so accuracy can be high while a rare class is never found. "
-            "Consider --metric balanced-accuracy.",
             UnskewWarning,
             stacklevel=1,
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from unskew.config.files import Config, Values, gather
+from unskew.config.presets import TRAINED_METHOD
 from unskew.config.training import Settings
 from unskew.data import Client, Federation, InputSpec, Source, concatenate, load_federation
 from unskew.data.scaling import in_form
@@ -27,7 +28,13 @@ from unskew.runs.trained import Run
 from unskew.tensors import Tensors
 from unskew.workflows import leaks, privacy
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
-from unskew.workflows.preparation import check_out, load_data, make_run_config, prepare
+from unskew.workflows.preparation import (
+    check_out,
+    load_data,
+    make_run_config,
+    new_run_folder,
+    prepare,
+)
 from unskew.workflows.spreading import Share, Spread, cache_features
 from unskew.workflows.tracking import Track, Tracker
 
@@ -36,7 +43,7 @@ from unskew.workflows.tracking import Track, Tracker
 def train(
     source: Source,
     *,
-    out: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
     config: Config = None,
     overwrite: bool = False,
     callback: Callback | None = None,
@@ -44,12 +51,15 @@ def train(
     spread: str | None = None,
     **settings: Any,
 ) -> Run:
-    """Train one method on `source`, simulating every client on this machine.
+    """Give each client in `source` its own model, simulating them all on this machine.
+
+    With no settings this solves the closed form, for images on a pretrained backbone. To train in
+    rounds, name a `method` or set something that only training uses, such as `rounds`.
 
     Args:
         source: A benchmark's name, a folder, a manifest or a table, a data frame, or a mapping
             from each client's name to `(x, y)` arrays, a data frame or a torch data set.
-        out: The run folder to make.
+        out: The run folder to make; by default a new one under `runs/`.
         config: A TOML file of settings, which `settings` override.
         overwrite: Replace a run that is already in `out`.
         callback: Called with each round's line of metrics.jsonl.
@@ -63,7 +73,10 @@ def train(
         The finished run, with its results and its models.
     """
     values, tracker, jobs = gather(config, settings), Tracker(track), Spread.parse(spread)
+    if callback and "preset" not in values:  # it waits for rounds
+        values = {"method": TRAINED_METHOD} | values
     run_config = make_run_config(values)
+    out = new_run_folder(source) if out is None else out
     folder = RunFolder(out)
     check_out(folder.path, source, run_config.settings.init)
     # Refuse before the data is read. Only the lock tells a live run from a dead one.
@@ -75,10 +88,7 @@ def train(
             )
         folder.check_vacant(overwrite)
     federation = load_data(source, run_config.settings)
-    is_default = not run_config.settings.backbone
     run_config = prepare(run_config, federation)
-    if is_default and federation.spec.is_image and not federation.benchmark:
-        log.info("This trains from scratch. For a stronger model in minutes, add --preset quick.")
     if jobs and not run_config.settings.freeze:
         raise InputError("For one run, --spread needs a frozen backbone, as with --preset quick.")
     if jobs:

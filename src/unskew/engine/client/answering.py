@@ -1,22 +1,30 @@
-"""The end of a client's run: its model is calibrated, tested, and leaves its records."""
+"""The end of a client's run: its model is calibrated, scored, and leaves its records."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from unskew.answers.estimate import CROSS_VALIDATION, TEST, Estimate, estimate
 from unskew.answers.familiarity import Familiarity
 from unskew.answers.performance import performance
-from unskew.answers.rule import HeldOut, Rule
+from unskew.answers.promises import Cases
+from unskew.answers.rule import Answer, HeldOut, Rule
 from unskew.config.training import Settings
 from unskew.data import Client, Examples, Federation, appearance, concatenate, group_numbers
+from unskew.engine.client.folds import FOLDS, fit_to, head_outputs, scorable
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.scoring import raw_outputs
+from unskew.methods.closed_form.solver import Company
+from unskew.metrics import metric_key
 from unskew.objectives import Array
 from unskew.randomness import generator
-from unskew.runs.answers_file import write_answers, write_familiarity
+from unskew.runs.answers_file import write_answers, write_cases, write_familiarity
 from unskew.runs.records import write_client_records
 from unskew.tensors import Tensors
 
@@ -24,59 +32,122 @@ MOST_DESCRIBED = 900
 WHOLE = 0.95
 """Cross-validated outputs show the site's prevalence only if they cover this share of training."""
 
+Outputs = Callable[[Examples], Array]
 
-def answer_for(
-    name: str,
-    model: nn.Module,
-    cross_validated: Tensors,
-    federation: Federation,
-    settings: Settings,
-    hardware: Hardware,
-    folder: Path,
-) -> dict[str, Any]:
-    """Returns the test scores. A method may have `outputs` for some training `rows`."""
-    client, classes = federation.clients[name], federation.classes
 
-    def outputs(examples: Examples) -> Array:
-        return raw_outputs(model, examples, len(classes), hardware)
+@dataclass(frozen=True)
+class Answering:
+    name: str
+    federation: Federation
+    settings: Settings
+    folder: Path
 
-    rule = Rule.plain(settings.task, federation.spec.target)
-    if settings.edition > 1:
-        rule = _fitted(rule, client, outputs, cross_validated, classes, settings)
-    tested = outputs(client.test)
-    answer = rule.answer(tested)
-    write_client_records(folder, client, classes, rule, answer, settings.metric)
-    groups, truth = group_numbers(client.test), client.test.truth
-    found = performance(rule, answer, truth, groups, client.train.truth, classes)
-    write_answers(folder, classes, rule, found)
-    return rule.scores(tested, truth)
+    def finish(
+        self, model: nn.Module, hardware: Hardware, held_out: Tensors, company: Company | None
+    ) -> dict[str, Any]:
+        """Returns the scores. A method may have held-out `outputs` for some training `rows`."""
+        classes, test = self.federation.classes, self._client.test
+        outputs = partial(raw_outputs, model, count=len(classes), hardware=hardware)
+        rule = self._plain
+        if self.settings.edition > 1:
+            rule, cases = self._rule(*self._held_out(outputs, held_out))
+            write_cases(self.folder, cases)
+        tested = outputs(test)
+        answer = rule.answer(tested)
+        write_client_records(self.folder, self._client, classes, rule, answer, self.settings.metric)
+        if company and (rows := scorable(self.federation, self.name)) is not None:
+            judged, headline = self._cross_validated(company, *rows)
+            found = self._performance(answer, test) | {"cross_validated": judged}
+        else:
+            found, headline = self._judged(TEST, answer, self._alone(company), test)
+        write_answers(self.folder, classes, rule, found)
+        return rule.scores(tested, test.truth) | {"estimate": headline}
+
+    def _cross_validated(
+        self, company: Company, examples: Examples, is_scored: Array
+    ) -> tuple[dict[str, Any], Estimate]:
+        """Each fold is answered by a model and a rule that were fitted on the other folds."""
+        fit = fit_to(company, examples, self.federation, self.settings, FOLDS)
+        scored, folds = examples.take(np.flatnonzero(is_scored)), fit.dealt.numpy()[is_scored]
+        groups, answers = group_numbers(scored), []
+        for heads in fit.fold_heads([company.others, None] if company.others else [None]):
+            every = head_outputs(heads, scored)
+            held = every[folds, np.arange(len(scored))]
+            answer = self._plain.answer(held)
+            for fold in np.unique(folds):
+                rest = folds != fold
+                seen = HeldOut(held[rest], scored.truth[rest], groups[rest], every[fold, rest])
+                own = self._rule(seen, seen)[0].answer(held[~rest])
+                answer.predicted[~rest], answer.decided[~rest] = own
+            answers.append(answer)
+        alone = answers[1] if company.others else None
+        return self._judged(CROSS_VALIDATION, answers[0], alone, scored)
+
+    def _alone(self, company: Company | None) -> Answer | None:
+        """The answers on the test split of the closed form without the other sites."""
+        if not (company and company.others and len(self._client.test)):
+            return None
+        fit = fit_to(company, self._client.train, self.federation, self.settings)
+        mixture = fit.cross_validate(None)
+        outputs = partial(head_outputs, fit.head(None, mixture))
+        rule, _ = self._rule(*self._held_out(outputs, mixture.held_out()))
+        return rule.answer(outputs(self._client.test))
+
+    def _judged(
+        self, by: str, answer: Answer, alone: Answer | None, examples: Examples
+    ) -> tuple[dict[str, Any], Estimate]:
+        found, metric = self._performance(answer, examples), self.settings.metric
+        if alone:
+            found["alone"] = self._performance(alone, examples)
+        constant, objective = found["always"][metric_key(metric)], self._plain.objective
+        truth, groups = examples.truth, group_numbers(examples)
+        return found, estimate(by, objective, metric, (answer, alone), truth, groups, constant)
+
+    def _performance(self, answer: Answer, examples: Examples) -> dict[str, Any]:
+        truth, trained = examples.truth, self._client.train.truth
+        classes, groups = self.federation.classes, group_numbers(examples)
+        return performance(self.settings.task, answer, truth, groups, trained, classes, self._asked)
+
+    def _held_out(self, outputs: Outputs, cross_validated: Tensors) -> tuple[HeldOut, HeldOut]:
+        """Examples that show the site's prevalence, and all that are held out."""
+        train, validation = self._client.train, self._client.validation
+        trained = train.take(cross_validated.get("rows", torch.zeros(0).long()).numpy())
+        groups = np.split(group_numbers(concatenate([validation, trained])), [len(validation)])
+        validated = outputs(validation)
+        typical = every = HeldOut(validated, validation.truth, groups[0], validated)
+        if len(trained):
+            folded: Tensor = cross_validated["outputs"].double()
+            every += HeldOut(folded.numpy(), trained.truth, groups[1], outputs(trained))
+        return every if len(trained) >= WHOLE * len(train) else typical, every
+
+    def _rule(self, typical: HeldOut, every: HeldOut) -> tuple[Rule, Cases]:
+        classes, given = self.federation.classes, self.settings.class_weights
+        weights = np.ones(len(classes))
+        if given == "balanced":
+            weights = 1 / (np.bincount(self._client.train.labels, minlength=len(classes)) + 0.5)
+        elif isinstance(given, dict):
+            weights = np.array([given.get(name, 1.0) for name in classes])
+        rule = self._plain.calibrated(typical, weights)
+        cases = rule.cases(every)
+        return rule.operating_at(self._asked, cases), cases
+
+    @cached_property
+    def _asked(self) -> dict[int, float]:
+        asked = self.settings.sensitivity or {}
+        return {self.federation.classes.index(name): share for name, share in asked.items()}
+
+    @property
+    def _client(self) -> Client:
+        return self.federation.clients[self.name]
+
+    @property
+    def _plain(self) -> Rule:
+        return Rule.plain(self.settings.task, self.federation.spec.target)
 
 
 def remember_appearance(folder: Path, train: Examples) -> None:
-    sample = generator(0, "familiar").permutation(len(train))[:MOST_DESCRIBED]
-    if familiarity := Familiarity.of(appearance(train.take(sample))):
+    """From one example of each group, since new patients differ more than one patient's visits."""
+    shuffled = train.take(generator(0, "familiar").permutation(len(train))[: 50 * MOST_DESCRIBED])
+    firsts = np.sort(np.unique(group_numbers(shuffled), return_index=True)[1])
+    if familiarity := Familiarity.of(appearance(shuffled.take(firsts[:MOST_DESCRIBED]))):
         write_familiarity(folder, familiarity)
-
-
-def _fitted(
-    rule: Rule,
-    client: Client,
-    outputs: Callable[[Examples], Array],
-    cross_validated: Tensors,
-    classes: tuple[str, ...],
-    settings: Settings,
-) -> Rule:
-    validation = client.validation
-    typical = every = HeldOut(outputs(validation), validation.truth, group_numbers(validation))
-    if cross_validated:
-        trained = client.train.take(cross_validated["rows"].numpy())
-        groups = group_numbers(concatenate([validation, trained]))[len(validation) :]
-        every += HeldOut(cross_validated["outputs"].double().numpy(), trained.truth, groups)
-        typical = every if len(trained) >= WHOLE * len(client.train) else typical
-    weights = np.ones(len(classes))
-    if settings.class_weights == "balanced":
-        weights = 1 / (np.bincount(client.train.labels, minlength=len(classes)) + 0.5)
-    elif isinstance(settings.class_weights, dict):
-        weights = np.array([settings.class_weights.get(name, 1.0) for name in classes])
-    asked = {classes.index(name): share for name, share in (settings.sensitivity or {}).items()}
-    return rule.calibrated(typical, weights).operating_at(asked, every)

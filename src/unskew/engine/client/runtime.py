@@ -13,7 +13,7 @@ from unskew.answers.rule import Rule
 from unskew.config.training import Settings
 from unskew.data import Examples, Federation, concatenate, group_numbers
 from unskew.data.identities import units_of
-from unskew.engine.client.answering import answer_for, remember_appearance
+from unskew.engine.client.answering import Answering, remember_appearance
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import Hardware, chunks
 from unskew.engine.client.local import learning_rate
@@ -39,6 +39,7 @@ from unskew.engine.messages import (
 )
 from unskew.engine.schedule import Schedule
 from unskew.errors import InputError
+from unskew.methods.dfl_linear import company_of
 from unskew.methods.exchange import HELD_OUT, LocalResult, TrainingData
 from unskew.methods.mistakes import tensors_from
 from unskew.randomness import generator, seeded_torch
@@ -251,12 +252,11 @@ class ClientRuntime:
         client = self.federation.clients[name]
         model = self._model(name, self.weights(request) | self.method.adopt(request.candidate))
         write_tensors(self.folder.client_model(name), weights_of(model))
-        held_out = section(self._private(request), HELD_OUT)
-        folder, as_read = self.folder.client(name), self.as_read.clients[name].train
-        scores = answer_for(
-            name, model, held_out, self.federation, self.settings, self.hardware, folder
+        private, folder = self._private(request), self.folder.client(name)
+        scores = Answering(name, self.federation, self.settings, folder).finish(
+            model, self.hardware, section(private, HELD_OUT), company_of(self.method, private)
         )
-        remember_appearance(folder, as_read)
+        remember_appearance(folder, self.as_read.clients[name].train)
         scores |= {split: len(examples) for split, examples in client.splits().items()}
         scores["shared"] = None
         if shared := self.shared_model(section(request.tensors, SHARED)):

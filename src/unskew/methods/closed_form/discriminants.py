@@ -29,6 +29,8 @@ UNKNOWN = 1e6
 """The variance of a mean of which nothing is known."""
 NEVER = -30.0
 """The logit of a class that nobody holds, where the others average 0."""
+ESTABLISHED = 5
+"""A class with fewer examples in the whole federation may be a slip of the pen."""
 PROBES = 16
 MOST_RIDGES = 30
 
@@ -88,9 +90,16 @@ def shared_head(totals: Totals, balanced: bool) -> Tensor:
     variance = (weights @ (within + DIVERSITY * between) * weights).sum()
     temperature = MODESTY * (lead / variance).nan_to_num(1.0).clamp(max=1 + HEAVY_SHRINKAGE)
     head = _in_raw_units(temperature * head[None], centre, scale, known)[0]
-    prior = (totals.examples / totals.examples.max()).where(known & (not balanced), 1).log()
+    prior = balanced_prior(totals.examples) if balanced else totals.examples / totals.examples.max()
+    prior = prior.where(known, 1).log()
     head[:, -1] += prior.where(known, NEVER + prior.min())
     return head
+
+
+def balanced_prior(examples: Tensor) -> Tensor:
+    """Equal for all classes, but one of a row or two would take its neighbours' answers."""
+    weights = (examples.clamp(1, ESTABLISHED) / ESTABLISHED) ** 3
+    return weights / weights.max()
 
 
 def _blended_means(

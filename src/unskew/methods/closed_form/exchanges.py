@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from unskew.errors import InputError
 from unskew.methods.closed_form.moments import Moments, Totals
 from unskew.methods.closed_form.noisy_moments import noisy_contribution
-from unskew.methods.closed_form.solver import Solver
+from unskew.methods.closed_form.solver import Company, Solver
 from unskew.methods.contract import ModelSpec
 from unskew.methods.exchange import HELD_OUT, POOLED, Exchange, LocalResult, Part, Update
 from unskew.methods.phase import Batch
@@ -64,6 +64,12 @@ class ClosedForm:
 
     def solving(self) -> Exchange:
         return Exchange(f"{self.name}solve", {}, self._send_totals, reply=self._solve)
+
+    def company(self, private: Tensors) -> Company | None:
+        """From a client's private state, if its solution was the last word."""
+        if "solved/" not in private:
+            return None
+        return Company(self._solver, Totals.of_others(section(private, "others/")))
 
     @property
     def _pooled(self) -> str:
@@ -135,8 +141,10 @@ class ClosedForm:
         weight, bias = (result.weights[f"{self.invariant}.{n}"] for n in ("weight", "bias"))
         own = fit.head(others, mixture)
         kept = _as_layer(own - torch.cat([weight, bias[:, None]], 1), self.specific, result.weights)
-        if self.is_final and mixture.rows is not None and mixture.outputs is not None:
-            kept |= prefixed({"rows": mixture.rows, "outputs": mixture.outputs}, HELD_OUT)
+        if self.is_final:
+            kept |= prefixed(others.tensors() if others else {}, "others/")
+            kept["solved/"] = torch.tensor(True)
+            kept |= prefixed(mixture.held_out(), HELD_OUT)
         return kept | (_as_layer(own, self.whole, result.weights) if self.whole else {}), {}
 
 

@@ -92,6 +92,12 @@ class Totals:
         rest = {name: v.double() - sum(c[name] for c in without) for name, v in total.items()}
         return cls(rest) if rest and (rest["counts"] > 0.5).any() else None
 
+    def tensors(self) -> Tensors:
+        """In the precision in which they travel."""
+        is_exact = self.means.shape[1] <= MOST_EXACT
+        bulk = () if is_exact else ("within", "between")
+        return {name: v.float() if name in bulk else v for name, v in self._total.items()}
+
     @property
     def known(self) -> Tensor:
         return self.counts > 0.5

@@ -3,7 +3,7 @@
 Its moments are those of one class, over the features with the targets after them.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from unskew.methods.closed_form.discriminants import factorised, standardising
 from unskew.methods.closed_form.moments import Moments, Totals
-from unskew.methods.closed_form.stacking import EVEN_MIXTURE, LocalFit, Mixture
+from unskew.methods.closed_form.stacking import EVEN_MIXTURE, LocalFit, Mixture, Trial
 
 POOLING = (0.0, 0.1, 1.0)
 """What another site's example counts for, beside one of the site's own."""
@@ -27,6 +27,7 @@ class RidgeFit(LocalFit):
         targets: Tensor,
         groups: Tensor,
         as_logits: bool,
+        folds: int,
     ) -> None:
         """`as_logits` says that the targets are labels."""
 
@@ -35,33 +36,27 @@ class RidgeFit(LocalFit):
                 batch, rows = rows[: len(x)], rows[len(x) :]
                 yield torch.cat([x, targets[batch].to(x)], 1)
 
-        super().__init__(with_targets, torch.zeros_like(groups), groups, None, 1)
+        super().__init__(with_targets, torch.zeros_like(groups), groups, None, 1, folds)
         self.outputs, self.as_logits = targets.shape[1], as_logits
 
-    def head(self, others: Totals | None, mixture: Mixture | None = None) -> Tensor:
-        mixture = mixture or self.cross_validate(others)
-        head: Tensor = torch.tensordot(
-            mixture.weights, _heads(self.moments, others, self.outputs), 1
-        )
+    def _candidates(self, others: Totals | None) -> Tensor:
+        return _heads(self.moments, others, self.outputs)
+
+    def _mixed(self, candidates: Tensor, mixture: Mixture, others: Totals | None) -> Tensor:
         slopes, shifts = self._line(others, mixture.temperature)
-        head = head * slopes[:, None]
+        head: Tensor = torch.tensordot(mixture.weights, candidates, 1) * slopes[:, None]
         head[:, -1] += shifts
         return head
 
-    def cross_validate(self, others: Totals | None) -> Mixture:
+    def _choose(self, trials: Sequence[Trial], others: Totals | None) -> Mixture:
         """The mixture's temperature is the share of the variance that it explains."""
         from scipy.optimize import nnls
 
         count = len(NOISE_RATIOS) * (len(POOLING) if others else 1)
-        if len(self.folds) < 2:
+        if len(trials) < 2:
             return Mixture(torch.full([count], 1 / count).double(), 0.0)
-        parts = []
-        for fold in self.folds:
-            heads = _heads(self._without(fold), others, self.outputs)
-            x = fold.held_out[:, : -self.outputs].double()
-            parts.append(x @ heads[..., :-1].mT + heads[:, None, :, -1])
-        predicted = torch.cat(parts, 1)
-        y = torch.cat([fold.held_out[:, -self.outputs :] for fold in self.folds]).double()
+        predicted = torch.cat([trial.outputs() for trial in trials], 1)
+        y = torch.cat([trial.fold.held_out[:, -self.outputs :] for trial in trials]).double()
         deviations = y.std(0).clamp(min=0.1 * float(y.std(0).max()) + 1e-9)
         errors = ((predicted - y) / deviations).flatten(1).T.numpy()
 
@@ -75,7 +70,7 @@ class RidgeFit(LocalFit):
         mixed = torch.tensordot(weights, predicted, 1)
         explained = 1 - float(((mixed - y) / deviations).square().mean())
         slopes, shifts = self._line(others, explained)
-        rows = torch.cat([fold.rows for fold in self.folds])
+        rows = torch.cat([trial.fold.rows for trial in trials])
         return Mixture(weights, explained, rows, mixed * slopes + shifts)
 
     def _line(self, others: Totals | None, explained: float) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from unskew.methods.closed_form.discriminants import shared_head
 from unskew.methods.closed_form.moments import Moments, Totals
 from unskew.methods.closed_form.ridge import RidgeFit, shared_ridge
-from unskew.methods.closed_form.stacking import LocalFit
+from unskew.methods.closed_form.stacking import FOLDS, LocalFit
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,18 @@ class Solver:
         targets: Tensor | None,
         groups: Tensor,
         class_weights: Tensor,
+        folds: int = FOLDS,
     ) -> LocalFit:
         """`features` gives those of some rows, in batches."""
         if targets is None:
             weights = None if self.is_balanced else class_weights
-            return LocalFit(features, labels, groups, weights, self.outputs)
-        return RidgeFit(features, targets, groups, as_logits=self.task == "multi-label")
+            return LocalFit(features, labels, groups, weights, self.outputs, folds)
+        return RidgeFit(features, targets, groups, self.task == "multi-label", folds)
+
+
+@dataclass(frozen=True)
+class Company:
+    """What a site needs to solve again for itself, with the other sites' help or without it."""
+
+    solver: Solver
+    others: Totals | None

@@ -1,17 +1,18 @@
 """A site's own head: the mixture of candidates that predicts its held-out examples best."""
 
-from collections.abc import Callable, Iterable
+import copy
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unskew.methods.closed_form.discriminants import MODESTY, NEVER, own_heads
+from unskew.methods.closed_form.discriminants import MODESTY, NEVER, balanced_prior, own_heads
 from unskew.methods.closed_form.moments import Moments, Totals
 from unskew.randomness import generator
 
@@ -36,6 +37,11 @@ class Mixture:
     outputs: Tensor | None = None
     """For those training examples, what the mixture said while they were held out."""
 
+    def held_out(self) -> dict[str, Tensor]:
+        if self.rows is None or self.outputs is None:
+            return {}
+        return {"rows": self.rows, "outputs": self.outputs}
+
 
 class Fold(NamedTuple):
     moments: Moments
@@ -43,6 +49,18 @@ class Fold(NamedTuple):
     """A sample of the fold's examples."""
     held_out: Tensor
     """Their features."""
+
+
+class Trial(NamedTuple):
+    """A fold, and the candidates that were solved without it."""
+
+    fold: Fold
+    heads: Tensor
+    known: Tensor
+
+    def outputs(self) -> Tensor:
+        """As (candidate, example, output)."""
+        return applied(self.heads, self.fold.held_out[:, : self.heads.shape[-1] - 1])
 
 
 class LocalFit:
@@ -55,13 +73,14 @@ class LocalFit:
         groups: Tensor,
         class_weights: Tensor | None,
         classes: int,
+        folds: int = FOLDS,
     ) -> None:
         """`features` gives some rows in batches. Without `class_weights`, classes count equally."""
         self.class_weights, self.labels = class_weights, labels
-        folds, is_sampled = deal(labels, groups, FOLDS), _sample(labels, classes)
+        self.dealt, is_sampled = deal(labels, groups, folds), _sample(labels, classes)
         self.folds: list[Fold] = []
-        for fold in folds.unique():
-            rows = (folds == fold).nonzero()[:, 0]
+        for fold in self.dealt.unique():
+            rows = (self.dealt == fold).nonzero()[:, 0]
             moments, held_out, left = None, [], rows
             for x in features(rows):
                 batch, left = left[: len(x)], left[len(x) :]
@@ -74,23 +93,55 @@ class LocalFit:
 
     def head(self, others: Totals | None, mixture: Mixture | None = None) -> Tensor:
         """Alone, or with what the other sites know. A given `mixture` saves most of the time."""
-        mixture = mixture or self.cross_validate(others)
-        head: Tensor = torch.tensordot(mixture.weights, own_heads(self.moments, others), 1)
-        head[:, -1] += self._log_prior()
-        head *= mixture.temperature
-        head[~_known(self.moments, others), -1] = NEVER + float(self._log_prior().min())
-        return head
+        return self._mixed(self._candidates(others), mixture or self.cross_validate(others), others)
 
     def cross_validate(self, others: Totals | None) -> Mixture:
+        folds = self.folds if len(self.folds) > 1 else ()
+        return self._choose([self._without(fold)._trial(fold, others) for fold in folds], others)
+
+    def fold_heads(self, company: Sequence[Totals | None]) -> list[Tensor]:
+        """In each company, the head that the site would have had without each fold.
+
+        Its mixture too is chosen on the other folds, so a fold's outputs can be scored.
+        """
+        rests, heads = [self._without(fold) for fold in self.folds], []
+        for others in company:
+            trials = [r._trial(fold, others) for r, fold in zip(rests, self.folds, strict=True)]
+            for rest, trial in zip(rests, trials, strict=True):
+                mixture = rest._choose([each for each in trials if each is not trial], others)
+                heads.append(rest._mixed(trial.heads, mixture, others))
+        return list(torch.stack(heads).split(len(self.folds)))
+
+    def _without(self, fold: Fold) -> Self:
+        """Subtracting the fold would leave its rounding, which passes for a constant's spread."""
+        rest = copy.copy(self)
+        rest.folds = [each for each in self.folds if each is not fold]
+        rest.moments = reduce(add, (each.moments for each in rest.folds))
+        return rest
+
+    def _trial(self, fold: Fold, others: Totals | None) -> Trial:
+        return Trial(fold, self._candidates(others), _known(self.moments, others))
+
+    def _candidates(self, others: Totals | None) -> Tensor:
+        return own_heads(self.moments, others)
+
+    def _mixed(self, candidates: Tensor, mixture: Mixture, others: Totals | None) -> Tensor:
+        head: Tensor = torch.tensordot(mixture.weights, candidates, 1)
+        prior = self._log_prior(others)
+        head[:, -1] += prior
+        head *= mixture.temperature
+        head[~_known(self.moments, others), -1] = NEVER + float(prior.min())
+        return head
+
+    def _choose(self, trials: Sequence[Trial], others: Totals | None) -> Mixture:
         counts, parts = self.moments.counts, []
-        for fold in self.folds if len(self.folds) > 1 else ():
-            rest, rows, x = self._without(fold), fold.rows, fold.held_out
-            known, heads = _known(rest, others), own_heads(rest, others)
-            x, rows = x[known[self.labels[rows]]].double(), rows[known[self.labels[rows]]]
-            logits = x @ heads[..., :-1].mT + heads[:, None, :, -1]
-            parts.append((logits, torch.where(known, 0, -1e4).expand(len(x), -1), rows))
+        for trial in trials:
+            rows = trial.fold.rows
+            kept = trial.known[self.labels[rows]]
+            mask = torch.where(trial.known, 0, -1e4).expand(int(kept.sum()), -1)
+            parts.append((trial.outputs()[:, kept], mask, rows[kept]))
         if not sum(len(rows) for _, _, rows in parts):
-            count = len(own_heads(self.moments, others))
+            count = len(self._candidates(others))
             return Mixture(torch.full([count], MODESTY / count).double(), 1.0)
         logits = torch.cat([each for each, _, _ in parts], 1)
         masks, rows = (torch.cat([part[index] for part in parts]) for index in (1, 2))
@@ -101,21 +152,25 @@ class LocalFit:
         emphasis = 1 / (counts + FEW) if self.class_weights is None else torch.ones_like(counts)
         offsets = (emphasis * (counts + 0.5)).log() + masks
         weights = _mix(logits, offsets, y, stands_for * emphasis[y], MODESTY)
-        mixed = torch.tensordot(weights, logits, 1) + self._log_prior()
+        mixed = torch.tensordot(weights, logits, 1) + self._log_prior(others)
         worth = stands_for if self.class_weights is None else stands_for * self.class_weights[y]
         temperature = float(_mix(mixed[None], masks, y, worth, 1.0))
         return Mixture(weights, temperature, rows, (temperature * mixed).where(masks == 0, NEVER))
 
-    def _without(self, fold: Fold) -> Moments:
-        """Subtracting the fold would leave its rounding, which passes for a constant's spread."""
-        return reduce(add, (each.moments for each in self.folds if each is not fold))
-
-    def _log_prior(self) -> Tensor:
+    def _log_prior(self, others: Totals | None) -> Tensor:
         counts = self.moments.counts
         if self.class_weights is None:
-            return torch.where(counts > 0, 1, LACKING).log().double()
+            everywhere = counts + (others.examples if others else 0)
+            return (torch.where(counts > 0, 1, LACKING) * balanced_prior(everywhere)).log()
         prior = (counts + 0.5) * self.class_weights
         return (prior / prior.max()).log()
+
+
+def applied(heads: Tensor, x: Tensor) -> Tensor:
+    """The outputs of one head, or of several stacked ones."""
+    flat = heads.flatten(0, -2)
+    outputs = torch.addmm(flat[:, -1], x.double(), flat[:, :-1].T)
+    return outputs.unflatten(1, heads.shape[:-1]).movedim(0, -2)
 
 
 def deal(labels: Tensor, groups: Tensor, folds: int, seed: int = 0) -> Tensor:

@@ -1,0 +1,66 @@
+"""The closed form solved again at one site, so that every example there can be scored."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unskew.config.training import Settings
+from unskew.data import Examples, Federation, concatenate, group_keys, group_numbers
+from unskew.engine.client.inputs import Hardware, chunks
+from unskew.methods.closed_form import stacking
+from unskew.methods.closed_form.solver import Company
+from unskew.objectives import Array
+
+FOLDS = 5
+MOST_EXAMPLES = 10_000
+MOST_OUTPUTS = 200_000
+"""Beyond either, the folds would be slow and the test split is large enough to tell."""
+
+_CPU = Hardware(torch.device("cpu"))
+
+
+def scorable(federation: Federation, name: str) -> tuple[Examples, Array] | None:
+    """All of a client's examples, and which may be scored. None if only its test split may.
+
+    The other clients' sums are not made again, so what they trained on is not scored. Nor is a
+    class of one patient, who can be trained on or scored but not both.
+    """
+    examples = concatenate(list(federation.clients[name].splits().values()))
+    is_cheap = len(examples) <= min(MOST_EXAMPLES, MOST_OUTPUTS / len(federation.classes))
+    if name not in federation.split_at_random or not is_cheap or examples.identities is None:
+        return None
+    groups = group_numbers(examples)
+    own = {
+        key: group for keys, group in zip(examples.identities, groups, strict=True) for key in keys
+    }
+    others = (c.train.identities for other, c in federation.clients.items() if other != name)
+    trained = {own[key] for each in others for keys in each for key in keys if key in own}  # type: ignore[union-attr]
+    patients = np.bincount(np.unique([examples.labels, groups], axis=1)[0])
+    is_scored = ~np.isin(groups, list(trained)) & (patients[examples.labels] > 1)
+    return (examples, is_scored) if len(np.unique(groups[is_scored])) >= FOLDS else None
+
+
+def fit_to(
+    company: Company,
+    examples: Examples,
+    federation: Federation,
+    settings: Settings,
+    folds: int = stacking.FOLDS,
+) -> stacking.LocalFit:
+    """The folds follow the examples' content, so that no order or split moves them."""
+    examples = examples.standardised(federation.spec.target)
+    given = settings.class_weights if isinstance(settings.class_weights, dict) else {}
+    return company.solver.fit(
+        lambda rows: chunks(examples.take(rows.numpy()), _CPU),
+        torch.tensor(examples.labels),
+        None if examples.targets is None else torch.tensor(examples.targets),
+        torch.from_numpy(group_keys(examples)),
+        torch.tensor([given.get(name, 1.0) for name in federation.classes]),
+        folds,
+    )
+
+
+def head_outputs(heads: Tensor, examples: Examples) -> Array:
+    """Of one head, or of several stacked ones."""
+    batches = chunks(examples, _CPU) if len(examples) else [torch.zeros(0, heads.shape[-1] - 1)]
+    return torch.cat([stacking.applied(heads, x) for x in batches], -2).numpy()
