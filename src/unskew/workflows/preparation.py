@@ -47,16 +47,8 @@ def inherited_from_init(values: Mapping[str, Any]) -> Values:
     earlier = RunFolder(Run(values["init"])).read_config()
     if is_plugin(str(earlier.get("backbone"))) and "backbone" not in values:
         raise InputError(f"{values['init']} used your own backbone. Pass it again as --backbone.")
-    form = [
-        "backbone",
-        "backbone_config",
-        "layers",
-        "deviations",
-        "width",
-        "image_size",
-        "pretrained",
-    ]
-    form += ["freeze", "unfreeze", "lora", "task", "window"]
+    form = ["backbone", "backbone_config", "layers", "deviations", "width", "image_size"]
+    form += ["pretrained", "freeze", "unfreeze", "lora", "task", "window"]
     return {key: earlier[key] for key in (*form, *SPLIT_SETTINGS) if key in earlier}
 
 

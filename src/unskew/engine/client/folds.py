@@ -1,5 +1,7 @@
 """The closed form solved again at one site, so that every example there can be scored."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -27,14 +29,12 @@ def scorable(federation: Federation, name: str) -> tuple[Examples, Array] | None
     """
     examples = concatenate(list(federation.clients[name].splits().values()))
     is_cheap = len(examples) <= min(MOST_EXAMPLES, MOST_OUTPUTS / len(federation.classes))
-    if name not in federation.split_at_random or not is_cheap or examples.identities is None:
+    if name not in federation.split_at_random or not is_cheap:
         return None
     groups = group_numbers(examples)
-    own = {
-        key: group for keys, group in zip(examples.identities, groups, strict=True) for key in keys
-    }
-    others = (c.train.identities for other, c in federation.clients.items() if other != name)
-    trained = {own[key] for each in others for keys in each for key in keys if key in own}  # type: ignore[union-attr]
+    own = {key: groups[row] for row, key in _keys(examples)}
+    others = (client.train for other, client in federation.clients.items() if other != name)
+    trained = {own[key] for each in others for _, key in _keys(each) if key in own}
     patients = np.bincount(np.unique([examples.labels, groups], axis=1)[0])
     is_scored = ~np.isin(groups, list(trained)) & (patients[examples.labels] > 1)
     return (examples, is_scored) if len(np.unique(groups[is_scored])) >= FOLDS else None
@@ -64,3 +64,9 @@ def head_outputs(heads: Tensor, examples: Examples) -> Array:
     """Of one head, or of several stacked ones."""
     batches = chunks(examples, _CPU) if len(examples) else [torch.zeros(0, heads.shape[-1] - 1)]
     return torch.cat([stacking.applied(heads, x) for x in batches], -2).numpy()
+
+
+def _keys(examples: Examples) -> Iterator[tuple[int, str]]:
+    """Each row with each key that ties it to its copies and its group."""
+    every = () if examples.identities is None else examples.identities
+    return ((row, key) for row, keys in enumerate(every) for key in keys)
