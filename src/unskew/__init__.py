@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from unskew.methods.exchange import Update as Update
     from unskew.methods.phase import Batch as Batch
     from unskew.methods.phase import Phase as Phase
-    from unskew.runs.trained import Run as Run
-    from unskew.runs.trained import load as load
     from unskew.tensors import prefixed as prefixed
     from unskew.tensors import section as section
     from unskew.tensors import weights_in as weights_in
@@ -32,6 +30,8 @@ if TYPE_CHECKING:
     from unskew.workflows.prediction import evaluate as evaluate
     from unskew.workflows.prediction import predict as predict
     from unskew.workflows.report import report as report
+    from unskew.workflows.run import Run as Run
+    from unskew.workflows.run import load as load
     from unskew.workflows.training import resume as resume
     from unskew.workflows.training import train as train
 
@@ -45,7 +45,7 @@ _HOMES = {
     "ModelSpec": "methods.contract",
     "Part": "methods.exchange",
     "Phase": "methods.phase",
-    "Run": "runs.trained",
+    "Run": "workflows.run",
     "Update": "methods.exchange",
     "adapt": "workflows.adaptation",
     "assess": "experiments.assessment",
@@ -54,7 +54,7 @@ _HOMES = {
     "export": "workflows.export",
     "forget": "workflows.forgetting",
     "inspect": "analysis.inspection",
-    "load": "runs.trained",
+    "load": "workflows.run",
     "predict": "workflows.prediction",
     "prefixed": "tensors",
     "report": "workflows.report",

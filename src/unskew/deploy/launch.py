@@ -29,7 +29,7 @@ from unskew.deploy.study import read_study
 from unskew.errors import UnskewError, UnskewWarning
 from unskew.runs.folder import RunFolder, safe_name
 from unskew.runs.ledger import Ledger
-from unskew.runs.trained import Run
+from unskew.workflows.run import Run
 from unskew.workflows.training import leave_report
 
 

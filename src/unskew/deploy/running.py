@@ -21,8 +21,8 @@ from unskew.errors import InputError, explaining_failures
 from unskew.experiments.assessment import Assessment
 from unskew.runs.folder import ASSESSMENT, COMPARISON, RunFolder
 from unskew.runs.ledger import Ledger
-from unskew.runs.trained import Run
 from unskew.workflows.preparation import check_tables_vacant
+from unskew.workflows.run import Run
 
 TIMEOUT = 1800
 

@@ -1,4 +1,4 @@
-"""A finished run, opened for use: `Run` is what users hold, and `StoredRun` what lies behind it."""
+"""The models and rules in a finished run's folder."""
 
 import copy
 import os
@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from unskew.answers.rule import Rule
 from unskew.config.files import suggest, validate
@@ -21,8 +20,7 @@ from unskew.randomness import generator, seeded_torch
 from unskew.runs.answers_file import read_cases, read_rule
 from unskew.runs.files import read_tensors
 from unskew.runs.folder import RunFolder
-from unskew.runs.results import Results
-from unskew.runs.results_file import read_confusions, read_scores, with_confusions
+from unskew.runs.results_file import read_scores
 from unskew.runs.run_config import InitialModel, RunConfig, check_sensitivity
 from unskew.tensors import Tensors
 from unskew.text import some
@@ -111,119 +109,23 @@ class StoredRun:
         return self.run_config.build(self.spec, len(self.classes))
 
 
-class Run:
-    """The results and models of a finished run. It needs no training data and no network.
+class OpenedRun:
+    """Stands for a run's path, and brings along the code that the run was opened with."""
 
-    `train`, `resume`, `adapt` and `load` return one. It can stand wherever a path is expected.
-
-    Args:
-        path: The run folder.
-        method: Your own method, if the run used one. Only `model` needs it.
-        backbone: Your own backbone, if the run used one. Only `model` needs it.
-
-    Attributes:
-        path: The run folder.
-        classes: The names of the classes, in the order of a model's outputs.
-        clients: The names of the clients that have a model.
-
-    Raises:
-        InputError: The folder holds no run, or one that is unfinished or damaged.
-    """
-
-    def __init__(self, path: str | os.PathLike[str], method: Any = None, backbone: Any = None):
-        self._stored = StoredRun(path, method, backbone)
-        self._confusions = read_confusions(self._stored.folder)
-        self.path = self._stored.folder.path
-        self.classes = self._stored.classes
-        self.clients = self._stored.clients
-
-    def __repr__(self) -> str:
-        return f"Run({str(self.path)!r})"
+    _stored: StoredRun
 
     def __fspath__(self) -> str:
-        return str(self.path)
-
-    @cached_property
-    def results(self) -> Results:
-        """The content of results.json, with each confusion matrix that `clients/` holds.
-
-        For example, `results["accuracy"]["own"]` is the mean test accuracy over the clients, and
-        `results["clients"][name]["accuracy"]` is that of one client.
-        """
-        whole = with_confusions(self._stored.results, self._confusions, len(self.classes))
-        return cast(Results, whole)
-
-    @property
-    def history(self) -> list[dict[str, Any]]:
-        """The lines of metrics.jsonl: for each round, its losses, validation scores and cost."""
-        return self._stored.folder.read_history()
-
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        """The shape of one input: (3, side, side) for images, and (features,) for vectors."""
-        shape = self._stored.spec.shape
-        return (shape[-1], *shape[:-1])
-
-    def model(self, client: str | None = None) -> nn.Module:
-        """Make a client's own model, or the shared one.
-
-        Args:
-            client: The client whose model to make. Without one, you get the shared model.
-
-        Returns:
-            A new module on the CPU, in evaluation mode. It maps a float batch of `input_shape`
-            to logits, or to a regression's value. Images are RGB, with values from 0 to 1. It takes
-            a table's encoded features and applies no threshold; `predict` and `export` do both.
-
-        Raises:
-            InputError: The client is unknown, its model is not in this copy of the folder, the
-                method makes no shared model, or code of your own was not passed again.
-        """
-        model, rule = self._stored.model(client), self._stored.rule(client)
-        if (rule.scale, rule.shift) != ([1], [0]):
-            for name, values in {"output_scale": rule.scale, "output_shift": rule.shift}.items():
-                model.register_buffer(name, torch.tensor(values), persistent=False)
-            model.register_forward_hook(_rescaled)
-        return model
+        return str(self._stored.folder.path)
 
 
-RunOrPath = Run | str | os.PathLike[str]
-
-
-def load(run: str | os.PathLike[str], *, method: Any = None, backbone: Any = None) -> Run:
-    """Open a finished run.
-
-    Opening a folder never imports code. To use the models of a run that had a method or a
-    backbone of your own, pass that again.
-
-    Args:
-        run: The run folder.
-        method: Your own method, as a subclass of `Method` or as `module:name`.
-        backbone: Your own backbone, as you gave it to `train`.
-
-    Returns:
-        The run, with its results and its models.
-
-    Raises:
-        InputError: The folder holds no run, or one that is unfinished or damaged.
-    """
-    return Run(run, method, backbone)
+RunOrPath = str | os.PathLike[str]
 
 
 def open_run(run: RunOrPath, method: Any = None, backbone: Any = None) -> StoredRun:
-    """A `Run` brings along the code that it was opened with."""
-    if not isinstance(run, Run):
-        return StoredRun(run, method, backbone)
-    return StoredRun(
-        run.path,
-        run._stored.method if method is None else method,
-        run._stored.backbone if backbone is None else backbone,
-    )
-
-
-def _rescaled(model: Any, inputs: tuple[Tensor], outputs: Tensor) -> Tensor:
-    """A hook, so that the model keeps its class and the names of its parts."""
-    return torch.addcmul(model.output_shift, outputs, model.output_scale)
+    if isinstance(run, OpenedRun):
+        method = run._stored.method if method is None else method
+        backbone = run._stored.backbone if backbone is None else backbone
+    return StoredRun(os.fspath(run), method, backbone)
 
 
 def _restored(network: nn.Module, weights: Tensors) -> nn.Module:

@@ -30,12 +30,13 @@ from unskew.randomness import generator
 from unskew.runs.files import read_tensors, write_tensors
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig, settled_for_task
-from unskew.runs.trained import NoSharedModel, Run, RunOrPath, StoredRun, open_run
+from unskew.runs.trained import NoSharedModel, RunOrPath, StoredRun, open_run
 from unskew.tensors import Tensors, weights_of
 from unskew.workflows import leaks
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.prediction import load_labelled, reading_settings
 from unskew.workflows.preparation import check_classes, usual_weights
+from unskew.workflows.run import Run
 from unskew.workflows.training import leave_report
 
 DEFAULTS: Values = {"rounds": 10, "local_epochs": 1, "local_steps": None, "device": "auto"}

@@ -18,10 +18,11 @@ from unskew.methods.dfl_linear import is_closed_form
 from unskew.runs.answers_file import copy_familiarity
 from unskew.runs.features_file import has_features, read_features
 from unskew.runs.folder import RunFolder
-from unskew.runs.trained import Run, RunOrPath, StoredRun, open_run
+from unskew.runs.trained import RunOrPath, StoredRun, open_run
 from unskew.text import some
 from unskew.workflows import leaks
 from unskew.workflows.lifecycle import restore_initial_model, start_run
+from unskew.workflows.run import Run
 from unskew.workflows.training import leave_report, simulate_run
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from unskew.answers.performance import class_rates
-from unskew.answers.rule import Rule
+from unskew.answers.rule import Answer, Rule
 from unskew.config.data import NAMING_SETTINGS, DataSettings
 from unskew.config.files import gather, merge, validate
 from unskew.config.training import Settings
@@ -70,7 +70,7 @@ def predict(
     and `value`. It warns if the inputs look unlike the client's training data.
 
     Every input is checked before this returns, and rows are computed as they are asked for.
-    `pandas.DataFrame(predict(...))` makes a table of them.
+    `Run.predict` gives arrays or a data frame instead.
 
     Args:
         run: A finished run, or its folder.
@@ -88,23 +88,31 @@ def predict(
         column: By role, what a manifest calls its columns, if that is not as in training.
     """
     stored = open_run(run, method, backbone)
-    model, hardware = _placed_model(stored, client, device)
     rule = operating_rule(stored, client, sensitivity)
     reach = None if coverage is None else reach_of(rule, client, coverage)
-    settings = _reading(stored, None, column=column, skip_unreadable=skip_unreadable)
-    examples = load_unlabelled(
-        inputs,
-        stored.spec.of_client(client),
-        skip_unreadable=skip_unreadable,
-        naming=Naming.of(settings, is_own=False),
-    )
-    if client is not None:
-        warn_if_unfamiliar(stored.folder.client(client), client, examples)
     return (
         row
-        for block, outputs in _outputs(stored, client, model, examples, hardware)
+        for block, outputs in _new_outputs(stored, inputs, client, device, skip_unreadable, column)
         for row in prediction_rows(block.names, stored.classes, rule, rule.answer(outputs), reach)
     )
+
+
+@explaining_failures()
+def answer_all(
+    stored: StoredRun,
+    inputs: Any,
+    client: str | None,
+    *,
+    device: str = "auto",
+    skip_unreadable: bool = False,
+    sensitivity: Mapping[str, float] | None = None,
+    column: Mapping[str, str] | None = None,
+) -> tuple[NDArray[Any], Answer]:
+    """What `predict` would say, as arrays beside the inputs' names."""
+    rule = operating_rule(stored, client, sensitivity)
+    found = _new_outputs(stored, inputs, client, device, skip_unreadable, column)
+    names, outputs = zip(*((block.names, each) for block, each in found), strict=True)
+    return np.concatenate(names), rule.answer(np.concatenate(outputs))
 
 
 @explaining_failures()
@@ -247,6 +255,28 @@ def _load_sites(
         with suppress(UnknownClient):
             return load_labelled(stored, source, settings, UNNAMED, trains=False)
     return load_labelled(stored, source, settings, client, trains=False)
+
+
+def _new_outputs(
+    stored: StoredRun,
+    inputs: Any,
+    client: str | None,
+    device: str,
+    skip_unreadable: bool,
+    column: Mapping[str, str] | None,
+) -> Iterator[tuple[Examples, NDArray[np.float64]]]:
+    """Every input is checked before this returns."""
+    model, hardware = _placed_model(stored, client, device)
+    settings = _reading(stored, None, column=column, skip_unreadable=skip_unreadable)
+    examples = load_unlabelled(
+        inputs,
+        stored.spec.of_client(client),
+        skip_unreadable=skip_unreadable,
+        naming=Naming.of(settings, is_own=False),
+    )
+    if client is not None:
+        warn_if_unfamiliar(stored.folder.client(client), client, examples)
+    return _outputs(stored, client, model, examples, hardware)
 
 
 def _outputs(

@@ -25,8 +25,8 @@ from unskew.methods import alternating_only
 from unskew.models.architecture import preferred_input, starts_trained
 from unskew.runs.folder import ASSESSMENT, MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
 from unskew.runs.run_config import RunConfig, check_named
-from unskew.runs.trained import Run
 from unskew.workflows import leaks, privacy
+from unskew.workflows.run import Run
 
 FEWEST_IN_A_SUM = 3
 FROZEN_ROUNDS = 10

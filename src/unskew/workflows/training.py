@@ -24,7 +24,6 @@ from unskew.progress import log
 from unskew.runs.features_file import write_features
 from unskew.runs.folder import RunFolder, command_behind
 from unskew.runs.run_config import InitialModel, RunConfig
-from unskew.runs.trained import Run
 from unskew.tensors import Tensors
 from unskew.workflows import leaks, privacy
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
@@ -35,6 +34,7 @@ from unskew.workflows.preparation import (
     new_run_folder,
     prepare,
 )
+from unskew.workflows.run import Run
 from unskew.workflows.spreading import Share, Spread, cache_features
 from unskew.workflows.tracking import Track, Tracker
 
