@@ -166,6 +166,7 @@ def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
             f"but only {len(training)} clients train."
         )
     check_classes(settings, federation.classes)
+    _check_labels_differ(federation, training)
     check_secure_sum(settings, len(training))
     if settings.init:
         _check_init(settings, Run(settings.init), training, federation.classes)
@@ -176,17 +177,24 @@ def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
     return resolve(run_config, federation.spec, len(training))
 
 
+def _check_labels_differ(federation: Federation, training: list[str]) -> None:
+    labels = np.concatenate([federation.clients[name].train.labels for name in training])
+    if federation.spec.task == "classification" and len(np.unique(labels)) == 1:
+        raise InputError(
+            f"All training examples have one class, {federation.classes[labels[0]]!r}, so there "
+            "is nothing to learn. Check the labels, or add examples of another class."
+        )
+
+
 def _check_init(
     settings: Settings, earlier: Run, training: list[str], classes: Sequence[str]
 ) -> None:
     before = RunFolder(earlier).read_config()
     changed = [key for key in SPLIT_SETTINGS if getattr(settings, key) != before.get(key)]
     if changed and set(training) & set(earlier.clients):
-        warnings.warn(
-            f"{changed[0]} differs from that of {settings.init}. Examples that it trained on may "
-            "now be validation examples, which makes validation scores too high.",
-            UnskewWarning,
-            stacklevel=1,
+        raise InputError(
+            f"{changed[0]} differs from that of {settings.init}, so examples that it trained on "
+            "would choose and calibrate the new model. Leave it as it was, or leave out --init."
         )
     for kind, old, new, loss in [
         ("class", earlier.classes, classes, "the last layer starts anew"),
@@ -213,16 +221,6 @@ def _warn_of_traps(run_config: RunConfig, federation: Federation, training: list
         warnings.warn(message, UnskewWarning, stacklevel=1)
     has_rounds = not run_config.method.freezes or (federation.spec.is_image and not settings.freeze)
     clients = [federation.clients[name] for name in training]
-    counts = np.bincount(np.concatenate([client.train.labels for client in clients]))
-    counts = counts[counts > 0]
-    if len(counts) == 1 and settings.task == "classification":
-        only = federation.classes[clients[0].train.labels[0]]
-        warnings.warn(
-            f"All training examples have one class, {only!r}, "
-            "so the model learns nothing and its scores mean nothing. Check the labels.",
-            UnskewWarning,
-            stacklevel=1,
-        )
     if skipped := federation.skipped:
         message = f"Skipped {len(skipped)} unreadable files, such as {skipped[0]}."
         warnings.warn(message, UnskewWarning, stacklevel=1)
