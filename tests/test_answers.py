@@ -1,17 +1,19 @@
 """Calibration, operating points and conformal sets keep their promises on new examples."""
 
 import json
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 from patients import predicted, solve, table
-from scipy.stats import binomtest
+from scipy.special import expit, logit
+from scipy.stats import binomtest, norm
 from toy import assert_same, stored_weights
 
 import unskew
 from unskew.answers.performance import performance
-from unskew.answers.promises import needed_for_sensitivity, reach_for, threshold_for
+from unskew.answers.promises import Cases, needed_for_sensitivity, reach_for
 from unskew.answers.rule import HeldOut, Rule
 
 
@@ -19,7 +21,7 @@ def test_rates_by_hand():
     truth, logits = np.repeat([1, 1, 0, 0], [8, 2, 6, 24]), np.repeat([1, -1, 1, -1], [8, 2, 6, 24])
     rule = Rule("classification")
     answer = rule.answer(np.c_[0 * logits, logits].astype(float))
-    found = performance(rule, answer, truth, np.arange(40), truth, ["well", "ill"])
+    found = performance(rule.task, answer, truth, np.arange(40), truth, ["well", "ill"])
     ill = found["classes"]["ill"]
     for rate, (right, of) in {
         "sensitivity": (8, 10),
@@ -34,7 +36,7 @@ def test_rates_by_hand():
 
     twice = np.arange(40).repeat(2)
     answer = type(answer)(*(each[twice] for each in answer))
-    again = performance(rule, answer, truth[twice], twice, truth, ["well", "ill"])
+    again = performance(rule.task, answer, truth[twice], twice, truth, ["well", "ill"])
     assert again["classes"]["ill"]["ppv"]["interval"] == pytest.approx(ill["ppv"]["interval"])
 
 
@@ -43,22 +45,62 @@ def test_calibration_undoes_overconfidence_and_another_prevalence():
     odds = rng.normal(-2, 1.5, 4000)
     truth = (rng.logistic(size=4000) < odds).astype(int)
     outputs = np.c_[0 * odds, 3 * (odds + 2)]
-    rule = Rule("classification").calibrated(HeldOut(outputs, truth, np.arange(4000)), np.ones(2))
+    held_out = HeldOut(outputs, truth, np.arange(4000), outputs)
+    rule = Rule("classification").calibrated(held_out, np.ones(2))
     assert np.abs(rule.answer(outputs).predicted[:, 1] - 1 / (1 + np.exp(-odds))).max() < 0.04
 
 
-@pytest.mark.parametrize("examples", [29, 60, 300])
-def test_a_threshold_reaches_its_sensitivity_19_times_in_20(examples):
-    draws = np.random.default_rng(0).random((2000, examples))
-    reached = [1 - threshold_for(0.9, each, examples) >= 0.9 for each in draws]
-    assert 0.94 <= np.mean(reached) < 0.995
+def threshold_for(sensitivity, probabilities, groups):
+    every = np.ones((len(groups), 1), bool)
+    cases = Cases.of(probabilities[:, None], every, ~every, groups)
+    return cases.operating_point(0, sensitivity)["threshold"]
 
 
-def test_too_few_examples_promise_nothing():
+@pytest.mark.parametrize("visits", [1, 5])
+@pytest.mark.parametrize("patients", [3, 12, 29, 60, 300])
+def test_a_threshold_reaches_its_sensitivity_19_times_in_20(patients, visits):
+    groups = np.arange(patients).repeat(visits)
+    draws = expit(np.random.default_rng(0).normal(size=(600, patients)))[:, groups]
+    reached = [norm.sf(logit(threshold_for(0.9, each, groups))) >= 0.9 for each in draws]
+    assert 0.93 <= np.mean(reached) < 0.998
+
+
+def test_too_few_examples_rule_nothing_out():
     assert needed_for_sensitivity(0.9) == 29
-    assert threshold_for(0.9, np.linspace(0, 1, 100), groups=28) is None
+    assert threshold_for(0.9, np.linspace(0.6, 0.9, 100), np.zeros(100)) == 0
     assert reach_for(0.9, np.arange(8.0)) == np.inf
     assert reach_for(0.9, np.arange(9.0)) == 8
+
+
+@pytest.mark.parametrize("method", ["dfl-linear", "fedavg"])
+def test_a_threshold_keeps_every_case_that_ties_with_it(method, tmp_path):
+    """Each grade holds 30% of the ill or more, so a sensitivity of 0.9 must name all three."""
+    rng, grades = np.random.default_rng(0), np.array(["mild", "moderate", "severe"], object)
+    is_ill = rng.random(3000) < 0.3
+    ill, well = (rng.choice(grades, 3000, p=p) for p in ([0.4, 0.3, 0.3], [0.8, 0.15, 0.05]))
+    columns = {"grade": np.where(is_ill, ill, well), "label": np.where(is_ill, "ill", "well")}
+    frame = pd.DataFrame(columns).assign(client=rng.choice(list("abcdef"), 3000))
+    settings = {"method": method, "rounds": 2, "validation_share": 0.5}
+    run = solve(frame, tmp_path, sensitivity={"ill": 0.9}, **settings)
+    for site, grade in product(run.clients, grades):
+        assert run.predict(pd.DataFrame({"grade": [grade]}), site).item() == "ill"
+
+
+def test_the_operating_point_moves_without_training_again(tmp_path):
+    frame, new = table(count=600), table(count=2000, sites="a", seed=1)
+    plain = solve(frame, tmp_path / "plain")
+    asked = solve(frame, tmp_path / "asked", sensitivity={"ill": 0.95})
+    moved = plain.predict(new, "a", sensitivity={"ill": 0.95})
+    assert moved.equals(asked.predict(new, "a"))
+    assert asked.predict(new, "a", sensitivity={}).equals(plain.predict(new, "a"))
+    assert (moved[new.label == "ill"] == "ill").mean() >= 0.95
+    assert (plain.predict(new, "a")[new.label == "ill"] == "ill").mean() < 0.9
+
+    rates = unskew.evaluate(asked, new, client="a")["clients"]["a"]["rates"]["ill"]
+    assert rates["referred"]["value"] == (moved == "ill").mean()
+    with pytest.raises(unskew.InputError, match="the shared model does not reach"):
+        asked.predict(new)
+    assert asked.predict_proba(new).equals(plain.predict_proba(new))
 
 
 @pytest.mark.parametrize("method", ["dfl-linear", "fedavg"])
@@ -77,9 +119,11 @@ def test_the_promises_hold_at_a_site_where_the_class_is_rare(method, tmp_path):
     assert 0.87 < np.mean(covered) < 0.94
 
 
-def test_a_site_that_cannot_promise_is_told_how_many_it_needs(tmp_path):
-    with pytest.warns(unskew.UnskewWarning, match="cannot promise.*takes 29 held-out"):
+def test_a_site_with_too_few_cases_errs_toward_finding_them(tmp_path):
+    with pytest.warns(unskew.UnskewWarning, match="29 held-out"):
         run = solve(table(count=40), tmp_path, sensitivity={"ill": 0.9})
+    ill = table(count=1000, sites="a", seed=1).query("label == 'ill'")
+    assert all((run.predict(ill, site) == "ill").mean() >= 0.9 for site in run.clients)
     with pytest.warns(unskew.UnskewWarning, match="takes 99 held-out"):
         assert set(predicted(run, table(), coverage=0.99).set) == {"ill|well"}
     with pytest.raises(unskew.InputError, match="sick"):

@@ -90,7 +90,7 @@ def test_a_command_in_a_sentence_is_valid_as_far_as_it_goes(line):
     ("line", "complaint"),
     [
         ("unskew deploy start study", "No such command"),
-        ("unskew train sites", "out"),
+        ("unskew train", "source"),
         ("unskew train sites --out run --epochs 3", "No such option"),
         ("unskew train sites --out run --metric recall", "metric"),
         ("unskew train sites --out run --set methods.fedprox.nu=1", "nu"),

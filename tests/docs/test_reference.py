@@ -27,8 +27,10 @@ def value_in(cell):
 
 def test_every_setting_is_listed_with_its_default():
     defaults = Settings().model_dump(mode="json", exclude={"methods"}) | {"hold_out": None}
-    for_images = resolve(RunConfig.from_values({}), InputSpec((32, 32, 3)), clients=2).settings
-    defaults |= for_images.model_dump(include={"backbone", "lr", "class_weights"})
+    trained = RunConfig.from_values({"method": "dfl"})
+    for_images = resolve(trained, InputSpec((32, 32, 3)), clients=2).settings
+    defaults |= for_images.model_dump(include={"lr", "class_weights"})
+    defaults["preset"] = RunConfig.from_values({}).settings.preset
     assert column("settings.md", "Setting") == defaults
 
 

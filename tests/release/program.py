@@ -110,7 +110,8 @@ def main(command, out):
         for kind, (data, settings) in SOURCES.items():
             for executor in ("clients", "stacked"):
                 folder = out / f"{label}-{kind}-{executor}"
-                given = QUICK | settings | {"method": method, "executor": executor, "rounds": 4}
+                given = QUICK | {"metric": "accuracy"} | settings
+                given |= {"method": method, "executor": executor, "rounds": 4}
                 given |= {"clients_per_round": 3, "stack_size": 3, "local_steps": 2}
                 given |= {"batch_size": 8, "methods": {"fedgen": {"generator_steps": 2}}}
                 given |= {"edition": 1} if label in CHANGED and hasattr(unskew, "assess") else {}

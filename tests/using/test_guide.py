@@ -25,7 +25,8 @@ def test_the_guide_runs(tmp_path, monkeypatch, timm_weights):
         Image.fromarray(pixels).save(f"inbox/{number:04}.png")
 
     def brief(source, train=unskew.train, **given):
-        return train(source, **given, rounds=1, workers=1, threads=1, diagnostics=False)
+        rounds = {"rounds": 1} if given.keys() & {"method", "init"} else {}
+        return train(source, **given, **rounds, workers=1, threads=1, diagnostics=False)
 
     offline = {"backbone": "test_resnet", "weights": str(timm_weights), "image_size": 32}
     monkeypatch.setitem(PRESETS, "quick", PRESETS["quick"] | offline)
@@ -48,4 +49,4 @@ def test_the_guide_runs(tmp_path, monkeypatch, timm_weights):
     rows = read_csv(Path("labels.csv").read_text())
     assert variables["label"] == rows[0]["label"]
     assert variables["probabilities"][0, 0] == pytest.approx(float(rows[0]["p_benign"]), abs=1e-4)
-    assert variables["table"]["label"].tolist() == [row["label"] for row in rows]
+    assert variables["labels"].tolist() == [row["label"] for row in rows]
