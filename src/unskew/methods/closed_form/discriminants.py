@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from unskew.errors import Diverged
@@ -25,6 +26,8 @@ DIVERSITY = 3.0
 """How much the shared model discounts the directions in which sites differ. Pooling has 1."""
 MODESTY = 0.4
 """The usual factor that calibrates logits. A Gaussian model is surer than it should be."""
+MOST_DOUBT = 4.0
+"""How far overfitting, or the sites' differences, may each flatten the shared model's logits."""
 UNKNOWN = 1e6
 """The variance of a mean of which nothing is known."""
 NEVER = -30.0
@@ -73,7 +76,7 @@ def own_heads(own: Moments, others: Totals | None) -> Tensor:
 
 
 def shared_head(totals: Totals, balanced: bool) -> Tensor:
-    """For a stranger, whose offset is unknown. Its temperature follows from the model itself."""
+    """For a stranger, whose offset is unknown. Its temperature is a rule of thumb from the sums."""
     size, known = float(totals.counts.sum()), totals.known
     centre = totals.counts @ totals.means / size
     spread = _spread(totals.scatter + totals.between_sites, totals.counts, totals.means)
@@ -83,17 +86,24 @@ def shared_head(totals: Totals, balanced: bool) -> Tensor:
     invariant, noise = totals.invariant
     values = ((invariant - invariant[known].mean(0)) * scale).float()
     means = Means(((invariant - centre) * scale), noise.diag())
-    head = _heads([means], within + DIVERSITY * between, totals.freedom, 0.5)[0]
-    # Calibrated logits vary about as far as the true class is ahead.
-    weights = (head - head[known].mean(0))[known, :-1]
-    lead = (weights * values[known]).sum()
-    variance = (weights @ (within + DIVERSITY * between) * weights).sum()
-    temperature = MODESTY * (lead / variance).nan_to_num(1.0).clamp(max=1 + HEAVY_SHRINKAGE)
+    covariances = within + DIVERSITY * between, within
+    head, naive = (_heads([means], each, totals.freedom, 0.5)[0] for each in covariances)
+    weights, naive = ((each - each[known].mean(0))[known, :-1] for each in (head, naive))
+    # Calibrated logits vary as far as the true class is ahead. A longer lead was fitted to noise.
+    overfit = (weights * values[known]).sum() / _variance(weights, covariances[0])
+    # The head avoids the differences that it saw. A naive one shows what unseen ones would do.
+    surprise = 1 + _variance(naive, between) / _variance(naive, within)
+    doubts = torch.stack([overfit ** (1 / 2), surprise ** (1 / 3)]).nan_to_num(1.0)
+    temperature = MODESTY / doubts.clamp(1, MOST_DOUBT).prod()
     head = _in_raw_units(temperature * head[None], centre, scale, known)[0]
     prior = balanced_prior(totals.examples) if balanced else totals.examples / totals.examples.max()
     prior = prior.where(known, 1).log()
     head[:, -1] += prior.where(known, NEVER + prior.min())
     return head
+
+
+def _variance(weights: Tensor, covariance: Tensor) -> Tensor:
+    return (weights @ covariance * weights).sum()
 
 
 def balanced_prior(examples: Tensor) -> Tensor:
@@ -164,13 +174,26 @@ def _heads(means: Sequence[Means], covariance: Tensor, freedom: float, weight: f
     probes = torch.from_numpy(generator(0, "probes").choice([-1, 1], (PROBES, side))).float()
     solved = torch.cholesky_solve(torch.cat([probes, values.flatten(0, 1)]).T, factor).T
     weights = solved[PROBES:].reshape(values.shape)
-    # Noise lengthens a mean, which would count against a rare class. The probes say how far.
-    dimensions = side - shrinkage * (probes * solved[:PROBES]).sum() / PROBES
-    noise = torch.stack([each.noise for each in means]).float()
-    biases = (dimensions * noise - (weights * values).sum(2)) / 2
+    # Noise lengthens a mean, and most of all a rare class's. The probes say how far.
+    dimensions = (side - shrinkage * (probes * solved[:PROBES]).sum() / PROBES).clamp(min=1)
+    noise = dimensions * torch.stack([each.noise for each in means]).float()
+    lengths = (weights * values).sum(2)
+    trust = _reliability(lengths, noise, dimensions)
+    heads = torch.cat([weights * trust[..., None], (-(trust**2) * lengths / 2)[..., None]], 2)
     # Shrinkage flattens the logits. Undoing most of that puts all candidates on a like scale.
-    heads: Tensor = torch.cat([weights, biases[..., None]], 2) * (1 + shrinkage) ** 0.75
-    return heads
+    return heads.mul((1 + shrinkage) ** 0.75)
+
+
+def _reliability(lengths: Tensor, noise: Tensor, dimensions: Tensor) -> Tensor:
+    """The share of each mean's squared length that is signal, as in James and Stein's estimator.
+
+    The classes share one estimate of the signal, which is no less than its own standard error.
+    """
+    weights = (noise > 0) / (noise + lengths.median(1, keepdim=True).values).clamp(min=1e-12)
+    shares = F.normalize(weights, 1, 1)
+    length, chance = ((shares * each).sum(1, keepdim=True) for each in (lengths, noise))
+    signal = (length - chance).maximum(chance * (2 / dimensions).sqrt())
+    return (signal / (signal + noise)).nan_to_num(1.0)
 
 
 def factorised(covariance: Tensor, ridge: float) -> tuple[Tensor, float]:
