@@ -18,7 +18,7 @@ from unskew.data.images.rescaling import rescale
 from unskew.data.images.scales import Levels
 from unskew.errors import UnskewError
 
-_FORMAT = 6  # Raise it whenever the same file would decode to other pixels.
+_FORMAT = 7  # Raise it whenever the same file would decode to other pixels.
 
 
 def cache_folder() -> Path:
