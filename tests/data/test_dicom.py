@@ -5,7 +5,7 @@ import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
-from pydicom import Dataset, FileMetaDataset, uid
+from pydicom import DataElement, Dataset, FileMetaDataset, dcmread, uid
 from pydicom.encaps import encapsulate
 from using.sites import images, probabilities, train
 
@@ -23,6 +23,8 @@ FOUR = np.array([[0, 100], [200, 1000]], np.int16)
 AS_IS = {"WindowCenter": 128, "WindowWidth": 256}
 WINDOW = {"WindowCenter": 100.5, "WindowWidth": 256}
 RESCALE = {"RescaleSlope": 0.5, "RescaleIntercept": -20}
+HOUNSFIELD = {"RescaleSlope": 1, "RescaleIntercept": -1024}
+PLAIN = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 SECRET = "Zq7Secret"
 
 
@@ -30,6 +32,11 @@ def item(**tags):
     dataset = Dataset()
     dataset.update(tags)
     return dataset
+
+
+def elements(**numbers):
+    """For tags that may be signed or not, the type that holds the number."""
+    return {key: DataElement(key, "SS" if n < 0 else "US", n) for key, n in numbers.items()}
 
 
 def table(first, bits, values):
@@ -45,7 +52,8 @@ def save(path, pixels=None, space="MONOCHROME2", syntax=None, packed=None, bits=
     dataset.file_meta = FileMetaDataset()
     if pixels is not None:
         dataset.set_pixel_data(pixels, space, bits or 8 * pixels.itemsize)
-    dataset.update(tags)
+    for key, value in tags.items():
+        dataset.add(value) if isinstance(value, DataElement) else setattr(dataset, key, value)
     if packed:
         dataset.PixelData = encapsulate(packed)
     if syntax == uid.RLELossless:
@@ -110,27 +118,94 @@ def test_the_users_window_wins_but_leaves_colour_alone(scan):
     np.testing.assert_array_equal(shown(save(scan, COLOUR, "RGB"), window=(9, 9)), COLOUR)
 
 
-def test_the_middle_frame_is_shown_by_its_own_functional_group(scan):
+def test_a_frames_own_functional_group_wins_over_the_shared_one(scan):
     shared = item(
         PixelValueTransformationSequence=[item(**RESCALE)], FrameVOILUTSequence=[item(**WINDOW)]
     )
     save(
         scan,
-        np.stack([FOUR * 0, FOUR * 0, FOUR, FOUR * 0]),
+        FOUR,
         SharedFunctionalGroupsSequence=[shared],
-        PerFrameFunctionalGroupsSequence=[
-            item(FrameVOILUTSequence=[item(**each)]) for each in (WINDOW, WINDOW, AS_IS, WINDOW)
-        ],
+        PerFrameFunctionalGroupsSequence=[item(FrameVOILUTSequence=[item(**AS_IS)])],
     )
-    with pytest.warns(UnskewWarning, match=r"1 DICOM files, such as .*scan\.dcm, hold several"):
-        assert four(scan) == [0, 30, 80, 255]
+    assert four(scan) == [0, 30, 80, 255]
 
 
-def test_no_other_frame_is_decoded(scan):
-    frames = [b"junk", imagecodecs.jpegls_encode(GREY), b"junk"]
-    save(scan, np.stack([GREY] * 3), syntax=uid.JPEGLSLossless, packed=frames)
-    with pytest.warns(UnskewWarning, match="middle frame"):
-        np.testing.assert_array_equal(shown(scan)[..., 0], GREY)
+@pytest.mark.parametrize("syntax", PLAIN)
+@pytest.mark.parametrize(
+    ("pixels", "padding", "tags", "expected"),
+    [
+        ([-32768, 10, 30, 110], [-32768], {}, [0, 0, 51, 255]),
+        ([-2000, 10, 30, 110], [-2000], RESCALE, [0, 0, 51, 255]),
+        ([-2000, -1990, 10, 110], [-2000, -1990], {}, [0, 0, 0, 255]),
+        ([4095, 4000, 10, 110], [4095, 4000], {"space": "MONOCHROME1"}, [0, 0, 255, 0]),
+        ([0, 10, 30, 110], [0], {"space": "MONOCHROME1"}, [0, 255, 204, 0]),
+        ([4095, 10, 30, 110], [4095], AS_IS, [0, 10, 30, 110]),
+        ([-100, 0, 0, 400], [0], {}, [0, 51, 51, 255]),  # not outside the image's values
+        ([7, 7, 7, 7], [7], {}, [0, 0, 0, 0]),
+    ],
+)
+def test_padding_is_black_and_takes_no_contrast(scan, syntax, pixels, padding, tags, expected):
+    stated = dict(zip(["PixelPaddingValue", "PixelPaddingRangeLimit"], padding, strict=False))
+    stored = np.array(pixels, np.int16).reshape(2, 2)
+    assert four(save(scan, stored, syntax=syntax, **tags, **elements(**stated))) == expected
+
+
+def test_padding_of_signed_pixels_may_be_written_unsigned(scan):
+    stored = np.array([[-2000, 10], [30, 110]], np.int16)
+    assert four(save(scan, stored, **elements(PixelPaddingValue=2**16 - 2000))) == [0, 0, 51, 255]
+
+
+@pytest.mark.parametrize("padding", [-1e30, np.nan])
+def test_float_pixels_have_a_padding_value_of_their_own(scan, padding):
+    file = dcmread(save(scan, FOUR, BitsAllocated=32, FloatPixelPaddingValue=padding))
+    del file.PixelData, file.BitsStored, file.HighBit, file.PixelRepresentation
+    file.FloatPixelData = np.array([padding, 1, 1.25, 2], "<f4").tobytes()
+    file.save_as(scan)
+    assert four(scan) == [0, 0, 64, 255]
+
+
+@pytest.mark.parametrize("syntax", PLAIN)
+@pytest.mark.parametrize(
+    ("stored", "start", "tags"),
+    [
+        (FOUR - 50, -50, {}),
+        (FOUR.astype(np.uint16) + 974, -50, HOUNSFIELD),
+        (FOUR.astype(np.uint16) + 974, 2**16 - 50, HOUNSFIELD),
+        (FOUR.astype(np.uint16) + 40_000, 40_000, {}),
+        (FOUR.astype(np.uint16) + 41_024, 40_000, HOUNSFIELD),
+        (FOUR, 40_000, {"ModalityLUTSequence": table(0, 16, range(40_000, 41_001))}),
+    ],
+)
+def test_a_voi_table_starts_where_its_input_says(scan, syntax, stored, start, tags):
+    save(scan, stored, syntax=syntax, VOILUTSequence=table(start, 8, range(256)), **tags)
+    assert four(scan) == [0, 100, 200, 255]
+
+
+def test_a_frame_beyond_a_signed_table_gets_its_nearest_entry(scan):
+    air, voi = np.zeros((2, 2), np.uint16), table(-50, 8, range(256))
+    save(scan, air + 2000, syntax=uid.ImplicitVRLittleEndian, VOILUTSequence=voi, **HOUNSFIELD)
+    assert four(scan) == [255] * 4
+    save(scan, air, syntax=uid.ImplicitVRLittleEndian, VOILUTSequence=voi, **HOUNSFIELD)
+    assert four(scan) == [0] * 4
+
+
+@pytest.mark.parametrize("count", [3, None])
+@pytest.mark.parametrize("syntax", [*PLAIN, uid.RLELossless, uid.JPEGLSLossless])
+def test_several_frames_are_refused_even_if_the_header_hides_them(scan, syntax, count):
+    packed = [imagecodecs.jpegls_encode(GREY)] * 3 if syntax == uid.JPEGLSLossless else None
+    file = dcmread(save(scan, np.stack([GREY] * 3), syntax=syntax, packed=packed))
+    file.NumberOfFrames = count
+    file.save_as(scan)
+    with pytest.raises(InputError, match=r"scan\.dcm holds 3 frames.*files of their own"):
+        shown(scan)
+
+
+def test_one_frame_in_several_fragments_is_read(scan):
+    file = dcmread(save(scan, GREY, syntax=uid.JPEGLSLossless, packed=[b"none"]))
+    file.PixelData = encapsulate([imagecodecs.jpegls_encode(GREY)], fragments_per_frame=3)
+    file.save_as(scan)
+    np.testing.assert_array_equal(shown(scan)[..., 0], GREY)
 
 
 @pytest.mark.parametrize("factor", [1, 257])
@@ -262,14 +337,16 @@ def test_files_without_pixels_are_named_and_the_index_is_not(root):
         shown(report)
 
 
-def test_several_frames_give_one_warning_for_a_source_even_from_the_cache(root):
+def test_neither_training_nor_prediction_chooses_a_frame(root, tmp_path):
     for seed, client in enumerate("ab"):
         write_client(root / client, f"{client}{{}}".format, seed=seed)
-        save(root / client / "benign/loop", np.stack([DEEP, DEEP >> seed * 8]), PatientID=client)
-    for _ in range(2):
-        with pytest.warns(UnskewWarning, match="2 DICOM files, such as a/benign/loop") as caught:
-            load(root)
-        assert len(caught) == 1
+    run = train(root, tmp_path / "run", method="fedavg", image_size=16)
+    loop = save(root / "a/benign/loop", np.stack([DEEP, DEEP.T]), PatientID="a")
+    with pytest.raises(InputError, match="loop holds 2 frames"):
+        list(unskew.predict(run, loop))
+    for _ in range(2):  # the second time from the cache
+        with pytest.raises(InputError, match="loop holds 2 frames"):
+            train(root, tmp_path / "again", method="fedavg", image_size=16)
 
 
 def test_another_window_is_not_served_from_the_cache(root):

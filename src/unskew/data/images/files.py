@@ -87,14 +87,13 @@ def read_file(
         check_size(path, image.width * image.height)
         if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
             raise several_pages(path)
-        if edition == 1:
-            return first_edition.from_pillow(image)
-        # A camera's JPEG often has further frames too, but they are previews and depth maps.
-        if image.format in ("PNG", "WEBP") and getattr(image, "n_frames", 1) > 1:
+        if _has_frames(image):
             raise InputError(
                 f"{path} is an animation, which is not supported. Save each frame by itself, for "
                 "example with `magick IN -coalesce OUT-%d.png`."
             )
+        if edition == 1:
+            return first_edition.from_pillow(image)
         width, height = image.size
         if sketch and image.format in ("JPEG", "MPO") and width * height >= SKETCH_FROM_PIXELS:
             image.draft(None, (SKETCH_SIDE, SKETCH_SIDE))
@@ -122,6 +121,15 @@ def from_pillow(image: Image.Image) -> Raster:
     return Raster(np.asarray(image)[..., None], "L", _orientation(image), is_negative)
 
 
+def refuse_unchosen_frame(image: Image.Image) -> None:
+    """Pillow opens a stack or an animation at its first frame."""
+    if not image.tell() and _has_frames(image):
+        raise InputError(
+            f"{getattr(image, 'filename', '') or 'A PIL image'} has several frames, and a model "
+            "takes one image. Give the frames that you mean, from `ImageSequence.all_frames(image)`."
+        )
+
+
 def resize(picture: Image.Image, spec: InputSpec) -> Pixels:
     """The whole of a picture, without cropping."""
     resample = Image.Resampling[spec.interpolation.upper()]
@@ -138,6 +146,14 @@ def resize_all(images: Pixels, spec: InputSpec) -> Pixels:
     for row, image in enumerate(images):
         resized[row] = resize(Image.fromarray(image).convert("RGB"), spec)
     return resized
+
+
+def _has_frames(image: Image.Image) -> bool:
+    """A camera's JPEG often has further frames too, but they are previews and depth maps."""
+    try:
+        return image.format != "MPO" and getattr(image, "is_animated", False)
+    except ValueError:  # a GIF whose file is closed is only the frame that was loaded
+        return False
 
 
 def _orientation(image: Image.Image) -> Any:

@@ -1,4 +1,4 @@
-"""What a user must be told about the scales and the frames at which images were read."""
+"""What a user must be told about the scales at which images were read."""
 
 import warnings
 from collections import defaultdict
@@ -35,13 +35,10 @@ def check_scales(
     By its place, each client has its examples' names and infos, and the spec that it was read with.
     """
     remarks = defaultdict(list)
-    stacks = []
     for where, (names, infos, spec) in clients.items():
-        named = list(zip(names, infos, strict=True))
-        stacks += [name for name, info in named if info.frames > 1]
         images = [
             _Image(name, info.extent, info.scale)
-            for name, info in named
+            for name, info in zip(names, infos, strict=True)
             if info.extent and info.scale
         ]
         if spec.edition > 1:
@@ -53,12 +50,6 @@ def check_scales(
             remarks[_MISREAD].append(where)
     if remarks:
         message = " ".join(f"{some(places)}: {remark}" for remark, places in remarks.items())
-        warnings.warn(message, UnskewWarning, stacklevel=2)
-    if stacks:
-        message = (
-            f"{len(stacks)} DICOM files, such as {printable(stacks[0])}, hold several frames. Only "
-            "the middle frame of each is read. To use others, save each as a file of its own."
-        )
         warnings.warn(message, UnskewWarning, stacklevel=2)
 
 

@@ -8,12 +8,13 @@ from typing import Any, BinaryIO, Literal
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, FileDataset, dcmread, uid
+from pydicom.encaps import generate_fragments, parse_basic_offsets
 from pydicom.filereader import read_partial
 from pydicom.pixels.utils import as_pixel_options
 from pydicom.tag import Tag
 
 from unskew.data.images.dicom.compression import SYNTAXES, decoder_for
-from unskew.data.images.dicom.display import COLOUR_SPACES, display
+from unskew.data.images.dicom.display import COLOUR_SPACES, display, padding_in
 from unskew.data.images.dicom.patients import patient_key
 from unskew.data.images.dicom.silence import silence
 from unskew.data.images.raster import MODES, Raster, check_size
@@ -45,7 +46,7 @@ def kind_of(path: str) -> Literal["image", "index", "without pixels"]:
 
 
 def read_dicom(path: str, window: tuple[float, float] | None) -> Raster:
-    """The middle frame, as a viewer shows it."""
+    """As a viewer shows it."""
     with silence(), Path(path).open("rb") as file:
         try:
             return _read(path, file, window)
@@ -68,11 +69,15 @@ def _read(path: str, file: BinaryIO, window: tuple[float, float] | None) -> Rast
             f"{path} is a DICOM file with {feature} that is not supported. Export it again, "
             "uncompressed and in grey or RGB."
         )
-    frames = int(header.get("NumberOfFrames") or 1)
-    frame = _frame(file, header, syntax, keyword, frames // 2)
-    if not np.isfinite(frame).all():
+    if (frames := _count_frames(file, header, syntax, keyword)) > 1:
+        raise InputError(
+            f"{path} holds {frames} frames, and a model takes one image. Save the frames that you "
+            "mean as files of their own, for example with `dcmj2pnm +Fa +Wm +on IN.dcm OUT`."
+        )
+    frame = _frame(file, header, syntax, keyword)
+    if frame.dtype.kind == "f" and not (np.isfinite(frame) | padding_in(frame, header)).all():
         raise InputError(f"{path} holds NaN or infinity. Replace or remove it.")
-    samples = np.atleast_3d(display(frame, header, frames // 2, window))
+    samples = np.atleast_3d(display(frame, header, window))
     patient = patient_key(str(header.get("PatientID") or ""))
     return Raster(samples, MODES[samples.shape[-1]], frames=frames, patient=patient)
 
@@ -89,20 +94,32 @@ def _unsupported(header: Dataset, syntax: uid.UID) -> str | None:
     return None if header.PhotometricInterpretation in COLOUR_SPACES else "a colour space"
 
 
-def _frame(
-    file: BinaryIO, header: FileDataset, syntax: uid.UID, keyword: str, index: int
-) -> NDArray[Any]:
-    """No other frame is loaded, for a file may hold gigabytes of them."""
+def _at_pixels(file: BinaryIO, header: FileDataset, syntax: uid.UID, keyword: str) -> Any:
+    """The stream that holds the pixels, at their start, and their element."""
     source: Any = header.buffer if syntax.is_deflated else file
     pixels: Any = header.get_item(keyword, keep_deferred=True)
-    options = as_pixel_options(header, pixel_keyword=keyword, pixel_vr=pixels.VR)
-    if not syntax.is_encapsulated:  # pydicom takes a file's length on trust
-        samples = (
-            2 if header.PhotometricInterpretation == "YBR_FULL_422" else header.SamplesPerPixel
-        )
-        bits = header.Rows * header.Columns * samples * header.BitsAllocated
-        held = min(pixels.length, source.seek(0, os.SEEK_END) - pixels.value_tell)
-        if pixels.length == _UNDEFINED_LENGTH or 8 * held < bits * options["number_of_frames"]:
-            raise ValueError("the pixels do not fit the header")
     source.seek(pixels.value_tell)
-    return decoder_for(syntax).as_array(source, index=index, **options)[0]
+    return source, pixels
+
+
+def _count_frames(file: BinaryIO, header: FileDataset, syntax: uid.UID, keyword: str) -> int:
+    """By the pixels as well as the header, from which an anonymiser may have dropped the count."""
+    stated = int(header.get("NumberOfFrames") or 1)
+    source, pixels = _at_pixels(file, header, syntax, keyword)
+    if syntax.is_encapsulated:
+        parse_basic_offsets(source)
+        # A frame may come in several fragments, and only its first has the codec's signature.
+        starts = [fragment[:3] for fragment in generate_fragments(source)]
+        return max(stated, starts.count(starts[0]))
+    samples = 2 if header.PhotometricInterpretation == "YBR_FULL_422" else header.SamplesPerPixel
+    bits: int = header.Rows * header.Columns * samples * header.BitsAllocated
+    held: int = 8 * min(pixels.length, source.seek(0, os.SEEK_END) - pixels.value_tell)
+    if pixels.length == _UNDEFINED_LENGTH or held < bits * stated:  # pydicom takes it on trust
+        raise ValueError("the pixels do not fit the header")
+    return stated if held < bits * stated + 16 else held // bits  # lengths are padded to be even
+
+
+def _frame(file: BinaryIO, header: FileDataset, syntax: uid.UID, keyword: str) -> NDArray[Any]:
+    source, pixels = _at_pixels(file, header, syntax, keyword)
+    options = as_pixel_options(header, pixel_keyword=keyword, pixel_vr=pixels.VR)
+    return decoder_for(syntax).as_array(source, index=0, **options)[0]
