@@ -3,7 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from unskew.data import InputSpec, has_labels, load_unlabelled
 from unskew.errors import InputError, UnskewWarning
@@ -90,6 +90,28 @@ def test_a_tiff_stack_is_refused(tmp_path):
     page.save(tmp_path / "stack.tif", save_all=True, append_images=[page])
     with pytest.raises(InputError, match=r"stack\.tif has several pages"):
         pixels(tmp_path)
+
+
+@pytest.mark.parametrize("edition", [1, 2])
+@pytest.mark.parametrize("suffix", ["gif", "png", "webp", "tif"])
+def test_no_frame_is_chosen_from_a_file_or_a_pil_image(tmp_path, suffix, edition):
+    path, spec = tmp_path / f"loop.{suffix}", InputSpec(SPEC.shape, edition=edition)
+    first, second = Image.fromarray(GREY), Image.fromarray(GREY.T)
+    first.save(path, save_all=True, append_images=[second], lossless=True)
+    with Image.open(path) as unread, Image.open(path) as loaded:
+        loaded.load()
+        for source in (path, [unread], [loaded]):
+            with pytest.raises(InputError, match=r"several|an animation|format is not supported"):
+                pixels(source, spec)
+        chosen = load_unlabelled(ImageSequence.all_frames(loaded), spec).inputs()
+    np.testing.assert_array_equal(chosen[..., 0], [GREY, GREY.T])
+
+
+def test_a_still_gif_that_pillow_has_loaded_is_read(tmp_path):
+    Image.fromarray(GREY).save(tmp_path / "still.gif")
+    with Image.open(tmp_path / "still.gif") as image:
+        image.load()
+    np.testing.assert_array_equal(pixels([image]), CLEAN)
 
 
 def test_unlabelled_inputs_keep_their_order_and_names(root, write, monkeypatch):

@@ -11,7 +11,7 @@ from PIL import Image
 from unskew.data.federation import InputSpec
 from unskew.data.images import first_edition
 from unskew.data.images.decoding import ExampleInfo, digest, render
-from unskew.data.images.files import Pixels, from_pillow, read_file, reading
+from unskew.data.images.files import Pixels, from_pillow, read_file, reading, refuse_unchosen_frame
 from unskew.data.images.raster import MODES, Raster
 from unskew.data.images.scales import UNIT, Levels
 from unskew.errors import InputError, UnskewWarning
@@ -143,6 +143,7 @@ def _read_pillow(image: Image.Image, spec: InputSpec) -> tuple[Pixels, ExampleIn
         raster, scale = read_file(path, spec.edition)
         with Image.open(path) as copy:
             return _render(raster, spec, digest(copy.tobytes()), scale)
+    refuse_unchosen_frame(image)
     stored = digest(image.tobytes())
     raster, scale = (
         (from_pillow(image), None) if spec.edition > 1 else first_edition.from_pillow(image)
