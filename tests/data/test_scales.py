@@ -129,18 +129,33 @@ def test_slight_overshoot_changes_one_pixel(value, white):
     np.testing.assert_allclose(predicted_on(x), expected, atol=0.501)
 
 
-def test_one_float_image_on_another_scale_leaves_the_rest_as_they_are():
-    x = BRIGHT_AND_DARK / 255
-    x[2] *= 255
-    with pytest.warns(UnskewWarning, match="some run further"):
-        np.testing.assert_array_equal(predicted_on(x), BRIGHT_AND_DARK)
+@pytest.mark.parametrize("factors", [(1, 1, 255), (255, 1, 255), (1, 1, 1.5)])
+@pytest.mark.parametrize("way", ["array", "items", "unlabelled array"])
+def test_floats_on_two_scales_are_refused(root, way, factors):
+    x = BRIGHT_AND_DARK / 255 * np.reshape(factors, (3, 1, 1))
+    with pytest.raises(InputError, match=r"some float images end at 1.*\[[02]\] runs to"):
+        WAYS[way](x, root)
 
 
-def test_a_float_item_that_ends_at_one_among_larger_ones_is_dark():
-    expected = np.stack([RAMP, RAMP // 255, RAMP.T])
-    for x in (expected.astype(float), list(expected.astype(float))):
-        with pytest.warns(UnskewWarning, match="end at 1 and are black"):
-            np.testing.assert_array_equal(predicted_on(x), expected)
+def test_a_blank_float_image_suits_any_scale():
+    expected = np.stack([RAMP, RAMP * 0, RAMP.T])
+    np.testing.assert_array_equal(predicted_on(expected.astype(float)), expected)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_one_stray_value_that_would_blacken_all_images_is_refused(root, way):
+    x = at_depth(BRIGHT_AND_DARK, 12)
+    x[2, 0, 0] = 65535
+    with pytest.raises(InputError, match=r"nearly black.*2\S* runs from \d+ to 65535"):
+        WAYS[way](x, root)
+
+
+def test_a_dark_image_is_read_at_the_stored_range_but_a_batch_of_fewer_bits_is_refused():
+    dark = at_depth(RAMP // 20, 12)[None]
+    with pytest.warns(UnskewWarning, match="nearly black"):
+        np.testing.assert_array_equal(predicted_on(dark, stored(a=TWELVE))[0], RAMP // 20)
+    with pytest.raises(InputError, match="nearly black when read at 12 bits"):
+        predicted_on(np.stack([at_depth(RAMP, 8)] * 8), stored(a=TWELVE))
 
 
 @pytest.mark.parametrize("spec", [SPEC, stored(a=Levels("float", -1024, 3071))])
@@ -170,27 +185,33 @@ def test_floats_up_to_one_ignore_a_stored_range():
     np.testing.assert_array_equal(predicted_on(RAMP[None] / 255, stored(a=TWELVE))[0], RAMP)
 
 
-@pytest.mark.parametrize(
-    ("bits", "message"),
-    [(12, r"outside 0 to 4095 were clipped in \S*2\.png"), (14, r"its own: \S*2\.png")],
-)
 @pytest.mark.parametrize("write", [save, in_two_archives])
-def test_an_image_past_the_stored_range_is_named_and_changes_no_other(root, write, bits, message):
+def test_an_image_just_past_the_stored_range_is_clipped_and_changes_no_other(root, write):
     x = at_depth(BRIGHT_AND_DARK, 12)
-    x[2] = at_depth(RAMP.T, bits)
-    x[2, -1, -1] += bits == 12
-    with pytest.warns(UnskewWarning, match=message):
+    x[2, -1, -1] += 1
+    with pytest.warns(UnskewWarning, match=r"outside 0 to 4095 were clipped in \S*2\.png"):
         pixels = predicted_on(write(x, root), stored(a=TWELVE))
     np.testing.assert_array_equal(pixels, BRIGHT_AND_DARK)
 
 
-def test_a_known_site_is_read_at_its_own_range_and_any_other_with_a_warning(root):
+@pytest.mark.parametrize("write", [save, in_two_archives])
+def test_an_image_far_past_the_stored_range_is_refused(root, write):
+    x = at_depth(BRIGHT_AND_DARK, 12)
+    x[2] = at_depth(RAMP.T, 14)
+    with pytest.raises(InputError, match=r"0 to 4095, and \S*2\.png goes far beyond.*`adapt`"):
+        predicted_on(write(x, root), stored(a=TWELVE))
+
+
+def test_a_known_site_is_read_at_its_own_range_and_no_other_by_a_guess(root):
     like, dim = stored(a=TWELVE, b=Levels("16-bit", 0, 1023)), BRIGHT_AND_DARK // 5
     for source in (save(at_depth(dim, 12), root), {"a": (at_depth(dim, 12), LABELS)}):
         train = load_federation(source, DataSettings(**WHOLE), like=like).clients["a"].train
         np.testing.assert_array_equal(train.inputs()[..., 0], dim)
-    with pytest.warns(UnskewWarning, match=r"different ranges \(0 to 1023, 0 to 4095\)"):
-        np.testing.assert_array_equal(predicted_on(at_depth(RAMP[None], 10), like)[0], RAMP)
+    with pytest.raises(InputError, match=r"different ranges \(0 to 1023, 0 to 4095\).*--client"):
+        predicted_on(at_depth(RAMP[None], 10), like)
+    far_apart = stored(a=TWELVE, b=Levels("16-bit", 0, 65535))
+    with pytest.warns(UnskewWarning, match="the only one that does not leave it nearly black"):
+        np.testing.assert_array_equal(predicted_on(at_depth(RAMP[None], 12), far_apart)[0], RAMP)
 
 
 def test_an_image_folder_that_clips_is_named_with_a_way_out(root):

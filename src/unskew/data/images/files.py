@@ -126,7 +126,7 @@ def refuse_unchosen_frame(image: Image.Image) -> None:
     if not image.tell() and _has_frames(image):
         raise InputError(
             f"{getattr(image, 'filename', '') or 'A PIL image'} has several frames, and a model "
-            "takes one image. Give the frames that you mean, from `ImageSequence.all_frames(image)`."
+            "takes one image. Give those that you mean, from `ImageSequence.all_frames(image)`."
         )
 
 

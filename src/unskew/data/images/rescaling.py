@@ -8,14 +8,7 @@ from numpy.typing import NDArray
 
 from unskew.data.federation import InputSpec
 from unskew.data.images.decoding import THREADS, ExampleInfo
-from unskew.data.images.scales import (
-    UNIT,
-    Levels,
-    common_scales,
-    own_scale,
-    stored_scales,
-    to_bytes,
-)
+from unskew.data.images.scales import UNIT, Levels, common_scales, own_scale, stored_scales
 
 
 def rescale(
@@ -36,13 +29,10 @@ def rescale(
     wanted = dict(zip(extents, scales, strict=True))
 
     def redo(row: int) -> None:
-        info, scale = infos[row], wanted[row]
-        if info.read_at:
-            pixels[row], again = info.read_at(scale)
-            infos[row] = again._replace(picture=info.picture)
-        else:  # floats from 0 to 1, of which next to nothing is left
-            pixels[row] = to_bytes(pixels[row] / 255, scale)
-            infos[row] = info._replace(scale=scale)
+        info = infos[row]
+        assert info.read_at  # only floats from 0 to 1 go without, and they keep their scale
+        pixels[row], again = info.read_at(wanted[row])
+        infos[row] = again._replace(picture=info.picture)
 
     with ThreadPoolExecutor(THREADS) as threads:
         list(threads.map(redo, [row for row in wanted if wanted[row] != infos[row].scale]))

@@ -1,4 +1,4 @@
-"""What a user must be told about the scales at which images were read."""
+"""Which scales are too doubtful to read images at, and what a user must be told of the rest."""
 
 import warnings
 from collections import defaultdict
@@ -12,6 +12,8 @@ from unskew.errors import InputError, UnskewWarning
 from unskew.text import printable, some
 
 _NEARLY_BLACK = 1 / 16
+_DARK_BY_CHANCE = 8
+"""Fewer images than this may all be dark, and still come from the scanner that a run knows."""
 _UNREMARKED_OVERSHOOT = 0.05
 _MOST_NORMALISED = 16
 """Standardised pixels stay well within this many deviations, and CT values go far beyond it."""
@@ -27,10 +29,15 @@ class _Image(NamedTuple):
     scale: Levels
 
 
+class _Remark(NamedTuple):
+    text: str
+    refuses: bool = False
+
+
 def check_scales(
     clients: Mapping[str, tuple[Iterable[str], Sequence[ExampleInfo], InputSpec]],
 ) -> None:
-    """Refuse normalised images, and give one warning for all that cannot be taken for granted.
+    """Refuse images whose black and white would be a guess, and give one warning for the rest.
 
     By its place, each client has its examples' names and infos, and the spec that it was read with.
     """
@@ -45,7 +52,9 @@ def check_scales(
             _refuse_normalised(images, where)
         stored = {scale for _, scale in spec.scales}
         for remark in dict.fromkeys([*_on_stored(images, stored), *_on_scales(images, stored)]):
-            remarks[remark].append(where)
+            if remark.refuses and spec.edition > 1:
+                raise InputError(f"{where}: {remark.text}")
+            remarks[remark.text].append(where)
         if any(info.misread for info in infos):
             remarks[_MISREAD].append(where)
     if remarks:
@@ -63,46 +72,68 @@ def _refuse_normalised(images: Sequence[_Image], where: str) -> None:
         )
 
 
-def _on_stored(images: Sequence[_Image], stored: set[Levels]) -> Iterator[str]:
+def _on_stored(images: Sequence[_Image], stored: set[Levels]) -> Iterator[_Remark]:
     if not stored:
         return
-    choices = [{s[1:] for s in stored_scales(image.extent, stored)} for image in images]
     ranges = some([f"{low:g} to {high:g}" for low, high in sorted({s[1:] for s in stored})])
-    if beyond := [image.name for image, fits in zip(images, choices, strict=True) if not fits]:
-        yield (
-            f"the run was trained on values from {ranges}, so each image that goes far beyond "
-            f"was read at a range of its own: {some(beyond, 3)}. For a new scanner, use `adapt`."
-        )
-    if any(len(fits) > 1 for fits in choices):
-        yield (
-            f"the run's clients have different ranges ({ranges}), so each image was read at the "
-            "narrowest that holds it. Name the client to use its range."
-        )
+    for image in images:
+        name, fits = printable(image.name), stored_scales(image.extent, stored)
+        if not fits:
+            yield _Remark(
+                f"the run was trained on values from {ranges}, and {name} goes far beyond. Scale "
+                "it to that range or to 8 bits. For a new scanner, use `adapt`.",
+                refuses=True,
+            )
+        elif wider := [scale for scale in fits if scale[1:] != fits[0][1:]]:
+            differ = f"the run's clients have different ranges ({ranges})"
+            if not all(_is_nearly_black(image.extent, scale) for scale in wider):
+                yield _Remark(
+                    f"{differ}, and {name} could have more than one. Name its client with "
+                    "--client, or save it in 8 bits. For a new scanner, use `adapt`.",
+                    refuses=True,
+                )
+            yield _Remark(
+                f"{differ}, so each image was read at the only one that does not leave it nearly "
+                "black. Name the client to use its range."
+            )
 
 
-def _on_scales(images: Sequence[_Image], stored: set[Levels]) -> Iterator[str]:
+def _on_scales(images: Sequence[_Image], stored: set[Levels]) -> Iterator[_Remark]:
+    floats = [image for image in images if image.extent.kind == "float" and image.extent.high > 0]
+    small = [image for image in floats if own_scale(image.extent) == UNIT]
+    if small and len(small) < len(floats):
+        largest = max(floats, key=lambda image: image.extent.high)
+        yield _Remark(
+            f"some float images end at 1, such as {printable(small[0].name)}, but "
+            f"{printable(largest.name)} runs to {largest.extent.high:g}. Divide each by the value "
+            "that is white in it, so that all run from 0 to 1.",
+            refuses=True,
+        )
     by_scale = defaultdict(list)
     for image in images:
         by_scale[image.scale].append(image)
-    if UNIT in by_scale and any(scale.kind == "float" for scale in by_scale.keys() - {UNIT}):
-        yield "some float images run from 0 to 1, but some run further. Give them one scale."
     for scale, members in by_scale.items():
         span = scale.high - scale.low
         bits = int(span).bit_length()
         reading = f"{bits} bits, with {scale.low:g} as black and {scale.high:g} as white"
-        peaks = [i.extent.high - scale.low for i in members if i.extent.high > scale.low]
-        if scale != UNIT and 2 * sum(peak <= _NEARLY_BLACK * span for peak in peaks) > len(peaks):
-            yield (
-                f"most images are nearly black when read at {reading}. If they have fewer bits, "
-                "scale their values up to that range."
+        lit = [image for image in members if image.extent.high > scale.low]
+        if scale != UNIT and 2 * sum(_is_nearly_black(i.extent, scale) for i in lit) > len(lit):
+            widest = max(lit, key=lambda image: image.extent.high - image.extent.low)
+            yield _Remark(
+                f"most images are nearly black when read at {reading}. The widest, "
+                f"{printable(widest.name)}, runs from {widest.extent.low:g} to "
+                f"{widest.extent.high:g}. Clip any stray values, or save the images in 8 bits.",
+                refuses=not stored or len(lit) >= _DARK_BY_CHANCE,
             )
         elif not stored and scale not in USUAL and span == 2**bits - 1 and bits >= 8:
-            yield f"the images were read at {reading}."
-        elif scale != UNIT and scale.kind == "float" and min(peaks, default=2) <= 1:
-            yield "some float images end at 1 and are black beside the rest. Give them one scale."
+            yield _Remark(f"the images were read at {reading}.")
         if clipped := [image.name for image in members if _is_clipped(image)]:
             limits = f"{scale.low:g} to {scale.high:g}"
-            yield f"values outside {limits} were clipped in {some(clipped, 3)}."
+            yield _Remark(f"values outside {limits} were clipped in {some(clipped, 3)}.")
+
+
+def _is_nearly_black(extent: Levels, scale: Levels) -> bool:
+    return extent.high - scale.low <= _NEARLY_BLACK * (scale.high - scale.low)
 
 
 def _is_clipped(image: _Image) -> bool:

@@ -83,11 +83,10 @@ def stored_scales(extent: Levels, stored: Iterable[Levels]) -> list[Levels]:
 def common_scales(extents: Sequence[Levels]) -> list[Levels]:
     """The scale of each of a client's images: the narrowest that holds all those of its kind.
 
-    Floats from 0 to 1 keep their scale, unless most floats are larger and so they are just dark.
+    Floats from 0 to 1 keep their scale.
     """
     own = [own_scale(extent) for extent in extents]
-    floats = [s for s, e in zip(own, extents, strict=True) if s.kind == "float" and e.high > 0]
-    common = {UNIT: UNIT} if 2 * floats.count(UNIT) >= len(floats) else {}
+    common = {UNIT: UNIT}
     for kind in {scale.kind for scale in own}:
         rows = [row for row, scale in enumerate(own) if scale.kind == kind and scale not in common]
         if not rows:
