@@ -18,11 +18,12 @@ from unskew.data.federation import InputSpec
 from unskew.errors import InputError
 from unskew.models.adapters import Adapted
 from unskew.models.backbones import BACKBONES, mlp
+from unskew.models.checks import check_sees_all
 from unskew.models.hub import HubModel
 from unskew.models.networks import Standardise
-from unskew.models.pretrained import Standardised, timm_backbone, timm_config
+from unskew.models.pretrained import Standardised, check_complete, timm_backbone, timm_config
 from unskew.models.stages import SeveralLayers
-from unskew.tensors import Tensors, names_of_weights
+from unskew.tensors import Tensors
 
 OwnBackbone = nn.Module | Callable[[], nn.Module]
 
@@ -98,7 +99,10 @@ class Architecture:
         shape = self.spec.shape
         backbone = self._backbone() if self.trunk is None else self.trunk
         try:
-            return _output_length(backbone, (shape[-1], *shape[:-1]))
+            length = _output_length(backbone, (shape[-1], *shape[:-1]))
+            if self.load_weights and self.spec.is_image and self.own is None:
+                check_sees_all(backbone, str(self.settings.backbone), shape[0])
+            return length
         except InputError:
             raise
         except (RuntimeError, AssertionError, ValueError) as error:
@@ -158,11 +162,8 @@ def _read(path: str) -> Tensors:
 
 
 def _load(backbone: nn.Module, weights: Tensors, path: str) -> None:
-    """The file may hold more, such as a classifier, and a tied weight under one of its names."""
     network = backbone.network if isinstance(backbone, Standardised) else backbone
-    for name, aliases in names_of_weights(network).items():
-        if weights.keys().isdisjoint(aliases) and not name.endswith("num_batches_tracked"):
-            raise InputError(f"{path} is not for this backbone: it lacks {name!r}.")
+    check_complete(network, weights, path)
     if network is backbone:  # timm has loaded its own, and fitted them to the image size
         try:
             network.load_state_dict(weights, strict=False)

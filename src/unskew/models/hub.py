@@ -3,6 +3,7 @@
 Only JSON and safetensors files are read, so no repository's code runs and nothing is unpickled.
 """
 
+import copy
 import inspect
 import json
 import re
@@ -10,20 +11,23 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from pydantic import ValidationError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from unskew.config.base import Options
 from unskew.config.plugins import hub_location
-from unskew.errors import InputError, UnskewError
-from unskew.models.pretrained import Standardised, timm_backbone
-from unskew.progress import log
+from unskew.errors import InputError
+from unskew.models import processors
+from unskew.models.downloads import downloaded
+from unskew.models.pretrained import Standardised, check_complete, timm_backbone
 from unskew.tensors import Tensors
 
-_BICUBIC = 3  # as Pillow numbers it
 # Through these, a configuration could name code or further files to load. Labels are only bulk.
-_UNWANTED = re.compile(r"^_|auto_map|implementation|quantiz|pretrained|_path$|id2label|label2id")
+_UNWANTED = re.compile(
+    r"^_|auto_map|implementation|quantiz|pretrained(?!_window_size)|_path$|id2label|label2id"
+)
 
 
 class HubModel(Options):
@@ -37,6 +41,9 @@ class HubModel(Options):
     interpolation: Literal["bilinear", "bicubic"]
     mean: list[float]
     deviation: list[float]
+    is_bgr: bool = False
+    has_pooler: bool = False
+    """Whether a transformers model keeps the pooling layer that it can be built without."""
 
     @classmethod
     def of(cls, name: str, stored: str | None = None) -> "HubModel":
@@ -44,12 +51,18 @@ class HubModel(Options):
         try:
             if stored and (model := cls.model_validate_json(stored)).name == name:
                 return model
-            return cls(name=name, **_describe(_files(name, "config.json")))
+            return cls(name=name, **_describe(name, _files(name, "config.json")))
+        except InputError:
+            raise
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else repr(error)
             raise InputError(
                 f"{name!r} has no config.json of a timm or transformers model: {reason}."
             ) from None
+
+    def stored(self) -> str:
+        """A study's ledger knows it by this text, so a field at its default is left out."""
+        return self.model_dump_json(exclude_defaults=True)
 
     def backbone(self, side: int, download: bool, weights: Tensors | None) -> Standardised:
         """With the repository's weights, those given, or random ones."""
@@ -57,9 +70,12 @@ class HubModel(Options):
         arguments = _wanted(self.arguments)
         if self.library == "timm":
             network = timm_backbone(self.architecture, side, False, weights, **arguments).network
+            if weights:  # timm would leave a missing one random
+                check_complete(network, weights, f"The file of weights of {self.name!r}")
         else:
-            network = _transformers_network(self.name, self.architecture, arguments, weights)
-        return Standardised(network, self.mean, self.deviation)
+            config = _transformers_config(self.name, self.architecture, arguments)
+            network = _transformers_network(self.name, config, self.has_pooler, weights)
+        return Standardised(network, self.mean, self.deviation, self.is_bgr)
 
     def weight_files(self) -> list[Path]:
         return sorted(_files(self.name, "*.safetensors").glob("model*.safetensors"))
@@ -88,7 +104,7 @@ class PooledOutput(nn.Module):
         self.options = {"interpolate_pos_encoding": True} if resizes else {}
 
     def forward(self, x: Tensor) -> Tensor:
-        output = self.model(pixel_values=x, **self.options)
+        output = self.model(pixel_values=x, **self.options, **self._in_order(x))
         pooled: Tensor | None = output.get("pooler_output")
         if pooled is not None:
             return pooled.flatten(1)
@@ -96,6 +112,14 @@ class PooledOutput(nn.Module):
         if last.ndim == 4:
             return last.mean((2, 3))
         return last[:, 0] if self.has_class_token else last.mean(1)
+
+    def _in_order(self, x: Tensor) -> dict[str, Tensor]:
+        """Even where it hides none, MAE shuffles the patches, by noise that it can be given."""
+        config: Any = self.model.config
+        if config.model_type != "vit_mae" or config.mask_ratio:
+            return {}
+        patches = (x.shape[2] // config.patch_size) * (x.shape[3] // config.patch_size)
+        return {"noise": torch.arange(patches, device=x.device).float().expand(x.shape[0], -1)}
 
 
 def _files(name: str, pattern: str) -> Path:
@@ -110,46 +134,46 @@ def _files(name: str, pattern: str) -> Path:
 
 @cache
 def _downloaded(repository: str, pattern: str) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
-
-    log.info("Fetching %s of %s", pattern, repository)
-    try:
-        with disable_progress_bars():
-            patterns = [pattern, "preprocessor_config.json"]
-            return Path(snapshot_download(repository, allow_patterns=patterns))
-    except Exception as error:  # the hub's client raises many unrelated types
-        raise UnskewError(
-            f"Cannot download {repository}: {str(error).strip().splitlines()[0]}\nCheck the name. "
-            "Without a network, copy the model's folder here and pass it as --backbone hf:./FOLDER."
-        ) from error
+    advice = (
+        f"Without a network, run `hf download {repository} --local-dir FOLDER` elsewhere, and pass "
+        "that as --backbone hf:./FOLDER."
+    )
+    return downloaded(repository, [pattern, *processors.FILES], advice)
 
 
-def _describe(folder: Path) -> dict[str, Any]:
-    config = json.loads((folder / "config.json").read_bytes())
-    if "architecture" in config:
-        inputs = config.get("pretrained_cfg", config)
-        return {
-            "library": "timm",
-            "architecture": config["architecture"],
-            "arguments": _wanted(config.get("model_args", {})),
-            "side": inputs["input_size"][-1],
-            "interpolation": "bicubic" if inputs["interpolation"] == "bicubic" else "bilinear",
-            "mean": inputs["mean"],
-            "deviation": inputs["std"],
-        }
-    preprocessor = folder / "preprocessor_config.json"
-    inputs = json.loads(preprocessor.read_bytes()) if preprocessor.exists() else {}
-    side = inputs.get("crop_size") or inputs.get("size") or config.get("image_size", 224)
-    scales = inputs.get("do_normalize", True)
-    return {
+def _describe(name: str, folder: Path) -> dict[str, Any]:
+    stated = json.loads((folder / "config.json").read_bytes())
+    if "architecture" in stated:
+        return _describe_timm(stated)
+    architecture, arguments = stated.pop("model_type"), _wanted(stated)
+    if architecture == "vit_mae":  # it hides most patches at random, even in evaluation
+        arguments["mask_ratio"] = 0.0
+    config = _transformers_config(name, architecture, arguments)
+    vision, kind = _vision_part(name, config)
+    scaling = processors.scaling_of(name, folder, config)
+    if isinstance(patch := getattr(vision, "patch_size", None), int):
+        scaling["side"] -= scaling["side"] % patch  # such as 384 px in patches of 14
+    return scaling | {
         "library": "transformers",
-        "architecture": config.pop("model_type"),
-        "arguments": _wanted(config),
-        "side": min(filter(None, side.values())) if isinstance(side, dict) else side,
-        "interpolation": "bicubic" if inputs.get("resample") == _BICUBIC else "bilinear",
-        "mean": inputs.get("image_mean", [0.485, 0.456, 0.406]) if scales else [0] * 3,
-        "deviation": inputs.get("image_std", [0.229, 0.224, 0.225]) if scales else [1] * 3,
+        "architecture": architecture,
+        "arguments": arguments,
+        "has_pooler": _needs_pooler(kind, vision),
+    }
+
+
+def _describe_timm(stated: dict[str, Any]) -> dict[str, Any]:
+    from timm.data import resolve_data_config  # type: ignore[attr-defined]
+
+    inputs = resolve_data_config(pretrained_cfg=stated.get("pretrained_cfg", stated))
+    pooling = {"global_pool": stated["global_pool"]} if stated.get("global_pool") else {}
+    return {
+        "library": "timm",
+        "architecture": stated["architecture"],
+        "arguments": _wanted(pooling | (stated.get("model_args") or {})),
+        "side": inputs["input_size"][-1],
+        "interpolation": "bicubic" if inputs["interpolation"] == "bicubic" else "bilinear",
+        "mean": inputs["mean"],
+        "deviation": inputs["std"],
     }
 
 
@@ -161,9 +185,7 @@ def _wanted(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _transformers_network(
-    name: str, architecture: str, arguments: dict[str, Any], weights: Tensors | None
-) -> nn.Module:
+def _transformers_config(name: str, architecture: str, arguments: dict[str, Any]) -> Any:
     import transformers
 
     if architecture not in transformers.CONFIG_MAPPING:
@@ -171,14 +193,44 @@ def _transformers_network(
             f"{name!r} is a model of the kind {architecture!r}, which transformers "
             f"{transformers.__version__} does not have. A repository's own code is never run."
         )
-    config = transformers.AutoConfig.for_model(architecture, **arguments)
+    return transformers.AutoConfig.for_model(architecture, **copy.deepcopy(arguments))
+
+
+def _vision_part(name: str, config: Any) -> tuple[Any, Any]:
+    """Its configuration and its class."""
+    import transformers
+
     config = getattr(config, "vision_config", config)  # of a model of images and text
     kind: Any = transformers.MODEL_MAPPING.get(type(config), None)
     if kind is None or "pixel_values" not in inspect.signature(kind.forward).parameters:
         raise InputError(f"{name!r} is not a model of images. Choose one that is.")
-    # A classifier's file has no weights for ViT's pooling layer, which would then be random.
-    has_option = "add_pooling_layer" in inspect.signature(kind).parameters
-    options = {"add_pooling_layer": False} if has_option else {}
+    return config, kind
+
+
+def _can_drop_pooler(kind: Any) -> bool:
+    return "add_pooling_layer" in inspect.signature(kind).parameters
+
+
+def _needs_pooler(kind: Any, config: Any) -> bool:
+    """BEiT's normalises the mean of the patches, which is what its classifier takes.
+
+    One without weights changes nothing. A dense one, such as ViT's, is left untrained.
+    """
+    if not _can_drop_pooler(kind):
+        return False
+    with torch.device("meta"):
+        pooler = getattr(kind(config), "pooler", None)
+    weights = list(pooler.parameters()) if isinstance(pooler, nn.Module) else []
+    return bool(weights) and all(weight.ndim == 1 for weight in weights)
+
+
+def _transformers_network(
+    name: str, config: Any, has_pooler: bool, weights: Tensors | None
+) -> nn.Module:
+    import transformers
+
+    config, kind = _vision_part(name, config)
+    options = {"add_pooling_layer": has_pooler} if _can_drop_pooler(kind) else {}
     if weights is None:
         return PooledOutput(kind(config, **options).float())
     transformers.logging.disable_progress_bar()

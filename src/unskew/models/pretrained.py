@@ -3,12 +3,17 @@
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from unskew.config.files import suggest
 from unskew.errors import InputError, UnskewError
 from unskew.models.backbones import BACKBONES
-from unskew.tensors import Tensors
+from unskew.models.downloads import cannot_download, downloaded
+from unskew.tensors import Tensors, names_of_weights
+
+_FILE = "model.safetensors"
 
 
 class Standardised(nn.Module):
@@ -17,13 +22,16 @@ class Standardised(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, network: nn.Module, mean: list[float], deviation: list[float]) -> None:
+    def __init__(
+        self, network: nn.Module, mean: list[float], deviation: list[float], is_bgr: bool = False
+    ) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.is_bgr = network, is_bgr
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(deviation).view(-1, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x.flip(1) if self.is_bgr else x
         features: Tensor = self.network((x - self.mean) / self.deviation)
         return features
 
@@ -52,6 +60,9 @@ def timm_backbone(
 
     config = timm_config(name)
     options |= {"num_classes": 0} | ({"img_size": side} if config.fixed_input_size else {})
+    source = config.hf_hub_id or ""
+    if download and not weights and source.startswith("timm/") and not config.hf_hub_filename:
+        weights = _published(source)
     if weights:
         options["pretrained_cfg_overlay"] = {"state_dict": dict(weights)}
     try:
@@ -59,8 +70,25 @@ def timm_backbone(
     except Exception as error:  # the hub's client raises many unrelated types
         if weights:
             raise InputError(f"The file of weights is not for {name!r}: {error}") from None
-        raise UnskewError(
-            f"Cannot load {name!r}: {error}\nWithout a network, pass a safetensors file as "
-            "--weights, or start from random weights with --set pretrained=false."
-        ) from error
+        if not download:
+            raise InputError(f"Cannot build {name!r}: {error}") from None
+        raise cannot_download(name, error, "Pass a safetensors file as --weights FILE.") from error
     return Standardised(network, list(config.mean), list(config.std))
+
+
+def check_complete(network: nn.Module, weights: Tensors, source: str) -> None:
+    """A file may hold more, such as a classifier, and a tied weight under one of its names."""
+    for name, aliases in names_of_weights(network).items():
+        if weights.keys().isdisjoint(aliases) and not name.endswith("num_batches_tracked"):
+            raise InputError(f"{source} is not for this backbone: it lacks {name!r}.")
+
+
+def _published(repository: str) -> Tensors:
+    """timm would ask the hub even for a file that it has, and be slow to give up."""
+    address = f"https://huggingface.co/{repository}/resolve/main/{_FILE}"
+    advice = f"Without a network, fetch {address} elsewhere and pass it as --weights FILE."
+    file = downloaded(repository, [_FILE], advice) / _FILE
+    try:
+        return load_file(file)
+    except (OSError, SafetensorError) as error:
+        raise UnskewError(f"Cannot read {file} ({error}). Delete {file.parents[2]}.") from None

@@ -238,7 +238,7 @@ def _settle_backbone(settings: Settings, method: type[Method]) -> Settings:
     if method.freezes and "freeze" not in settings.model_fields_set:
         freeze = starts_trained(settings)
     changes = {
-        "backbone_config": hub and hub.model_dump_json(),
+        "backbone_config": hub and hub.stored(),
         "freeze": freeze and not settings.trains_part,
     }
     return settings.model_copy(update=changes)

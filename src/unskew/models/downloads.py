@@ -1,0 +1,70 @@
+"""Files of a model on the Hugging Face hub, from its cache or its server."""
+
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from unskew.errors import UnskewError
+from unskew.progress import log
+
+_WITHOUT_WEIGHTS = (
+    "To train without downloaded weights, use --method dfl with no --preset or --backbone."
+)
+
+
+def downloaded(repository: str, patterns: list[str], advice: str) -> Path:
+    """The folder that holds those files. Only the first pattern must match, or `advice` is due."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import RepositoryNotFoundError
+    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
+    snapshot, cached = partial(snapshot_download, repository, allow_patterns=patterns), None
+    with suppress(OSError):
+        cached = Path(snapshot(local_files_only=True))
+    if cached and all((cached / pattern).is_file() for pattern in patterns):
+        return cached
+    try:
+        _ask_for(repository)
+        log.info("Fetching %s of %s", patterns[0], repository)
+        with disable_progress_bars():
+            return Path(snapshot())
+    except Exception as error:  # the hub's client raises many unrelated types
+        if cached and any(cached.glob(patterns[0])):
+            return cached
+        if isinstance(error, RepositoryNotFoundError):
+            advice = f"Check its name, and for a private model run `hf auth login`. {advice}"
+        raise cannot_download(repository, error, advice) from error
+
+
+def cannot_download(name: str, error: Exception, advice: str) -> UnskewError:
+    said = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+    return UnskewError(
+        f"Cannot download {name} ({said or type(error).__name__}). {advice} {_WITHOUT_WEIGHTS}"
+    )
+
+
+def _ask_for(repository: str) -> None:
+    """Fail soon if the hub is out of reach, where a download would retry or hang for minutes.
+
+    The request's own timeout starts anew for each address of the server, so a thread bounds it.
+    """
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
+
+    answer: Future[object] = Future()
+    seconds = constants.HF_HUB_ETAG_TIMEOUT
+
+    def ask() -> None:
+        try:
+            url = hf_hub_url(repository, "config.json")
+            answer.set_result(get_hf_file_metadata(url, timeout=seconds))
+        except Exception as error:
+            answer.set_exception(error)
+
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not answer.done():
+        raise TimeoutError("timed out")
+    answer.result()
