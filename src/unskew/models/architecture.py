@@ -66,6 +66,8 @@ class Architecture:
     own: OwnBackbone | None = None
     load_weights: bool = True
     """False where a run folder holds the weights, so that no file or network is needed."""
+    is_new: bool = False
+    """Whether a run is about to start. One that exists must open even if it cuts off an edge."""
 
     def extractor(self) -> nn.Module:
         if self.settings.epsilon:  # a linear head learns most from noisy gradients
@@ -100,7 +102,7 @@ class Architecture:
         backbone = self._backbone() if self.trunk is None else self.trunk
         try:
             length = _output_length(backbone, (shape[-1], *shape[:-1]))
-            if self.load_weights and self.spec.is_image and self.own is None:
+            if (self.is_new or self.load_weights) and self.spec.is_image and self.own is None:
                 check_sees_all(backbone, str(self.settings.backbone), shape[0])
             return length
         except InputError:

@@ -3,23 +3,19 @@
 Only JSON and safetensors files are read, so no repository's code runs and nothing is unpickled.
 """
 
-import copy
-import inspect
 import json
 import re
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
 from pydantic import ValidationError
 from safetensors.torch import load_file
-from torch import Tensor, nn
 
 from unskew.config.base import Options
 from unskew.config.plugins import hub_location
 from unskew.errors import InputError
-from unskew.models import processors
+from unskew.models import processors, vision_models
 from unskew.models.downloads import downloaded
 from unskew.models.pretrained import Standardised, check_complete, timm_backbone
 from unskew.tensors import Tensors
@@ -42,8 +38,7 @@ class HubModel(Options):
     mean: list[float]
     deviation: list[float]
     is_bgr: bool = False
-    has_pooler: bool = False
-    """Whether a transformers model keeps the pooling layer that it can be built without."""
+    pooling: vision_models.Pooling = "output"
 
     @classmethod
     def of(cls, name: str, stored: str | None = None) -> "HubModel":
@@ -73,8 +68,8 @@ class HubModel(Options):
             if weights:  # timm would leave a missing one random
                 check_complete(network, weights, f"The file of weights of {self.name!r}")
         else:
-            config = _transformers_config(self.name, self.architecture, arguments)
-            network = _transformers_network(self.name, config, self.has_pooler, weights)
+            config = vision_models.config_of(self.name, self.architecture, arguments)
+            network = vision_models.network_of(self.name, config, self.pooling, weights)
         return Standardised(network, self.mean, self.deviation, self.is_bgr)
 
     def weight_files(self) -> list[Path]:
@@ -91,35 +86,6 @@ class HubModel(Options):
             return {name: value for file in files for name, value in load_file(file).items()}
         except Exception as error:
             raise InputError(f"Cannot read the weights of {self.name!r}: {error}") from None
-
-
-class PooledOutput(nn.Module):
-    """A transformers model as a function from pixels to one vector per image."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-        self.has_class_token = any("cls_token" in name for name, _ in model.named_parameters())
-        resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if resizes else {}
-
-    def forward(self, x: Tensor) -> Tensor:
-        output = self.model(pixel_values=x, **self.options, **self._in_order(x))
-        pooled: Tensor | None = output.get("pooler_output")
-        if pooled is not None:
-            return pooled.flatten(1)
-        last: Tensor = output.last_hidden_state
-        if last.ndim == 4:
-            return last.mean((2, 3))
-        return last[:, 0] if self.has_class_token else last.mean(1)
-
-    def _in_order(self, x: Tensor) -> dict[str, Tensor]:
-        """Even where it hides none, MAE shuffles the patches, by noise that it can be given."""
-        config: Any = self.model.config
-        if config.model_type != "vit_mae" or config.mask_ratio:
-            return {}
-        patches = (x.shape[2] // config.patch_size) * (x.shape[3] // config.patch_size)
-        return {"noise": torch.arange(patches, device=x.device).float().expand(x.shape[0], -1)}
 
 
 def _files(name: str, pattern: str) -> Path:
@@ -148,8 +114,8 @@ def _describe(name: str, folder: Path) -> dict[str, Any]:
     architecture, arguments = stated.pop("model_type"), _wanted(stated)
     if architecture == "vit_mae":  # it hides most patches at random, even in evaluation
         arguments["mask_ratio"] = 0.0
-    config = _transformers_config(name, architecture, arguments)
-    vision, kind = _vision_part(name, config)
+    config = vision_models.config_of(name, architecture, arguments)
+    vision, _ = vision_models.vision_part(name, config)
     scaling = processors.scaling_of(name, folder, config)
     if isinstance(patch := getattr(vision, "patch_size", None), int):
         scaling["side"] -= scaling["side"] % patch  # such as 384 px in patches of 14
@@ -157,7 +123,7 @@ def _describe(name: str, folder: Path) -> dict[str, Any]:
         "library": "transformers",
         "architecture": architecture,
         "arguments": arguments,
-        "has_pooler": _needs_pooler(kind, vision),
+        "pooling": vision_models.pooling_of(name, config),
     }
 
 
@@ -183,67 +149,3 @@ def _wanted(config: dict[str, Any]) -> dict[str, Any]:
         for key, value in config.items()
         if not _UNWANTED.search(key)
     }
-
-
-def _transformers_config(name: str, architecture: str, arguments: dict[str, Any]) -> Any:
-    import transformers
-
-    if architecture not in transformers.CONFIG_MAPPING:
-        raise InputError(
-            f"{name!r} is a model of the kind {architecture!r}, which transformers "
-            f"{transformers.__version__} does not have. A repository's own code is never run."
-        )
-    return transformers.AutoConfig.for_model(architecture, **copy.deepcopy(arguments))
-
-
-def _vision_part(name: str, config: Any) -> tuple[Any, Any]:
-    """Its configuration and its class."""
-    import transformers
-
-    config = getattr(config, "vision_config", config)  # of a model of images and text
-    kind: Any = transformers.MODEL_MAPPING.get(type(config), None)
-    if kind is None or "pixel_values" not in inspect.signature(kind.forward).parameters:
-        raise InputError(f"{name!r} is not a model of images. Choose one that is.")
-    return config, kind
-
-
-def _can_drop_pooler(kind: Any) -> bool:
-    return "add_pooling_layer" in inspect.signature(kind).parameters
-
-
-def _needs_pooler(kind: Any, config: Any) -> bool:
-    """BEiT's normalises the mean of the patches, which is what its classifier takes.
-
-    One without weights changes nothing. A dense one, such as ViT's, is left untrained.
-    """
-    if not _can_drop_pooler(kind):
-        return False
-    with torch.device("meta"):
-        pooler = getattr(kind(config), "pooler", None)
-    weights = list(pooler.parameters()) if isinstance(pooler, nn.Module) else []
-    return bool(weights) and all(weight.ndim == 1 for weight in weights)
-
-
-def _transformers_network(
-    name: str, config: Any, has_pooler: bool, weights: Tensors | None
-) -> nn.Module:
-    import transformers
-
-    config, kind = _vision_part(name, config)
-    options = {"add_pooling_layer": has_pooler} if _can_drop_pooler(kind) else {}
-    if weights is None:
-        return PooledOutput(kind(config, **options).float())
-    transformers.logging.disable_progress_bar()
-    before = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()  # it lists the weights that a backbone leaves out
-    try:
-        model, loading = kind.from_pretrained(
-            None, config=config, state_dict=weights, output_loading_info=True, **options
-        )
-    except RuntimeError as error:
-        raise InputError(f"The weights are not for {name!r}: {error}") from None
-    finally:
-        transformers.logging.set_verbosity(before)
-    for missing in sorted(loading["missing_keys"]):
-        raise InputError(f"The weights are not for {name!r}: they lack {missing!r}.")
-    return PooledOutput(model.float())

@@ -60,18 +60,18 @@ def timm_backbone(
 
     config = timm_config(name)
     options |= {"num_classes": 0} | ({"img_size": side} if config.fixed_input_size else {})
-    source = config.hf_hub_id or ""
-    if download and not weights and source.startswith("timm/") and not config.hf_hub_filename:
+    source, is_given = config.hf_hub_id or "", bool(weights)
+    if download and not is_given and source.startswith("timm/") and not config.hf_hub_filename:
         weights = _published(source)
     if weights:
         options["pretrained_cfg_overlay"] = {"state_dict": dict(weights)}
     try:
         network = timm.create_model(name, download or bool(weights), **options)
     except Exception as error:  # the hub's client raises many unrelated types
-        if weights:
+        if is_given:
             raise InputError(f"The file of weights is not for {name!r}: {error}") from None
-        if not download:
-            raise InputError(f"Cannot build {name!r}: {error}") from None
+        if weights or not download:
+            raise InputError(f"Cannot build {name!r} for {side} px: {error}") from None
         raise cannot_download(name, error, "Pass a safetensors file as --weights FILE.") from error
     return Standardised(network, list(config.mean), list(config.std))
 

@@ -175,10 +175,12 @@ class RunConfig:
         own = [base.__module__ for base in self.method.__mro__]
         return code_hash(self.method, self.own_backbone, *more, portable=portable, own=own)
 
-    def build(self, spec: InputSpec, classes: int, load_weights: bool = False) -> InitialModel:
+    def build(
+        self, spec: InputSpec, classes: int, load_weights: bool = False, is_new: bool = False
+    ) -> InitialModel:
         """`load_weights` fetches pretrained weights, which a run folder already holds."""
         seed = self.settings.seed
-        architecture = Architecture(self.settings, spec, self.own_backbone, load_weights)
+        architecture = Architecture(self.settings, spec, self.own_backbone, load_weights, is_new)
         with seeded_torch(generator(0, "trunk")):
             trunk = architecture.trunk
             task = ModelSpec(

@@ -40,7 +40,7 @@ def start_run(
     `trunk` is another run's file, to take in place of the published weights.
     """
     init = run_config.settings.init
-    initial_model = run_config.build(spec, len(classes), load_weights=not (init or trunk))
+    initial_model = run_config.build(spec, len(classes), not (init or trunk), is_new=bool(init))
     if trunk and initial_model.trunk is not None:
         _restore(initial_model.trunk, trunk)
     private = _inherit(initial_model, RunFolder(init), classes, clients) if init else {}

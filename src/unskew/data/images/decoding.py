@@ -36,7 +36,7 @@ class ExampleInfo(NamedTuple):
     misread: bool = False
     """Whether edition 1's rules give another picture than the file holds."""
     frames: int = 0
-    """How many a DICOM file holds. Other examples have 0."""
+    """1 for a DICOM file, and 0 for any other example."""
     patient: str = ""
     """A hash of a DICOM file's patient ID, if it has a real one."""
     extent: Levels | None = None

@@ -36,7 +36,7 @@ class Raster:
     """As in EXIF. Any value that is not one leaves the image as it lies."""
     white_is_zero: bool = False
     frames: int = 0
-    """How many a DICOM file holds, of which this is one. Other images have 0."""
+    """1 for a DICOM file, and 0 for any other image."""
     patient: str = ""
     """A hash of a DICOM file's patient ID, if it has a real one."""
     whole_size: str = ""
