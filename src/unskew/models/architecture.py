@@ -21,7 +21,13 @@ from unskew.models.backbones import BACKBONES, mlp
 from unskew.models.checks import check_sees_all
 from unskew.models.hub import HubModel
 from unskew.models.networks import Standardise
-from unskew.models.pretrained import Standardised, check_complete, timm_backbone, timm_config
+from unskew.models.pretrained import (
+    Standardised,
+    check_complete,
+    published_file,
+    timm_backbone,
+    timm_config,
+)
 from unskew.models.stages import SeveralLayers
 from unskew.tensors import Tensors
 
@@ -37,6 +43,17 @@ def starts_trained(settings: Settings) -> bool:
 def hub_model(settings: Settings) -> HubModel | None:
     name = settings.backbone or ""
     return HubModel.of(name, settings.backbone_config) if hub_location(name) else None
+
+
+def fetch_weights(settings: Settings) -> None:
+    """Download those that a new run on images will start from, if any."""
+    is_due = settings.pretrained and not (settings.weights or settings.init)
+    if not is_due or not is_published(settings.backbone):
+        return
+    if hub := hub_model(settings):
+        hub.weight_files()
+    else:
+        published_file(str(settings.backbone))
 
 
 def preferred_input(settings: Settings) -> tuple[int | None, Literal["bilinear", "bicubic"]]:

@@ -1,5 +1,6 @@
 """Backbones from timm, each with the pixel scaling that it was trained with."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -60,9 +61,9 @@ def timm_backbone(
 
     config = timm_config(name)
     options |= {"num_classes": 0} | ({"img_size": side} if config.fixed_input_size else {})
-    source, is_given = config.hf_hub_id or "", bool(weights)
-    if download and not is_given and source.startswith("timm/") and not config.hf_hub_filename:
-        weights = _published(source)
+    is_given = bool(weights)
+    if download and not is_given and (file := published_file(name)):
+        weights = _read(file)
     if weights:
         options["pretrained_cfg_overlay"] = {"state_dict": dict(weights)}
     try:
@@ -83,11 +84,22 @@ def check_complete(network: nn.Module, weights: Tensors, source: str) -> None:
             raise InputError(f"{source} is not for this backbone: it lacks {name!r}.")
 
 
-def _published(repository: str) -> Tensors:
-    """timm would ask the hub even for a file that it has, and be slow to give up."""
+def published_file(name: str) -> Path | None:
+    """timm would ask the hub even for a file that it has, and be slow to give up.
+
+    The few models that others host are left to it.
+    """
+    config = timm_config(name)
+    repository = config.hf_hub_id or ""
+    if not repository.startswith("timm/") or config.hf_hub_filename:
+        return None
     address = f"https://huggingface.co/{repository}/resolve/main/{_FILE}"
     advice = f"Without a network, fetch {address} elsewhere and pass it as --weights FILE."
     file = downloaded(repository, [_FILE], advice) / _FILE
+    return file if file.exists() else None
+
+
+def _read(file: Path) -> Tensors:
     try:
         return load_file(file)
     except (OSError, SafetensorError) as error:

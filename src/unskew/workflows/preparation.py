@@ -17,12 +17,14 @@ from unskew.config.presets import PRESETS
 from unskew.config.training import Settings
 from unskew.data import Federation, InputSpec, Source, load_federation
 from unskew.data.names import likeness
+from unskew.data.sources.kinds import npz_files
+from unskew.data.sources.walking import Walk
 from unskew.engine.client.augmentation import transformed
 from unskew.engine.client.inputs import Hardware, read
 from unskew.engine.simulation.executors import resolve_execution
 from unskew.errors import InputError, UnskewWarning
 from unskew.methods import alternating_only
-from unskew.models.architecture import preferred_input, starts_trained
+from unskew.models.architecture import fetch_weights, preferred_input, starts_trained
 from unskew.runs.folder import ASSESSMENT, MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
 from unskew.runs.run_config import RunConfig, check_named
 from unskew.workflows import leaks, privacy
@@ -78,6 +80,15 @@ def check_tables_vacant(out: Path, tables: Iterable[str], ours: bool, work: str)
     in_the_way = (out / name for name in (*tables, *marks))
     if out.is_file() or (not ours and any(map(Path.exists, in_the_way))):
         raise InputError(f"This {work} would overwrite what is at {out}. Choose another --out.")
+
+
+def fetch_before_decoding(source: Source, settings: Settings) -> None:
+    """Images may take minutes to decode, which is long to wait to hear that there is no network."""
+    if not isinstance(source, str | os.PathLike):
+        return
+    path = Path(source).expanduser()
+    if path.is_dir() and not npz_files(path) and any(Walk(settings.edition).images(path)):
+        fetch_weights(settings)
 
 
 def load_data(source: Source, settings: Settings, **options: Any) -> Federation:

@@ -29,6 +29,7 @@ from unskew.workflows import leaks, privacy
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import (
     check_out,
+    fetch_before_decoding,
     load_data,
     make_run_config,
     new_run_folder,
@@ -87,6 +88,7 @@ def train(
                 f"{out}`. To start anew, choose another --out or pass --overwrite."
             )
         folder.check_vacant(overwrite)
+    fetch_before_decoding(source, run_config.settings)
     federation = load_data(source, run_config.settings)
     run_config = prepare(run_config, federation)
     if jobs and not run_config.settings.freeze:
