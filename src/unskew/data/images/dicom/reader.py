@@ -72,7 +72,8 @@ def _read(path: str, file: BinaryIO, window: tuple[float, float] | None) -> Rast
     if (frames := _count_frames(file, header, syntax, keyword)) > 1:
         raise InputError(
             f"{path} holds {frames} frames, and a model takes one image. Save the frames that you "
-            "mean as files of their own, for example with `dcmj2pnm +Fa +Wm +on IN.dcm OUT`."
+            "mean as DICOM files of their own, with its window and patient ID, for example with "
+            "pydicom's `set_pixel_data`."
         )
     frame = _frame(file, header, syntax, keyword)
     if frame.dtype.kind == "f" and not (np.isfinite(frame) | padding_in(frame, header)).all():
