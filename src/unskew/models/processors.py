@@ -52,7 +52,7 @@ def _processor(name: str, folder: Path, config: Any) -> Any:
             "its image processor into the model's folder, with `processor.save_pretrained(FOLDER)`."
         )
     try:
-        processor = AutoImageProcessor.from_pretrained(  # type: ignore[no-untyped-call]
+        processor = AutoImageProcessor.from_pretrained(
             folder, config=config, trust_remote_code=False
         )
     except Exception as error:

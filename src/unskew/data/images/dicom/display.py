@@ -113,7 +113,8 @@ def _looked_up(values: NDArray[Any], is_signed: bool, table: Dataset) -> NDArray
         # shows in a table that misses the image unless it is read the other way.
         starts = (start - 2**16, start) if is_signed else (start, start - 2**16)
         start = max(starts, key=lambda s: bool(s <= values.max() and values.min() < s + count))
-    return np.atleast_1d(entries)[(values.astype(np.int64) - start).clip(0, count - 1)]
+    places = (values.astype(np.int64) - start).clip(0, count - 1)
+    return np.asarray(np.atleast_1d(entries)[places])
 
 
 def _from_palette(frame: NDArray[Any], header: Dataset) -> NDArray[np.uint8]:
