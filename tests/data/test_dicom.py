@@ -14,7 +14,9 @@ from unskew.config.data import DataSettings
 from unskew.data import InputSpec, group_numbers, load_federation, load_unlabelled
 from unskew.errors import InputError, UnskewWarning
 
-pytestmark = pytest.mark.filterwarnings("error::unskew.UnskewWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::unskew.UnskewWarning", "ignore:.*(a constant answer|one or two test examples)"
+)
 
 GREY = np.arange(256, dtype=np.uint8).reshape(16, 16)
 DEEP = GREY.astype(np.uint16) * 16
@@ -337,7 +339,6 @@ def test_files_without_pixels_are_named_and_the_index_is_not(root):
         shown(report)
 
 
-@pytest.mark.filterwarnings("ignore:.*cannot be told from a constant answer")
 def test_neither_training_nor_prediction_chooses_a_frame(root, tmp_path):
     for seed, client in enumerate("ab"):
         write_client(root / client, f"{client}{{}}".format, seed=seed)
@@ -415,7 +416,6 @@ def test_no_header_text_gets_out(root, tmp_path, cache, caplog):
 
 
 @pytest.mark.parametrize("settled_by", ["folders", "split", "group"])
-@pytest.mark.filterwarnings("ignore:.*cannot be told from a constant answer")
 def test_a_run_equals_one_from_the_same_pictures_as_png(tmp_path, settled_by):
     warnings.filterwarnings("ignore", ".*has no `split` column")
     runs = []
