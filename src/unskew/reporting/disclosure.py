@@ -1,4 +1,4 @@
-"""What a report may say of the clients' records. It lies outside clients/, and it gets mailed."""
+"""What a report may say of the sites' records. It lies outside clients/, and it gets mailed."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,22 +24,21 @@ def shown_counts(counts: Sequence[int]) -> list[int | None]:
 
 
 def shown_answers(answers: Json) -> Json | None:
-    """A client's answers.json without its counts, and without what rests on few examples."""
+    """A site's `performance` without its counts, and without what rests on few examples."""
     if answers.get("examples", 0) < FEWEST_SHOWN:
         return None
 
     def of_class(found: Json) -> Json:
         rates = {
-            r: found[r] if found[r] and found[r]["of"] >= FEWEST_SHOWN else None for r in RATES
+            r: found[r] if found.get(r) and found[r]["of"] >= FEWEST_SHOWN else None
+            for r in (*RATES, "referred")
         }
         has_curves = rates["sensitivity"] and rates["specificity"]
-        return rates | {key: found[key] for key in CURVES if key in found and has_curves}
+        return rates | {key: found[key] for key in (*CURVES, "auroc") if key in found and has_curves}
 
     classes = {name: of_class(found) for name, found in answers["classes"].items()}
-    points = [{k: v for k, v in p.items() if k != "examples"} for p in answers["operating_points"]]
-    return answers | {
+    return {key: answers[key] for key in ("examples", "scores", "always")} | {
         "classes": {name: found for name, found in classes.items() if found["sensitivity"]},
-        "operating_points": points,
         "reliability": [each for each in answers["reliability"] if each["of"] >= FEWEST_SHOWN],
     }
 
@@ -56,27 +55,34 @@ def counts_table(counts: Mapping[str, Sequence[int | None]], classes: Sequence[s
     else:
         columns = list(classes)
         rows = [[n, *(str(c or f"<{FEWEST_SHOWN}") for c in each)] for n, each in counts.items()]
-    return [Table("Test examples by class", ["client", *columns], rows, note)] if rows else []
+    return [Table("Test examples by class", ["site", *columns], rows, note)] if rows else []
 
 
 def pooled_confusion(runs: Iterable[ReportedRun]) -> Json | None:
-    """Shares of each true class, over two or more clients. `cells` has the large ones alone."""
+    """Shares of each true class, over two or more sites. `cells` has the large ones alone.
+
+    It takes every site's matrix or none, since the whole ones may be just those without errors.
+    """
     totals: Counter[tuple[int, int]] = Counter()
-    pooled = tested = 0
-    for run in runs:
-        clients = run.results.get("clients", {})
-        matrices = [cells for name, cells in run.confusions().items() if name in clients and cells]
-        if len(matrices) > 1:
-            pooled += 1
-            tested += sum(scores["test"] for scores in clients.values())
-            for true, taken, count in (cell for cells in matrices for cell in cells):
-                totals[true, taken] += count
+    pooled = 0
+    for run in (run for run in runs if run.results):
+        tested = [name for name, scores in run.results["clients"].items() if scores["test"]]
+        matrices = run.confusions()
+        if len(tested) < 2 or set(tested) - set(matrices):
+            return None
+        pooled += 1
+        for true, taken, count in (cell for name in tested for cell in matrices[name]):
+            totals[true, taken] += count
     sizes: Counter[int] = Counter()
     for (true, _), count in totals.items():
         sizes[true] += count
+
+    def share(count: int, size: int) -> float:
+        return 1.0 if count == size else min(round(count / size, 2), 0.99)
+
     cells = [
-        {"true": true, "predicted": taken, "share": round(count / sizes[true], 2)}
+        {"true": true, "predicted": taken, "share": share(count, sizes[true])}
         for (true, taken), count in sorted(totals.items())
         if count >= FEWEST_SHOWN * pooled  # each run scores the same examples again
     ]
-    return {"cells": cells, "partial": sizes.total() < tested} if cells else None
+    return {"cells": cells} if cells else None

@@ -23,22 +23,39 @@ FAR_ABOVE_A_GUESS = 2
 def weak_spots(
     results: Json, members: Sequence[str], confusions: Mapping[str, Cells]
 ) -> dict[str, Any]:
-    """The `left_out` and `rare_test_classes` of results.json. `members` are those of run.json."""
+    """The last keys of `Results`. `members` are those of run.json."""
     left_out = {
         metric: _left_out(results, metric, members) for metric in OBJECTIVES[results["task"]].shown
     }
+    rare, withheld = [], []
+    for name, cells in confusions.items():
+        sizes: Counter[int] = Counter()
+        for true, _, count in cells:
+            sizes[true] += count
+        if lacking := uncounted(results, name, cells):
+            # Each example that the matrix lacks may be the only one of its class.
+            unseen = min(lacking, len(_scores(results)[name]["confusion"]) - len(sizes))
+            withheld += [name] * _has_rare([*sizes.values(), *[1] * unseen])
+        else:
+            rare += [name] * _has_rare(list(sizes.values()))
     return {
         "left_out": {metric: figures for metric, figures in left_out.items() if figures},
-        "rare_test_classes": [name for name, cells in confusions.items() if _has_rare(cells)],
+        "rare_test_classes": rare,
+        **({"withheld_test_classes": withheld} if withheld else {}),
     }
+
+
+def uncounted(results: Json, name: str, cells: Cells) -> int:
+    """The number of a site's test examples that its confusion matrix lacks."""
+    return _tested(_scores(results)[name]) - sum(count for *_, count in cells)
 
 
 def cautions(results: Json, history: Sequence[Json], classes: int) -> dict[str, str]:
     """A plain sentence for each kind of trouble. Only validation data leads to advice."""
     found, metric, task = {}, results["metric"], results["task"]
     defined = OBJECTIVES[task].always_defined
-    scored = results["clients"] | results["held_out"]
-    tested = [name for name, scores in scored.items() if scores.get("test", scores.get("examples"))]
+    scored = _scores(results)
+    tested = [name for name, scores in scored.items() if _tested(scores)]
     if broken := [name for name in tested if scored[name][defined] is None]:
         found["not finite"] = (
             f"The model's outputs are not finite on test data of {some(broken)}, so there is no "
@@ -53,8 +70,8 @@ def cautions(results: Json, history: Sequence[Json], classes: int) -> dict[str, 
     figures = results["left_out"].get(metric_key(metric), {})
     if lacking := sorted({name for names in figures.values() for name in names}):
         found["left out"] = (
-            f"There is no test {metric} for {some(lacking)}, so the means over clients cover only "
-            "the others."
+            f"There is no test {metric} for {some(lacking)}, so the means of test scores cover "
+            "only the other sites."
         )
     estimates = {name: s["estimate"] for name, s in results["clients"].items() if s.get("estimate")}
     if useless := [name for name, each in estimates.items() if not beats_a_constant(each)]:
@@ -63,12 +80,8 @@ def cautions(results: Json, history: Sequence[Json], classes: int) -> dict[str, 
             "there until more examples show that it is better."
         )
     folded = {name for name, each in estimates.items() if each["by"] == CROSS_VALIDATION}
-    rare = [name for name in results["rare_test_classes"] if name not in folded]
-    if metric in MEANS_OVER_CLASSES and rare:
-        found["rare classes"] = (
-            f"The test {MEANS_OVER_CLASSES[metric]} of {some(rare)} rests on classes with only one "
-            "or two test examples, so a single example can move it by many points."
-        )
+    if task == "classification" and classes > 1:
+        found |= _scarce_classes(results, [name for name in tested if name not in folded])
     # The last round's, and that of the models which were kept.
     losses = [record["validation_loss"] or 0.0 for record in [*history[-1:], results]]
     if (
@@ -97,9 +110,38 @@ def _left_out(results: Json, metric: str, members: Sequence[str]) -> dict[str, l
     return {figure: names for figure, names in lacking.items() if names}
 
 
-def _has_rare(cells: Cells) -> bool:
-    sizes: Counter[int] = Counter()
-    for true, _, count in cells:
-        sizes[true] += count
-    rare = sum(size < FEWEST_OF_A_CLASS for size in sizes.values())
+def _scarce_classes(results: Json, sites: Sequence[str]) -> dict[str, str]:
+    """Of the `sites` that are judged by their test split."""
+    found, scored = {}, _scores(results)
+    # Only a single class leaves AUROC undefined beside an accuracy, whatever counts are withheld.
+    for name in (name for name in sites if name in results["clients"]):
+        if scored[name]["auroc"] is None and scored[name]["accuracy"] is not None:
+            found[f"one class at {name}"] = (
+                f"{some([name])} is tested on one class, so its scores and its confidence say "
+                "little."
+            )
+    if metric := MEANS_OVER_CLASSES.get(results["metric"]):
+        if rare := [name for name in results["rare_test_classes"] if name in sites]:
+            found["rare classes"] = (
+                f"The test {metric} of {some(rare)} rests on classes with only one or two test "
+                "examples, so a single example can move it by many points."
+            )
+        if withheld := [name for name in results.get("withheld_test_classes", ()) if name in sites]:
+            found["withheld classes"] = (
+                f"The test {metric} of {some(withheld)} may rest on classes with very few test "
+                "examples, whose counts were withheld."
+            )
+    return found
+
+
+def _scores(results: Json) -> dict[str, Json]:
+    return {**results["clients"], **results["held_out"]}
+
+
+def _tested(scores: Json) -> int:
+    return int(scores.get("test", scores.get("examples", 0)))
+
+
+def _has_rare(sizes: Sequence[int]) -> bool:
+    rare = sum(size < FEWEST_OF_A_CLASS for size in sizes)
     return bool(rare) and rare / len(sizes) >= RARE_SHARE

@@ -30,7 +30,8 @@ class ClientScores(Scores):
     """A client's own model on its test data."""
 
     confusion: list[list[int]] | None
-    """A row per true class and a column per predicted one. None without the client's folder."""
+    """A row per true class and a column per predicted one. None without the site's folder, and
+    if a real site withheld any count."""
     train: int
     """The number of examples in this split; likewise `validation` and `test`."""
     validation: int
@@ -105,6 +106,8 @@ class Results(TypedDict):
     """By metric and figure, the clients that gave it no score. Empty when none is lacking."""
     rare_test_classes: list[str]
     """The clients at which a tenth or more of the classes have only one or two test examples."""
+    withheld_test_classes: NotRequired[list[str]]
+    """The real sites at which that may be so, since they withheld every count of some class."""
 
 
 def assemble_results(
@@ -114,7 +117,7 @@ def assemble_results(
     history: Sequence[Record],
     **facts: Any,
 ) -> dict[str, Any]:
-    """All of `Results` but its last two keys, which `write_results` adds."""
+    """All of `Results` but its last three keys, which `write_results` adds."""
     return {
         "format": FORMAT,
         **settings.model_dump(

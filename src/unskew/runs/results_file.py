@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from unskew.errors import InputError, UnskewWarning
 from unskew.metrics import Cells, cells_of, matrix_of
 from unskew.runs.answers_file import read_answers, unkept_promises
-from unskew.runs.cautions import cautions, weak_spots
+from unskew.runs.cautions import cautions, uncounted, weak_spots
 from unskew.runs.files import read_json, write_json
 
 CONFUSION_FILE = "confusion.json"
@@ -40,15 +40,12 @@ def write_results(folder: Folder, results: dict[str, Any]) -> None:
     for message in cautions(public, folder.read_history(), len(manifest["classes"])).values():
         warnings.warn(message, UnskewWarning, stacklevel=1)
     for name in results["clients"]:
-        if len({true for true, _, _ in confusions.get(name, ())}) == 1 < len(manifest["classes"]):
-            message = f"{name} is tested on one class, so its scores and its confidence say little."
-            warnings.warn(message, UnskewWarning, stacklevel=1)
         for message in unkept_promises(name, read_answers(folder.client(name)) or {}):
             warnings.warn(message, UnskewWarning, stacklevel=1)
 
 
 def read_results(folder: Folder) -> dict[str, Any]:
-    """With the confusion matrix of each client whose folder is there."""
+    """With the confusion matrix of each site whose folder holds the whole of it."""
     classes = len(folder.read_manifest()["classes"])
     return with_confusions(read_scores(folder), read_confusions(folder), classes)
 
@@ -64,6 +61,7 @@ def read_scores(folder: Folder) -> dict[str, Any]:
 
 
 def read_confusions(folder: Folder) -> dict[str, Cells]:
+    """The whole ones alone. The small counts that a real site withholds are mostly its errors."""
     results = read_json(folder.results)
     with _well_formed(folder.results):
         confusions = _inline_confusions(results)
@@ -72,7 +70,8 @@ def read_confusions(folder: Folder) -> dict[str, Cells]:
             cells = read_json(path)
             with _well_formed(path):
                 confusions[name] = [(int(true), int(taken), int(n)) for true, taken, n in cells]
-    return confusions
+    with _well_formed(folder.results):
+        return {n: cells for n, cells in confusions.items() if not uncounted(results, n, cells)}
 
 
 def with_confusions(

@@ -136,8 +136,6 @@ def _confusion(numbers: Json) -> Topic:
         "In % of each true class, over the clients' test data and the seeds. A cell of fewer than "
         f"{FEWEST_SHOWN} examples is left blank."
     )
-    if any(confusion["partial"] for confusion in pooled.values()):
-        text += " Some test examples are not counted, as when a site withholds its small counts."
     return Topic("Confusion", text, figures, tables)
 
 
