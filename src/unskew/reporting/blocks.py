@@ -28,6 +28,8 @@ class Table:
     """The rows and columns of cells in bold."""
     rule_before: int | None = None
     """The row that begins a second part."""
+    colours: Mapping[str, str] = field(default_factory=dict)
+    """Of the names in the first column."""
 
     @classmethod
     def of(cls, title: str, columns: Mapping[str, Sequence[str]], note: str = "") -> "Table":
@@ -45,6 +47,31 @@ class Topic:
     figures: Sequence[Figure] = ()
     tables: Sequence[Table] = ()
     link: str | None = None
+    anchor: str | None = None
+
+
+@dataclass(frozen=True)
+class Fact:
+    label: str
+    value: str
+    detail: str = ""
+    colour: str | None = None
+
+
+@dataclass(frozen=True)
+class Card:
+    """One site at a glance."""
+
+    title: str
+    size: str
+    score: str
+    caption: str
+    verdict: str = ""
+    tone: str = "plain"
+    groups: Mapping[str, Sequence[Fact]] = field(default_factory=dict)
+    note: str = ""
+    anchor: str | None = None
+    """That of the topic with the site's details."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +82,9 @@ class Page:
     answer: Sequence[str] = ()
     warnings: Sequence[str] = ()
     sections: Mapping[str, Sequence[Topic]] = field(default_factory=dict)
+    cards: Sequence[Card] = ()
+    notes: Sequence[str] = ()
+    """For the foot of the page."""
 
     def topics(self) -> Iterator[Topic]:
         return (topic for topics in self.sections.values() for topic in topics)

@@ -1,5 +1,6 @@
 """The kinds of chart. Each draws plain values on a pair of axes."""
 
+import colorsys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -9,12 +10,13 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.patches import Ellipse
 from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 from PIL import Image
 
-INK, MUTED, RULE = "#1c2430", "#5b6675", "#e3e7ec"
+INK, MUTED, FAINT, RULE = "#1c2430", "#5b6675", "#aab3bf", "#e3e7ec"
 PALETTE = (
     *("#1f63c6", "#e07b1a", "#1a9a74", "#c8467e", "#7d5bc4"),
     *("#8a6a3b", "#2aa7c9", "#a3a018", "#cf3b30", "#7c8794"),
@@ -36,10 +38,20 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Curve:
+    label: str
+    colour: str
+    x: Values
+    y: Values
+    dot: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
 class Cloud:
     """A group of examples in a plane."""
 
     label: str
+    colour: str
     mean: Values
     deviation: Values
     points: NDArray[Any]
@@ -51,6 +63,69 @@ def colours_of(labels: Sequence[str]) -> dict[str, str]:
     taken = {usual[label] for label in labels if label in usual}
     free = cycle(colour for colour in PALETTE if colour not in taken)
     return {label: usual.get(label) or next(free) for label in labels}
+
+
+def class_colours(classes: Sequence[str]) -> dict[str, str]:
+    """From all of a run's classes, so that a class keeps its colour where others are absent."""
+    return {name: nth_colour(place) for place, name in enumerate(classes)}
+
+
+def nth_colour(place: int) -> str:
+    """Beyond the palette, each hue is a golden angle from the last."""
+    if place < len(PALETTE):
+        return PALETTE[place]
+    return to_hex(colorsys.hls_to_rgb(place * 0.381966 % 1, 0.3 + 0.15 * (place % 3), 0.6))
+
+
+def unit_square(
+    axes: Axes,
+    curves: Sequence[Curve],
+    x_label: str,
+    y_label: str,
+    diagonal: bool = False,
+    legend: str | None = None,
+) -> None:
+    """Shares against shares, always from 0 to 1. `legend` is the title of one."""
+    if diagonal:
+        axes.plot([0, 1], [0, 1], color=FAINT, linewidth=0.9, linestyle="dashed")
+    handles: list[Artist] = []
+    for curve in curves:
+        style: dict[str, Any] = {"color": curve.colour, "clip_on": False, "zorder": 3}
+        marker = "o" if len(curve.x) <= 12 else ""
+        handles += axes.plot(curve.x, curve.y, marker=marker, markersize=3.5, **style)
+        if curve.dot:
+            axes.plot(*curve.dot, "o", markersize=7, mec="white", **style | {"zorder": 4})
+    ticks = np.linspace(0, 1, 6), ["0", "0.2", "0.4", "0.6", "0.8", "1"]
+    axes.set_xticks(*ticks)
+    axes.set_yticks(*ticks)
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel=x_label, ylabel=y_label)
+    axes.grid()
+    if legend:
+        names = [f" {curve.label}" for curve in curves]
+        box: dict[str, Any] = {"frameon": True, "edgecolor": "none", "framealpha": 0.85}
+        axes.legend(handles, names, title=legend, loc="lower right", borderaxespad=0.4, **box)
+
+
+def forest(axes: Axes, sites: Mapping[str, Mapping[str, Any]], x_label: str) -> None:
+    """A row per site: its score in % with the interval, beside going alone and a constant."""
+    marks: dict[str, tuple[str, dict[str, Any]]] = {
+        "score": ("the model", {"marker": "o", "color": INK, "markersize": 6, "zorder": 4}),
+        "alone": ("alone", {"marker": "o", "color": MUTED, "mfc": "white", "markersize": 8}),
+        "constant": ("constant", {"marker": "|", "color": MUTED, "markersize": 13, "mew": 1.5}),
+    }
+    for row, site in enumerate(sites.values()):
+        if site["interval"]:
+            axes.hlines(row, *np.multiply(100, site["interval"]), color=FAINT, linewidth=3)
+    handles: dict[str, Artist] = {}
+    for key, (label, style) in marks.items():
+        x = 100 * np.array([site[key] for site in sites.values()], float)
+        if not np.isnan(x).all():
+            (handles[label],) = axes.plot(x, range(len(x)), linestyle="", clip_on=False, **style)
+    axes.locator_params("x", nbins=6)
+    axes.set_yticks(range(len(sites)), [short(name) for name in sites])
+    axes.set(xlabel=x_label, xlim=(axes.get_xlim()[0] - 2, 100), ylim=(len(sites) - 0.5, -0.5))
+    axes.grid(axis="x")
+    _legend(axes, list(handles.values()), list(handles))
 
 
 def lines(
@@ -84,14 +159,14 @@ def dots(
     colours: Mapping[str, str],
     x_label: str,
 ) -> None:
-    """A row per client and a dot per method, about a line at zero."""
+    """A row per site and a dot per method, about a line at zero."""
     handles: list[Artist] = []
     for label, values in series.items():
         x = np.array(values, float)
         handles += axes.plot(x, range(len(rows)), "o", color=colours[label], markersize=5)
     axes.axvline(0, color=INK, linewidth=0.8)
     axes.locator_params("x", nbins=5)
-    axes.set_yticks(range(len(rows)), [_short(row) for row in rows])
+    axes.set_yticks(range(len(rows)), [short(row) for row in rows])
     axes.set(xlabel=x_label, ylim=(len(rows) - 0.5, -0.5))
     axes.grid(axis="y")
     _legend(axes, handles, list(series))
@@ -108,7 +183,7 @@ def intervals(
         axes.annotate(f"{mean:.1f}", (mean, row), (0, 7), textcoords="offset points", ha="center")
     low, high = np.add(axes.get_xlim(), [-1, 1])  # so that a tiny gap does not look large
     axes.locator_params("x", nbins=5)
-    axes.set_yticks(range(len(estimates)), [_short(label) for label in estimates])
+    axes.set_yticks(range(len(estimates)), [short(label) for label in estimates])
     axes.set(xlabel=x_label, xlim=(low, min(high, 101)), ylim=(len(estimates) - 0.5, -0.7))
     axes.grid(axis="x")
 
@@ -133,7 +208,7 @@ def bars(
         ends = places - 0.44, places + 0.44
         handles.append(axes.hlines(chance, *ends, colors=INK, linestyles="dashed", linewidth=0.9))
         labels.append("chance")
-    axes.set_xticks(places, [_short(group, 60 // len(groups)) for group in groups])
+    axes.set_xticks(places, [short(group, 60 // len(groups)) for group in groups])
     axes.set(ylabel=y_label, ylim=(0, 108))
     _legend(axes, handles, labels)
 
@@ -161,7 +236,7 @@ def matrix(
         axes.figure.colorbar(image, ax=axes, format="{x:g}%")
     for axis, names in ((axes.yaxis, rows), (axes.xaxis, columns)):
         ticks = range(0, len(names), 1 if len(names) <= MOST_TICKS else len(names) // 10)
-        axis.set_ticks(ticks, [_short(names[tick]) for tick in ticks], size=7.5)
+        axis.set_ticks(ticks, [short(names[tick]) for tick in ticks], size=7.5)
     if max(map(len, columns)) * min(len(columns), MOST_TICKS) > 40:
         for label in axes.get_xticklabels():
             label.set(rotation=45, ha="right", rotation_mode="anchor")
@@ -172,7 +247,8 @@ def matrix(
 def clouds(axes: Axes, groups: Sequence[Cloud]) -> None:
     """Each group's centre, amid its examples or, without them, an ellipse of one deviation."""
     handles: list[Artist] = []
-    for group, colour in zip(groups, cycle(PALETTE)):
+    for group in groups:
+        colour = group.colour
         (x, y), (width, height) = group.mean, 2 * np.array(group.deviation)
         if len(group.points):
             axes.plot(*group.points.T, "o", color=colour, markersize=3, alpha=0.6, mew=0)
@@ -181,7 +257,7 @@ def clouds(axes: Axes, groups: Sequence[Cloud]) -> None:
         handles += axes.plot(x, y, "o", color=colour, markersize=7.5, mec="white", zorder=3)
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set_visible(True)
-    if len(groups) <= len(PALETTE):  # past that, colours repeat
+    if len(groups) <= len(PALETTE):  # past that, it would crowd the figure out
         _legend(axes, handles, [group.label for group in groups])
 
 
@@ -196,8 +272,8 @@ def pictures(
         for column, image in enumerate(images):
             sheet[row * cell :, column * cell :][:side, :side] = image
     axes.imshow(sheet, interpolation="none")
-    axes.set_yticks(np.arange(len(rows)) * cell + side / 2, [_short(row) for row in rows], size=7.5)
-    names = [_short(column, 54 // len(columns)) for column in columns]
+    axes.set_yticks(np.arange(len(rows)) * cell + side / 2, [short(row) for row in rows], size=7.5)
+    names = [short(column, 54 // len(columns)) for column in columns]
     axes.set_xticks(np.arange(len(columns)) * cell + side / 2, names, size=7)
     axes.spines[:].set_visible(False)
 
@@ -211,13 +287,13 @@ def heated(image: NDArray[Any], heat: NDArray[Any]) -> NDArray[Any]:
 
 def _legend(axes: Axes, handles: Sequence[Artist], labels: Sequence[str]) -> None:
     # Matplotlib hides a label that starts with an underscore.
-    names = [f" {_short(label, 26)}" for label in labels]
+    names = [f" {short(label, 26)}" for label in labels]
     fits_a_line = sum(len(name) + 3 for name in names) <= LEGEND_CHARACTERS
     columns = len(names) if fits_a_line else LEGEND_CHARACTERS // (max(map(len, names)) + 3)
     axes.figure.legend(handles, names, loc="outside upper left", ncols=columns)
 
 
-def _short(text: str, most: int = 18) -> str:
+def short(text: str, most: int = 18) -> str:
     """Names often differ only at their end, so the middle goes."""
     if len(text) <= most:
         return text

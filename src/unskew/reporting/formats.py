@@ -32,6 +32,7 @@ STYLE: dict[str, Any] = {
     "lines.linewidth": 1.6,
     "legend.frameon": False,
     "legend.fontsize": 8,
+    "legend.title_fontsize": 8,
     "legend.handlelength": 0.9,
     "legend.handletextpad": 0.3,
     "legend.columnspacing": 0.8,

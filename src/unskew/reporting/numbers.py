@@ -20,14 +20,12 @@ from unskew.analysis.summary import (
 from unskew.analysis.symptoms import symptoms
 from unskew.metrics import mean_of_defined, metric_key
 from unskew.reporting.disclosure import (
-    FEWEST_SHOWN,
     class_shares,
     pooled_confusion,
-    shown_answers,
     shown_counts,
 )
+from unskew.reporting.sites import describe_sites
 from unskew.reporting.stored import Json, Methods, ReportedRun, diverged_runs, planned_runs
-from unskew.runs.answers_file import read_answers, unkept_promises
 from unskew.runs.cautions import cautions
 from unskew.runs.folder import FORMAT, RunFolder
 
@@ -57,34 +55,29 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
     alarms = [f"{name} diverged and is left out. Try a lower --lr." for name in diverged_runs(root)]
     if len(scores) > 1 or len(draws) > 1:
         alarms += explain_partial(scores)
-    answers = _answers(first) if len(runs) == 1 else {}
-    for name, each in answers.items():
-        alarms += unkept_promises(name, each, FEWEST_SHOWN)
+    sites, unkept = describe_sites(first) if RunFolder(root).finished else ({}, [])
+    deployment = first.manifest["data"].get("deployment")
     references = {label for label, each in methods.items() if each[0].config["method"] == "pooled"}
     rivals = {label for label in scores if scores[label]["ranked"]} - references
+    # The closed form of a table has no network, whatever the settings name.
+    is_used = len(first.manifest["input"]["shape"]) == 3 or any(run.history for run in runs)
     return {
         "format": FORMAT,
         "metric": first.config["metric"],
         "task": first.config.get("task", "classification"),
-        "answers": {
-            name: shown for name, each in answers.items() if (shown := shown_answers(each))
-        },
+        **sites,
+        "coordinator": bool(deployment) and not deployment["terms"]["site"],
+        "federated": first.config["method"] not in (*ALONE, "pooled"),
         "benchmark": first.manifest["data"].get("benchmark"),
-        "backbone": first.config["backbone"],
+        "backbone": first.config["backbone"] if is_used else None,
         "classes": first.manifest["classes"],
         "clients": sorted({client for run in runs for client in run.manifest["clients"]}),
         "verdict": _verdict([row for row in rows if row["method"] in rivals], methods),
         "test_counts": _test_counts(first) if len(runs) > 1 else {},
-        "warnings": alarms + _troubles(methods),
+        "warnings": alarms + _troubles(methods) + unkept,
         "data": next((_data(run) for run in runs if "data" in run.diagnostics), None),
         "methods": described,
     }
-
-
-def _answers(run: ReportedRun) -> dict[str, Json]:
-    """Of the clients whose folders are there."""
-    found = {name: read_answers(run.folder.client(name)) for name in run.results.get("clients", ())}
-    return {name: answers for name, answers in found.items() if answers}
 
 
 def _alone(methods: Methods) -> list[ReportedRun]:
@@ -127,9 +120,13 @@ def _troubles(methods: Methods) -> list[str]:
 
     found = {label: [of(run) for run in runs] for label, runs in methods.items()}
     every = [each for runs in found.values() for each in runs]
-    of_data = ("left out", "rare classes")
+    if len(every) == 1:
+        return list(every[0].values())
+    of_data = ("left out", "rare classes", "withheld classes", "one class")
     common = {
-        k: v for k, v in every[0].items() if k in of_data and all(e.get(k) == v for e in every)
+        kind: text
+        for kind, text in every[0].items()
+        if kind.startswith(of_data) and all(each.get(kind) == text for each in every)
     }
     sentences = list(common.values())
     for label, runs in found.items():

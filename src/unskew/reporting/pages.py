@@ -16,11 +16,14 @@ from unskew.reporting.sections import (
     branches,
     convergence,
     data,
+    errors,
+    opening,
+    overview,
     results,
     training,
 )
 from unskew.reporting.stored import Json, read_methods
-from unskew.reporting.wording import MARKED, bracketed, counted
+from unskew.reporting.wording import MARKED, amount, bracketed, counted
 from unskew.runs.files import read_json
 from unskew.runs.folder import ASSESSMENT, FORMAT, REPORT, REPRODUCTION, check_format, safe_name
 
@@ -35,30 +38,53 @@ def read_page(root: Path) -> tuple[Json, Page]:
     if not (methods := read_methods(root)):
         raise InputError(f"{root} holds no run. Give the --out of `unskew train` or `compare`.")
     numbers = gather_numbers(root, methods)
-    sections = {
-        "Answers": answers.topics(numbers),
-        "Results": results.topics(numbers),
+    erring = errors.topics(numbers)
+    rest = {
         "Data": data.topics(numbers, methods),
         "Training": training.topics(numbers),
         "Features": branches.topics(numbers, methods),
         "Convergence": convergence.topics(numbers),
     }
+    title = numbers["benchmark"] or root.resolve().name
+    page = Page(title, _facts(numbers), warnings=numbers["warnings"], notes=branches.notes(numbers))
+    if "sites" not in numbers:
+        sections = with_content({"Results": results.topics(numbers), "Errors": erring, **rest})
+        headline, answer = results.headline(numbers), results.answer(numbers)
+        return numbers, replace(page, headline=headline, answer=answer, sections=sections)
+    first = {
+        "All sites": [*overview.topics(numbers), overview.held_out(numbers)],
+        "Each site": answers.topics(numbers),
+        "Test split": [overview.test_split(numbers), *erring],
+    }
+    return numbers, replace(
+        page,
+        headline=opening.headline(numbers),
+        answer=opening.answer(numbers),
+        cards=opening.cards(numbers),
+        sections=with_content(first | rest),
+    )
+
+
+def _facts(numbers: Json) -> list[str]:
     facts = [
-        counted(len(numbers["clients"]), "client"),
+        counted(len(numbers["clients"]), "site"),
         counted(len(numbers["classes"]), "class", "classes")
         if numbers["task"] == "classification"
         else numbers["task"],
-        f"{numbers['backbone']} backbone",
-        counted(sum(map(len, methods.values())), "run"),
     ]
-    return numbers, Page(
-        numbers["benchmark"] or root.resolve().name,
-        facts,
-        results.headline(numbers),
-        results.answer(numbers),
-        numbers["warnings"],
-        with_content(sections),
-    )
+    if numbers["backbone"]:
+        facts.append(f"{numbers['backbone']} backbone")
+    if "sites" not in numbers:
+        return [*facts, counted(sum(m["runs"] for m in numbers["methods"].values()), "run")]
+    ((label, method),) = numbers["methods"].items()
+    rounds, megabytes = method["rounds"]["done"], method["cost"]["megabytes"]
+    facts.append(f"{label}, {counted(rounds, 'round')}" if rounds else label)
+    if megabytes >= 0.05:
+        facts.append(f"{amount(megabytes, 1)} MB sent")
+    if privacy := numbers["privacy"]:
+        guarantee = f"ε = {privacy['epsilon']:g} and δ = {privacy['delta']:g}"
+        facts.append(f"private for each {privacy['unit']}, with {guarantee}")
+    return facts
 
 
 def _reproduction(root: Path) -> tuple[Json, Page]:
@@ -75,7 +101,7 @@ def _reproduction(root: Path) -> tuple[Json, Page]:
     methods_shown = dict.fromkeys(row[0] for table in tables for row in table["rows"])
     colours = charts.colours_of(list(methods_shown))
     marked = any(name.endswith(PARTIAL) for sweep in sweeps for name in sweep["series"])
-    overview = [
+    summary = [
         Topic("Tables", about["note"], tables=printed),
         Topic(
             "Sweeps", MARKED if marked else "", figures=[_sweep(sweep, colours) for sweep in sweeps]
@@ -90,7 +116,7 @@ def _reproduction(root: Path) -> tuple[Json, Page]:
             warnings += [f"{name}: {warning}" for warning in numbers["warnings"]]
             link = f"./{quote(folder.name)}/{REPORT}" if (folder / REPORT).exists() else None
             details.append(_in_brief(name, numbers, link))
-    sections = with_content({"Results": overview, "Comparisons": details})
+    sections = with_content({"Results": summary, "Comparisons": details})
     facts = [counted(len(comparisons), "comparison")]
     page = Page("reproduction", facts, stored["title"], (), warnings, sections)
     return about | {"tables": tables, "sweeps": sweeps, "comparisons": comparisons}, page

@@ -1,7 +1,7 @@
 """How numbers are worded, in a report and on the terminal."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unskew.metrics import PARTIAL
@@ -9,7 +9,7 @@ from unskew.metrics import PARTIAL
 UNDEFINED = "\N{EN DASH}"
 PLUS_MINUS = "± is the half-width of the 95% interval of the mean over seeds."
 PAIRED = "The interval of a difference also counts how few examples there are to test on."
-MARKED = f"A {PARTIAL} marks a mean that lacks some of its runs or clients."
+MARKED = f"A {PARTIAL} marks a mean that lacks some of its runs or sites."
 
 
 def percent(value: float | None) -> str:
@@ -28,6 +28,21 @@ def with_interval(
     return text + PARTIAL * partial
 
 
+def between(interval: Sequence[float] | None, sign: str = "") -> str:
+    return " to ".join(f"{100 * end:{sign}.1f}" for end in interval or ())
+
+
+def in_range(value: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
+    """In %, with the ends of an interval that need not be symmetric."""
+    if value is None:
+        return UNDEFINED
+    return f"{100 * value:{sign}.1f}" + f" ({between(interval, sign)})" * bool(interval)
+
+
+def rate_in_range(rate: Mapping[str, Any] | None) -> str:
+    return in_range(rate["value"], rate["interval"]) if rate else UNDEFINED
+
+
 def bracketed(text: str) -> str:
     """For a spread that is not our interval, such as a published one."""
     return re.sub(r"\s*±\s*([\w.]+)", r" (\1)", text)
@@ -42,7 +57,8 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def metric_name(metric: str) -> str:
-    return {"auroc": "AUROC", "r2": "R\N{SUPERSCRIPT TWO}"}.get(metric, metric.replace("-", " "))
+    names = {"auroc": "AUROC", "r2": "R\N{SUPERSCRIPT TWO}", "rmse": "RMSE", "macro-f1": "macro F1"}
+    return names.get(metric, metric.replace("-", " "))
 
 
 def points(value: float | None) -> str:

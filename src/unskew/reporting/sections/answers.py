@@ -1,104 +1,139 @@
-"""What each site can expect of its model, in the terms that a clinic acts on."""
+"""What each site can expect of its model for each class, in the terms that a clinic acts on."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from unskew.answers.performance import RATES, STEPS
-from unskew.metrics import metric_key
 from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Table, Topic
 from unskew.reporting.disclosure import FEWEST_SHOWN
 from unskew.reporting.stored import Json
-from unskew.reporting.wording import UNDEFINED, metric_name, percent
+from unskew.reporting.wording import UNDEFINED, percent, rate_in_range
 
-MOST_SITES = 8
+MOST_DRAWN = 8
+"""With more sites, figures would take long to draw."""
+MOST_DESCRIBED = 24
 """With more, the details are only in each site's own files."""
+SQUARE = 3.7
 RATE_NAMES = dict(zip(RATES, ("sensitivity", "specificity", "PPV", "NPV"), strict=True))
+THRESHOLD_RATES = {
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+    "referred": "share referred",
+}
 RATES_NOTE = (
     "In %, with the 95% interval and the number of examples that the rate is out of. A rate out "
     f"of fewer than {FEWEST_SHOWN} is left out. The site's answers.csv has every count."
 )
+UNSHOWN = f"A class with fewer than {FEWEST_SHOWN} examples at a site is left out, and may do worse."
 
 
 def topics(numbers: Json) -> list[Topic]:
-    if not (sites := numbers["answers"]):
-        return []
-    details = sites if len(sites) <= MOST_SITES else {}
-    return [_overview(sites, numbers), *(_site(name, site) for name, site in details.items())]
+    return [_site(name, anchor, numbers) for name, anchor in anchors(numbers).items()]
 
 
-def _overview(sites: Json, numbers: Json) -> Topic:
-    is_regression = numbers["task"] == "regression"
-    metrics = dict.fromkeys(
-        [metric_key(numbers["metric"]), "rmse" if is_regression else "accuracy"]
-    )
-    guess = "the mean" if is_regression else "the commonest"
+def anchors(numbers: Json) -> dict[str, str]:
+    """For each site that has details, the place of those in the page."""
+    sites = numbers["answers"] if len(numbers["answers"]) <= MOST_DESCRIBED else {}
+    return {
+        name: f"site-{place}"
+        for place, (name, site) in enumerate(sites.items(), 1)
+        if site["classes"] or (len(site["reliability"]) > 1 and len(sites) <= MOST_DRAWN)
+    }
 
-    def cell(metric: str, value: float | None) -> str:
-        return f"{value:.4g}" if metric == "rmse" and value is not None else percent(value)
 
-    columns = {"site": list(sites), "test examples": [str(s["examples"]) for s in sites.values()]}
-    for metric in metrics:
-        name = "RMSE" if metric == "rmse" else metric_name(metric.replace("_", "-"))
-        columns[name] = [cell(metric, site["scores"][metric]) for site in sites.values()]
-        columns[f"{name} of {guess}"] = [cell(metric, s["always"][metric]) for s in sites.values()]
-    columns["calibration error"] = [
-        percent(s["scores"]["calibration_error"]) for s in sites.values()
-    ]
-    note = f"The second of each pair is the score of always giving {guess} answer of the site."
-    return Topic("Each site's model", tables=[Table.of("Against a constant answer", columns, note)])
+def weakest_first(site: Json) -> list[str]:
+    return sorted(site["classes"], key=lambda name: site["classes"][name]["sensitivity"]["value"])
+
+
+def lacks_classes(site: Json, numbers: Json) -> bool:
+    """Whether any is scarce or absent. The report does not tell those apart."""
+    return len(site["classes"]) < len(numbers["classes"])
 
 
 def rates_table(title: str, site: Json) -> list[Table]:
-    rows = [[name, *(_rate(c[rate]) for rate in RATES)] for name, c in site["classes"].items()]
-    return [Table(title, ["class", *RATE_NAMES.values()], rows, RATES_NOTE)] if rows else []
+    classes, alone = site["classes"], (site.get("alone") or {}).get("classes", {})
+    columns = {
+        "class": list(classes),
+        **{name: [_rate(c[rate]) for c in classes.values()] for rate, name in RATE_NAMES.items()},
+        "sensitivity alone": [
+            percent(alone[name]["sensitivity"]["value"]) if name in alone else UNDEFINED
+            for name in classes
+        ],
+    }
+    return [Table.of(title, columns, RATES_NOTE)] if classes else []
 
 
-def _site(name: str, site: Json) -> Topic:
-    classes, points = site["classes"], site["operating_points"]
-    text = " ".join(
-        f"It names {point['class']} from a probability of {point['threshold']:.3g} on, to find "
-        f"{point['sensitivity']:.0%} or more of that class."
-        for point in points
+def _site(name: str, anchor: str, numbers: Json) -> Topic:
+    site, is_regression = numbers["answers"][name], numbers["task"] == "regression"
+    sentences = [
+        f"It names {point['class']} from a probability of {point['threshold']:.3g} on."
+        for point in site["operating_points"]
         if point["threshold"] is not None
-    )
+    ]
+    sentences += [UNSHOWN] * (not is_regression and lacks_classes(site, numbers))
+    colours = charts.class_colours(numbers["classes"])
+    figures = [*_curves(site["classes"], colours), *_reliability(site, is_regression)]
     return Topic(
-        name, text, [*_curves(classes), *_reliability(site)], rates_table(f"{name}: by class", site)
+        name,
+        " ".join(sentences),
+        figures * (len(numbers["answers"]) <= MOST_DRAWN),
+        [replace(table, colours=colours) for table in rates_table(f"{name}: by class", site)],
+        anchor=anchor,
     )
 
 
 def _rate(rate: Json | None) -> str:
-    if rate is None:
-        return UNDEFINED
-    low, high = (f"{100 * end:.0f}" for end in rate["interval"])
-    return f"{100 * rate['value']:.0f} ({low} to {high}) of {rate['of']:,}"
+    return f"{rate_in_range(rate)} of {rate['of']:,}" if rate else UNDEFINED
 
 
-def _curves(classes: Json) -> list[Figure]:
-    drawn = {label: found for label, found in classes.items() if "precisions" in found}
-    colours, steps = charts.colours_of(list(drawn)), STEPS.tolist()
-    roc = [charts.Line(n, colours[n], c["false_positive_rates"], steps) for n, c in drawn.items()]
-    recall = [charts.Line(n, colours[n], steps, c["precisions"]) for n, c in drawn.items()]
-    figures = [
-        Figure(
-            "ROC",
-            partial(charts.lines, series=roc, x_label="1 - specificity", y_label="Sensitivity"),
+def _curves(classes: Json, colours: Mapping[str, str]) -> list[Figure]:
+    roc, recall, steps = [], [], STEPS.tolist()
+    for name, found in classes.items():
+        if "precisions" not in found:
+            continue
+        false, sensitivity = found["false_positive_rates"], found["sensitivity"]["value"]
+        area = found.get("auroc", 1 - np.trapezoid(false, steps))
+        label, used = f"{charts.short(name)}: {area:.2f}", 1 - found["specificity"]["value"]
+        roc.append(charts.Curve(label, colours[name], [*false, 1], [*steps, 1], (used, sensitivity)))
+        dot = found["ppv"] and (sensitivity, found["ppv"]["value"])
+        recall.append(charts.Curve(name, colours[name], steps, found["precisions"], dot))
+    drawings = {
+        "ROC curves": partial(
+            charts.unit_square,
+            curves=roc,
+            x_label="1 \N{MINUS SIGN} specificity",
+            y_label="Sensitivity",
+            diagonal=True,
+            legend="Area under the curve",
         ),
-        Figure(
-            "Precision and recall",
-            partial(charts.lines, series=recall, x_label="Sensitivity", y_label="PPV"),
+        "PPV against sensitivity": partial(
+            charts.unit_square, curves=recall, x_label="Sensitivity", y_label="PPV"
         ),
-    ]
-    return figures if drawn else []
+    }
+    return [Figure(title, draw, SQUARE) for title, draw in drawings.items()] if roc else []
 
 
-def _reliability(site: Json) -> list[Figure]:
-    if not (bins := site["reliability"]):
+def _reliability(site: Json, is_regression: bool) -> list[Figure]:
+    if len(bins := site["reliability"]) < 2:
         return []
     said, true = ([each[key] for each in bins] for key in ("predicted", "true"))
-    ends = [min(said + true), max(said + true)]
-    series = [
-        charts.Line("the model", charts.PALETTE[0], said, true),
-        charts.Line("ideal", charts.PALETTE[-1], ends, ends),
-    ]
-    draw = partial(charts.lines, series=series, x_label="Predicted", y_label="Observed")
-    return [Figure("Reliability", draw)]
+    if is_regression:
+        ends = [min(said + true), max(said + true)]
+        series = [
+            charts.Line("the model", charts.INK, said, true),
+            charts.Line("ideal", charts.FAINT, ends, ends),
+        ]
+        draw = partial(charts.lines, series=series, x_label="Predicted", y_label="Observed")
+        return [Figure("Means of groups with like predictions", draw)]
+    square = partial(
+        charts.unit_square,
+        curves=[charts.Curve("the model", charts.INK, said, true)],
+        x_label="Probability given",
+        y_label="Share that was right",
+        diagonal=True,
+    )
+    return [Figure("Calibration", square, SQUARE)]

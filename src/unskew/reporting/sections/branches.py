@@ -6,7 +6,7 @@ import numpy as np
 
 from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Table, Topic
-from unskew.reporting.sections.training import describe_sample
+from unskew.reporting.sections.errors import describe_sample
 from unskew.reporting.stored import Json, Methods, ReportedRun
 from unskew.reporting.wording import amount, percent
 
@@ -16,11 +16,8 @@ BRANCH_COLOURS = {"invariant": charts.PALETTE[0], "specific": charts.PALETTE[3]}
 
 def topics(numbers: Json, methods: Methods) -> list[Topic]:
     probed = {label: method for label, method in numbers["methods"].items() if method["branches"]}
-    reasons = [[n, m["not_probed"]] for n, m in numbers["methods"].items() if m["not_probed"]]
-    table = Table("Why not", ["method", "reason"], reasons)
-    not_probed = Topic("Methods that were not probed", tables=[table] if reasons else [])
     if not probed:
-        return [not_probed]
+        return []
     # Figures have room for one method of two branches and one of a single branch.
     paired = [label for label, method in probed.items() if method["pair"]]
     single = [label for label in probed if label not in paired]
@@ -35,7 +32,15 @@ def topics(numbers: Json, methods: Methods) -> list[Topic]:
         _pairs({label: probed[label]["pair"] for label in paired}),
         _embeddings(numbers, runs),
         _heat_maps(numbers["classes"], runs),
-        not_probed,
+    ]
+
+
+def notes(numbers: Json) -> list[str]:
+    """Why a method that was trained has no part in the section."""
+    return [
+        f"The features of {label} were not probed. {method['not_probed']}"
+        for label, method in numbers["methods"].items()
+        if method["not_probed"] and method["rounds"]["done"]
     ]
 
 
@@ -45,7 +50,7 @@ def _name(label: str, branch: str) -> str:
 
 def _target_names(numbers: Json) -> dict[str, str]:
     attribute = (numbers["data"] or {}).get("attribute") or "attribute"
-    return {"label": "label", "attribute": attribute, "client": "client"}
+    return {"label": "label", "attribute": attribute, "client": "site"}
 
 
 def _probes(numbers: Json, probed: dict[str, Json], featured: list[str]) -> Topic:
@@ -78,7 +83,7 @@ def _probes(numbers: Json, probed: dict[str, Json], featured: list[str]) -> Topi
     if all(branches[branch]["others"] is not None for branch in colours):
         draw = partial(
             charts.bars,
-            groups=["own client's data", "other clients' data"],
+            groups=["own site's data", "other sites' data"],
             series={b: [100 * branches[b][key] for key in ("own", "others")] for b in colours},
             colours=colours,
             y_label="Accuracy (%)",
@@ -103,7 +108,7 @@ def _probes(numbers: Json, probed: dict[str, Json], featured: list[str]) -> Topi
     ]:
         note += f" Some runs of {', '.join(short)} are lacking."
     text = (
-        "One client's extractor at a time is applied to the same "
+        "One site's extractor at a time is applied to the same "
         f"{describe_sample(probed[featured[0]]['sample'], numbers)}. A linear probe finds even a "
         "faint trace; the share of variance says how much of the features it is. For all but the "
         "label, class means are taken out first."
@@ -136,7 +141,7 @@ def _pairs(pairs: dict[str, Json]) -> Topic:
         **{name: [amount(p[key], 2) for p in pairs.values()] for name, key in plain.items()},
     }
     note = (
-        "On each client's own data, with the specific branch at full weight. Dependence is linear "
+        "On each site's own data, with the specific branch at full weight. Dependence is linear "
         "CKA between the branches given the class: 0 for independent features, 1 for the same."
     )
     tables = [Table.of("Accuracy of the branches (%)", columns, note)] if pairs else []
@@ -152,6 +157,7 @@ def _embeddings(numbers: Json, runs: dict[str, ReportedRun]) -> Topic:
                 groups = [
                     charts.Cloud(
                         names[target][centre["group"]] if target in names else str(centre["group"]),
+                        charts.nth_colour(centre["group"]),
                         centre["mean"],
                         centre["deviation"],
                         _points(run, branch, target, centre["group"]),
@@ -162,7 +168,7 @@ def _embeddings(numbers: Json, runs: dict[str, ReportedRun]) -> Topic:
                     title = f"{_name(label, branch)}, by {heading}"
                     figures.append(Figure(title, partial(charts.clouds, groups=groups), 3))
     text = (
-        "The first two principal components of one client's extractor, for the first seed. Large "
+        "The first two principal components of one site's extractor, for the first seed. Large "
         "dots are the centres of groups."
     )
     if not all(run.examples for run in runs.values()):
@@ -189,6 +195,6 @@ def _heat_maps(classes: list[str], runs: dict[str, ReportedRun]) -> Topic:
             figures.append(Figure(label, draw, 0.3 + 0.56 * len(rows)))
     text = (
         "Grad-CAM: bright regions speak for the true class, named below. Each image is from a "
-        "different client, under that client's model. Every map is scaled to its own peak."
+        "different site, under that site's model. Every map is scaled to its own peak."
     )
     return Topic("Where the evidence lies", text, figures)

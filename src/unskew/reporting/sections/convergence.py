@@ -8,10 +8,10 @@ from unskew.reporting.stored import Json
 GRADIENT = {
     "gradient_norm": ("Gradient of the global objective", "‖∇f‖"),
     "running_mean": ("Its running mean", "Mean of ‖∇f‖ so far"),
-    "drift": ("Client drift", "Distance from the server's weights"),
+    "drift": ("Site drift", "Distance from the server's weights"),
 }
 INFORMATION = {
-    "separation_moment": ("Between a client's two branches", "Mean of ‖∇Is‖²"),
+    "separation_moment": ("Between a site's two branches", "Mean of ‖∇Is‖²"),
     "alignment_moment": ("Between local and global invariant branches", "Mean of ‖∇Ic‖²"),
 }
 
@@ -27,8 +27,8 @@ def topics(numbers: Json) -> list[Topic]:
         return Topic(title, text, figures)
 
     gradient = (
-        "f is the mean of the clients' cross-entropies. Its gradient is over the averaged weights, "
-        "with each client's private ones as they stand; DFL's theorem bounds the running mean. It "
+        "f is the mean of the sites' cross-entropies. Its gradient is over the averaged weights, "
+        "with each site's private ones as they stand; DFL's theorem bounds the running mean. It "
         "is measured on a small fixed sample, so it levels off above zero. Drift is how far a "
         "round of local training moves those weights, and shrinks with the learning rate."
     )

@@ -1,4 +1,4 @@
-"""What the clients hold, and how far they differ."""
+"""What the sites hold, and how far they differ."""
 
 from functools import partial
 
@@ -15,15 +15,15 @@ def topics(numbers: Json, methods: Methods) -> list[Topic]:
     figures = [*_samples(methods), *_balance(data["class_shares"], numbers["classes"])]
     skews = {kind: skew for kind, skew in data["skew"].items() if skew}
     rows = [[kind, f"{skew['score']:.2f}", skew["level"]] for kind, skew in skews.items()]
-    note = "From 0, where clients are alike, to 1, where they have nothing in common."
+    note = "From 0, where sites are alike, to 1, where they have nothing in common."
     if appearance := skews.get("appearance"):
         note += (
-            f" A linear probe tells the client from an input {appearance['probe_accuracy']:.1%} "
+            f" A linear probe tells the site from an input {appearance['probe_accuracy']:.1%} "
             f"of the time; chance is {appearance['chance']:.1%}."
         )
     table = Table("Strength of skew", ["differing in", "score", "level"], rows, note)
     text = f"The skewed attribute is {data['attribute']}." if data["attribute"] else ""
-    return [Topic("What the clients hold", text, figures, [table] if rows else [])]
+    return [Topic("What the sites hold", text, figures, [table] if rows else [])]
 
 
 def _samples(methods: Methods) -> list[Figure]:
@@ -47,5 +47,5 @@ def _balance(class_shares: dict[str, list[float]], classes: list[str]) -> list[F
         x_label="Class",
         highest=min(100, max(shares.max(), 300 / len(classes))),
     )
-    title = "Class balance (rough % of a client's training data)"
+    title = "Class balance (rough % of a site's training data)"
     return [Figure(title, draw, min(4, 1 + len(shares) / 3))]

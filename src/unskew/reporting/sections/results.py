@@ -1,4 +1,4 @@
-"""The answer: which method is best, by how much, and which clients gain."""
+"""The answer: which method is best, by how much, and which sites gain."""
 
 from functools import partial
 
@@ -24,10 +24,10 @@ from unskew.uncertainty import verdict_of
 
 MOST_NAMED_CLIENTS = 24
 MEANINGS = {
-    "own": "each client's model on its own test data",
+    "own": "each site's model on its own test data",
     "worst": "the lowest of those",
     "shared": "the model that a stranger gets",
-    "unseen": "that model on held-out clients",
+    "unseen": "that model on held-out sites",
 }
 
 
@@ -39,7 +39,7 @@ def headline(numbers: Json) -> str:
         return "No test scores to compare yet" if _unfinished(numbers) else "Training has finished"
     best, lead = verdict["best"], verdict["lead"]
     scores = numbers["methods"][best]["scores"]
-    where = " at the clients that have a score" * ("own" in scores["partial"])
+    where = " at the sites that have a score" * ("own" in scores["partial"])
     if lead is None:
         return f"{best} reaches {percent(scores['own']['mean'])}% test {metric}{where}"
     if percent(lead["mean"]) == "0.0":
@@ -60,7 +60,7 @@ def answer(numbers: Json) -> list[str]:
     best, lead = numbers["methods"][verdict["best"]], verdict["lead"]
     if lead is None:
         worst = percent(best["scores"]["worst"]["mean"])
-        sentences.append(f"That is the mean over clients; the worst gets {worst}%.")
+        sentences.append(f"That is the mean over sites; the worst gets {worst}%.")
         if len(numbers["methods"]) == 1:
             sentences.append(
                 "To set it against other methods or training alone, use unskew compare."
@@ -81,7 +81,7 @@ def answer(numbers: Json) -> list[str]:
         fate = "gains least" if gains[least] > 0 else "fares worst"
         sentences.append(
             f"With {verdict['best']}, {sum(gain > 0 for gain in gains.values())} of "
-            f"{counted(len(gains), 'client')} do better than by training alone; {least} {fate} "
+            f"{counted(len(gains), 'site')} do better than by training alone; {least} {fate} "
             f"({100 * gains[least]:+.1f})."
         )
         if verdicts := [v for client in best["clients"].values() if (v := _verdict(client))]:
@@ -125,7 +125,7 @@ def methods_topic(numbers: Json) -> Topic:
     usual = charts.colours_of(list(numbers["methods"]))
     colours = {marked[label]: usual[label] for label in order}
     draw = partial(charts.intervals, estimates=own, colours=colours, x_label=f"{metric} (%)")
-    figures = [Figure("Each client's own model", draw, 0.8 + 0.4 * len(own))] * (len(own) > 1)
+    figures = [Figure("Each site's own model", draw, 0.8 + 0.4 * len(own))] * (len(own) > 1)
     return Topic("Methods", "", figures, [Table.of(f"{metric} by method (%)", columns, note)])
 
 
@@ -133,7 +133,7 @@ def _clients_topic(numbers: Json) -> Topic:
     methods = {label: m["clients"] for label, m in numbers["methods"].items() if m["clients"]}
     names = sorted({name for clients in methods.values() for name in clients})
     if not names:
-        return Topic("Clients")
+        return Topic("Sites")
 
     def column(label: str, key: str) -> list[float | None]:
         estimates = [methods[label].get(name, {}).get(key) for name in names]
@@ -144,13 +144,13 @@ def _clients_topic(numbers: Json) -> Topic:
     cells = {label: [_client_cell(each.get(n)) for n in names] for label, each in methods.items()}
     for label in gains:
         cells[f"{label} gain"] = [_gain_cell(methods[label].get(name, {})) for name in names]
-    title = f"Test {metric_name(numbers['metric'])} by client (%)"
+    title = f"Test {metric_name(numbers['metric'])} by site (%)"
     rows = list(zip(names, *cells.values(), strict=True))
     note = f"A gain is in points, over training alone with the same seed. {PAIRED}" * bool(gains)
     if any(client["partial"] for each in methods.values() for client in each.values()):
         note = f"{note} {MARKED}".strip()
     figures = [_gains_figure(names, gains, list(numbers["methods"]))] if gains else []
-    return Topic("Clients", "", figures, [Table(title, ["client", *cells], rows, note)])
+    return Topic("Sites", "", figures, [Table(title, ["site", *cells], rows, note)])
 
 
 def _client_cell(client: Json | None) -> str:
@@ -179,7 +179,7 @@ def _gains_figure(
         return Figure(title, dots, 1.1 + 0.25 * len(names))
     ranked = {label: sorted(g for g in values if g is not None) for label, values in gains.items()}
     series = [charts.Line(n, colours[n], range(1, len(y) + 1), y) for n, y in ranked.items()]
-    order = "Clients, from the least gain to the most"
+    order = "Sites, from the least gain to the most"
     return Figure(title, partial(charts.lines, series=series, x_label=order, y_label=axis))
 
 

@@ -1,24 +1,19 @@
-"""How training went, and where the finished models err."""
+"""How training went."""
 
 from collections.abc import Collection, Mapping
 from functools import partial
 
-import numpy as np
-
 from unskew.metrics import PARTIAL
 from unskew.reporting import charts
-from unskew.reporting.blocks import Figure, Table, Topic
-from unskew.reporting.disclosure import FEWEST_SHOWN
+from unskew.reporting.blocks import Figure, Topic
 from unskew.reporting.stored import Json
-from unskew.reporting.wording import MARKED, counted, metric_name
+from unskew.reporting.wording import MARKED, metric_name
 
 COSTS = {"round": "Round", "seconds": "Seconds", "megabytes": "Megabytes sent and received"}
-COMMONEST_MISTAKES = 10
-MOST_DRAWN_CLASSES = 100
 
 
 def topics(numbers: Json) -> list[Topic]:
-    return [_progress(numbers), _losses(numbers), _cross(numbers), _confusion(numbers)]
+    return [_progress(numbers), _losses(numbers)]
 
 
 def curves_figure(
@@ -50,7 +45,7 @@ def progress_figures(numbers: Json, costs: Collection[str] = tuple(COSTS)) -> li
     figures = []
     for key, name, unit, scale in [
         ("validation", metric, " (%)", 100),
-        ("validation_loss", "cross-entropy", "", 1),
+        ("validation_loss", "loss", "", 1),
     ]:
         curves = by_method(numbers, "curves", key)
         for x in costs:
@@ -83,72 +78,5 @@ def _losses(numbers: Json) -> Topic:
         colours = charts.colours_of(list(dict.fromkeys(t for p in phases.values() for t in p)))
         for phase, terms in phases.items():
             figures += curves_figure(f"{label}, {phase} phase", terms, colours, "Loss")
-    text = "On training data, each with its weight, averaged over a round's steps and clients."
+    text = "On training data, each with its weight, averaged over a round's steps and sites."
     return Topic("Loss terms", text, figures)
-
-
-def _cross(numbers: Json) -> Topic:
-    figures, text = [], ""
-    for label, method in numbers["methods"].items():
-        if (sample := method["sample"]) and len(clients := sample["clients"]) > 1:
-            draw = partial(
-                charts.matrix,
-                percentages=100 * np.array(method["cross_accuracy"]),
-                rows=clients,
-                columns=clients,
-                y_label="Model of",
-                x_label="Data of",
-            )
-            figures.append(Figure(label, draw, min(3.5, 1.8 + len(clients) / 4)))
-            text = (
-                f"Accuracy in % on {describe_sample(sample, numbers)}. A strong diagonal means "
-                "that models are tied to their own clients."
-            )
-    return Topic("Each client's model on every client's data", text, figures)
-
-
-def describe_sample(sample: Json, numbers: Json) -> str:
-    def part(count: int, whole: int, noun: str, plural: str) -> str:
-        return (
-            counted(count, noun, plural) if count >= whole else f"{count} of the {whole} {plural}"
-        )
-
-    clients = part(len(sample["clients"]), len(numbers["clients"]), "client", "clients")
-    classes = part(sample["classes"], len(numbers["classes"]), "class", "classes")
-    split = sample.get("split", "test")  # as in format 1
-    return f"{counted(sample['examples'], f'{split} example')} from {clients} and {classes}"
-
-
-def _confusion(numbers: Json) -> Topic:
-    classes, figures, mistakes = numbers["classes"], [], []
-    pooled = {n: m["confusion"] for n, m in numbers["methods"].items() if m["confusion"]}
-    for label, confusion in pooled.items():
-        if len(classes) <= MOST_DRAWN_CLASSES:
-            figures.append(_confusion_figure(label, confusion["cells"], classes))
-        errors = [cell for cell in confusion["cells"] if cell["true"] != cell["predicted"]]
-        for cell in sorted(errors, key=lambda cell: -cell["share"])[:COMMONEST_MISTAKES]:
-            share = f"{100 * cell['share']:.0f}"
-            mistakes.append([label, classes[cell["true"]], classes[cell["predicted"]], share])
-    columns = ["method", "true class", "taken for", "% of the class"]
-    unreadable = mistakes and len(classes) > charts.MOST_WRITTEN_CELLS
-    tables = [Table("Commonest mistakes", columns, mistakes)] if unreadable else []
-    text = (
-        "In % of each true class, over the clients' test data and the seeds. A cell of fewer than "
-        f"{FEWEST_SHOWN} examples is left blank."
-    )
-    return Topic("Confusion", text, figures, tables)
-
-
-def _confusion_figure(label: str, cells: list[Json], classes: list[str]) -> Figure:
-    percentages = np.zeros((len(classes), len(classes)))
-    for cell in cells:
-        percentages[cell["true"], cell["predicted"]] = 100 * cell["share"]
-    draw = partial(
-        charts.matrix,
-        percentages=percentages,
-        rows=classes,
-        columns=classes,
-        y_label="True class",
-        x_label="Predicted class",
-    )
-    return Figure(label, draw, 3.3)

@@ -1,0 +1,159 @@
+"""What a run's report says first: how good is it at each site, and is that better than alone?"""
+
+from collections.abc import Iterator
+
+from unskew.answers.estimate import CROSS_VALIDATION
+from unskew.metrics import PARTIAL, mean_of_defined
+from unskew.reporting.blocks import Card, Fact
+from unskew.reporting.charts import class_colours
+from unskew.reporting.disclosure import FEWEST_SHOWN
+from unskew.reporting.sections.answers import (
+    MOST_DESCRIBED,
+    THRESHOLD_RATES,
+    UNSHOWN,
+    anchors,
+    lacks_classes,
+    weakest_first,
+)
+from unskew.reporting.stored import Json
+from unskew.reporting.wording import between, counted, metric_name, percent, points
+from unskew.text import some
+
+MOST_NAMED = 3
+MOST_CLASSES = 2
+"""On a card. That is both classes of a yes-or-no question."""
+JOINING = {
+    "helps": ("good", "Better than going alone"),
+    "hurts": ("bad", "Worse than going alone"),
+    "unclear": ("plain", "No clear difference from going alone"),
+}
+
+
+def scored_sites(numbers: Json) -> Json:
+    return {name: site for name, site in numbers["sites"].items() if site["score"] is not None}
+
+
+def headline(numbers: Json) -> str:
+    if not (sites := scored_sites(numbers)):
+        private = "This study is private, so each site keeps its own scores"
+        return private if numbers["privacy"] else "The models are ready, but have no score"
+    useless = [name for name, site in sites.items() if not site["beats_constant"]]
+    if len(useless) == len(sites):
+        return "The model is no better than a constant answer"
+    score, alone = (mean_of_defined(s[key] for s in sites.values()) for key in ("score", "alone"))
+    reached = f"{percent(score)}% {metric_name(numbers['metric'])}"
+    if len(numbers["clients"]) == 1:
+        text = f"At {some(list(sites))}, the model reaches {reached}"
+    elif len(sites) < len(numbers["clients"]):
+        text = f"The models average {reached} at the sites that have a score"
+    else:
+        text = f"The sites' models average {reached}"
+    if useless:
+        where = some(useless) if len(useless) <= MOST_NAMED else counted(len(useless), "site")
+        return f"{text}, but are no better than a constant answer at {where}"
+    is_paired = all(site["alone"] is not None for site in sites.values())
+    return f"{text}, against {percent(alone)}% alone" if is_paired else text
+
+
+def answer(numbers: Json) -> list[str]:
+    sites = scored_sites(numbers)
+    sentences = [*_joining(numbers, sites), *_how_scored(sites)]
+    if numbers["coordinator"]:
+        kept = "Rates by class stay" if sites else "Scores stay"
+        sentences.append(f"{kept} at the sites: each runs unskew report on its own run folder.")
+    elif not sites:
+        sentences.append("A score takes labelled examples that the model was not trained on.")
+    return sentences
+
+
+def _joining(numbers: Json, sites: Json) -> Iterator[str]:
+    verdicts = {name: site["joining"] for name, site in sites.items() if site["joining"]}
+    helped, hurt = ([n for n in verdicts if verdicts[n] == each] for each in ("helps", "hurts"))
+    if helped:
+        yield f"Joining is better than going alone at {some(helped, 2 * MOST_NAMED)}."
+    if hurt:
+        yield f"Joining is worse than going alone at {some(hurt, 2 * MOST_NAMED)}."
+    if "unclear" in verdicts.values():
+        start = "Elsewhere, the" if helped or hurt else "The"
+        yield f"{start} data cannot tell whether joining is better than going alone."
+    if len(sites) > 1 and all(s["alone"] is None for s in sites.values()) and numbers["federated"]:
+        yield "This run has no score for going alone; unskew compare measures that."
+
+
+def _how_scored(sites: Json) -> Iterator[str]:
+    tested = [name for name, site in sites.items() if site["by"] != CROSS_VALIDATION]
+    if len(tested) < len(sites):
+        but = f", but from the test split at {some(tested, MOST_NAMED)}" * bool(tested)
+        yield f"Scores come from cross-validation of each site's examples{but}."
+    elif sites:
+        yield "Scores come from each site's test split."
+    if any(site["interval"] for site in sites.values()):
+        yield "Ranges are 95% intervals."
+
+
+def cards(numbers: Json) -> list[Card]:
+    if len(numbers["sites"]) > MOST_DESCRIBED or not scored_sites(numbers):
+        return []
+    return [_card(name, numbers) for name in numbers["sites"]]
+
+
+def _card(name: str, numbers: Json) -> Card:
+    site, metric = numbers["sites"][name], metric_name(numbers["metric"])
+    if site["score"] is None:
+        return Card(name, "", "No score", f"Too few examples or classes to give {metric}.")
+    size = counted(site["examples"], "example")
+    if site["groups"] < site["examples"]:
+        size += f" of {counted(site['groups'], 'patient')}"
+    tone, verdict = JOINING.get(site["joining"], ("plain", ""))
+    if not site["beats_constant"]:
+        tone, verdict = "bad", "No better than a constant answer"
+    against = []
+    if site["alone"] is not None:
+        gain = points(site["score"] - site["alone"])
+        against.append(Fact("Going alone", f"{percent(site['alone'])}%"))
+        against.append(Fact("Gain, in points", gain, between(site["gain_interval"], "+")))
+    if site["constant"] is not None:
+        against.append(Fact("A constant answer", f"{percent(site['constant'])}%"))
+    groups, note = _what_matters(numbers, numbers["answers"].get(name))
+    return Card(
+        name,
+        size,
+        f"{percent(site['score'])}%",
+        ", ".join(filter(None, [metric, between(site["interval"])])),
+        verdict,
+        tone,
+        {title: facts for title, facts in (groups | {"Compared with": against}).items() if facts},
+        note,
+        anchors(numbers).get(name),
+    )
+
+
+def _what_matters(numbers: Json, answers: Json | None) -> tuple[dict[str, list[Fact]], str]:
+    """The classes that were given a sensitivity, or else those that are missed most."""
+    if answers is None:
+        return {}, ""
+    if numbers["task"] == "regression":
+        errors = {"This model": answers["scores"], "Always the mean": answers["always"]}
+        facts = [Fact(label, f"{each['rmse']:.4g}") for label, each in errors.items()]
+        return {"Typical error (RMSE)": facts}, ""
+    colours, classes = class_colours(numbers["classes"]), answers["classes"]
+
+    def fact(label: str, rate: Json | None, colour: str | None = None) -> Fact:
+        if rate is None:
+            return Fact(label, "", f"fewer than {FEWEST_SHOWN} examples", colour)
+        return Fact(label, f"{percent(rate['value'])}%", between(rate["interval"]), colour)
+
+    if numbers["sensitivity"]:
+        return {
+            f"Set to find {100 * asked:g}% of {name}": [
+                fact(label.capitalize(), classes.get(name, {}).get(rate), colours[name])
+                for rate, label in THRESHOLD_RATES.items()
+            ]
+            for name, asked in numbers["sensitivity"].items()
+        }, ""
+    weakest = weakest_first(answers)[:MOST_CLASSES]
+    title = "Found least often" if len(classes) > MOST_CLASSES else "Found, of each class"
+    facts = [fact(name, classes[name]["sensitivity"], colours[name]) for name in weakest]
+    if lacks_classes(answers, numbers):
+        return {title + PARTIAL: facts}, f"{PARTIAL * bool(facts)} {UNSHOWN}".strip()
+    return {title: facts}, ""

@@ -1,0 +1,124 @@
+"""A run's sites side by side, in the tables that the terminal prints."""
+
+from dataclasses import replace
+from functools import partial
+
+from unskew.metrics import PARTIAL, mean_of_defined
+from unskew.reporting import charts
+from unskew.reporting.blocks import Figure, Table, Topic
+from unskew.reporting.disclosure import FEWEST_SHOWN
+from unskew.reporting.sections.answers import (
+    MOST_DESCRIBED,
+    THRESHOLD_RATES,
+    UNSHOWN,
+    lacks_classes,
+    weakest_first,
+)
+from unskew.reporting.sections.opening import scored_sites
+from unskew.reporting.stored import Json
+from unskew.reporting.wording import UNDEFINED, in_range, metric_name, percent, rate_in_range
+
+
+def topics(numbers: Json) -> list[Topic]:
+    if not (scored := scored_sites(numbers)):
+        return []
+    metric = metric_name(numbers["metric"])
+    draw = partial(charts.forest, sites=scored, x_label=f"{_capital(metric)} (%)")
+    figure = Figure("Each site's model", draw, max(1.7, 0.95 + 0.33 * len(scored)))
+    figures = [figure] * (len(scored) <= MOST_DESCRIBED)
+    thresholds = [_threshold(name, numbers) for name in numbers["sensitivity"]]
+    return [Topic("Side by side", "", figures, [_scores(numbers)]), *thresholds]
+
+
+def held_out(numbers: Json) -> Topic:
+    sites = numbers["held_out"]
+    text = "These sites took no part, so they show what a newcomer gets from the shared model."
+    tables = [Table.of("The shared model at held-out sites", _columns(sites))] if sites else []
+    return Topic("Held-out sites", text, tables=tables)
+
+
+def test_split(numbers: Json) -> Topic:
+    tested = {name: s["test"] for name, s in numbers["sites"].items() if s["test"]["examples"]}
+    columns = _columns(tested)
+    shared = f"shared model's {metric_name(numbers['metric'])} (%)"
+    columns[shared] = columns.pop("shared", [])
+    text = (
+        "The stored models on the examples that were set aside. At a small site, one split is "
+        "mostly noise. The shared model is the one that a newcomer gets."
+    )
+    return Topic("Test scores", text, tables=[Table.of("Scores by site", columns)] * bool(tested))
+
+
+def _scores(numbers: Json) -> Table:
+    sites, metric = numbers["sites"].values(), metric_name(numbers["metric"])
+    weakest = [_weakest(numbers["answers"].get(name), numbers) for name in numbers["sites"]]
+    columns = {
+        "site": list(numbers["sites"]),
+        "scored": [f"{site['examples']:,}" if site["examples"] else UNDEFINED for site in sites],
+        metric: [in_range(site["score"], site["interval"]) for site in sites],
+        "alone": [percent(site["alone"]) for site in sites],
+        "gain": [in_range(_gain(site), site["gain_interval"], "+") for site in sites],
+        "constant": [percent(site["constant"]) for site in sites],
+        "worst class": weakest,
+    }
+    meanings = {
+        "alone": "Alone is the same method on the site's data alone.",
+        "constant": "Constant is the score of giving everybody the same answer.",
+    }
+    table = Table.of(f"{_capital(metric)} by site (%)", columns)
+    notes = [text for column, text in meanings.items() if column in table.columns]
+    notes += [f"{PARTIAL} {UNSHOWN}"] * any(cell.endswith(PARTIAL) for cell in weakest)
+    means = {"site": "mean"} | {
+        column: percent(mean_of_defined(site[key] for site in sites))
+        for column, key in {metric: "score", "alone": "alone", "constant": "constant"}.items()
+    }
+    last = [[means.get(column, "") for column in table.columns]] * (len(sites) > 1)
+    return replace(table, rows=[*table.rows, *last], note=" ".join(notes), rule_before=len(sites))
+
+
+def _gain(site: Json) -> float | None:
+    return None if None in (site["score"], site["alone"]) else site["score"] - site["alone"]
+
+
+def _weakest(answers: Json | None, numbers: Json) -> str:
+    if not (answers and answers["classes"]):
+        return UNDEFINED
+    name = weakest_first(answers)[0]
+    found = percent(answers["classes"][name]["sensitivity"]["value"])
+    return f"{name} {found}" + PARTIAL * lacks_classes(answers, numbers)
+
+
+def _threshold(name: str, numbers: Json) -> Topic:
+    sites = numbers["answers"]
+    joined = [site["classes"].get(name, {}) for site in sites.values()]
+    alone = [(site["alone"] or {}).get("classes", {}).get(name, {}) for site in sites.values()]
+    columns = {"site": list(sites)}
+    for rates, end in ((joined, ""), (alone, " alone")):
+        for rate in THRESHOLD_RATES:
+            columns[rate + end] = [rate_in_range(each.get(rate)) for each in rates]
+    note = (
+        f"Referred is the share of all examples that are called {name}. A rate out of fewer than "
+        f"{FEWEST_SHOWN} examples is left out."
+    )
+    text = f"Each site's threshold is set to find {100 * numbers['sensitivity'][name]:g}% or more."
+    tables = [Table.of(f"At the threshold for {name} (%)", columns, note)] * any(joined)
+    return Topic(f"Finding {name}", text, tables=tables)
+
+
+def _columns(sites: Json) -> dict[str, list[str]]:
+    def cell(key: str, value: float | None) -> str:
+        form = {"examples": ",", "rmse": ".4g"}.get(key)
+        return format(value, form) if form and value is not None else percent(value)
+
+    def heading(key: str) -> str:
+        name = metric_name(key.replace("_", "-"))
+        return name if key in ("examples", "rmse", "shared") else f"{name} (%)"
+
+    keys = next(iter(sites.values()), ())
+    return {"site": list(sites)} | {
+        heading(key): [cell(key, site[key]) for site in sites.values()] for key in keys
+    }
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]
