@@ -34,7 +34,9 @@ def shown_answers(answers: Json) -> Json | None:
             for r in (*RATES, "referred")
         }
         has_curves = rates["sensitivity"] and rates["specificity"]
-        return rates | {key: found[key] for key in (*CURVES, "auroc") if key in found and has_curves}
+        return rates | {
+            key: found[key] for key in (*CURVES, "auroc") if key in found and has_curves
+        }
 
     classes = {name: of_class(found) for name, found in answers["classes"].items()}
     return {key: answers[key] for key in ("examples", "scores", "always")} | {

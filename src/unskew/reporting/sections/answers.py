@@ -28,7 +28,9 @@ RATES_NOTE = (
     "In %, with the 95% interval and the number of examples that the rate is out of. A rate out "
     f"of fewer than {FEWEST_SHOWN} is left out. The site's answers.csv has every count."
 )
-UNSHOWN = f"A class with fewer than {FEWEST_SHOWN} examples at a site is left out, and may do worse."
+UNSHOWN = (
+    f"A class with fewer than {FEWEST_SHOWN} examples at a site is left out, and may do worse."
+)
 
 
 def topics(numbers: Json) -> list[Topic]:
@@ -98,7 +100,9 @@ def _curves(classes: Json, colours: Mapping[str, str]) -> list[Figure]:
         false, sensitivity = found["false_positive_rates"], found["sensitivity"]["value"]
         area = found.get("auroc", 1 - np.trapezoid(false, steps))
         label, used = f"{charts.short(name)}: {area:.2f}", 1 - found["specificity"]["value"]
-        roc.append(charts.Curve(label, colours[name], [*false, 1], [*steps, 1], (used, sensitivity)))
+        roc.append(
+            charts.Curve(label, colours[name], [*false, 1], [*steps, 1], (used, sensitivity))
+        )
         dot = found["ppv"] and (sensitivity, found["ppv"]["value"])
         recall.append(charts.Curve(name, colours[name], steps, found["precisions"], dot))
     drawings = {
