@@ -7,6 +7,8 @@ from matplotlib.axes import Axes
 
 from unskew.reporting.wording import UNDEFINED
 
+NARROW_CHARACTERS = 32
+
 Drawing = Callable[[Axes], None]
 
 
@@ -30,6 +32,12 @@ class Table:
     """The row that begins a second part."""
     colours: Mapping[str, str] = field(default_factory=dict)
     """Of the names in the first column."""
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it needs more room than a figure."""
+        longest = max((sum(map(len, row)) for row in self.rows), default=0)
+        return len(self.columns) > 3 or longest > NARROW_CHARACTERS
 
     @classmethod
     def of(cls, title: str, columns: Mapping[str, Sequence[str]], note: str = "") -> "Table":

@@ -38,8 +38,8 @@ def read_page(root: Path) -> tuple[Json, Page]:
     if not (methods := read_methods(root)):
         raise InputError(f"{root} holds no run. Give the --out of `unskew train` or `compare`.")
     numbers = gather_numbers(root, methods)
-    erring = errors.topics(numbers)
     rest = {
+        "Errors": errors.topics(numbers),
         "Data": data.topics(numbers, methods),
         "Training": training.topics(numbers),
         "Features": branches.topics(numbers, methods),
@@ -48,13 +48,13 @@ def read_page(root: Path) -> tuple[Json, Page]:
     title = numbers["benchmark"] or root.resolve().name
     page = Page(title, _facts(numbers), warnings=numbers["warnings"], notes=branches.notes(numbers))
     if "sites" not in numbers:
-        sections = with_content({"Results": results.topics(numbers), "Errors": erring, **rest})
+        sections = with_content({"Results": results.topics(numbers), **rest})
         headline, answer = results.headline(numbers), results.answer(numbers)
         return numbers, replace(page, headline=headline, answer=answer, sections=sections)
     first = {
-        "All sites": [*overview.topics(numbers), overview.held_out(numbers)],
-        "Each site": answers.topics(numbers),
-        "Test split": [overview.test_split(numbers), *erring],
+        "Summary": [*overview.topics(numbers), overview.held_out(numbers)],
+        "Details": answers.topics(numbers),
+        "Test split": [overview.test_split(numbers)],
     }
     return numbers, replace(
         page,

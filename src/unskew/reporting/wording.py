@@ -13,7 +13,7 @@ MARKED = f"A {PARTIAL} marks a mean that lacks some of its runs or sites."
 
 
 def percent(value: float | None) -> str:
-    return UNDEFINED if value is None else f"{100 * value:.1f}"
+    return UNDEFINED if value is None else f"{100 * value:z.1f}"
 
 
 def with_interval(

@@ -19,14 +19,10 @@ MOST_DESCRIBED = 24
 """With more, the details are only in each site's own files."""
 SQUARE = 3.7
 RATE_NAMES = dict(zip(RATES, ("sensitivity", "specificity", "PPV", "NPV"), strict=True))
-THRESHOLD_RATES = {
-    "sensitivity": "sensitivity",
-    "specificity": "specificity",
-    "referred": "share referred",
-}
+THRESHOLD_RATES = ("sensitivity", "specificity", "referred")
 RATES_NOTE = (
     "In %, with the 95% interval and the number of examples that the rate is out of. A rate out "
-    f"of fewer than {FEWEST_SHOWN} is left out. The site's answers.csv has every count."
+    f"of fewer than {FEWEST_SHOWN} is left out."
 )
 UNSHOWN = (
     f"A class with fewer than {FEWEST_SHOWN} examples at a site is left out, and may do worse."
@@ -34,6 +30,8 @@ UNSHOWN = (
 
 
 def topics(numbers: Json) -> list[Topic]:
+    if numbers["task"] == "regression":
+        return [_fits(numbers["answers"])]
     return [_site(name, anchor, numbers) for name, anchor in anchors(numbers).items()]
 
 
@@ -43,7 +41,7 @@ def anchors(numbers: Json) -> dict[str, str]:
     return {
         name: f"site-{place}"
         for place, (name, site) in enumerate(sites.items(), 1)
-        if site["classes"] or (len(site["reliability"]) > 1 and len(sites) <= MOST_DRAWN)
+        if site["classes"]
     }
 
 
@@ -70,19 +68,20 @@ def rates_table(title: str, site: Json) -> list[Table]:
 
 
 def _site(name: str, anchor: str, numbers: Json) -> Topic:
-    site, is_regression = numbers["answers"][name], numbers["task"] == "regression"
+    site, colours = numbers["answers"][name], charts.class_colours(numbers["classes"])
+    is_drawn = len(numbers["answers"]) <= MOST_DRAWN
+    curves = _curves(site["classes"], colours) * is_drawn
     sentences = [
         f"It names {point['class']} from a probability of {point['threshold']:.3g} on."
         for point in site["operating_points"]
         if point["threshold"] is not None
     ]
-    sentences += [UNSHOWN] * (not is_regression and lacks_classes(site, numbers))
-    colours = charts.class_colours(numbers["classes"])
-    figures = [*_curves(site["classes"], colours), *_reliability(site, is_regression)]
+    sentences += ["A dot on a curve marks where the model's answers lie."] * bool(curves)
+    sentences += [UNSHOWN] * lacks_classes(site, numbers)
     return Topic(
         name,
         " ".join(sentences),
-        figures * (len(numbers["answers"]) <= MOST_DRAWN),
+        curves + _calibration(site) * is_drawn,
         [replace(table, colours=colours) for table in rates_table(f"{name}: by class", site)],
         anchor=anchor,
     )
@@ -98,8 +97,9 @@ def _curves(classes: Json, colours: Mapping[str, str]) -> list[Figure]:
         if "precisions" not in found:
             continue
         false, sensitivity = found["false_positive_rates"], found["sensitivity"]["value"]
-        area = found.get("auroc", 1 - np.trapezoid(false, steps))
-        label, used = f"{charts.short(name)}: {area:.2f}", 1 - found["specificity"]["value"]
+        area = f"{found.get('auroc', 1 - np.trapezoid(false, steps)):.2f}"
+        about = "" if "auroc" in found else "about "  # the stored curve has few points
+        label, used = f"{charts.short(name)}: {about}{area}", 1 - found["specificity"]["value"]
         roc.append(
             charts.Curve(label, colours[name], [*false, 1], [*steps, 1], (used, sensitivity))
         )
@@ -121,23 +121,36 @@ def _curves(classes: Json, colours: Mapping[str, str]) -> list[Figure]:
     return [Figure(title, draw, SQUARE) for title, draw in drawings.items()] if roc else []
 
 
-def _reliability(site: Json, is_regression: bool) -> list[Figure]:
-    if len(bins := site["reliability"]) < 2:
-        return []
-    said, true = ([each[key] for each in bins] for key in ("predicted", "true"))
-    if is_regression:
-        ends = [min(said + true), max(said + true)]
-        series = [
-            charts.Line("the model", charts.INK, said, true),
-            charts.Line("ideal", charts.FAINT, ends, ends),
-        ]
-        draw = partial(charts.lines, series=series, x_label="Predicted", y_label="Observed")
-        return [Figure("Means of groups with like predictions", draw)]
-    square = partial(
+def _calibration(site: Json) -> list[Figure]:
+    said, true = _binned(site)
+    draw = partial(
         charts.unit_square,
         curves=[charts.Curve("the model", charts.INK, said, true)],
         x_label="Probability given",
         y_label="Share that was right",
         diagonal=True,
     )
-    return [Figure("Calibration", square, SQUARE)]
+    return [Figure("Calibration", draw, SQUARE)] * (len(said) > 1)
+
+
+def _fits(sites: Json) -> Topic:
+    figures = []
+    for name, site in sites.items():
+        said, true = _binned(site)
+        if len(said) > 1 and len(sites) <= MOST_DESCRIBED:
+            ends = [min(said + true), max(said + true)]
+            series = [
+                charts.Line("the model", charts.INK, said, true),
+                charts.Line("ideal", charts.FAINT, ends, ends),
+            ]
+            draw = partial(charts.lines, series=series, x_label="Predicted", y_label="Observed")
+            figures.append(Figure(name, draw))
+    text = (
+        "A point is the mean of a tenth of the site's examples, in the order of their predictions."
+    )
+    return Topic("Predicted and observed", text, figures)
+
+
+def _binned(site: Json) -> tuple[list[float], list[float]]:
+    bins = site["reliability"]
+    return [each["predicted"] for each in bins], [each["true"] for each in bins]

@@ -47,5 +47,5 @@ def _balance(class_shares: dict[str, list[float]], classes: list[str]) -> list[F
         x_label="Class",
         highest=min(100, max(shares.max(), 300 / len(classes))),
     )
-    title = "Class balance (rough % of a site's training data)"
+    title = "Classes, in rough % of training data"
     return [Figure(title, draw, min(4, 1 + len(shares) / 3))]

@@ -23,9 +23,9 @@ MOST_NAMED = 3
 MOST_CLASSES = 2
 """On a card. That is both classes of a yes-or-no question."""
 JOINING = {
-    "helps": ("good", "Better than going alone"),
-    "hurts": ("bad", "Worse than going alone"),
-    "unclear": ("plain", "No clear difference from going alone"),
+    "helps": ("good", "Joining helps"),
+    "hurts": ("bad", "Joining hurts"),
+    "unclear": ("plain", "No clear gain or loss"),
 }
 
 
@@ -43,14 +43,13 @@ def headline(numbers: Json) -> str:
     score, alone = (mean_of_defined(s[key] for s in sites.values()) for key in ("score", "alone"))
     reached = f"{percent(score)}% {metric_name(numbers['metric'])}"
     if len(numbers["clients"]) == 1:
-        text = f"At {some(list(sites))}, the model reaches {reached}"
+        text = f"At {_named(list(sites))}, the model reaches {reached}"
     elif len(sites) < len(numbers["clients"]):
         text = f"The models average {reached} at the sites that have a score"
     else:
-        text = f"The sites' models average {reached}"
+        text = f"The models average {reached}"
     if useless:
-        where = some(useless) if len(useless) <= MOST_NAMED else counted(len(useless), "site")
-        return f"{text}, but are no better than a constant answer at {where}"
+        return f"{text}, but are no better than a constant answer at {_named(useless)}"
     is_paired = all(site["alone"] is not None for site in sites.values())
     return f"{text}, against {percent(alone)}% alone" if is_paired else text
 
@@ -58,21 +57,31 @@ def headline(numbers: Json) -> str:
 def answer(numbers: Json) -> list[str]:
     sites = scored_sites(numbers)
     sentences = [*_joining(numbers, sites), *_how_scored(sites)]
+    if numbers["privacy"] and sites:
+        sentences.append("The guarantee of privacy does not cover the figures on this page.")
     if numbers["coordinator"]:
-        kept = "Rates by class stay" if sites else "Scores stay"
-        sentences.append(f"{kept} at the sites: each runs unskew report on its own run folder.")
+        sentences.append(
+            f"A site sees its {'own details' if sites else 'scores'} by running unskew report on "
+            "its run folder."
+        )
     elif not sites:
         sentences.append("A score takes labelled examples that the model was not trained on.")
     return sentences
+
+
+def _named(sites: list[str]) -> str:
+    if len(sites) > MOST_NAMED:
+        return counted(len(sites), "site")
+    return " and ".join(filter(None, [some(sites[:-1]), some(sites[-1:])]))
 
 
 def _joining(numbers: Json, sites: Json) -> Iterator[str]:
     verdicts = {name: site["joining"] for name, site in sites.items() if site["joining"]}
     helped, hurt = ([n for n in verdicts if verdicts[n] == each] for each in ("helps", "hurts"))
     if helped:
-        yield f"Joining is better than going alone at {some(helped, 2 * MOST_NAMED)}."
+        yield f"Joining is better than going alone at {_named(helped)}."
     if hurt:
-        yield f"Joining is worse than going alone at {some(hurt, 2 * MOST_NAMED)}."
+        yield f"Joining is worse than going alone at {_named(hurt)}."
     if "unclear" in verdicts.values():
         start = "Elsewhere, the" if helped or hurt else "The"
         yield f"{start} data cannot tell whether joining is better than going alone."
@@ -83,7 +92,7 @@ def _joining(numbers: Json, sites: Json) -> Iterator[str]:
 def _how_scored(sites: Json) -> Iterator[str]:
     tested = [name for name, site in sites.items() if site["by"] != CROSS_VALIDATION]
     if len(tested) < len(sites):
-        but = f", but from the test split at {some(tested, MOST_NAMED)}" * bool(tested)
+        but = f", but from the test split at {_named(tested)}" * bool(tested)
         yield f"Scores come from cross-validation of each site's examples{but}."
     elif sites:
         yield "Scores come from each site's test split."
@@ -100,10 +109,10 @@ def cards(numbers: Json) -> list[Card]:
 def _card(name: str, numbers: Json) -> Card:
     site, metric = numbers["sites"][name], metric_name(numbers["metric"])
     if site["score"] is None:
-        return Card(name, "", "No score", f"Too few examples or classes to give {metric}.")
+        return Card(name, "", "No score", "The site has too few labelled examples or classes.")
     size = counted(site["examples"], "example")
     if site["groups"] < site["examples"]:
-        size += f" of {counted(site['groups'], 'patient')}"
+        size += f" in {counted(site['groups'], 'group')}"
     tone, verdict = JOINING.get(site["joining"], ("plain", ""))
     if not site["beats_constant"]:
         tone, verdict = "bad", "No better than a constant answer"
@@ -111,7 +120,7 @@ def _card(name: str, numbers: Json) -> Card:
     if site["alone"] is not None:
         gain = points(site["score"] - site["alone"])
         against.append(Fact("Going alone", f"{percent(site['alone'])}%"))
-        against.append(Fact("Gain, in points", gain, between(site["gain_interval"], "+")))
+        against.append(Fact("Gain", gain, between(site["gain_interval"], "+")))
     if site["constant"] is not None:
         against.append(Fact("A constant answer", f"{percent(site['constant'])}%"))
     groups, note = _what_matters(numbers, numbers["answers"].get(name))
@@ -138,21 +147,24 @@ def _what_matters(numbers: Json, answers: Json | None) -> tuple[dict[str, list[F
         return {"Typical error (RMSE)": facts}, ""
     colours, classes = class_colours(numbers["classes"]), answers["classes"]
 
-    def fact(label: str, rate: Json | None, colour: str | None = None) -> Fact:
-        if rate is None:
-            return Fact(label, "", f"fewer than {FEWEST_SHOWN} examples", colour)
+    def fact(label: str, rate: Json, colour: str | None = None) -> Fact:
         return Fact(label, f"{percent(rate['value'])}%", between(rate["interval"]), colour)
 
-    if numbers["sensitivity"]:
-        return {
-            f"Set to find {100 * asked:g}% of {name}": [
-                fact(label.capitalize(), classes.get(name, {}).get(rate), colours[name])
-                for rate, label in THRESHOLD_RATES.items()
+    if asked := numbers["sensitivity"]:
+        groups = {
+            f"Asked to find {100 * share:g}% of {name}": [
+                fact(key.capitalize(), classes[name][key])
+                for key in THRESHOLD_RATES
+                if classes[name][key]
             ]
-            for name, asked in numbers["sensitivity"].items()
-        }, ""
+            for name, share in asked.items()
+            if name in classes
+        }
+        scarce = some([name for name in asked if name not in classes])
+        note = f"It has fewer than {FEWEST_SHOWN} scored examples of {scarce}, so it may miss them."
+        return groups, note * bool(scarce)
     weakest = weakest_first(answers)[:MOST_CLASSES]
-    title = "Found least often" if len(classes) > MOST_CLASSES else "Found, of each class"
+    title = "Found least often" if len(colours) > MOST_CLASSES else "Share found, by class"
     facts = [fact(name, classes[name]["sensitivity"], colours[name]) for name in weakest]
     if lacks_classes(answers, numbers):
         return {title + PARTIAL: facts}, f"{PARTIAL * bool(facts)} {UNSHOWN}".strip()

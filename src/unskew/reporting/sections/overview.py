@@ -24,10 +24,10 @@ def topics(numbers: Json) -> list[Topic]:
         return []
     metric = metric_name(numbers["metric"])
     draw = partial(charts.forest, sites=scored, x_label=f"{_capital(metric)} (%)")
-    figure = Figure("Each site's model", draw, max(1.7, 0.95 + 0.33 * len(scored)))
+    figure = Figure("Scores and intervals", draw, max(1.7, 0.95 + 0.33 * len(scored)))
     figures = [figure] * (len(scored) <= MOST_DESCRIBED)
     thresholds = [_threshold(name, numbers) for name in numbers["sensitivity"]]
-    return [Topic("Side by side", "", figures, [_scores(numbers)]), *thresholds]
+    return [Topic("Each site's model", "", figures, [_scores(numbers)]), *thresholds]
 
 
 def held_out(numbers: Json) -> Topic:
@@ -43,10 +43,12 @@ def test_split(numbers: Json) -> Topic:
     shared = f"shared model's {metric_name(numbers['metric'])} (%)"
     columns[shared] = columns.pop("shared", [])
     text = (
-        "The stored models on the examples that were set aside. At a small site, one split is "
+        "These scores are on the examples that were set aside. At a small site, one split is "
         "mostly noise. The shared model is the one that a newcomer gets."
     )
-    return Topic("Test scores", text, tables=[Table.of("Scores by site", columns)] * bool(tested))
+    return Topic(
+        "The stored models", text, tables=[Table.of("Scores by site", columns)] * bool(tested)
+    )
 
 
 def _scores(numbers: Json) -> Table:
@@ -100,7 +102,7 @@ def _threshold(name: str, numbers: Json) -> Topic:
         f"Referred is the share of all examples that are called {name}. A rate out of fewer than "
         f"{FEWEST_SHOWN} examples is left out."
     )
-    text = f"Each site's threshold is set to find {100 * numbers['sensitivity'][name]:g}% or more."
+    text = f"The sensitivity that was asked for is {100 * numbers['sensitivity'][name]:g}%."
     tables = [Table.of(f"At the threshold for {name} (%)", columns, note)] * any(joined)
     return Topic(f"Finding {name}", text, tables=tables)
 

@@ -60,7 +60,9 @@ def _progress(numbers: Json) -> Topic:
         text += " A line is the mean over seeds, and its band spans the lowest to the highest."
     if any(c["partial"] for m in numbers["methods"].values() for c in m["curves"].values()):
         text += f" {MARKED}"
-    return Topic("Progress", text, progress_figures(numbers))
+    # Time and traffic tell something only beside another method's.
+    costs = list(COSTS) if len(numbers["methods"]) > 1 else ["round"]
+    return Topic("Progress", text, progress_figures(numbers, costs))
 
 
 def _losses(numbers: Json) -> Topic:
