@@ -4,17 +4,27 @@ import shutil
 
 import pytest
 
+import unskew
+
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@pytest.fixture(params=["comparison", "run"])
+def folder(request, comparison, tmp_path):
+    if request.param == "comparison":
+        return comparison.path
+    run = next(comparison.path.glob("runs/dfl/*"))
+    return unskew.report(shutil.copytree(run, tmp_path / "run")).path.parent
 
 
 @pytest.mark.system
 @pytest.mark.parametrize("width", [1280, 360])
-def test_it_opens_offline_without_errors_and_names_are_text(comparison, awkward_names, width):
+def test_it_opens_offline_without_errors_and_names_are_text(folder, awkward_names, width):
     from playwright.sync_api import sync_playwright
 
     chromium = shutil.which("chromium")
     assert chromium, "This test needs chromium on PATH."
-    url, troubles, requests = (comparison.path / "report.html").as_uri(), [], []
+    url, troubles, requests = (folder / "report.html").as_uri(), [], []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
         page = browser.new_page(viewport={"width": width, "height": 800})

@@ -99,7 +99,7 @@ def test_a_users_examples_are_stored_only_when_asked_for(tmp_path):
     assert not list(tmp_path.rglob("examples.*"))
     topics = {topic.title: topic for topic in read_page(tmp_path)[1].topics()}
     assert "Where the evidence lies" not in topics
-    assert "Sample images" not in [f.title for f in topics["What the clients hold"].figures]
+    assert "Sample images" not in [f.title for f in topics["What the sites hold"].figures]
     clouds = topics["The features in a plane"].figures[0].draw.keywords["groups"]
     assert [len(cloud.points) for cloud in clouds] == [0, 0, 0]
 
@@ -136,8 +136,8 @@ def test_a_failure_is_only_a_warning(tmp_path, monkeypatch, part):
 
 def test_a_dead_extractor_is_called_collapsed(tmp_path):
     diagnose(tmp_path, method="fedavg", backbone=lambda: nn.Threshold(math.inf, 1))
-    (warning,) = read_page(tmp_path)[0]["warnings"]
-    assert warning.startswith("fedavg: The extractor has collapsed.")
+    warning, *_ = read_page(tmp_path)[0]["warnings"]
+    assert warning.startswith("The extractor has collapsed.")
 
 
 @pytest.mark.parametrize(
@@ -218,5 +218,6 @@ def test_a_network_that_blends_predictions_is_told_why_it_is_not_probed(tmp_path
     method = predicting(lambda m, x: m.head(m.extractor(x)) + m.head(m.extractor(-x)))
     _, stored = diagnose(tmp_path, images(), method=method, backbone="tiny", show_images=True)
     assert (stored["branches"], np.shape(stored["cross_accuracy"])) == ({}, (2, 2))
-    (topic,) = read_page(tmp_path)[1].sections["Features"]
-    assert "no single set of features" in topic.tables[0].rows[0][1]
+    page = read_page(tmp_path)[1]
+    assert "Features" not in page.sections
+    assert "no single set of features" in page.notes[0]

@@ -53,9 +53,9 @@ def test_pooled_confusion_shows_shares_of_large_cells_alone():
     run = scored(a=[(0, 0, 10), (0, 1, 2), (1, 1, 4)], b=[(0, 0, 5), (0, 1, 3), (1, 0, 1)])
     cells = [{"true": 0, "predicted": 0, "share": 0.75}, {"true": 0, "predicted": 1, "share": 0.25}]
     # Three seeds on the same four examples are still four examples.
-    assert pooled_confusion([run] * 3) == {"cells": cells, "partial": False}
-    run.results["clients"]["b"]["test"] += 1
-    assert pooled_confusion([run])["partial"]
+    assert pooled_confusion([run] * 3) == {"cells": cells}
+    nearly = scored(a=[(0, 0, 500), (0, 1, 1)], b=[(0, 0, 500)])
+    assert pooled_confusion([nearly])["cells"][0]["share"] == 0.99
     assert pooled_confusion([scored(a=[(0, 0, 50)], b=[])]) is None
 
 

@@ -43,7 +43,7 @@ def rewrite_config(run, old, new):
 
 
 def score(folder, scores):
-    """Make the comparison hold these runs: per method and seed, each client's accuracy."""
+    """Make the comparison hold these runs: per method and seed, each site's score."""
     listing = json.loads((folder / "comparison.json").read_text())
     listing["methods"] = dict.fromkeys(scores)
     templates, listing["runs"] = {run["method"]: run["run"] for run in listing["runs"]}, []
@@ -52,9 +52,9 @@ def score(folder, scores):
             run = shutil.copytree(folder / templates[method], folder / f"{method}{seed}")
             rewrite_config(run, "\nseed = 0", f"\nseed = {seed}")
             results = json.loads((run / "results.json").read_text())
-            results["accuracy"]["own"] = np.mean(accuracies)
+            results["balanced_accuracy"]["own"] = np.mean(accuracies)
             for client, accuracy in zip(results["clients"].values(), accuracies, strict=True):
-                client["accuracy"] = accuracy
+                client["balanced_accuracy"] = accuracy
             (run / "results.json").write_text(json.dumps(results))
             listing["runs"].append({"method": method, "run": run.name})
     (folder / "comparison.json").write_text(json.dumps(listing))
@@ -68,7 +68,7 @@ def test_a_comparison_writes_one_report_that_agrees_with_its_tables(comparison):
         method = numbers["methods"][row["method"]]
         assert method["scores"]["own"]["mean"] == row["own"]
     sections = read_page(comparison.path)[1].sections
-    assert list(sections) == ["Results", "Data", "Training", "Features", "Convergence"]
+    assert list(sections) == ["Results", "Errors", "Data", "Training", "Features", "Convergence"]
     probes = sections["Features"][0].tables[0]
     assert [row[0] for row in probes.rows] == ["dfl invariant", "dfl specific", "local", "fedavg"]
 
@@ -79,8 +79,8 @@ def test_names_stay_text_in_the_page_and_its_figures(comparison, awkward_names):
     assert "&lt;script&gt;alert(1)&lt;/script&gt;" in html
     figures = figures_in(html)
     shown = {"$x_1$", "_a|b"}
-    assert shown < set(figures["What the clients hold: Sample images"])
-    assert set(awkward_names) <= set(figures["The features in a plane: dfl specific, by client"])
+    assert shown < set(figures["What the sites hold: Sample images"])
+    assert set(awkward_names) <= set(figures["The features in a plane: dfl specific, by site"])
 
 
 def test_names_stay_text_in_markdown_and_latex():
@@ -107,8 +107,7 @@ def test_a_steady_lead_is_supported_and_each_clients_gain_is_paired(copy):
     # The seeds alone would give 4.303 / sqrt(3) on either side. The few test examples add the rest.
     assert "support a lead: its 95% interval runs from +3.8 to +16.2" in page.answer[0]
     assert (
-        "2 of 3 clients do better than by training alone; _a|b fares worst (-10.0)"
-        in page.answer[1]
+        "2 of 3 sites do better than by training alone; _a|b fares worst (-10.0)" in page.answer[1]
     )
     gains = [client["gain"]["mean"] for client in numbers["methods"]["dfl"]["clients"].values()]
     assert gains == pytest.approx([0.2, 0.2, -0.1])
@@ -166,7 +165,8 @@ def test_a_coordinators_folder_needs_no_diagnostics_and_no_clients(tmp_path):
     shutil.rmtree(tmp_path / "clients")
     report = unskew.report(tmp_path)
     assert report.numbers == json.loads((tmp_path / "report.json").read_text())
-    assert re.findall("<h2>(.*)</h2>", report.path.read_text()) == ["Results", "Training"]
+    sections = re.findall("<h2>(.*)</h2>", report.path.read_text())
+    assert sections == ["Summary", "Test split", "Training"]
     curve = report.numbers["methods"]["fedavg"]["curves"]["validation"]
     assert curve["mean"] == [record["validation"] for record in run.history]
     traffic = [(record["bytes_up"] + record["bytes_down"]) / 1e6 for record in run.history]
@@ -200,7 +200,7 @@ def test_many_clients_and_classes_stay_readable(tmp_path, no_automatic_report):
     assert (len(sample["clients"]), sample["classes"]) == (10, 20)
     topics = {topic.title: topic for topic in page.topics()}
     assert len(topics["Confusion"].tables[0].rows) == 20
-    for title in ("Clients", "What the clients hold", "Confusion"):
+    for title in ("Sites", "What the sites hold", "Confusion"):
         assert len(words_in(render(topics[title].figures[0], ["svg"])["svg"])) < 40
 
 

@@ -76,8 +76,8 @@ def cautions(results: Json, history: Sequence[Json], classes: int) -> dict[str, 
     estimates = {name: s["estimate"] for name, s in results["clients"].items() if s.get("estimate")}
     if useless := [name for name, each in estimates.items() if not beats_a_constant(each)]:
         found["constant"] = (
-            f"At {some(useless)}, the model cannot be told from a constant answer. Do not use it "
-            "there until more examples show that it is better."
+            f"At {some(useless)}, the model does not beat a constant answer beyond chance. Do not "
+            "use it there until more examples show that it does."
         )
     folded = {name for name, each in estimates.items() if each["by"] == CROSS_VALIDATION}
     if task == "classification" and classes > 1:

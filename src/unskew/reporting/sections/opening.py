@@ -25,7 +25,7 @@ MOST_CLASSES = 2
 JOINING = {
     "helps": ("good", "Joining helps"),
     "hurts": ("bad", "Joining hurts"),
-    "unclear": ("plain", "No clear gain or loss"),
+    "unclear": ("plain", "No clear effect of joining"),
 }
 
 
@@ -109,7 +109,7 @@ def cards(numbers: Json) -> list[Card]:
 def _card(name: str, numbers: Json) -> Card:
     site, metric = numbers["sites"][name], metric_name(numbers["metric"])
     if site["score"] is None:
-        return Card(name, "", "No score", "The site has too few labelled examples or classes.")
+        return Card(name, "", "No score", f"Its examples give no {metric}.")
     size = counted(site["examples"], "example")
     if site["groups"] < site["examples"]:
         size += f" in {counted(site['groups'], 'group')}"
