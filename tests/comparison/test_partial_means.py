@@ -95,7 +95,7 @@ def test_a_run_names_the_client_whose_auroc_is_undefined(tmp_path, capsys):
     assert f"{100 * results['clients']['a']['auroc']:.1f}*" in printed
     assert printed.count("*") == 4 and printed.endswith("that score from b.\n")
     page = read_page(tmp_path)[1]
-    assert page.headline.endswith("at the clients that have a score")
+    assert page.headline.endswith("at the sites that have a score")
     assert page.warnings[0].startswith("There is no test auroc for b")
 
 

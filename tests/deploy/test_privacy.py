@@ -59,7 +59,10 @@ def test_small_counts_stay_at_the_site(tmp_path):
 
     cells = torch.tensor(kept["a"]["confusion"])
     assert (cells >= 8).any() and ((cells > 0) & (cells < 8)).any()
-    assert sent["a"]["confusion"] == (cells * (cells >= 8)).tolist()
+    told = (a.body.get("values", {}) for site, a in sites.answered if site == "a")
+    (test,) = (values["test"] for values in told if "test" in values)
+    assert test["confusion"] == (cells * (cells >= 8)).tolist()
+    assert sent["a"]["confusion"] is None
     assert 0 < kept["b"]["test"] < 8 and kept["b"]["accuracy"] is not None
     assert [sent["b"][key] for key in ("test", "accuracy", "shared")] == [0, None, None]
     validated = {site for site, a in sites.answered if "validation" in a.body.get("values", {})}

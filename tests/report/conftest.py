@@ -30,5 +30,6 @@ def comparison(tmp_path_factory, awkward_names):
     """On a user's own images, which they asked to see."""
     source = dict(zip(awkward_names, images(sizes=(90, 90, 90)).values(), strict=True))
     settings = QUICK | {"diagnostics": True, "show_images": True, "backbone": "tiny", "rounds": 2}
+    settings |= {"metric": "accuracy"}
     out = tmp_path_factory.mktemp("comparison")
     return unskew.compare(source, out=out, methods=["local", "fedavg", "dfl"], seeds=1, **settings)

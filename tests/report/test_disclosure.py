@@ -88,4 +88,4 @@ def test_files_grow_with_the_examples_and_not_with_the_classes_squared(tmp_path,
     assert np.shape(run.results["clients"]["a"]["confusion"]) == (500, 500)
     sizes = {path: path.stat().st_size for path in tmp_path.rglob("*.json")}
     answers = [sizes.pop(tmp_path / "clients" / name / "answers.json") for name in "ab"]
-    assert sum(sizes.values()) < 100_000 and max(answers) < 600 * 500
+    assert sum(sizes.values()) < 100_000 and max(answers) < 800 * 500

@@ -43,7 +43,7 @@ def rewrite_config(run, old, new):
 
 
 def score(folder, scores):
-    """Make the comparison hold these runs: per method and seed, each site's score."""
+    """Make the comparison hold these runs: per method and seed, each site's accuracy."""
     listing = json.loads((folder / "comparison.json").read_text())
     listing["methods"] = dict.fromkeys(scores)
     templates, listing["runs"] = {run["method"]: run["run"] for run in listing["runs"]}, []
@@ -52,9 +52,9 @@ def score(folder, scores):
             run = shutil.copytree(folder / templates[method], folder / f"{method}{seed}")
             rewrite_config(run, "\nseed = 0", f"\nseed = {seed}")
             results = json.loads((run / "results.json").read_text())
-            results["balanced_accuracy"]["own"] = np.mean(accuracies)
+            results["accuracy"]["own"] = np.mean(accuracies)
             for client, accuracy in zip(results["clients"].values(), accuracies, strict=True):
-                client["balanced_accuracy"] = accuracy
+                client["accuracy"] = accuracy
             (run / "results.json").write_text(json.dumps(results))
             listing["runs"].append({"method": method, "run": run.name})
     (folder / "comparison.json").write_text(json.dumps(listing))

@@ -29,9 +29,7 @@ def test_the_command_trains_and_predicts_under_the_files_own_names(tmp_path):
     assert [row["path"] for row in rows[:2]] == ["t.csv:2", "t.csv:3"]
     page = (out / "report.html").read_text()
     assert (
-        page.index("Against a constant answer")
-        < page.index("sensitivity")
-        < page.index("<h2>Results")
+        page.index("Share found, by class") < page.index("A constant answer") < page.index("<h2>")
     )
 
 

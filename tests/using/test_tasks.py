@@ -33,7 +33,7 @@ def test_a_regression_is_scored_in_its_own_units(runs):
     assert scores["rmse"] == pytest.approx(((rows.true - rows.value) ** 2).mean() ** 0.5, abs=1e-4)
     assert 2.5 < run.results["rmse"]["own"] < 3.6  # the noise is 3
     assert run.results["rmse"]["worst"] >= run.results["rmse"]["own"]
-    assert "RMSE of the mean" in (run.path / "report.html").read_text()
+    assert "Typical error (RMSE)" in (run.path / "report.html").read_text()
 
 
 def test_a_regressions_intervals_hold_their_share(runs):
