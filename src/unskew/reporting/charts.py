@@ -94,7 +94,7 @@ def unit_square(
         marker = "o" if len(curve.x) <= 12 else ""
         handles += axes.plot(curve.x, curve.y, marker=marker, markersize=3.5, **style)
         if curve.dot:
-            axes.plot(*curve.dot, "o", markersize=7, mec="white", **style | {"zorder": 4})
+            axes.plot(*curve.dot, "o", markersize=7, mec="white", **style)
     ticks = np.linspace(0, 1, 6), ["0", "0.2", "0.4", "0.6", "0.8", "1"]
     axes.set_xticks(*ticks)
     axes.set_yticks(*ticks)
