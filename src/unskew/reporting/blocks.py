@@ -7,8 +7,6 @@ from matplotlib.axes import Axes
 
 from unskew.reporting.wording import UNDEFINED
 
-NARROW_CHARACTERS = 32
-
 Drawing = Callable[[Axes], None]
 
 
@@ -34,10 +32,10 @@ class Table:
     """Of the names in the first column."""
 
     @property
-    def is_wide(self) -> bool:
-        """Whether it needs more room than a figure."""
+    def span(self) -> int:
+        """The number of figures, up to three, whose room it needs."""
         longest = max((sum(map(len, row)) for row in self.rows), default=0)
-        return len(self.columns) > 3 or longest > NARROW_CHARACTERS
+        return 3 if longest > 78 else 2 if longest > 32 or len(self.columns) > 3 else 1
 
     @classmethod
     def of(cls, title: str, columns: Mapping[str, Sequence[str]], note: str = "") -> "Table":
