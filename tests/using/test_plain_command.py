@@ -125,6 +125,25 @@ def test_splits_of_your_own_are_scored_on_their_test_part(tmp_path):
     assert "cross_validated" not in json.loads((run.path / "clients/a/answers.json").read_text())
 
 
+def test_a_site_of_one_class_has_no_score_to_raise_the_mean(tmp_path):
+    frame = table()
+    with pytest.warns(unskew.UnskewWarning, match="one class"):
+        run = solve(frame[(frame.client != "c") | (frame.label == "well")], tmp_path)
+    assert estimates(run).score.isna().tolist() == [False, False, True]
+
+
+def test_the_shared_model_is_no_surer_at_a_stranger_than_it_is_right(tmp_path):
+    """Few examples of many features, at sites that each show the classes in their own way."""
+    rng = np.random.default_rng(0)
+    common, y = rng.normal(0, 0.2, (4, 300)), np.arange(120) % 4
+    looks = common + rng.normal(0, 0.3, (12, 4, 300))
+    sites = [(means[y] + rng.normal(size=(120, 300)), y) for means in looks]
+    run = unskew.train(dict(zip("abc", sites, strict=False)), out=tmp_path, diagnostics=False)
+    shares = np.concatenate([run.predict_proba(x) for x, _ in sites[3:]])
+    right = shares.argmax(1) == np.tile(y, 9)
+    assert shares.max(1).mean() == pytest.approx(right.mean(), abs=0.15)
+
+
 def test_one_class_is_refused(tmp_path):
     with pytest.raises(unskew.InputError, match="one class"):
         solve(table().assign(label="well"), tmp_path)

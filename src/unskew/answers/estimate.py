@@ -44,6 +44,8 @@ def estimate(
 ) -> Estimate:
     """`answers` are those of the site's model, and of the one that it would have had alone."""
     score, alone = (each and objective.score(metric_key(metric), *each, truth) for each in answers)
+    if metric == "balanced-accuracy" and truth.ndim == 1 and len(np.unique(truth)) < 2:
+        score = alone = constant = None  # naming one class every time would be perfect
     tested = [
         None if value is None or each is None else Tested.of(metric, *each, truth, groups)
         for each, value in zip(answers, (score, alone), strict=True)
@@ -76,5 +78,5 @@ def estimate_of(scores: Mapping[str, Any], metric: str) -> Estimate:
 
 def beats_a_constant(found: Estimate) -> bool:
     """Beyond chance, where there is an interval to tell that by."""
-    low = (found["interval"] or [found["score"]])[0]
+    low = found["interval"][0] if found["interval"] else found["score"]
     return low is None or found["constant"] is None or low > found["constant"]

@@ -22,7 +22,7 @@ def print_headline(path: Path, results: Json) -> None:
     known = {name: best_known(each) for name, each in answers.items() if each}
     rows = [_row(name, each, known.get(name)) for name, each in estimates.items()]
     mean = {
-        key: percent(mean_of_defined(each[key] for each in estimates.values()))  # type: ignore[literal-required]
+        key: percent(mean_of_defined(each[key] for each in estimates.values()))
         for key in ("score", "alone", "constant")
     }
     means = ["mean", "", mean["score"], mean["alone"], "", mean["constant"], ""]

@@ -170,7 +170,7 @@ def applied(heads: Tensor, x: Tensor) -> Tensor:
     """The outputs of one head, or of several stacked ones."""
     flat = heads.flatten(0, -2)
     outputs = torch.addmm(flat[:, -1], x.double(), flat[:, :-1].T)
-    return outputs.unflatten(1, heads.shape[:-1]).movedim(0, -2)
+    return outputs.view(len(x), *heads.shape[:-1]).movedim(0, -2)
 
 
 def deal(labels: Tensor, groups: Tensor, folds: int, seed: int = 0) -> Tensor:
