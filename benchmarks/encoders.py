@@ -1,6 +1,6 @@
 """Balanced accuracy of the closed form on each encoder's features, to choose the presets by.
 
-    python benchmarks/encoders.py SOURCE [--only NAME ...] [--device cuda]
+    python benchmarks/encoders.py SOURCE [--only NAME ...] [--examples 1000] [--device cuda]
 
 The test split is set aside and never scored. The rest is dealt into four folds by group.
 
@@ -10,6 +10,7 @@ The test split is set aside and never scored. The rest is dealt into four folds 
 
 import argparse
 import warnings
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 
@@ -44,15 +45,16 @@ ENCODERS = {
 }
 
 
-def features(source: str, encoder: str, device: str) -> list[tuple[torch.Tensor, ...]]:
+def features(source: str, encoder: str, most: int, device: str) -> list[tuple[torch.Tensor, ...]]:
     """Each site's features, labels and groups, less its test split."""
     names = ("backbone", "layers", "deviations", "image_size")
     values = dict(zip(names, ENCODERS[encoder], strict=True))
     config = make_run_config(values | {"device": device, "feature_precision": "bfloat16"})
-    data = load_data(source, config.settings)
+    data = load_data(source, config.with_settings(examples_per_client=most).settings)
+    untested = {name: replace(c, test=c.test.take(slice(0))) for name, c in data.clients.items()}
     config = prepare(config, data)
     trunk = config.build(data.spec, len(data.classes), load_weights=True).embedder
-    data = embed(data, trunk, Hardware.for_trunk(config.settings))
+    data = embed(replace(data, clients=untested), trunk, Hardware.for_trunk(config.settings))
     sites = [concatenate([site.train, site.validation]) for site in data.clients.values()]
     return [tuple(map(torch.tensor, (s.inputs(), s.labels, group_numbers(s)))) for s in sites]
 
@@ -86,12 +88,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("source")
     parser.add_argument("--only", nargs="+", choices=ENCODERS, default=list(ENCODERS))
+    parser.add_argument("--examples", type=int, default=1000, help="the most that a site keeps")
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", unskew.UnskewWarning)
     print("encoder,features,own,stranger")
     for encoder in arguments.only:
-        sites = features(arguments.source, encoder, arguments.device)
+        sites = features(arguments.source, encoder, arguments.examples, arguments.device)
         own, stranger = cross_validated(sites)
         print(f"{encoder},{sites[0][0].shape[1]},{own:.2f},{stranger:.2f}", flush=True)
 
