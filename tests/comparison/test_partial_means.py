@@ -7,7 +7,7 @@ from toy import QUICK, train, vectors
 import unskew
 from unskew.analysis.summary import summarise
 from unskew.cli.comparison import print_comparison
-from unskew.cli.tables import print_run
+from unskew.cli.tables import print_test_scores
 from unskew.errors import Diverged
 from unskew.experiments import comparison
 from unskew.reporting.pages import read_page
@@ -90,7 +90,7 @@ def test_a_run_names_the_client_whose_auroc_is_undefined(tmp_path, capsys):
     with pytest.warns(unskew.UnskewWarning, match="no test auroc for b"):
         results = train(tmp_path, source, method="fedavg", metric="auroc").results
     assert results["left_out"] == {"auroc": {"own": ["b"], "worst": ["b"], "shared": ["b"]}}
-    print_run(results)
+    print_test_scores(results)
     printed = capsys.readouterr().out
     assert f"{100 * results['clients']['a']['auroc']:.1f}*" in printed
     assert printed.count("*") == 4 and printed.endswith("that score from b.\n")
