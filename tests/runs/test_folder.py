@@ -104,13 +104,16 @@ def test_what_an_earlier_run_trained_on_does_not_pass_for_test_data(tmp_path):
 
 
 def test_resuming_notices_other_code_and_drops_a_stale_report(tmp_path):
+    class Mine(unskew.Method):
+        pass
+
     with pytest.raises(KeyboardInterrupt):
-        train(tmp_path, callback=interrupt)
+        train(tmp_path, method=Mine, callback=interrupt)
     manifest = json.loads((tmp_path / "run.json").read_text())
     (tmp_path / "run.json").write_text(json.dumps(manifest | {"code": "other"}))
     (tmp_path / "report.html").write_text("unfinished")
     with pytest.warns(unskew.UnskewWarning, match="code of the method"):
-        unskew.resume(tmp_path, vectors())
+        unskew.resume(tmp_path, vectors(), method=Mine)
     assert not (tmp_path / "report.html").exists()
 
 

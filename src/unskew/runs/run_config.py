@@ -165,10 +165,9 @@ class RunConfig:
             return None
 
     def same_code_as(self, manifest: Mapping[str, Any]) -> bool:
-        """Whether a run with this run.json is known to have begun with the code loaded now."""
-        if manifest["format"] == 1:
-            # Its hash was of files that unskew no longer has. What is built in still does the same.
-            return self.own_code() == (None, None)
+        """Whether the user's own code, if any, is known to be as when this run.json was written."""
+        if self.own_code() == (None, None):
+            return True  # what is built in goes on by a stored run's settings, in every release
         return manifest["code"] is not None and manifest["code"] == self.method_hash()
 
     def _hash(self, *more: Any, portable: bool = False) -> str:
