@@ -12,6 +12,7 @@ import pytest
 
 import unskew
 from unskew import deploy
+from unskew.methods import METHODS
 
 STORED = Path(__file__).parent / "format-2"
 RECORDED = json.loads((STORED / "predictions.json").read_text())
@@ -39,9 +40,15 @@ def test_a_finished_run_predicts_as_recorded(monkeypatch, call):
 
 @pytest.mark.parametrize("run", sorted({call["run"] for call in RECORDED}))
 def test_a_finished_run_gets_a_report(copy, run):
-    method = unskew.load(run).results["method"]
-    assert list(unskew.report(run).numbers["methods"]) == [method]
-    assert method in (copy / run / "report.html").read_text()
+    results = unskew.load(run).results
+    (copy / run / "report.html").unlink(missing_ok=True)
+    report = unskew.report(run)
+    assert list(report.numbers["methods"]) == [results["method"]]
+    page = report.path.read_text()
+    if results["balanced_accuracy"]["own"] is None:  # private sites send no scores
+        assert report.numbers["methods"][results["method"]]["scores"]["own"] is None
+    else:
+        assert results["method"] in page
 
 
 def ledgers(study):
@@ -49,23 +56,25 @@ def ledgers(study):
     return {file: file.read_bytes() for file in files if file.suffix in (".json", ".safetensors")}
 
 
-def finish(study, **options):
+def finish(study, is_new):
+    """A new run gets new folders. Otherwise the members go on in their own."""
+    mailbox = f"{study}/again" if is_new else f"{study}/mailbox"
     for _ in range(5):
-        for site in SITES:
+        sites = [
             deploy.take_part(
                 f"{study}/coordinator/kits/{site}",
                 f"inputs/{site}.csv",
                 share=["moments", "statistics"],
-                mailbox=f"{study}/again",
+                mailbox=mailbox,
                 ledger=f"{study}/ledgers/{site}",
-                out=f"{study}/{site}",
+                out=f"{study}/{site}" if is_new else None,
                 device="cpu",
-                **options,
             )
-        done = deploy.coordinate(
-            f"{study}/coordinator", out=f"{study}/run", mailbox=f"{study}/again", **options
-        )
-        if not done.remaining:
+            for site in SITES
+        ]
+        out = f"{study}/run" if is_new else None
+        done = deploy.coordinate(f"{study}/coordinator", out=out, mailbox=mailbox)
+        if not any(member.remaining for member in [*sites, done]):
             return done.runs[0]
     raise AssertionError(done.remaining)
 
@@ -73,6 +82,26 @@ def finish(study, **options):
 @pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")
 def test_a_private_study_that_is_run_again_spends_nothing_again(copy):
     before = ledgers("private-study")
-    run = finish("private-study")
+    run = finish("private-study", is_new=True)
     assert ledgers("private-study") == before
     assert run.results["privacy"]["epsilon"] == 8
+
+
+@pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")
+@pytest.mark.parametrize(("version", "coordinator_first"), [("0.1.0", False), ("99.0", True)])
+def test_a_private_study_goes_on_after_an_upgrade_and_spends_nothing_again(
+    copy, monkeypatch, version, coordinator_first
+):
+    monkeypatch.setattr("unskew.deploy.study.version", lambda _: version)
+    monkeypatch.setattr(METHODS["dfl-linear"], "is_upgraded", True, raising=False)  # a new hash
+    study = "private-study-unfinished"
+    before = ledgers(study)
+    if coordinator_first:
+        deploy.coordinate(f"{study}/coordinator", mailbox=f"{study}/mailbox")
+    run = finish(study, is_new=False)
+    assert ledgers(study) == before
+    assert (run.clients, run.results["privacy"]["epsilon"]) == (SITES, 8)
+    for site in SITES:
+        own = f"{study}/coordinator/kits/{site}/run"
+        rows = unskew.predict(own, f"inputs/{site}.csv", client=site, device="cpu")
+        assert {row["label"] for row in rows} == {"ill", "well"}

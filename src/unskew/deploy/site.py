@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tomli_w
 from pydantic import TypeAdapter
 
+from unskew.config.files import read_toml
 from unskew.data import Federation, InputSpec, Source, load_federation
 from unskew.data.scaling import Sums, in_form, sums_of
 from unskew.deploy.consent import Consent
@@ -218,7 +220,9 @@ class Site:
             leaks.record(self.folder, self.data.clients)
             self.run, self._overwrite = join.run, False
         self._check_run(join.run)
-        write_text(self.folder.config, run_config.toml())
+        # Not from today's settings, to which an upgrade may have added.
+        config = read_toml(self.folder.config) | {"pretrained": run_config.settings.pretrained}
+        write_text(self.folder.config, tomli_w.dumps(config))
         write_tensors(self.folder.initial, section(tensors, "initial/"))
         if trunk:
             write_tensors(self.folder.trunk, section(tensors, "trunk/") or trunk)

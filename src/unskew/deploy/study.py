@@ -78,14 +78,13 @@ def terms_of(run_config: RunConfig, site: str = "") -> Terms:
 def stored_terms(folder: RunFolder, run_config: RunConfig) -> Terms:
     """The terms that a run began under, to hold today's against.
 
-    Of the code, only the method's and the backbone's must be as it was. Format 1 named no edition,
-    and its hash of a user's code can no longer be compared.
+    Only the user's own code must be as it was, so that a run outlasts an upgrade. Its hash covers
+    what it takes from unskew, so it cannot be compared across one. Format 1 named no edition.
     """
-    manifest = folder.read_manifest()
+    manifest, today = folder.read_manifest(), terms_of(run_config)
     terms = Terms.of(manifest["data"]["deployment"]["terms"])
-    code = terms_of(run_config).code
     if not run_config.same_code_as(manifest):
-        if manifest["format"] > 1:
+        if manifest["format"] > 1 and terms.version == today.version:
             return terms
         message = f"It cannot be told whether your code has changed since {folder.path} began."
         warnings.warn(message, UnskewWarning, stacklevel=1)
@@ -97,7 +96,7 @@ def stored_terms(folder: RunFolder, run_config: RunConfig) -> Terms:
     }
     if terms.settings["method"] != run_config.settings.method:
         del newer["methods"]
-    return terms.model_copy(update={"code": code, "settings": merge(newer, terms.settings)})
+    return today.model_copy(update={"site": terms.site, "settings": merge(newer, terms.settings)})
 
 
 def check_terms(ours: Terms, theirs: Terms, where: str = "at the coordinator") -> None:

@@ -113,10 +113,16 @@ class Turns:
             request = asked and Packet.decode(as_bytes(asked.tensors["request"]))
         except ProtocolError as error:
             raise InputError(f"The coordinator's file is refused: {error}.") from None
-        is_farewell = request and request.kind == "close"
-        farewell = (
-            request if is_farewell else answer_ahead(self.site, letters.run, sites, request, ask)
-        )
+        last = letters.written()
+        if request and request.kind == "close":
+            farewell: Packet | None = request
+        elif request and request.kind == "join" and last and last.body["finished"]:
+            # An upgraded coordinator invites again, and may not have read the last answers yet.
+            answers |= {ticket: as_bytes(answer) for ticket, answer in last.tensors.items()}
+            ask(request)
+            farewell = Packet("close", last.body["farewell"])
+        else:
+            farewell = answer_ahead(self.site, letters.run, sites, request, ask)
         if answers:
             sent = map(Packet.decode, answers.values())
             for line in ["This site's file holds:", *in_words(self.site, sent)]:
