@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,8 @@ from safetensors import SafetensorError
 from unskew.errors import InputError, UnskewError
 from unskew.tensors import Tensors
 
+PARTIAL = ".*.[0-9]*.partial"
+"""What a killed write leaves."""
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
 
@@ -24,7 +27,7 @@ def damaged(path: Path, cause: object) -> InputError:
 
 def write_bytes(path: Path, content: bytes) -> None:
     """A reader sees the old file or the new one, whenever the writer dies."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = _partial(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
@@ -37,6 +40,45 @@ def write_bytes(path: Path, content: bytes) -> None:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def write_new(files: Mapping[Path, bytes], overwrite: bool) -> None:
+    """For files that lie among the user's own. If one is in the way, none is written."""
+    check_new(files, overwrite)
+    for path, content in files.items():
+        write_bytes(path, content)
+
+
+def check_new(paths: Iterable[Path], overwrite: bool) -> None:
+    if not overwrite and (taken := next(filter(os.path.lexists, paths), None)):
+        raise InputError(f"{taken} already exists. Choose another place, or pass --overwrite.")
+
+
+def delete(folder: Path, patterns: Iterable[str]) -> None:
+    """Delete by name, so that a user's own files stay. Subfolders that this empties go too."""
+    for pattern in patterns:
+        for path in sorted(folder.glob(pattern), reverse=True):
+            if not path.is_dir():
+                path.unlink(missing_ok=True)
+            with suppress(OSError):  # the first folder that is not empty
+                for place in (path.relative_to(folder), *path.relative_to(folder).parents[:-1]):
+                    if (folder / place).exists():
+                        (folder / place).rmdir()
+
+
+def link(source: Path, target: Path) -> None:
+    """Make `target` the same file as `source`, or a copy where the file system cannot."""
+    partial = _partial(target)
+    partial.unlink(missing_ok=True)
+    try:
+        os.link(source, partial)
+    except OSError:
+        shutil.copy2(source, partial)
+    partial.replace(target)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}.partial")
 
 
 def write_text(path: Path, text: str) -> None:

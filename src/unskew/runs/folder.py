@@ -6,14 +6,14 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from unskew.config.files import Values
 from unskew.errors import InputError
 from unskew.runs.config_file import read_config
-from unskew.runs.files import damaged, read_json
+from unskew.runs.files import PARTIAL, damaged, delete, link, read_json
 from unskew.runs.lock import locked
 from unskew.runs.results_file import read_results
 
@@ -24,6 +24,30 @@ FORMAT = 2
 MANIFEST, COMPARISON, REPRODUCTION = "run.json", "comparison.json", "reproduction.json"
 ASSESSMENT = "assessment.json"
 REPORT, REPORT_NUMBERS = "report.html", "report.json"
+
+SUCCESSOR = "unfinished-successor"
+"""Where a run trains while the finished one that it will replace goes on answering."""
+
+# All that a run makes, which is all that replacing it may delete. A new kind of file belongs here.
+_FOR_CLIENTS = (
+    *("model.safetensors", "splits.csv", "predictions.csv", "calibration.json", "answers.csv"),
+    *("answers.json", "familiarity.safetensors", "confusion.json", "tested.safetensors"),
+    *("features.f32", "features.json", "others.safetensors", "trained.json", "class-counts.json"),
+    *("examples.safetensors", "ledger/ledger.json", "ledger/.*lock", "ledger/*/*.safetensors"),
+)
+_WHILE_TRAINING = (
+    *("checkpoint/progress.json", "checkpoint/scores.json", "checkpoint/server-*.safetensors"),
+    *("clients/*/state-*.safetensors", f"**/{PARTIAL}"),
+)
+_FILES = (
+    *("results.json", MANIFEST, "config.toml", "metrics.jsonl", "diagnostics.json", "diverged.txt"),
+    *(f"{name}.safetensors" for name in ("initial", "trunk", "shared", "pooled")),
+    *(REPORT, REPORT_NUMBERS, "incidents.jsonl", ".farewell.json"),
+    *(f"clients/*/{name}" for name in _FOR_CLIENTS),
+    *("tensorboard/events.out.tfevents.*", *_WHILE_TRAINING),
+)
+_STARTING = "checkpoint/.starting"
+"""Marks a folder as a run's while it has no run.json."""
 
 _RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]")
 
@@ -118,59 +142,100 @@ class RunFolder:
             raise damaged(self.metrics, f"it holds {len(history)} of {rounds} rounds")
         return history
 
-    def locked(self) -> AbstractContextManager[None]:
-        return locked(self.path)
+    @property
+    def home(self) -> "RunFolder":
+        """The folder that the user named."""
+        return RunFolder(self.path.parent) if self.path.name == SUCCESSOR else self
+
+    def latest(self) -> "RunFolder":
+        """The run to go on with."""
+        return self._successor if self._successor.started else self
+
+    def current(self) -> "RunFolder":
+        """The run that answers. While a successor moves in, only its own folder is whole."""
+        return self._successor if self._is_succeeded and not self.finished else self
+
+    def for_new_run(self) -> "RunFolder":
+        """Where a new run trains. The caller holds the lock, and calls `take_over` at its end."""
+        self._drop_successor()
+        return self._successor if self.finished else self
+
+    def take_over(self) -> None:
+        """Put a finished successor in this run's place. If this is cut short, it can be redone."""
+        if not self._is_succeeded:
+            return
+        new = self._successor
+        self.clear()
+        marks = [new.manifest, new.results]  # last, since they say that the run is there
+        for entry in [*sorted(set(new.path.rglob("*")) - {*marks}), *marks]:
+            target = self.path / entry.relative_to(new.path)
+            if entry.is_dir():
+                target.mkdir(entry.stat().st_mode, exist_ok=True)
+            elif entry.name != ".lock":
+                link(entry, target)
+        self.drop_checkpoints()
+        self._drop_successor()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with locked(self.path):
+            self.take_over()  # if the last holder was killed before it could
+            yield
 
     def how_to_go_on(self) -> str:
-        command = command_behind(self.read_manifest()) or f"unskew resume {self.path}"
+        command = command_behind(self.read_manifest()) or f"unskew resume {self.home.path}"
         return f"Continue it with `{command}`."
 
     def check_vacant(self, overwrite: bool) -> None:
         """Refuse to start a run where it would destroy something."""
-        if self.started and not overwrite:
-            state = "a finished run" if self.finished else "an unfinished run"
-            advice = "" if self.finished else f"{self.how_to_go_on()} "
+        run, latest = self.current(), self.latest()
+        # Other programs write a run.json too.
+        ours = (run.started and run.initial.exists()) or (self.path / _STARTING).exists()
+        if not ours and self.path.is_dir() and any(self._visible_entries()):
+            raise InputError(f"{self.path} is not empty and holds no run. Choose another --out.")
+        if run.started and not overwrite:
+            state = "a finished run" if run.finished else "an unfinished run"
+            state += " and its unfinished successor" * (run.finished and not latest.finished)
+            advice = "" if latest.finished else f"{latest.how_to_go_on()} "
             raise InputError(
                 f"{self.path} holds {state}. {advice}"
                 "To start anew, choose another --out or pass --overwrite."
             )
-        # A start that was killed before it wrote run.json leaves this mark.
-        ours = self.started or self.checkpoint.joinpath(".starting").exists()
-        if not ours and self.path.is_dir() and any(self._visible_entries()):
-            raise InputError(f"{self.path} is not empty and holds no run. Choose another --out.")
 
     @contextmanager
     def replaced(self) -> Iterator["RunFolder"]:
-        """A folder to write a new run's first files in. Any old run stays until all are there."""
-        draft = RunFolder(self.path / ".draft")
+        """A folder for a whole run that cannot be resumed, so that a failure leaves no trace."""
+        draft = RunFolder(self.path / ".unskew-draft")
         shutil.rmtree(draft.path, ignore_errors=True)
         try:
             yield draft
-            self.clear()
-            # run.json comes last, since it marks the run as started.
-            for entry in sorted(draft.path.iterdir(), key=lambda each: each == draft.manifest):
-                entry.replace(self.path / entry.name)
+            self._drop_successor()
+            draft.path.rename(self._successor.path)
+            self.take_over()
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)
 
     def clear(self) -> None:
-        """Remove the files of a run, and leave any that the user put beside them."""
-        self.checkpoint.mkdir(exist_ok=True)
-        mark = self.checkpoint / ".starting"
-        mark.touch()
-        files = [self.manifest, self.results, self.config, self.initial, self.trunk, self.metrics]
-        files += [self.shared, self.diverged, self.diagnostics, self.report, self.report_numbers]
-        for file in [*files, self.pooled, *set(self.checkpoint.iterdir()) - {mark}]:
-            file.unlink(missing_ok=True)
-        shutil.rmtree(self.clients, ignore_errors=True)
-        for file in self.events.glob("events.out.tfevents.*"):
-            file.unlink()
+        """Remove the files of a run, and leave any that the user put among them."""
+        self.checkpoint.mkdir(parents=True, exist_ok=True)
+        (self.path / _STARTING).touch()
+        delete(self.path, _FILES)
 
     def drop_checkpoints(self) -> None:
         """A finished run needs none."""
-        shutil.rmtree(self.checkpoint, ignore_errors=True)
-        for file in [*self.clients.glob("*/state-*"), *self.path.rglob(".*.partial")]:
-            file.unlink()
+        delete(self.path, [*_WHILE_TRAINING, _STARTING])
+
+    @property
+    def _successor(self) -> "RunFolder":
+        return RunFolder(self.path / SUCCESSOR)
+
+    @property
+    def _is_succeeded(self) -> bool:
+        return self._successor.started and self._successor.finished
+
+    def _drop_successor(self) -> None:
+        self._successor.manifest.unlink(missing_ok=True)  # first, so that the rest is no run
+        shutil.rmtree(self._successor.path, ignore_errors=True)
 
     def _visible_entries(self) -> Iterator[Path]:
         return (entry for entry in self.path.iterdir() if not entry.name.startswith("."))

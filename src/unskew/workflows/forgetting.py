@@ -70,7 +70,7 @@ def forget(
 
     with folder.locked():
         folder.check_vacant(overwrite)
-        with folder.replaced() as draft:  # there is nothing to resume, so a failure leaves no trace
+        with folder.replaced() as draft:
             classes, trunk = federation.classes, origin.folder.trunk
             start_run(draft, run_config, spec, classes, list(members), data, trunk)
             leaks.record(draft, members)
@@ -79,7 +79,6 @@ def forget(
             if initial_model.embedder is not None:  # it describes the images, which are not here
                 for name in members:
                     copy_familiarity(origin.folder.client(name), draft.client(name))
-        folder.drop_checkpoints()
         if run_config.settings.diagnostics:
             leave_report(folder.path)
     return Run(out, *run_config.own_code())

@@ -56,14 +56,14 @@ def start_run(
         "config": checksum(tomllib.loads(config)),
         "versions": versions | {"python": platform.python_version()},
     }
-    with folder.replaced() as draft:
-        write_text(draft.config, config)
-        write_tensors(draft.initial, weights_of(initial_model.network))
-        if initial_model.trunk is not None:
-            write_tensors(draft.trunk, weights_of(initial_model.trunk))
-        for client, weights in private.items():
-            Snapshots(draft.client(client)).write(START, weights)
-        write_json(draft.manifest, manifest)
+    folder.clear()
+    write_text(folder.config, config)
+    write_tensors(folder.initial, weights_of(initial_model.network))
+    if initial_model.trunk is not None:
+        write_tensors(folder.trunk, weights_of(initial_model.trunk))
+    for client, weights in private.items():
+        Snapshots(folder.client(client)).write(START, weights)
+    write_json(folder.manifest, manifest)  # last, since it marks the run as started
 
 
 def restore_initial_model(folder: RunFolder, run_config: RunConfig) -> InitialModel:

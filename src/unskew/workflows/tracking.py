@@ -37,7 +37,7 @@ class Tracker:
             "seed": values.get("seed"),
             "setting": self.setting,
             "hold_out": ";".join(values.get("hold_out", ())),
-            "run": str(folder.path),
+            "run": str(folder.home.path),
         }
         with ExitStack() as stack:
             self._listeners = [each for each in self.targets if callable(each)]
