@@ -34,7 +34,7 @@ class StoredRun:
     """Everything in a finished run folder. The user's own code is needed only for a model."""
 
     def __init__(self, path: str | os.PathLike[str], method: Any = None, backbone: Any = None):
-        self.folder = RunFolder(path)
+        self.folder = RunFolder(path).current()
         self.manifest = self.folder.read_manifest()
         if not self.folder.finished:
             raise InputError(f"{path} has not finished. {self.folder.how_to_go_on()}")
@@ -80,6 +80,8 @@ class StoredRun:
 
     def network(self, client: str | None) -> nn.Module:
         """The part of a model that was trained: all of it but a frozen trunk."""
+        if self.folder.read_manifest() != self.manifest:  # its classes may be in another order
+            raise InputError(f"Another run has replaced {self.folder.path}. Load it again.")
         method = self._initial_model.method
         weights = read_tensors(self.folder.shared if client is None else self._client_file(client))
         # A client that joined without labels has the shared network, with statistics of its own.

@@ -135,7 +135,6 @@ def adapt(
             shared, pooled = _server_state(origin)
             outcome = Outcome(shared, {client: scores}, (), facts, pooled)
             finish_run(draft, run_config.settings, outcome, held_out={})
-        folder.drop_checkpoints()
         if run_config.settings.diagnostics:
             leave_report(folder.path)
     return Run(out, *run_config.own_code())

@@ -62,7 +62,7 @@ def train(
             from each client's name to `(x, y)` arrays, a data frame or a torch data set.
         out: The run folder to make; by default a new one under `runs/`.
         config: A TOML file of settings, which `settings` override.
-        overwrite: Replace a run that is already in `out`.
+        overwrite: Replace a run that is already in `out`. It answers until the new one is done.
         callback: Called with each round's line of metrics.jsonl.
         track: `tensorboard`, `mlflow`, `wandb`, a function that takes each event, or several.
         spread: `local:N` or `slurm:N`, to compute a frozen backbone's features in N jobs.
@@ -98,8 +98,10 @@ def train(
         jobs.run(partial(_cache_features, source, values, precision))
     with folder.locked():
         folder.check_vacant(overwrite)
-        begin(folder, run_config, federation, source)
-        carry_on(folder, run_config, federation, callback, tracker)
+        new = folder.for_new_run()
+        begin(new, run_config, federation, source)
+        carry_on(new, run_config, federation, callback, tracker)
+        folder.take_over()
         if run_config.settings.diagnostics:
             leave_report(folder.path)
     return Run(out, *run_config.own_code())
@@ -136,12 +138,14 @@ def resume(
     Returns:
         The finished run.
     """
-    folder, tracker = RunFolder(run), Tracker(track)
+    home, tracker = RunFolder(run).home, Tracker(track)
+    folder = home.latest()
     manifest = folder.read_manifest()
     if folder.finished:
-        if _lacks_report(folder):
-            leave_report(folder.path)
-        return Run(run, method, backbone)
+        with nullcontext() if folder is home else home.locked():  # which lets it take over
+            if _lacks_report(home):
+                leave_report(home.path)
+        return Run(home.path, method, backbone)
     if command := command_behind(manifest):
         raise InputError(f"{run} is not a simulation. To go on, repeat its `{command}` command.")
     machine = gather(None, {"workers": workers, "device": device, "data_dir": data_dir})
@@ -163,7 +167,7 @@ def resume(
     source = manifest["data"]["source"] if source is None else source
     if source is None:
         raise InputError(f"The data of {run} was not read from a file. Pass it again as `source`.")
-    with folder.locked():
+    with home.locked():
         spec = replace(InputSpec.in_manifest(manifest), scales=())
         federation = load_federation(
             source, run_config.settings, interpolation=spec.interpolation, like=spec
@@ -173,11 +177,12 @@ def resume(
                 f"The data has changed since {run} began, so it cannot be resumed. "
                 "Put the data back, or start a new run."
             )
-        if not folder.finished:
+        if not home.latest().finished:
             carry_on(folder, run_config, federation, callback, tracker)
+            home.take_over()
             if run_config.settings.diagnostics:
-                leave_report(folder.path)
-    return Run(run, method, backbone)
+                leave_report(home.path)
+    return Run(home.path, method, backbone)
 
 
 def begin(folder: RunFolder, run_config: RunConfig, federation: Federation, source: Source) -> None:
