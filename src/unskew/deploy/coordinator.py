@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,32 +49,43 @@ class Coordinator:
         callback: Callback | None = None,
     ) -> None:
         """Start a run, or go on from wherever an earlier call stopped."""
-        folder, terms = self.folder, terms_of(self.study)
-        farewell = folder.path / ".farewell.json"
+        terms = terms_of(self.study)
         self._check_arguments()
-        with folder.locked():
-            is_over = folder.finished and not farewell.exists()
-            resumes = folder.started and (not overwrite or (not is_over and self._is_repeat(terms)))
+        with self.folder.locked():
+            latest = self._at_latest()
+            is_over = latest.folder.finished and not latest._farewell.exists()
+            resumes = latest.folder.started and (
+                not overwrite or (not is_over and latest._is_repeat(terms))
+            )
             if resumes:
-                self._check_unchanged(terms)
+                latest._check_unchanged(terms)
             else:
-                folder.check_vacant(overwrite)
+                self.folder.check_vacant(overwrite)
             if resumes and is_over:
                 return
             with connect() as transport:
                 gone = frozenset() if resumes else self._begin(transport, terms, overwrite)
-                if not folder.finished:
-                    run_config = resolve(
-                        self.study, InputSpec.in_manifest(folder.read_manifest()), len(self.sites)
-                    )
-                    outcome = self._train(transport, run_config, terms, gone, callback)
-                    # Sites keep their snapshots until they hear that the run is safely over.
-                    write_json(farewell, self._farewells(outcome))
-                    finish_run(folder, run_config.settings, outcome, {})
-                if untold := self._close(transport, read_json(farewell)):
-                    write_json(farewell, untold)
+                self._at_latest()._finish(transport, terms, gone, callback)
+                self.folder.take_over()
+                if untold := self._close(transport, read_json(self._farewell)):
+                    write_json(self._farewell, untold)
                 else:
-                    farewell.unlink()
+                    self._farewell.unlink()
+
+    def _at_latest(self) -> "Coordinator":
+        return replace(self, folder=self.folder.latest())
+
+    def _finish(
+        self, transport: Transport, terms: Terms, gone: frozenset[str], callback: Callback | None
+    ) -> None:
+        if self.folder.finished:
+            return
+        spec = InputSpec.in_manifest(self.folder.read_manifest())
+        run_config = resolve(self.study, spec, len(self.sites))
+        outcome = self._train(transport, run_config, terms, gone, callback)
+        # Sites keep their snapshots until they hear that the run is safely over.
+        write_json(self._farewell, self._farewells(outcome))
+        finish_run(self.folder, run_config.settings, outcome, {})
 
     def _check_arguments(self) -> None:
         count, quorum = len(self.sites), self.quorum.sites
@@ -145,8 +156,7 @@ class Coordinator:
             units = {each.unit for each in descriptions.values()}
             origin["unit"] = "group" if "group" in units else "example"
         run_config = resolve(self.study, spec, len(self.sites))
-        start_run(self.folder, run_config, spec, data.classes, self.sites, origin)
-        self._incidents.unlink(missing_ok=True)
+        start_run(self.folder.for_new_run(), run_config, spec, data.classes, self.sites, origin)
         return frozenset(self.sites) - descriptions.keys()
 
     def _train(
@@ -221,6 +231,10 @@ class Coordinator:
     @property
     def _run_id(self) -> str:
         return str(self.folder.read_manifest()["data"]["deployment"]["run"])
+
+    @property
+    def _farewell(self) -> Path:
+        return self.folder.path / ".farewell.json"
 
     @property
     def _incidents(self) -> Path:

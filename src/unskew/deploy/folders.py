@@ -1,7 +1,6 @@
 """The coordinator's folder and the sites' kits. docs/deployment.md describes both."""
 
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,11 +14,22 @@ from unskew.deploy import keys
 from unskew.deploy.address import Address
 from unskew.deploy.roster import Roster
 from unskew.errors import InputError
-from unskew.runs.files import write_bytes, write_text
-from unskew.runs.folder import folder_for
+from unskew.runs.files import PARTIAL, delete, write_bytes, write_text
+from unskew.runs.folder import RunFolder, folder_for
 from unskew.runs.lock import locked
 
 FORMAT = 1
+
+_RUNTIME = (
+    *("runtime/nginx.conf", "runtime/nginx.log", "runtime/nginx.pid", "runtime/executor.key"),
+    *("runtime/superlink.log", "runtime/supernode.log", "runtime/temp", "runtime/flower-home/**/*"),
+)
+_FILES = (
+    *("coordinator.toml", "site.toml", "keys.toml", "ca.crt", "server.crt", "server.key"),
+    *("coordinator.key", "site.key", "sent.jsonl", "log", ".lock", PARTIAL, *_RUNTIME, "runtime"),
+    *("records/**/*", "ledger/**/*", "mailbox/*.unskew", "mailbox", "settings.toml"),
+)
+"""What a rehearsal makes in the coordinator's folder and in a kit, apart from its runs."""
 
 
 class _Folder:
@@ -63,9 +73,9 @@ class _Folder:
 
     @contextmanager
     def occupied(self) -> Iterator[None]:
-        """Take the folder for this process, with an empty `runtime`."""
+        """Take the folder for this process, and clear `runtime` of the last one."""
         with locked(self.path):
-            shutil.rmtree(self.runtime, ignore_errors=True)
+            delete(self.path, _RUNTIME)
             self.runtime.mkdir(mode=0o700, exist_ok=True)
             yield
 
@@ -170,6 +180,16 @@ class Deployment(_Folder):
     def revoke(self, name: str) -> None:
         self._check_known(name)
         self._list({other: key for other, key in self.sites.items() if other != name})
+
+    def delete(self) -> None:
+        """Remove a rehearsal, and leave any files that the user put in it."""
+        for path in self.path.glob("kits/*/run"):
+            RunFolder(path).clear()
+            RunFolder(path).drop_checkpoints()
+        at_sites = [
+            f"kits/*/{name}" for name in ("run/.lock", "run/.awaited-run.json", "run", *_FILES)
+        ]
+        delete(self.path.parent, [f"{self.path.name}/{name}" for name in (*at_sites, *_FILES)])
 
     def roster(self) -> Roster:
         """A folder of the first release gets its key here."""

@@ -109,7 +109,7 @@ def run_site(
 ) -> Run:
     """With a `mailbox`, it exchanges files, and raises `Awaiting` after `wait` without one."""
     read_site_key(key)
-    with kit.occupied(), site.folder.locked():
+    with kit.occupied(), site.home.locked():
         site.claim_folder(overwrite, may_be_over=bool(mailbox))
         if mailbox:
             Turns(site, mailbox, kit.records, overwrite).take(wait)

@@ -1,9 +1,8 @@
 """A whole deployment on this machine: real processes and keys, over loopback."""
 
-import shutil
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,20 +12,26 @@ import numpy as np
 from unskew.config.files import Values
 from unskew.deploy.address import LOOPBACK, Address
 from unskew.deploy.consent import Consent
-from unskew.deploy.folders import Deployment
+from unskew.deploy.folders import Deployment, Kit
 from unskew.deploy.processes import Process, supervised
 from unskew.deploy.proxy import find_nginx
 from unskew.deploy.reply_schema import ReplySchema
 from unskew.deploy.study import draft
+from unskew.errors import InputError
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.workflows.preparation import load_data, prepare
+
+REHEARSAL = "rehearsal"
 
 
 @dataclass(frozen=True)
 class Rehearsal:
     deployment: Deployment
-    classes: tuple[str, ...]
+    out: Path
+    """The coordinator's run folder."""
+    code: tuple[Any, Any]
+    """The user's method and backbone, to open the run with."""
     own: Values
     """The user's code and this machine's settings, which no settings file carries."""
     sites: list[Process]
@@ -51,11 +56,15 @@ def rehearsing(
 
     The sites give every consent that the method asks for, but for the two that have a flag.
     """
-    settings, run_config, folder = draft(values), RunConfig.from_values(values), RunFolder(out)
+    settings, run_config, home = draft(values), RunConfig.from_values(values), RunFolder(out)
+    earlier = Deployment(out / REHEARSAL)
     if transport == "flower":
         find_nginx()
-    with folder.locked():
-        folder.check_vacant(overwrite)
+    with ExitStack() as lock:
+        lock.enter_context(home.locked())
+        home.check_vacant(overwrite)
+        if earlier.path.exists() and not earlier.settings.exists():
+            raise InputError(f"{earlier.path} is not a rehearsal. Move it, or change --out.")
         federation = load_data(source, run_config.settings)
         prepared, spec, classes = (
             prepare(run_config, federation),
@@ -68,25 +77,32 @@ def rehearsing(
         consent = replace(consent, others=others)
         for client in federation.clients.values():
             consent.check(schema, np.bincount(client.train.labels).tolist())
+        folder = home.for_new_run()
         folder.clear()
-        shutil.rmtree(out / "rehearsal", ignore_errors=True)
+        Deployment(folder.path / REHEARSAL).delete()
         names = list(federation.clients)
         address = Address.free() if transport == "flower" else Address(LOOPBACK, 9443)
         agreed = {"transport": transport, "classes": list(classes)}
-        deployment = Deployment.create(out / "rehearsal", address, settings, names, agreed)
+        deployment = Deployment.create(folder.path / REHEARSAL, address, settings, names, agreed)
+        if folder is home:
+            lock.close()  # the coordinator takes it
 
-    own = run_config.settings.model_dump(
-        include={"method", "backbone", "device", "data_dir"}, exclude_none=True
-    )
-    flags = [f"--{key.replace('_', '-')}={value}" for key, value in own.items()]
-    flags += [f"--data={source}", f"--min-count={consent.min_count}"]
-    flags += [f"--share={name}" for name in sorted(consent.names & set(schema.consents()))]
-    flags += [f"--mailbox={deployment.mailbox}", "--wait"] * (transport == "files")
-    with ExitStack() as stack:
-        sites = []
-        for name in names:
-            kit = deployment.kit(name).path
-            command = [sys.executable, "-P", "-m", "unskew", "deploy", "site", kit, *flags]
-            command += ["--ledger", kit / "ledger", "--key", deployment.kit(name).key]
-            sites.append(stack.enter_context(supervised(f"Site {name!r}", command, kit / "log")))
-        yield Rehearsal(deployment, federation.classes, own, sites)
+        own = run_config.settings.model_dump(
+            include={"method", "backbone", "device", "data_dir"}, exclude_none=True
+        )
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in own.items()]
+        flags += [f"--data={source}", f"--min-count={consent.min_count}"]
+        flags += [f"--share={name}" for name in sorted(consent.names & set(schema.consents()))]
+        flags += [f"--mailbox={deployment.mailbox}", "--wait"] * (transport == "files")
+        with ExitStack() as stack:
+            sites = [stack.enter_context(_site(deployment.kit(name), flags)) for name in names]
+            yield Rehearsal(deployment, folder.path, run_config.own_code(), own, sites)
+        if folder is not home:
+            earlier.delete()
+            home.take_over()
+
+
+def _site(kit: Kit, flags: list[str]) -> AbstractContextManager[Process]:
+    command = [sys.executable, "-P", "-m", "unskew", "deploy", "site", kit.path, *flags]
+    command += ["--ledger", kit.path / "ledger", "--key", kit.key]
+    return supervised(f"Site {kit.name!r}", command, kit.path / "log")

@@ -111,7 +111,7 @@ def take_part(
         return launch.open_site(folder, data, out, consent, _own(settings), own_key, book, trial)
 
     def run(trial: str | None, out: Path, box: Mailbox | None) -> Run:
-        if trial and not (box or overwrite) and RunFolder(out).finished:
+        if trial and not (box or overwrite) and RunFolder(out).latest().finished:
             return Run(out)
         site, key = open_site(trial, out), own_key or folder.key
         return launch.run_site(site, folder, key, overwrite, box, timeout * wait)
@@ -156,10 +156,10 @@ def rehearse(
         deployment = rehearsal.deployment
         box = launch.coordinator_mailbox(deployment, deployment.mailbox) if by_files else None
         options: dict[str, Any] = {"timeout": timeout, "checks": [rehearsal.check], "mailbox": box}
-        run = launch.run_coordinator(deployment, Path(out), rehearsal.own, **options)
+        launch.run_coordinator(deployment, rehearsal.out, rehearsal.own, **options)
         for site in rehearsal.sites if by_files else ():
             site.keeper.wait(timeout)  # nothing confirms the last letter
-        return run
+    return Run(out, *rehearsal.code)
 
 
 @explaining_failures()

@@ -73,13 +73,13 @@ class Site:
         """`classes` are the run's, where the kit names them."""
         self.masks, self.classes = masks, tuple(classes)
         self.name, self.consent, self.audit_log = name, consent, audit_log
-        self.folder = RunFolder(out)
+        self.home = self.folder = RunFolder(out)
+        """`folder` lies in `home` while the site's earlier model still answers there."""
         self.terms, self.source = terms_of(study, name), describe_source(source)
         self.data: Federation = load_data(source, study.settings, client=name)
         self.run_config = resolve(study, self.data.spec, 1)
         self.closed = False
         """Whether the coordinator has ended the run."""
-        self._scores = self.folder.checkpoint / "scores.json"
         self.run: str | None = None
         """The run that the site has joined."""
         self._overwrite = False
@@ -135,10 +135,11 @@ class Site:
     def claim_folder(self, overwrite: bool, may_be_over: bool = False) -> None:
         """Take up the run in the folder, if there is one. `overwrite` lets a new one replace it."""
         self.check_consent()
-        folder, self._overwrite = self.folder, overwrite
+        self.folder = folder = self.home.latest()
+        self._overwrite = overwrite
         earlier = folder.read_manifest()["data"] if folder.started else {}
         if (folder.finished and not may_be_over) or "deployment" not in earlier:
-            folder.check_vacant(overwrite)
+            self.home.check_vacant(overwrite)
             return
         try:
             check_terms(self.terms, stored_terms(folder, self.run_config), "in the run")
@@ -148,8 +149,8 @@ class Site:
         except ProtocolError as error:
             if not overwrite:
                 raise InputError(
-                    f"Cannot go on with the run in {folder.path}: {error}. Put that back, "
-                    "or pass --overwrite to join a new run."
+                    f"Cannot go on with the run in {folder.path}: {error}. Put that back, or pass "
+                    "--overwrite to join a new run. A finished model answers until that is done."
                 ) from None
 
     def answer(self, content: bytes) -> bytes:
@@ -216,10 +217,11 @@ class Site:
             }
             data |= {"unit": privacy.unit_of(self.data)} if self.is_private else {}
             untrained = run_config.with_settings(pretrained=False)
+            self.folder = self.home.for_new_run()
             start_run(self.folder, untrained, spec, classes, [self.name], data)
-            leaks.record(self.folder, self.data.clients)
             self.run, self._overwrite = join.run, False
         self._check_run(join.run)
+        leaks.record(self.folder, self.data.clients)  # each time, as the first may have been killed
         # Not from today's settings, to which an upgrade may have added.
         config = read_toml(self.folder.config) | {"pretrained": run_config.settings.pretrained}
         write_text(self.folder.config, tomli_w.dumps(config))
@@ -292,7 +294,14 @@ class Site:
             write_history(self.folder, history)
             outcome = Outcome(shared, scores, history, close.facts)
             finish_run(self.folder, self.run_config.settings, outcome, {})
+            self.home.take_over()
+            self.folder = self.home
+            vars(self).pop("_member", None)
         self.closed = True
+
+    @property
+    def _scores(self) -> Path:
+        return self.folder.checkpoint / "scores.json"
 
     def _check_run(self, run: str) -> None:
         if self.run is None:

@@ -46,33 +46,47 @@ class Turns:
 
     @property
     def _current(self) -> Path:
-        """Names the run that this run folder was last used for, even before the site joined it."""
-        return self.records / f"{short_hash(str(self.site.folder.path.resolve()))}.json"
+        """Names the run that this run folder was last used for, even before the site joined it.
+
+        It lies in that folder, so that the folder and the kit can be moved.
+        """
+        return self.site.home.path / ".awaited-run.json"
+
+    def _has_joined(self, run: str) -> bool:
+        return (self.records / run / "joined").exists()
 
     def _read_mailbox(self) -> Correspondence | None:
         """None while the site knows of no run that it could answer for."""
         site, first = self.site, run_id(self.mailbox.roster, self.site.terms, 0)
         recorded = read_json(self._current) if self._current.exists() else None
+        if recorded and not self._with(recorded).folder.exists():
+            recorded = None  # it was another kit's
         run = recorded or site.run
-        if run and (self._with(run).folder / "joined").exists() and not site.folder.started:
+        if run and self._has_joined(run) and not site.folder.started:
             run = None  # its state is gone
-        if (self.overwrite or not site.run) and not self._with(first).folder.exists():
-            run = run if run and not self.overwrite else first
+        is_fresh = self.overwrite and not self._with(first).folder.exists()
+        if is_fresh or not (run or self._has_joined(first)):
+            run = first
         for letter in self.mailbox.new_letters():
             try:
-                run = self._accept(letter, run)
+                run = self._accept(letter, run, is_known=bool(recorded))
             except ProtocolError as error:
                 self.mailbox.refuse(letter.path, error)
         if run and run != recorded:
             write_json(self._current, run)
         return self._with(run) if run else None
 
-    def _accept(self, letter: Letter, run: str | None) -> str:
+    def _accept(self, letter: Letter, run: str | None, is_known: bool) -> str:
+        """`is_known` says whether `run` is on record, and so later than all others seen here."""
         letters = self._with(letter.envelope.run)
         if "request" not in letter.content.tensors:
             raise ProtocolError("it holds no request")
-        if letters.run != run and letters.folder.exists():
+        if letters.run != run and is_known and letters.folder.exists():
             raise ProtocolError("it is a replay from an earlier run")
+        if letters.run != run and self._has_joined(letters.run):
+            raise ProtocolError(
+                "this site joined its run in another run folder; if that was moved, pass it as --out"
+            )
         if letters.run != run and self.site.run and not self.overwrite:
             raise ProtocolError("it belongs to another run; for that, pass a new --out")
         if letters.is_new(letter):

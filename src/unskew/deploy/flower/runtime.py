@@ -96,7 +96,7 @@ def flower_server(
     command = [
         *(
             "env",
-            f"FLWR_HOME={runtime}",
+            f"FLWR_HOME={runtime / 'flower-home'}",
             sys.executable,
             "-P",
             "-c",
