@@ -56,7 +56,7 @@ def our_train(sites: str, run: str) -> None:
 def export(sites: str, run: str) -> None:
     import unskew
 
-    unskew.export(run, out=f"{run}.onnx")
+    unskew.export(run, out=f"{run}.onnx", overwrite=True)
 
 
 def plain_predict(sites: str, run: str) -> None:

@@ -6,7 +6,12 @@ import time
 import numpy as np
 import pytest
 from PIL import Image
+from torch import nn
+from toy import QUICK
+from typer.testing import CliRunner
 
+import unskew
+from unskew.cli import app
 from unskew.config.data import DataSettings
 from unskew.data import InputSpec, load_federation, load_unlabelled
 from unskew.data.images import cache as cache_module
@@ -26,6 +31,25 @@ def train(root):
 
 def pixels(root):
     return train(root).inputs().tobytes()
+
+
+@pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")
+def test_clearing_deletes_all_that_was_cached_and_nothing_else(
+    two_clients, tmp_path_factory, monkeypatch
+):
+    cache, out = (tmp_path_factory.mktemp(name) for name in ("cache", "run"))
+    monkeypatch.setenv("UNSKEW_CACHE", str(cache))
+    trunk = nn.Sequential(nn.Conv2d(3, 2, 3), nn.Flatten())
+    unskew.train(
+        two_clients, out=out, method="fedavg", backbone=trunk, freeze=True, image_size=8, **QUICK
+    )
+    assert list(cache.glob("images/*/pixels")) and list(cache.glob("features/*"))
+    mine = [cache / "images/leeds/index.json", cache / "features/mine.sqlite"]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    assert CliRunner().invoke(app, ["clear-cache"]).exit_code == 0
+    assert set(cache.glob("*/**/*")) == {*mine, mine[0].parent}
 
 
 def test_images_are_decoded_once_and_mapped(two_clients, monkeypatch):

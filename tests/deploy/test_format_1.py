@@ -30,11 +30,10 @@ def test_an_unfinished_deployment_resumes_to_the_same_end(tmp_path):
     assert (list(kits), str(kits["a"].address)) == (["a", "b"], "fl.example.org:9443")
 
     transport = Consortium(tmp_path / "transport", data)
-    with pytest.warns(unskew.UnskewWarning, match="keeps the rules of the first release"):
-        settings = read_study(study.settings, {"device": "cpu"})
-        for name, kit in kits.items():
-            transport.sites[name] = open_site(kit, data, kit.run, OPEN, {"device": "cpu"})
-            transport.sites[name].claim_folder(overwrite=False)
+    settings = read_study(study.settings, {"device": "cpu"})
+    for name, kit in kits.items():
+        transport.sites[name] = open_site(kit, data, kit.run, OPEN, {"device": "cpu"})
+        transport.sites[name].claim_folder(overwrite=False)
     coordinator = Coordinator(settings, list(kits), RunFolder(study.run), Quorum(2, 60))
     coordinator.run(lambda: nullcontext(transport))
 
@@ -44,3 +43,5 @@ def test_an_unfinished_deployment_resumes_to_the_same_end(tmp_path):
     assert_same(found, load_file(STORED / "unbroken.safetensors"), 1e-4)
     assert unskew.load(kits["a"].run).results["clients"]["a"]["confusion"]
     assert json.loads((study.run / "run.json").read_text())["format"] == 1
+    with pytest.raises(unskew.InputError, match="For a new run, put `edition = 2`"):
+        coordinator.run(lambda: nullcontext(transport), overwrite=True)

@@ -104,3 +104,35 @@ def test_a_rehearsal_replaces_only_its_own_files_and_only_once_it_is_done(tmp_pa
     assert deploy.rehearse(source, **options).clients == ("a",)
     assert answers(site, "a") != old[1]
     assert list(notes.parent.iterdir()) == [notes]
+
+
+@pytest.mark.filterwarnings("ignore:.*is refused")
+def test_a_letter_replaces_only_a_letter_of_its_own_study(tmp_path):
+    study, other = Study(tmp_path, **LINEAR), Study(tmp_path / "other", **LINEAR)
+    box = tmp_path / "shared"
+    other.site("a", mailbox=box)
+    letter = box / "from-a.unskew"
+    for content in (letter.read_bytes(), b"my notes"):
+        letter.write_bytes(content)
+        with pytest.raises(unskew.InputError, match="no file of this study"):
+            study.site("a", mailbox=box)
+        assert letter.read_bytes() == content
+    letter.write_bytes(b"unskew let")
+    study.site("a", mailbox=box)
+    assert "Waiting for b, c." in study.coordinator(mailbox=box).remaining
+
+
+def test_a_study_leaves_files_that_have_the_names_of_its_own(tmp_path):
+    study = Study(tmp_path, methods=["local-linear"], **LINEAR)
+    names = ("a/runtime/app.py", "new.key.pub", "paper/results.csv", "assessment.json")
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("{}")
+    study.site("a")
+    with pytest.raises(unskew.InputError, match="already exists"):
+        deploy.keygen(tmp_path / "new.key")
+    with pytest.raises(unskew.InputError, match="comparison would overwrite"):
+        study.coordinator(out=tmp_path / "paper")
+    with pytest.raises(unskew.InputError, match="assessment would overwrite"):
+        deploy.assess(study.folder, out=tmp_path)
+    assert {(tmp_path / name).read_text() for name in names} == {"{}"}

@@ -217,7 +217,13 @@ def test_the_command_exports_a_reproduction(copy):
     }
     reproduction = {"format": 1, "title": "Table 1", "benchmarks": {"toy": findings}}
     (root / "reproduction.json").write_text(json.dumps(reproduction))
-    result = CliRunner().invoke(app, ["report", str(root), "--export", str(root / "paper")])
+    (root / "paper").mkdir()
+    (root / "paper" / "scores.tex").write_text("mine")
+    with pytest.raises(unskew.InputError, match=r"scores\.tex already exists"):
+        unskew.report(root, export=root / "paper")
+    assert [path.read_text() for path in (root / "paper").iterdir()] == ["mine"]
+    command = ["report", str(root), "--export", str(root / "paper"), "--overwrite"]
+    result = CliRunner().invoke(app, command)
     assert result.stdout.startswith(f"Report: {root / 'report.html'}\n")
     html = (root / "report.html").read_text()
     assert "$n$" in figures_in(html)["Sweeps: Clients: own"]

@@ -109,6 +109,13 @@ def test_overwriting_on_a_full_disk_keeps_the_old_run(run, monkeypatch, allowed)
     assert_same(stored_weights(unskew.load(run).path), before)
 
 
+def test_a_config_of_format_1_that_is_cut_inside_its_last_number_is_refused(tmp_path):
+    config = shutil.copytree(FORMAT_1, tmp_path / "run") / "config.toml"
+    config.write_text(config.read_text() + "cut = 0.0")
+    with pytest.raises(unskew.InputError, match="add the line end if the number is right"):
+        unskew.resume(config.parent, vectors())
+
+
 def fail_on_a_gpu():
     raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.\nSee more.")
 

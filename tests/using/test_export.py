@@ -87,6 +87,16 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
+@pytest.mark.parametrize("name", ["model.onnx", "model.card.md"])
+def test_no_file_is_replaced_unasked(vector_run, tmp_path, name):
+    (tmp_path / name).write_bytes(b"mine")
+    with pytest.raises(InputError, match=f"{name} already exists.*--overwrite"):
+        unskew.export(vector_run, out=tmp_path / "model.onnx")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"mine"]
+    open_onnx(unskew.export(vector_run, out=tmp_path / "model.onnx", overwrite=True))
+    assert (tmp_path / name).read_bytes() != b"mine"
+
+
 def test_bad_requests_name_the_fix(vector_run, tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"such as model\.onnx"):
         unskew.export(vector_run, out=vector_run.path / "results.json")

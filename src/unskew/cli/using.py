@@ -167,11 +167,16 @@ def export(
     run: RunArgument,
     out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")],
     client: ClientOption = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the file and its model card.")
+    ] = False,
     method: MethodOption = None,
     backbone: BackboneOption = None,
 ) -> None:
     """Write a model as one ONNX file, with its preprocessing and calibration, and a model card."""
-    path = unskew.export(run, out=out, client=client, method=method, backbone=backbone)
+    path = unskew.export(
+        run, out=out, client=client, overwrite=overwrite, method=method, backbone=backbone
+    )
     print(f"Wrote {path} ({path.stat().st_size / 1e6:.3g} MB): {_whose(client)}.")
     print(f"Its model card is {path.with_suffix('.card.md')}.")
 

@@ -13,6 +13,7 @@ from unskew.methods import BASELINES, METHODS
 from unskew.runs.files import write_csv, write_json
 from unskew.runs.folder import COMPARISON, FORMAT, RunFolder, safe_name
 from unskew.runs.results_file import read_scores
+from unskew.workflows.preparation import check_tables_vacant
 from unskew.workflows.training import leave_report
 
 MOST_RUNS = 100
@@ -33,6 +34,11 @@ def draft_trials(values: Mapping[str, Any], methods: Sequence[str], seeds: int) 
         for method in methods
         for seed in range(first, first + seeds)
     }
+
+
+def check_vacant(root: Path, trials: Sequence[str]) -> None:
+    ours = any(RunFolder(root / "runs" / trial).started for trial in trials)
+    check_tables_vacant(root, ["results.csv", COMPARISON], ours, "comparison")
 
 
 def tabulate(root: Path, trials: Sequence[str]) -> None:

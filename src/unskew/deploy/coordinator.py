@@ -61,6 +61,7 @@ class Coordinator:
                 latest._check_unchanged(terms)
             else:
                 self.folder.check_vacant(overwrite)
+                self._check_edition()
             if resumes and is_over:
                 return
             with connect() as transport:
@@ -104,6 +105,13 @@ class Coordinator:
             raise InputError("A secure sum needs every site, so leave out --quorum.")
         if len(set(self.classes)) < len(self.classes) or not all(self.classes):
             raise InputError("Name each class once with --class, and none with empty text.")
+
+    def _check_edition(self) -> None:
+        if self.study.settings.edition == 1:
+            raise InputError(
+                "settings.toml has the first release's rules, which have since been corrected. For "
+                "a new run, put `edition = 2` at its top, at the coordinator and at every site."
+            )
 
     def _is_repeat(self, terms: Terms) -> bool:
         """Whether this `--overwrite` is the very command that began the run, and was cut short."""

@@ -18,10 +18,9 @@ from unskew.deploy.rehearsal import rehearsing
 from unskew.deploy.setting_up import Place
 from unskew.deploy.study import OWN_SETTINGS
 from unskew.errors import InputError, explaining_failures
-from unskew.experiments.assessment import Assessment
-from unskew.runs.folder import ASSESSMENT, COMPARISON, RunFolder
+from unskew.experiments.assessment import Assessment, check_replaceable
+from unskew.runs.folder import RunFolder
 from unskew.runs.ledger import Ledger
-from unskew.workflows.preparation import check_tables_vacant
 from unskew.workflows.run import Run
 
 TIMEOUT = 1800
@@ -64,6 +63,8 @@ def coordinate(
     boxes = _boxes(deployment, transport, mailbox, wait)
     if boxes and quorum is not None:
         raise InputError("Over files every site must answer. To go on without one, revoke it.")
+    if deployment.trials:
+        comparison.check_vacant(root, deployment.trials)
 
     def run(trial: str | None, out: Path, box: Mailbox | None) -> Run:
         patience = timeout if wait or not box else 0
@@ -176,7 +177,7 @@ def assess(
     member = Deployment(Path(folder)) if data is None else Kit(Path(folder))
     root, box = Path(out or member.path / "assessment"), Path(mailbox or member.mailbox)
     finished = RunFolder(run or member.run)
-    check_tables_vacant(root, [COMPARISON], (root / ASSESSMENT).exists(), "assessment")
+    check_replaceable(root)
     if isinstance(member, Deployment):
         return assessment.gather(finished, root, launch.coordinator_mailbox(member, box))
     own_key = Path(key) if key else None

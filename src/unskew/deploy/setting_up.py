@@ -69,8 +69,9 @@ def init(
 
 def keygen(file: Place) -> Path:
     """At a site: write a private key, and return the path of its public half."""
-    text, public = make_site_key(Path(file)), Path(f"{file}.pub")
-    public.write_text(text + "\n")
+    if (public := Path(f"{file}.pub")).exists():
+        raise InputError(f"{public} already exists. Choose another name for the key.")
+    public.write_text(make_site_key(Path(file)) + "\n")
     return public
 
 

@@ -35,14 +35,7 @@ def draft(values: Mapping[str, Any]) -> str:
 
 def read_study(path: Path, own: Mapping[str, Any]) -> RunConfig:
     """`own` holds this machine's settings, and any method or backbone that the user passed."""
-    values = read_toml(path)
-    if "edition" not in values:
-        message = (
-            f"{path} names no edition, so it keeps the rules of the first release. Before you "
-            "start a new run, put `edition = 2` at its top, at the coordinator and at every site."
-        )
-        warnings.warn(message, UnskewWarning, stacklevel=1)
-        values["edition"] = 1
+    values = {"edition": 1} | read_toml(path)  # the first release named none
     for key in ("method", "backbone"):
         named = str(values.get(key))
         if is_plugin(named) and own.get(key) != named:

@@ -22,8 +22,8 @@ from unskew.methods.dfl_linear import is_closed_form
 from unskew.metrics import mean_of_defined, metric_key
 from unskew.objectives import OBJECTIVES, Objective
 from unskew.reporting.disclosure import shown_counts
-from unskew.runs.files import write_json
-from unskew.runs.folder import ASSESSMENT, COMPARISON, FORMAT
+from unskew.runs.files import delete, read_json, write_json
+from unskew.runs.folder import ASSESSMENT, COMPARISON, FORMAT, REPORT, REPORT_NUMBERS
 from unskew.uncertainty import NORMAL_95, TRAINING_NOISE, Tested, standard_error, verdict_of
 from unskew.workflows.preparation import (
     check_out,
@@ -109,7 +109,7 @@ def assess(
     check_splits(splits)
     root = Path(out)
     check_out(root, source, None)
-    check_tables_vacant(root, [COMPARISON], (root / ASSESSMENT).exists(), "assessment")
+    check_replaceable(root)
     run_config = make_run_config(_checked({"preset": "quick"} | gather(config, settings)))
     federation = load_data(source, run_config.settings)
     if len(federation.clients) < 2:
@@ -126,9 +126,19 @@ def assess(
     return store(Assessment(root, resolved.metric, splits, clients), federation.classes, resolved)
 
 
+def check_replaceable(root: Path) -> None:
+    """Only an earlier assessment is replaced, and not another file of that name."""
+    try:
+        ours = {"format", "splits", "clients"} <= {*read_json(root / ASSESSMENT)}
+    except (InputError, TypeError):
+        ours = False
+    check_tables_vacant(root, [COMPARISON], ours, "assessment")
+
+
 def store(assessment: Assessment, classes: Sequence[str], settings: Settings) -> Assessment:
     stored = {key: value for key, value in vars(assessment).items() if key != "path"}
     about = {"classes": classes, "backbone": settings.backbone if settings.freeze else None}
+    delete(assessment.path, [REPORT, REPORT_NUMBERS])  # of an earlier one
     write_json(assessment.path / ASSESSMENT, {"format": FORMAT, **stored, **about})
     if settings.diagnostics:
         report(assessment.path)

@@ -8,7 +8,7 @@ import jinja2
 
 from unskew.reporting.blocks import Figure, Page
 from unskew.reporting.formats import WIDTH, latex, markdown, render
-from unskew.runs.files import write_bytes
+from unskew.runs.files import write_new
 
 
 def html(page: Page) -> str:
@@ -23,22 +23,24 @@ def html(page: Page) -> str:
     return environment.get_template("report.html").render(page=page, figure_width=WIDTH)
 
 
-def export(page: Page, folder: Path) -> None:
+def export(page: Page, folder: Path, overwrite: bool) -> None:
     taken: set[str] = set()
+    exported: dict[Path, bytes] = {}
 
-    def write(title: str, files: dict[str, bytes]) -> None:
+    def add(title: str, files: dict[str, bytes]) -> None:
         stem, copy = _slug(title), 1
         while stem in taken:
             stem, copy = f"{_slug(title)}-{copy + 1}", copy + 1
         taken.add(stem)
         for suffix, content in files.items():
-            write_bytes(folder / f"{stem}.{suffix}", content)
+            exported[folder / f"{stem}.{suffix}"] = content
 
     for topic in page.topics():
         for figure in topic.figures:
-            write(f"{topic.title} {figure.title}", render(figure, ("png", "pdf")))
+            add(f"{topic.title} {figure.title}", render(figure, ("png", "pdf")))
         for table in topic.tables:
-            write(table.title, {"md": markdown(table).encode(), "tex": latex(table).encode()})
+            add(table.title, {"md": markdown(table).encode(), "tex": latex(table).encode()})
+    write_new(exported, overwrite)
 
 
 def _data_url(figure: Figure) -> str:

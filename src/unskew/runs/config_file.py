@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from unskew.config.files import Values, read_toml
 from unskew.config.training import MACHINE_SETTINGS
-from unskew.errors import InputError, UnskewWarning
+from unskew.errors import InputError
 
 # `pretrained` has done its work once the folder holds the starting weights.
 _FREE_TO_CHANGE = MACHINE_SETTINGS | {"pretrained"}
@@ -53,5 +52,7 @@ def _check_complete(path: Path, values: Values) -> None:
         if key not in values:
             raise incomplete(path, key)
     if path.read_bytes()[-1:].isdigit():
-        message = f"{path} ends without a line end, so its last number may be cut short."
-        warnings.warn(message, UnskewWarning, stacklevel=2)
+        raise InputError(
+            f"{path} ends without a line end, so its last number may be cut short. Put the file "
+            "back, or add the line end if the number is right."
+        )

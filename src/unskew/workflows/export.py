@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from unskew.errors import InputError, explaining_failures
-from unskew.runs.files import write_bytes, write_text
+from unskew.runs.files import check_new, write_new
 from unskew.runs.trained import RunOrPath, open_run
 from unskew.serving.description import metadata, model_card
 from unskew.serving.graph import Served, convert, verify
@@ -22,6 +22,7 @@ def export(
     *,
     out: str | os.PathLike[str],
     client: str | None = None,
+    overwrite: bool = False,
     method: Any = None,
     backbone: Any = None,
 ) -> Path:
@@ -37,6 +38,7 @@ def export(
         run: A finished run, or its folder.
         out: The file to write, whose name ends in `.onnx`.
         client: Whose model to write; by default the shared one.
+        overwrite: Replace the file and its model card, if they exist.
         method: Your own method, if the run used one.
         backbone: Your own backbone, if the run used one.
 
@@ -48,6 +50,8 @@ def export(
     path = Path(out)
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"{path} is not the name of an ONNX file. Give one such as model.onnx.")
+    card = path.with_suffix(".card.md")
+    check_new([path, card], overwrite)
     stored = open_run(run, method, backbone)
     served = Served(stored.model(client), stored.spec, stored.rule(client), len(stored.classes))
     if size_in_bytes(served.eval().state_dict()) > MOST_BYTES:
@@ -58,6 +62,6 @@ def export(
         graph.metadata_props.add(key=key, value=value)
     content = graph.SerializeToString()
     verify(content, served)
-    write_text(path.with_suffix(".card.md"), model_card(stored, client, served.output_names))
-    write_bytes(path, content)
+    text = model_card(stored, client, served.output_names)
+    write_new({card: text.encode(errors="backslashreplace"), path: content}, overwrite)
     return path

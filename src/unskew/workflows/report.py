@@ -27,7 +27,10 @@ class Report:
 
 @explaining_failures()
 def report(
-    folder: str | os.PathLike[str], *, export: str | os.PathLike[str] | None = None
+    folder: str | os.PathLike[str],
+    *,
+    export: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Write report.html and report.json in `folder`, from what is stored there.
 
@@ -39,12 +42,14 @@ def report(
         folder: The `out` of `train`, `adapt`, `assess`, `compare` or `reproduce`.
         export: A folder that also gets each figure as PNG and PDF, and each table as Markdown
             and LaTeX.
+        overwrite: Replace files of the same names in `export`.
 
     Returns:
         The path of the report, and its numbers.
 
     Raises:
-        InputError: The folder holds no run, or a file in it is damaged.
+        InputError: The folder holds no run, a file in it is damaged, or a file in `export` is in
+            the way.
     """
     root = Path(folder)
     if export is not None and Path(export).is_file():
@@ -57,5 +62,5 @@ def report(
     write_json(root / REPORT_NUMBERS, numbers)
     write_text(root / REPORT, html)  # last, since it marks the report as written
     if export is not None:
-        output.export(page, Path(export))
+        output.export(page, Path(export), overwrite)
     return Report(root / REPORT, numbers)

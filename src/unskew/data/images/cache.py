@@ -22,7 +22,7 @@ _FORMAT = 7  # Raise it whenever the same file would decode to other pixels.
 
 
 def cache_folder() -> Path:
-    """Where decoded images and downloads are kept. Anything in it can be deleted between runs."""
+    """Where decoded images and downloads are kept. They can be deleted between runs."""
     return Path(os.environ.get("UNSKEW_CACHE") or platformdirs.user_cache_path("unskew"))
 
 

@@ -80,6 +80,11 @@ class Mailbox:
         sealed = _SUITE.encrypt(content, self.roster.key_of(recipient), head)
         signature = self.key.sign(head + sealed, _ECDSA).hex().encode()
         path = self.path_for(self.member, recipient)
+        if path.exists() and not self._is_ours(path):
+            raise InputError(
+                f"{path} is in the way, and is no file of this study. Move it, or give each study "
+                "its own --mailbox."
+            )
         write_bytes(path, head + signature + b"\n" + sealed)
         return path
 
@@ -90,6 +95,15 @@ class Mailbox:
     def refuse(self, path: Path, reason: object) -> None:
         self.refusals.append(f"{path} is refused: {reason}.")
         warnings.warn(self.refusals[-1], UnskewWarning, stacklevel=1)
+
+    def _is_ours(self, path: Path) -> bool:
+        """A damaged letter counts, so that repeating a command writes it again."""
+        with path.open("rb") as file:
+            magic, line = (file.readline(LONGEST_LINE) for _ in range(2))
+        try:
+            return Envelope.model_validate_json(line).study == self.roster.study
+        except ValidationError:
+            return MAGIC.startswith(magic)
 
     def _letters(self) -> Iterator[Letter]:
         for path in sorted(filter(Path.is_file, self.folder.glob(f"[!.]*{self.suffix}"))):

@@ -85,7 +85,7 @@ class Turns:
             raise ProtocolError("it is a replay from an earlier run")
         if letters.run != run and self._has_joined(letters.run):
             raise ProtocolError(
-                "this site joined its run in another run folder; if that was moved, pass it as --out"
+                "this site joined its run in another folder; if that was moved, pass it as --out"
             )
         if letters.run != run and self.site.run and not self.overwrite:
             raise ProtocolError("it belongs to another run; for that, pass a new --out")
