@@ -163,6 +163,7 @@ def forget(
 
 
 @app.command()
+@with_settings("sensitivity", assignments=False)
 def export(
     run: RunArgument,
     out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")],
@@ -172,11 +173,12 @@ def export(
     ] = False,
     method: MethodOption = None,
     backbone: BackboneOption = None,
+    *,
+    settings: dict[str, Any],
 ) -> None:
     """Write a model as one ONNX file, with its preprocessing and calibration, and a model card."""
-    path = unskew.export(
-        run, out=out, client=client, overwrite=overwrite, method=method, backbone=backbone
-    )
+    settings |= {"method": method, "backbone": backbone}
+    path = unskew.export(run, out=out, client=client, overwrite=overwrite, **settings)
     print(f"Wrote {path} ({path.stat().st_size / 1e6:.3g} MB): {_whose(client)}.")
     print(f"Its model card is {path.with_suffix('.card.md')}.")
 

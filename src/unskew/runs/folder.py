@@ -33,7 +33,8 @@ _FOR_CLIENTS = (
     *("model.safetensors", "splits.csv", "predictions.csv", "calibration.json", "answers.csv"),
     *("answers.json", "familiarity.safetensors", "confusion.json", "tested.safetensors"),
     *("features.f32", "features.json", "others.safetensors", "trained.json", "class-counts.json"),
-    *("examples.safetensors", "ledger/ledger.json", "ledger/.*lock", "ledger/*/*.safetensors"),
+    *("examples.safetensors", "cases.safetensors"),
+    *("ledger/ledger.json", "ledger/.*lock", "ledger/*/*.safetensors"),
 )
 _WHILE_TRAINING = (
     *("checkpoint/progress.json", "checkpoint/scores.json", "checkpoint/server-*.safetensors"),

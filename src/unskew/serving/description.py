@@ -1,23 +1,18 @@
-"""What travels with an exported model: the metadata in its file, and its model card."""
+"""What an exported file says of itself: its inputs, its rule and its origin."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from unskew.answers.rule import Rule
 from unskew.data.encoding import fields_of
-from unskew.objectives import OBJECTIVES
-from unskew.reporting.blocks import Table
-from unskew.reporting.disclosure import FEWEST_SHOWN, shown_answers
-from unskew.reporting.formats import markdown
-from unskew.reporting.sections.answers import rates_table
-from unskew.runs.answers_file import read_answers, unkept_promises
 from unskew.runs.trained import StoredRun
 from unskew.serving.graph import input_name
 
 
-def metadata(stored: StoredRun, client: str | None) -> dict[str, str]:
-    spec, rule = stored.spec, stored.rule(client)
+def metadata(stored: StoredRun, client: str | None, rule: Rule) -> dict[str, str]:
+    spec = stored.spec
     values: dict[str, Any] = {
         "classes": stored.classes,
         "input_shape": spec.shape,
@@ -25,8 +20,8 @@ def metadata(stored: StoredRun, client: str | None) -> dict[str, str]:
         "task": spec.task,
         "calibration": {key: getattr(rule, key) for key in ("scale", "shift", "prevalence")},
         "thresholds": {stored.classes[place]: value for place, value in rule.thresholds.items()},
-        "preprocessing": list(_preprocessing(stored, client)),
-        "provenance": _provenance(stored),
+        "preprocessing": list(preprocessing(stored, client)),
+        "provenance": provenance(stored),
     }
     if columns := spec.table_columns or spec.columns:
         values["columns"] = columns
@@ -40,30 +35,7 @@ def metadata(stored: StoredRun, client: str | None) -> dict[str, str]:
     return texts | ({"resize": spec.interpolation} if spec.is_image else {})
 
 
-def model_card(stored: StoredRun, client: str | None, outputs: list[str]) -> str:
-    """Like a report, it says nothing of a group of fewer than five examples."""
-    whose = "The shared model" if client is None else f"The model of {client}"
-    origin = [[key.replace("_", " "), str(value)] for key, value in _provenance(stored).items()]
-    parts = [
-        f"# {_plain(whose)}",
-        _plain(f"Its task is {stored.spec.task}, with the outputs {', '.join(stored.classes)}."),
-        "## Input",
-        "\n".join(f"- {_plain(step)}" for step in _preprocessing(stored, client)),
-        "## Output",
-        "\n".join(f"- `{name}`: {_plain(_meaning(name, stored, client))}" for name in outputs),
-        "## Performance on test data",
-        *_performance(stored, client),
-        "## Origin",
-        markdown(Table("How it was made", ["what", "value"], origin)),
-        "## Limits",
-        "These figures come from one split of the sites' own data. They do not hold for another "
-        "population, device or prevalence, and the file does not warn of unfamiliar inputs as "
-        "`unskew predict` does. The model has not been validated for clinical use.",
-    ]
-    return "\n\n".join(part.strip() for part in parts) + "\n"
-
-
-def _preprocessing(stored: StoredRun, client: str | None) -> Iterator[str]:
+def preprocessing(stored: StoredRun, client: str | None) -> Iterator[str]:
     spec = stored.spec.of_client(client)
     for field in (fields := fields_of(spec.table)):
         kind = "float32 in raw units, with NaN for a gap"
@@ -86,49 +58,7 @@ def _preprocessing(stored: StoredRun, client: str | None) -> Iterator[str]:
     yield f"The input is uint8 RGB of shape (batch, {side}, {side}, 3). The graph does the scaling."
 
 
-def _meaning(output: str, stored: StoredRun, client: str | None) -> str:
-    rule = stored.rule(client)
-    if output == "probabilities":
-        is_calibrated = rule.strangeness is not None
-        return "They are calibrated for the site." if is_calibrated else "They are not calibrated."
-    if output == "label":
-        form = (
-            "The number of the class." if rule.task == "classification" else "True for each label."
-        )
-        points = (
-            f"{stored.classes[c]} is named from a probability of {t:.4g} on."
-            for c, t in rule.thresholds.items()
-        )
-        return " ".join([form, *points])
-    if output == "logits":
-        is_label = rule.task == "classification" and not rule.thresholds
-        return "The highest is the label." if is_label else "The scores before any threshold."
-    return "The prediction, in the label's units."
-
-
-def _performance(stored: StoredRun, client: str | None) -> Iterator[str]:
-    results = stored.results
-    if client is None:
-        scores = {name: results[name]["shared"] for name in OBJECTIVES[stored.spec.task].shown}
-        rows = [[name.replace("_", " "), f"{v:.4g}"] for name, v in scores.items() if v is not None]
-        yield markdown(Table("Mean over the sites that trained", ["metric", "score"], rows))
-        return
-    answers = read_answers(stored.folder.client(client)) or {}
-    if shown := shown_answers(answers):
-        rows = [
-            [name.replace("_", " "), f"{value:.4g}", f"{shown['always'][name] or 0:.4g}"]
-            for name, value in shown["scores"].items()
-            if value is not None
-        ]
-        title = f"On {shown['examples']:,} examples"
-        yield markdown(Table(title, ["metric", "the model", "a constant answer"], rows))
-        yield from map(markdown, rates_table("By class", shown))
-    else:
-        yield "This run has no test figures for the site."
-    yield from map(_plain, unkept_promises(client, answers, FEWEST_SHOWN))
-
-
-def _provenance(stored: StoredRun) -> dict[str, Any]:
+def provenance(stored: StoredRun) -> dict[str, Any]:
     settings, manifest = stored.run_config.settings, stored.manifest
     backbone = re.sub(r"^((?:hf|local-dir):)?(?:[/~.]|\w:).*[/\\]", r"\1", settings.backbone or "")
     return {
@@ -139,8 +69,3 @@ def _provenance(stored: StoredRun) -> dict[str, Any]:
         "settings_checksum": manifest.get("config"),
         **manifest.get("versions", {}),
     }
-
-
-def _plain(text: str) -> str:
-    """Users' names stay text in Markdown."""
-    return re.sub(r"([\\`*_\[\]<>&|#~$])", r"\\\1", text)

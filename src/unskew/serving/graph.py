@@ -40,11 +40,10 @@ class Served(nn.Module):
             torch.tensor(each).float() for each in (rule.scale, rule.shift, rule.prevalence)
         ]
         self.has_threshold = torch.tensor([place in rule.thresholds for place in range(outputs)])
-        self.thresholds = torch.tensor(
-            [rule.thresholds.get(place, 0.0) for place in range(outputs)]
-        )
-        decides = rule.task == "multi-label" or bool(rule.thresholds)
-        self.output_names = ["probabilities", "logits", *["label"] * decides]
+        # As logarithms, since onnxruntime's small probabilities are too rough to keep a tie.
+        least = torch.tensor([rule.thresholds.get(c, 0.0) for c in range(outputs)], dtype=torch.double)
+        self.least = (least.log() if rule.task == "classification" else least.logit()).float()
+        self.output_names = ["probabilities", "logits", "label"]
         self.output_names = ["value"] if rule.task == "regression" else self.output_names
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
@@ -54,10 +53,11 @@ class Served(nn.Module):
             return (outputs,)
         is_single = self.task == "classification"
         probabilities = (outputs + prevalence).softmax(1) if is_single else outputs.sigmoid()
-        overruled = torch.where(probabilities >= self.thresholds, 1e30, -1e30)
+        evidence = (outputs + prevalence).log_softmax(1) if is_single else outputs
+        overruled = torch.where(evidence >= self.least, 1e30, -1e30)
         votes = torch.where(self.has_threshold, overruled, outputs)
         label = votes.argmax(1) if is_single else votes > 0
-        return (probabilities, outputs, label)[: len(self.output_names)]
+        return probabilities, outputs, label
 
     def _prepared(self, x: Tensor) -> Tensor:
         if not self.recipe:

@@ -1,6 +1,7 @@
 """A trained model as one ONNX file that says how to feed it."""
 
 import os
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 from unskew.errors import InputError, explaining_failures
 from unskew.runs.files import check_new, write_new
 from unskew.runs.trained import RunOrPath, open_run
-from unskew.serving.description import metadata, model_card
+from unskew.serving.card import model_card
+from unskew.serving.description import metadata
 from unskew.serving.graph import Served, convert, verify
 from unskew.tensors import size_in_bytes
+from unskew.workflows.assurances import operating_rule
 
 MOST_BYTES = 2**31 - 2**24
 """One ONNX file holds under 2 GiB, the graph included."""
@@ -22,6 +25,7 @@ def export(
     *,
     out: str | os.PathLike[str],
     client: str | None = None,
+    sensitivity: Mapping[str, float] | None = None,
     overwrite: bool = False,
     method: Any = None,
     backbone: Any = None,
@@ -29,15 +33,16 @@ def export(
     """Write a client's model, or the shared one, as an ONNX file. It needs the `onnx` extra.
 
     The graph takes uint8 RGB images, float32 vectors, or a table's raw columns. It gives
-    `probabilities`, calibrated for the client, and `logits`; a `label` too where there are
-    thresholds or several labels; and for a regression only `value`. The metadata describes the
-    preprocessing, the calibration and the origin, and so does the model card, `NAME.card.md`. The
-    files appear only if onnxruntime agrees with PyTorch.
+    `probabilities`, calibrated for the client, `logits`, and the `label` that `predict` gives; for
+    a regression it gives only `value`. The metadata describes the preprocessing, the calibration
+    and the origin, and so does the model card, `NAME.card.md`. The files appear only if onnxruntime
+    agrees with PyTorch.
 
     Args:
         run: A finished run, or its folder.
         out: The file to write, whose name ends in `.onnx`.
         client: Whose model to write; by default the shared one.
+        sensitivity: As for `predict`.
         overwrite: Replace the file and its model card, if they exist.
         method: Your own method, if the run used one.
         backbone: Your own backbone, if the run used one.
@@ -53,15 +58,22 @@ def export(
     card = path.with_suffix(".card.md")
     check_new([path, card], overwrite)
     stored = open_run(run, method, backbone)
-    served = Served(stored.model(client), stored.spec, stored.rule(client), len(stored.classes))
+    model, rule = stored.model(client), operating_rule(stored, client, sensitivity)
+    if len(rule.thresholds) < len(rule.operating_points):
+        raise InputError(
+            f"{client} had too few cases for a threshold, so the file would miss the sensitivity "
+            "that was asked for. Train again, which gives it a cautious one, or take ordinary "
+            "labels with --sensitivity none."
+        )
+    served = Served(model, stored.spec, rule, len(stored.classes))
     if size_in_bytes(served.eval().state_dict()) > MOST_BYTES:
         raise InputError("The model is past ONNX's 2 GiB for one file. Use a smaller backbone.")
 
     graph = convert(served)
-    for key, value in metadata(stored, client).items():
+    for key, value in metadata(stored, client, rule).items():
         graph.metadata_props.add(key=key, value=value)
     content = graph.SerializeToString()
     verify(content, served)
-    text = model_card(stored, client, served.output_names)
+    text = model_card(stored, client, rule, served.output_names)
     write_new({card: text.encode(errors="backslashreplace"), path: content}, overwrite)
     return path
