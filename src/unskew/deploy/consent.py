@@ -37,7 +37,10 @@ class Consent:
         """Refuse to take part where the method cannot do without what would be withheld."""
         for name in sorted(set(self.others) - {*schema.consents(), STATISTICS}):
             message = f"The method asks for no consent named {name!r}."
-            warnings.warn(message + suggest(name, schema.consents()), UnskewWarning, stacklevel=1)
+            # Else the site would withhold what it means to share, and the study would be weaker.
+            if meant := suggest(name, set(schema.consents()) - self.names):
+                raise InputError(f"{message}{meant} Correct --share, or leave it out.")
+            warnings.warn(message, UnskewWarning, stacklevel=1)
         parts = schema.all_parts()
         lacking = {p.consent for p in parts if not (p.optional or self.covers(p))}
         if lacking := lacking | ({STATISTICS} - self.names if schema.agrees_on_scale else set()):

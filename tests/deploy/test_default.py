@@ -1,0 +1,51 @@
+"""A study that names no method is the closed form, from `init` to a model at each site."""
+
+import pytest
+import timm
+import torch
+from deploy.consortium import assert_equal
+from deploy.post import Study, quiet
+from patients import table
+from safetensors.torch import load_file
+from toy import images
+
+import unskew
+
+pytestmark = quiet
+
+
+def test_images_get_the_closed_form_on_a_pretrained_encoder(tmp_path, monkeypatch):
+    create, published = timm.create_model, timm.create_model("resnet18").state_dict()
+
+    def offline(name, pretrained=False, **options):
+        model = create(name, False, **options)
+        model.load_state_dict(published if pretrained else {}, strict=False)
+        return model
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    study = Study(tmp_path, images((30, 30, 30), 32), image_size=32).run()
+    assert study.commands["a"] == 2
+    assert_equal(study.weights(), study.simulated())
+    run = unskew.load(study.kits["a"] / "run")
+    assert (run.results["method"], run.results["metric"]) == ("dfl-linear", "balanced-accuracy")
+    trunk = load_file(run.path / "trunk.safetensors").values()
+    assert any(torch.equal(weight, published["conv1.weight"]) for weight in trunk)
+    assert len(list(unskew.predict(run, study.data["a"][0][:3], client="a", device="cpu"))) == 3
+
+
+def test_a_table_gets_the_closed_form_and_the_coordinator_each_sites_estimate(tmp_path):
+    table().to_csv(tmp_path / "table.csv", index=False)
+    study = Study(tmp_path, tmp_path / "table.csv").run()
+    assert_equal(study.weights(), study.simulated())
+    own, gathered = (unskew.load(f / "run").results for f in (study.kits["a"], study.folder))
+    assert own["method"] == gathered["method"] == "dfl-linear"
+    estimate = own["clients"]["a"]["estimate"]
+    assert estimate["by"] == "cross-validation"
+    assert estimate["interval"][0] > estimate["constant"]
+    assert gathered["clients"]["a"]["estimate"] == estimate
+
+
+@pytest.mark.parametrize("settings", [{"rounds": 3}, {"method": "dfl"}], ids=str)
+def test_a_study_that_asks_for_training_still_trains(tmp_path, settings):
+    unskew.deploy.init(tmp_path, sites=["a"], transport="files", **settings)
+    assert 'method = "dfl"\n' in (tmp_path / "settings.toml").read_text()
