@@ -25,7 +25,7 @@ def test_images_get_the_closed_form_on_a_pretrained_encoder(tmp_path, monkeypatc
     monkeypatch.setattr(timm, "create_model", offline)
     study = Study(tmp_path, images((30, 30, 30), 32), image_size=32).run()
     assert study.commands["a"] == 2
-    assert_equal(study.weights(), study.simulated())
+    assert_equal(study.weights(), study.simulated(preset="quick"))
     run = unskew.load(study.kits["a"] / "run")
     assert (run.results["method"], run.results["metric"]) == ("dfl-linear", "balanced-accuracy")
     trunk = load_file(run.path / "trunk.safetensors").values()
@@ -36,7 +36,7 @@ def test_images_get_the_closed_form_on_a_pretrained_encoder(tmp_path, monkeypatc
 def test_a_table_gets_the_closed_form_and_the_coordinator_each_sites_estimate(tmp_path):
     table().to_csv(tmp_path / "table.csv", index=False)
     study = Study(tmp_path, tmp_path / "table.csv").run()
-    assert_equal(study.weights(), study.simulated())
+    assert_equal(study.weights(), study.simulated(preset="quick"))
     own, gathered = (unskew.load(f / "run").results for f in (study.kits["a"], study.folder))
     assert own["method"] == gathered["method"] == "dfl-linear"
     estimate = own["clients"]["a"]["estimate"]

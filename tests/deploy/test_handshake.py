@@ -3,6 +3,7 @@ import pytest
 from deploy.consortium import SETTINGS, Consortium
 from toy import vectors
 
+from unskew.deploy.consent import Consent
 from unskew.deploy.study import draft, read_study
 from unskew.errors import InputError, UnskewError
 
@@ -105,5 +106,5 @@ def test_a_quorum_must_leave_a_site_to_train(tmp_path):
 
 
 def test_a_misspelt_consent_is_refused_before_the_study_trains_without_it(tmp_path):
-    with pytest.raises(unskew.InputError, match="Did you mean 'statistics'"):
+    with pytest.raises(InputError, match="Did you mean 'statistics'"):
         Consortium(tmp_path, consent=Consent(others=("statistic",)), method="dfl")

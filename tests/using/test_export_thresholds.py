@@ -83,7 +83,7 @@ def with_rule(source, copy, **changes):
 def test_an_older_run_that_has_no_threshold_is_not_exported_as_if_it_had(run, tmp_path):
     point = {"class": 0, "sensitivity": 0.9, "examples": 9, "needed": 29, "threshold": None}
     older = with_rule(run.path, tmp_path / "older", operating_points=[point])
-    with pytest.raises(unskew.InputError, match="too few cases.*--sensitivity none"):
+    with pytest.raises(unskew.InputError, match=r"too few cases.*--sensitivity none"):
         unskew.export(older, client="a", out=tmp_path / "m.onnx")
 
 

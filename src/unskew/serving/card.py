@@ -25,7 +25,9 @@ def model_card(stored: StoredRun, client: str | None, rule: Rule, outputs: list[
         "## Input",
         "\n".join(f"- {_plain(step)}" for step in preprocessing(stored, client)),
         "## Output",
-        "\n".join(f"- `{name}`: {_plain(_meaning(name, rule, stored.classes))}" for name in outputs),
+        "\n".join(
+            f"- `{name}`: {_plain(_meaning(name, rule, stored.classes))}" for name in outputs
+        ),
         "## Performance",
         *(_over_sites(stored) if client is None else _at_site(stored, client, rule)),
         "## Origin",

@@ -41,7 +41,9 @@ class Served(nn.Module):
         ]
         self.has_threshold = torch.tensor([place in rule.thresholds for place in range(outputs)])
         # As logarithms, since onnxruntime's small probabilities are too rough to keep a tie.
-        least = torch.tensor([rule.thresholds.get(c, 0.0) for c in range(outputs)], dtype=torch.double)
+        least = torch.tensor(
+            [rule.thresholds.get(c, 0.0) for c in range(outputs)], dtype=torch.double
+        )
         self.least = (least.log() if rule.task == "classification" else least.logit()).float()
         self.output_names = ["probabilities", "logits", "label"]
         self.output_names = ["value"] if rule.task == "regression" else self.output_names
