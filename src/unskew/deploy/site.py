@@ -153,6 +153,13 @@ class Site:
                     "--overwrite to join a new run. A finished model answers until that is done."
                 ) from None
 
+    @property
+    def joined_before_upgrade(self) -> bool:
+        """Whether its unfinished run was last joined under another release."""
+        joined = self.folder.read_manifest()["data"]["deployment"]["terms"]
+        is_other = (joined["version"], joined["code"]) != (self.terms.version, self.terms.code)
+        return is_other and not self.folder.finished
+
     def answer(self, content: bytes) -> bytes:
         began = time.monotonic()
         try:
@@ -221,6 +228,10 @@ class Site:
             start_run(self.folder, untrained, spec, classes, [self.name], data)
             self.run, self._overwrite = join.run, False
         self._check_run(join.run)
+        if self.joined_before_upgrade:
+            manifest = self.folder.read_manifest()
+            manifest["data"]["deployment"]["terms"] = self.terms.model_dump()
+            write_json(self.folder.manifest, manifest)
         leaks.record(self.folder, self.data.clients)  # each time, as the first may have been killed
         # Not from today's settings, to which an upgrade may have added.
         config = read_toml(self.folder.config) | {"pretrained": run_config.settings.pretrained}

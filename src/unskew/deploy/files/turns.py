@@ -31,14 +31,16 @@ class Turns:
         while True:
             letters = self._read_mailbox()
             basis = letters and self._basis(letters)
-            if letters and basis != posted:
+            is_stale = bool(letters and self._predates_upgrade(letters))
+            if letters and basis != posted and not is_stale:
                 self._answer(letters)
                 deadline, posted = time.monotonic() + wait, basis
             if self.site.closed:
                 return
             if time.monotonic() >= deadline:
                 expected = self.mailbox.path_for(COORDINATOR, self.site.name)
-                raise Awaiting(f"Waiting for the coordinator's next file, {expected}.")
+                why = " It must upgrade too, and then repeat its command." * is_stale
+                raise Awaiting(f"Waiting for the coordinator's next file, {expected}.{why}")
             time.sleep(POLL_SECONDS)
 
     def _with(self, run: str) -> Correspondence:
@@ -94,6 +96,13 @@ class Turns:
             self.mailbox.has_news = True
         return letters.run
 
+    def _predates_upgrade(self, letters: Correspondence) -> bool:
+        """An upgraded coordinator may ask otherwise, and a site that has finished cannot answer."""
+        asked = letters.received()
+        if not (asked and self.site.run == letters.run and self.site.joined_before_upgrade):
+            return False
+        return _request_in(asked).kind == "work"
+
     def _basis(self, letters: Correspondence) -> str:
         """All that a letter follows from. While that stays the same, the letter is reused."""
         site, asked = self.site, letters.received()
@@ -123,11 +132,7 @@ class Turns:
             return Packet.decode(answer)
 
         asked, sites = letters.received(), list(self.mailbox.roster.sites)
-        try:
-            request = asked and Packet.decode(as_bytes(asked.tensors["request"]))
-        except ProtocolError as error:
-            raise InputError(f"The coordinator's file is refused: {error}.") from None
-        last = letters.written()
+        request, last = asked and _request_in(asked), letters.written()
         if request and request.kind == "close":
             farewell: Packet | None = request
         elif request and request.kind == "join" and last and last.body["finished"]:
@@ -152,3 +157,10 @@ class Turns:
         if (packet := Packet.decode(answer)).kind == "objection":
             raise InputError(f"This site wrote no file: {packet.body['reason']}.")
         return answer
+
+
+def _request_in(letter: Packet) -> Packet:
+    try:
+        return Packet.decode(as_bytes(letter.tensors["request"]))
+    except ProtocolError as error:
+        raise InputError(f"The coordinator's file is refused: {error}.") from None
