@@ -65,11 +65,11 @@ class StoredRun:
         """
         own = None if client is None else read_rule(self.folder.client(client))
         rule = own or Rule.plain(self.spec.task, self.spec.target)
-        if not sensitivity:
+        asked = validate(Settings, {"sensitivity": sensitivity}).sensitivity
+        if not asked:
             return rule if sensitivity is None else replace(rule, operating_points=[])
         if client is None:
             raise InputError("A sensitivity is reached at one site. Name it with --client.")
-        asked = validate(Settings, {"sensitivity": sensitivity}).sensitivity or {}
         check_sensitivity(asked, self.spec.task, self.classes)
         if (cases := read_cases(self.folder.client(client))) is None:
             raise InputError(
