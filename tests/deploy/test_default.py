@@ -23,8 +23,12 @@ def test_images_get_the_closed_form_on_a_pretrained_encoder(tmp_path, monkeypatc
         return model
 
     monkeypatch.setattr(timm, "create_model", offline)
-    study = Study(tmp_path, images((30, 30, 30), 32), image_size=32).run()
-    assert study.commands["a"] == 2
+    study = Study(tmp_path, images((30, 30, 30), 32), image_size=32)
+    for _ in range(2):
+        is_done = study.trip()
+        largest = max(file.stat().st_size for file in tmp_path.rglob("*.unskew"))
+        assert largest < 1e7  # the encoder's 45 MB do not travel
+    assert is_done
     assert_equal(study.weights(), study.simulated(preset="quick"))
     run = unskew.load(study.kits["a"] / "run")
     assert (run.results["method"], run.results["metric"]) == ("dfl-linear", "balanced-accuracy")

@@ -10,7 +10,7 @@ from deploy.post import Study, quiet
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from patients import table
-from toy import images, vectors
+from toy import vectors
 
 import unskew
 from unskew import deploy
@@ -71,15 +71,6 @@ def test_a_table_takes_one_more_trip(tmp_path):
     table().to_csv(tmp_path / "table.csv", index=False)
     study = Study(tmp_path, tmp_path / "table.csv", **LINEAR).run()
     assert study.commands == {"a": 3, "b": 3, "c": 3}
-    assert_equal(study.weights(), study.simulated())
-
-
-def test_a_published_backbone_does_not_travel(tmp_path):
-    study = Study(tmp_path, images((30, 30, 30), 32), image_size=32, **LINEAR)
-    for _ in range(2):
-        is_done = study.trip()
-        assert max(file.stat().st_size for file in tmp_path.rglob("*.unskew")) < 5e6
-    assert is_done
     assert_equal(study.weights(), study.simulated())
 
 
