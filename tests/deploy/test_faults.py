@@ -203,7 +203,7 @@ def test_repeating_an_interrupted_overwrite_goes_on_with_its_run(tmp_path, unbro
 def test_a_round_that_a_site_did_not_validate_is_marked_and_not_selected(tmp_path):
     data = vectors((90, 90))
     data["a"] = data["a"][0] + 20 * np.eye(6)[data["a"][1]], data["a"][1]
-    sites = Consortium(tmp_path, data, method="fedavg", rounds=3)
+    sites = Consortium(tmp_path, data, method="fedavg", rounds=3, metric="accuracy")
     sites.meddle = once(second_round, lambda _: Packet("objection", {"reason": "busy"}))
     results, history = sites.run(quorum=1), unskew.load(sites.out).history
     assert [record.get("absent") for record in history] == [1, None, None]

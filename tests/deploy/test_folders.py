@@ -49,7 +49,7 @@ def test_sites_come_and_go_and_change_only_the_list_of_keys_in_another_kit(deplo
     assert [file.name for file in before if file.read_bytes() != before[file]] == ["keys.toml"]
 
     for arguments, message in [
-        (["keygen", tmp_path / "own.key"], "File exists"),
+        (["keygen", tmp_path / "own.key"], "already exists"),
         (["add", deployment.path, "A"], "already"),
         (["add", deployment.path, "x\n"], "cannot name a site"),
         (["add", deployment.path, "x", "--public-key", tmp_path / "own.key"], "public key"),

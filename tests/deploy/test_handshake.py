@@ -3,7 +3,6 @@ import pytest
 from deploy.consortium import SETTINGS, Consortium
 from toy import vectors
 
-from unskew.deploy.consent import Consent
 from unskew.deploy.study import draft, read_study
 from unskew.errors import InputError, UnskewError
 
@@ -103,8 +102,3 @@ def test_a_kits_settings_import_no_code(tmp_path, monkeypatch, text):
 def test_a_quorum_must_leave_a_site_to_train(tmp_path):
     with pytest.raises(InputError, match="clients_per_round must be between 2 and 3"):
         Consortium(tmp_path, clients_per_round=1).run(quorum=2)
-
-
-def test_a_misspelt_consent_is_refused_before_the_study_trains_without_it(tmp_path):
-    with pytest.raises(InputError, match="Did you mean 'statistics'"):
-        Consortium(tmp_path, consent=Consent(others=("statistic",)), method="dfl")

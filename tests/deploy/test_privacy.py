@@ -200,6 +200,6 @@ def test_a_tensor_that_the_dry_run_did_not_list_never_leaves(tmp_path):
     assert "late/head" not in sites.names_sent("a")
 
 
-def test_a_misspelt_consent_is_pointed_out(tmp_path):
-    with pytest.warns(unskew.UnskewWarning, match="'extracter'. Did you mean 'extractor'"):
+def test_a_misspelt_consent_is_refused(tmp_path):
+    with pytest.raises(unskew.InputError, match="'extracter'. Did you mean 'extractor'"):
         Consortium(tmp_path, consent=Consent(others=("extracter",)))

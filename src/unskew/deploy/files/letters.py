@@ -86,6 +86,8 @@ class Mailbox:
                 "its own --mailbox."
             )
         write_bytes(path, head + signature + b"\n" + sealed)
+        # If a damaged letter lay there, that is now put right.
+        self.refusals[:] = [each for each in self.refusals if not each.startswith(f"{path} ")]
         return path
 
     def new_letters(self) -> list[Letter]:
