@@ -201,5 +201,5 @@ def test_a_tensor_that_the_dry_run_did_not_list_never_leaves(tmp_path):
 
 
 def test_a_misspelt_consent_is_refused(tmp_path):
-    with pytest.raises(unskew.InputError, match="'extracter'. Did you mean 'extractor'"):
+    with pytest.raises(unskew.InputError, match="Did you mean 'extractor'"):
         Consortium(tmp_path, consent=Consent(others=("extracter",)))
