@@ -83,7 +83,7 @@ def _measured(stored: StoredRun, client: str) -> Iterator[str]:
     if estimate and estimate["score"] is not None and estimate["groups"] >= FEWEST_SHOWN:
         yield _in_words(estimate, stored.results["metric"])
     answers = read_answers(stored.folder.client(client)) or {}
-    if not (shown := shown_answers(answers | best_known(answers))):
+    if not (shown := shown_answers(best_known(answers))):
         yield "This run has no test figures for the site."
         return
     rows = [
