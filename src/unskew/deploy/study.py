@@ -35,14 +35,7 @@ def draft(values: Mapping[str, Any]) -> str:
 
 def read_study(path: Path, own: Mapping[str, Any]) -> RunConfig:
     """`own` holds this machine's settings, and any method or backbone that the user passed."""
-    values = read_toml(path)
-    if "edition" not in values:
-        message = (
-            f"{path} names no edition, so it keeps the rules of the first release. Before you "
-            "start a new run, put `edition = 2` at its top, at the coordinator and at every site."
-        )
-        warnings.warn(message, UnskewWarning, stacklevel=1)
-        values["edition"] = 1
+    values = {"edition": 1} | read_toml(path)  # the first release named none
     for key in ("method", "backbone"):
         named = str(values.get(key))
         if is_plugin(named) and own.get(key) != named:
@@ -78,14 +71,13 @@ def terms_of(run_config: RunConfig, site: str = "") -> Terms:
 def stored_terms(folder: RunFolder, run_config: RunConfig) -> Terms:
     """The terms that a run began under, to hold today's against.
 
-    Of the code, only the method's and the backbone's must be as it was. Format 1 named no edition,
-    and its hash of a user's code can no longer be compared.
+    Only the user's own code must be as it was, so that a run outlasts an upgrade. Its hash covers
+    what it takes from unskew, so it cannot be compared across one. Format 1 named no edition.
     """
-    manifest = folder.read_manifest()
+    manifest, today = folder.read_manifest(), terms_of(run_config)
     terms = Terms.of(manifest["data"]["deployment"]["terms"])
-    code = terms_of(run_config).code
     if not run_config.same_code_as(manifest):
-        if manifest["format"] > 1:
+        if manifest["format"] > 1 and terms.version == today.version:
             return terms
         message = f"It cannot be told whether your code has changed since {folder.path} began."
         warnings.warn(message, UnskewWarning, stacklevel=1)
@@ -97,7 +89,7 @@ def stored_terms(folder: RunFolder, run_config: RunConfig) -> Terms:
     }
     if terms.settings["method"] != run_config.settings.method:
         del newer["methods"]
-    return terms.model_copy(update={"code": code, "settings": merge(newer, terms.settings)})
+    return today.model_copy(update={"site": terms.site, "settings": merge(newer, terms.settings)})
 
 
 def check_terms(ours: Terms, theirs: Terms, where: str = "at the coordinator") -> None:

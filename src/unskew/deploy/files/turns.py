@@ -31,14 +31,16 @@ class Turns:
         while True:
             letters = self._read_mailbox()
             basis = letters and self._basis(letters)
-            if letters and basis != posted:
+            is_stale = bool(letters and self._predates_upgrade(letters))
+            if letters and basis != posted and not is_stale:
                 self._answer(letters)
                 deadline, posted = time.monotonic() + wait, basis
             if self.site.closed:
                 return
             if time.monotonic() >= deadline:
                 expected = self.mailbox.path_for(COORDINATOR, self.site.name)
-                raise Awaiting(f"Waiting for the coordinator's next file, {expected}.")
+                why = " It must upgrade too, and then repeat its command." * is_stale
+                raise Awaiting(f"Waiting for the coordinator's next file, {expected}.{why}")
             time.sleep(POLL_SECONDS)
 
     def _with(self, run: str) -> Correspondence:
@@ -46,39 +48,60 @@ class Turns:
 
     @property
     def _current(self) -> Path:
-        """Names the run that this run folder was last used for, even before the site joined it."""
-        return self.records / f"{short_hash(str(self.site.folder.path.resolve()))}.json"
+        """Names the run that this run folder was last used for, even before the site joined it.
+
+        It lies in that folder, so that the folder and the kit can be moved.
+        """
+        return self.site.home.path / ".awaited-run.json"
+
+    def _has_joined(self, run: str) -> bool:
+        return (self.records / run / "joined").exists()
 
     def _read_mailbox(self) -> Correspondence | None:
         """None while the site knows of no run that it could answer for."""
         site, first = self.site, run_id(self.mailbox.roster, self.site.terms, 0)
         recorded = read_json(self._current) if self._current.exists() else None
+        if recorded and not self._with(recorded).folder.exists():
+            recorded = None  # it was another kit's
         run = recorded or site.run
-        if run and (self._with(run).folder / "joined").exists() and not site.folder.started:
+        if run and self._has_joined(run) and not site.folder.started:
             run = None  # its state is gone
-        if (self.overwrite or not site.run) and not self._with(first).folder.exists():
-            run = run if run and not self.overwrite else first
+        is_fresh = self.overwrite and not self._with(first).folder.exists()
+        if is_fresh or not (run or self._has_joined(first)):
+            run = first
         for letter in self.mailbox.new_letters():
             try:
-                run = self._accept(letter, run)
+                run = self._accept(letter, run, is_known=bool(recorded))
             except ProtocolError as error:
                 self.mailbox.refuse(letter.path, error)
         if run and run != recorded:
             write_json(self._current, run)
         return self._with(run) if run else None
 
-    def _accept(self, letter: Letter, run: str | None) -> str:
+    def _accept(self, letter: Letter, run: str | None, is_known: bool) -> str:
+        """`is_known` says whether `run` is on record, and so later than all others seen here."""
         letters = self._with(letter.envelope.run)
         if "request" not in letter.content.tensors:
             raise ProtocolError("it holds no request")
-        if letters.run != run and letters.folder.exists():
+        if letters.run != run and is_known and letters.folder.exists():
             raise ProtocolError("it is a replay from an earlier run")
+        if letters.run != run and self._has_joined(letters.run):
+            raise ProtocolError(
+                "this site joined its run in another folder; if that was moved, pass it as --out"
+            )
         if letters.run != run and self.site.run and not self.overwrite:
             raise ProtocolError("it belongs to another run; for that, pass a new --out")
         if letters.is_new(letter):
             letters.receive(letter)
             self.mailbox.has_news = True
         return letters.run
+
+    def _predates_upgrade(self, letters: Correspondence) -> bool:
+        """An upgraded coordinator may ask otherwise, and a site that has finished cannot answer."""
+        asked = letters.received()
+        if not (asked and self.site.run == letters.run and self.site.joined_before_upgrade):
+            return False
+        return _request_in(asked).kind == "work"
 
     def _basis(self, letters: Correspondence) -> str:
         """All that a letter follows from. While that stays the same, the letter is reused."""
@@ -109,14 +132,16 @@ class Turns:
             return Packet.decode(answer)
 
         asked, sites = letters.received(), list(self.mailbox.roster.sites)
-        try:
-            request = asked and Packet.decode(as_bytes(asked.tensors["request"]))
-        except ProtocolError as error:
-            raise InputError(f"The coordinator's file is refused: {error}.") from None
-        is_farewell = request and request.kind == "close"
-        farewell = (
-            request if is_farewell else answer_ahead(self.site, letters.run, sites, request, ask)
-        )
+        request, last = asked and _request_in(asked), letters.written()
+        if request and request.kind == "close":
+            farewell: Packet | None = request
+        elif request and request.kind == "join" and last and last.body["finished"]:
+            # An upgraded coordinator invites again, and may not have read the last answers yet.
+            answers |= {ticket: as_bytes(answer) for ticket, answer in last.tensors.items()}
+            ask(request)
+            farewell = Packet("close", last.body["farewell"])
+        else:
+            farewell = answer_ahead(self.site, letters.run, sites, request, ask)
         if answers:
             sent = map(Packet.decode, answers.values())
             for line in ["This site's file holds:", *in_words(self.site, sent)]:
@@ -132,3 +157,10 @@ class Turns:
         if (packet := Packet.decode(answer)).kind == "objection":
             raise InputError(f"This site wrote no file: {packet.body['reason']}.")
         return answer
+
+
+def _request_in(letter: Packet) -> Packet:
+    try:
+        return Packet.decode(as_bytes(letter.tensors["request"]))
+    except ProtocolError as error:
+        raise InputError(f"The coordinator's file is refused: {error}.") from None
