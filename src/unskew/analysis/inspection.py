@@ -32,7 +32,8 @@ def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
     Returns:
         What `unskew inspect --json` prints, including the counts of the `clients` and the
         `classes`, the `duplicates`, the `unreadable` files, the `skew`, any `unused_columns`,
-        and the `differences` between the clients' `columns`.
+        the `differences` between the clients' `columns`, what each client is `grouped_by`, and the
+        `doubts` that `train` would refuse the data for.
 
     Examples:
         >>> inspect("demo", skew="background")["skew"]["appearance"]["level"]
@@ -43,19 +44,21 @@ def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"The data setting {first['loc'][0]}: {first['msg']}.") from None
-    federation, datasets = survey(source, settings)
+    federation, datasets, doubts = survey(source, settings)
     clients = {
         name: _describe_client(federation, name, datasets.get(name)) for name in federation.clients
     }
     problems = {e.name: f.problem for h in datasets.values() for e, f in h.described() if f.problem}
     columns = describe_columns(datasets)
-    unused = {
-        name: is_group for each in datasets.values() for name, is_group in each.unused.items()
-    }
+    unused = dict.fromkeys(name for each in datasets.values() for name in each.unused)
+    found = {name for each in datasets.values() for name in (each.grouped_by, each.suspect)}
+    named = (c.name for each in datasets.values() for c in each.clues if c.kind == "column")
     return {
         "task": settings.task,
         "unused_columns": list(unused),
-        "group_like_columns": [name for name in unused if unused[name]],
+        "group_like_columns": sorted(found.intersection(named)),
+        "grouped_by": {name: each.grouped_by for name, each in datasets.items() if each.grouped_by},
+        "doubts": list(doubts),
         "columns": columns,
         "differences": list(differences(columns)),
         "benchmark": federation.benchmark,

@@ -83,10 +83,10 @@ def _print_columns(found: Mapping[str, Any]) -> None:
 
     if unused := found["unused_columns"]:
         print(f"Unused columns: {some(unused, 30)}")
-    for name in found["group_like_columns"]:
-        print(
-            printable(f"  {name} looks like a group. To split by it, pass --column group={name}.")
-        )
+    if clues := sorted(set(found["grouped_by"].values())):
+        print(printable(f"Patients are told apart by: {some(clues)}"))
+    if found["doubts"]:
+        print("Training stops until this is settled:", *found["doubts"], sep="\n  ")
     if found["columns"]:
         lines = list(map(printable, found["differences"]))
         print(f"Differences between clients' columns: {len(lines) or 'none'}", *lines, sep="\n  ")

@@ -23,7 +23,7 @@ class DataSettings(Options):
 
     task: Task = Field("classification", description="What a label is: a class, several, a number.")
     column: Pairs | None = Field(
-        None, description="ROLE=NAME: the column for path, label, client, group or split."
+        None, description="ROLE=NAME: the column for path, label, client, group, split or feature."
     )
     ignore_column: Annotated[tuple[str, ...], BeforeValidator(one_or_many)] | None = Field(
         None, description="A column of a table that is no feature."
@@ -86,8 +86,8 @@ class DataSettings(Options):
     @field_validator("column")
     @classmethod
     def _are_roles(cls, column: dict[str, str] | None) -> dict[str, str] | None:
-        for role in (column or {}).keys() - ROLES:
-            raise ValueError(f"{role!r} is not among the roles {', '.join(ROLES)}")
+        for role in (column or {}).keys() - {*ROLES, "feature"}:
+            raise ValueError(f"{role!r} is not among the roles {', '.join(ROLES)}, feature")
         return column
 
     @field_validator("domainnet_classes")

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from unskew.data.names import check_twins, order_classes, warn
+from unskew.data.names import check_twins, find_twins, flag, order_classes, warn
 from unskew.data.sources.raw import RawDataset
 from unskew.data.targets import VALUE, labels_in
 from unskew.errors import InputError
@@ -40,8 +40,17 @@ def settle_classes(
         return order_classes(places)
     _warn_of_measurements(counts)
     _warn_of_lists(places)
-    _warn_of_numbers_among_names(datasets)
     return order_classes(places)
+
+
+def doubtful_classes(datasets: Mapping[str, RawDataset], classes: Sequence[str]) -> Iterator[str]:
+    """A sentence for each sign that one class would be learnt and scored as two."""
+    for first, second in find_twins(classes):
+        yield (
+            f"The classes {first!r} and {second!r} look alike. If they are the same, pass "
+            f"{flag('--class-map', f'{second}={first}')}. If not, give one another name that way."
+        )
+    yield from _numbers_among_names(datasets)
 
 
 def _warn_of_conflicts(datasets: Mapping[str, RawDataset]) -> None:
@@ -88,7 +97,7 @@ def _warn_of_lists(places: Mapping[str, str]) -> None:
             return
 
 
-def _warn_of_numbers_among_names(datasets: Mapping[str, RawDataset]) -> None:
+def _numbers_among_names(datasets: Mapping[str, RawDataset]) -> Iterator[str]:
     parts: dict[str, set[str]] = defaultdict(set)
     for name, dataset in datasets.items():
         for annotation in dataset.annotations:
@@ -96,8 +105,8 @@ def _warn_of_numbers_among_names(datasets: Mapping[str, RawDataset]) -> None:
     numbered = [part for part, labels in parts.items() if all(map(_NUMBER.fullmatch, labels))]
     named = [part for part, labels in parts.items() if not any(map(_NUMBER.fullmatch, labels))]
     if numbered and named:
-        warn(
+        yield (
             f"{named[0]} names its classes ({some(sorted(parts[named[0]]), 4)}) and {numbered[0]} "
             f"numbers them ({some(sorted(parts[numbered[0]]), 4)}), so they share none. Label "
-            "them alike."
+            "them alike, as --class-map NUMBER=NAME does."
         )

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from unskew.data.federation import Examples, Indices
 from unskew.data.images.decoding import digest
-from unskew.data.names import GAPS, likeness
+from unskew.data.names import likeness
+from unskew.data.patients.words import NOBODY
 from unskew.data.sources.raw import Annotation, RawDataset
 
-_NO_GROUP = GAPS | {"none", "nil", "unknown", "missing"}
 _UNLIKELY = 1e-4
 """Equal rows count as copies where chance would repeat fewer than one such row in 10,000."""
 _FEWEST_ROWS = 22
@@ -21,16 +21,22 @@ _FEWEST_ROWS = 22
 
 def identities_of(dataset: RawDataset) -> NDArray[Any]:
     """A tuple of keys for each row."""
-    if dataset.inputs.ndim == 2:
-        copies = _vector_keys(dataset)
-    else:
-        copies = [(info.picture or info.digest,) for info in dataset.infos]
+    copies = copy_keys(dataset)
+    if dataset.keys_as_read:
+        copies = [(*read, *own) for read, own in zip(dataset.keys_as_read, copies, strict=True)]
     groups = {group: f"#{likeness(group)}" for group in set(map(group_of, dataset.annotations))}
     keys = (
         (*own, groups[group]) if group else own
         for own, group in zip(copies, map(group_of, dataset.annotations), strict=True)
     )
     return np.fromiter(keys, object)
+
+
+def copy_keys(dataset: RawDataset) -> list[tuple[str, ...]]:
+    """For each row, what it shares with its copies."""
+    if dataset.inputs.ndim == 2:
+        return _vector_keys(dataset)
+    return [(info.picture or info.digest,) for info in dataset.infos]
 
 
 def identities_of_pixels(images: Iterable[NDArray[Any]]) -> NDArray[Any]:
@@ -76,7 +82,7 @@ def has_groups(examples: Examples) -> bool:
 
 def group_of(annotation: Annotation) -> str:
     """Empty for a cell such as NA, which is how many programs write an empty one."""
-    return "" if annotation.group.casefold() in _NO_GROUP else annotation.group
+    return "" if annotation.group.casefold() in NOBODY else annotation.group
 
 
 def _vector_keys(dataset: RawDataset) -> list[tuple[str, ...]]:

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks import BENCHMARKS, load_benchmark
-from unskew.data.classes import settle_classes
+from unskew.data.classes import doubtful_classes, settle_classes
 from unskew.data.dealing import deal
 from unskew.data.encoding import Cells, check_cells
 from unskew.data.federation import Client, Examples, Federation, Indices, InputSpec
@@ -27,14 +27,24 @@ from unskew.data.scaling import in_form, scaled_anew
 from unskew.data.sources.columns import align_columns, first_columns
 from unskew.data.sources.kinds import Source, read_datasets
 from unskew.data.sources.raw import Naming, RawDataset
-from unskew.data.splits import split_datasets
+from unskew.data.splits import split_datasets, torn_groups
+from unskew.data.tables.disguises import disguised_labels
 from unskew.data.targets import renamed, stratified, targets_of
 from unskew.errors import InputError, UnskewWarning
+from unskew.text import printable
 
 DEFAULT_SIZE = 32
 POOL = "the pooled data"
 _DEALING = ("deal", "label_skew", "quantity_skew", "corruptions")
 _BENCHMARK_SETTINGS = ("clients", "skew", "skew_strength", "label_skew", "test_per_client")
+
+
+class Survey(NamedTuple):
+    federation: Federation
+    datasets: Mapping[str, RawDataset] = {}
+    """What was read on the way to it, of a user's own data that is not dealt."""
+    doubts: tuple[str, ...] = ()
+    """What the user must settle before training."""
 
 
 def load_federation(
@@ -52,16 +62,19 @@ def load_federation(
 
     Images get the side `settings.image_size`, else `default_size`, else a benchmark's own or 32.
     `classes` fixes the class list. With `client`, only that client is loaded, and the source may
-    be that client's data alone. Unless `trains` is false, each client needs training examples.
+    be that client's data alone. Unless `trains` is false, each client needs training examples,
+    data that may give wrong scores is refused, and copies of training examples are left out.
     With `like`, a stored model's spec, pixels are scaled and columns ordered as they were for it.
 
     >>> demo = load_federation("demo", DataSettings(clients=2))
     >>> [len(examples) for examples in demo.clients["client-0"].splits().values()]
     [255, 45, 500]
     """
-    federation, datasets = survey(
-        source, settings, default_size, interpolation, classes, client, like
+    federation, datasets, doubts = survey(
+        source, settings, default_size, interpolation, classes, client, like, trains
     )
+    if trains and doubts:
+        raise InputError(doubts[0])
     for name, dataset in datasets.items():
         if trains and not len(federation.clients[name].train):
             raise InputError(f"{dataset.where} has no training examples. Put some in `train`.")
@@ -89,33 +102,37 @@ def survey(
     classes: Sequence[str] | None = None,
     client: str | None = None,
     like: InputSpec | None = None,
-) -> tuple[Federation, dict[str, RawDataset]]:
-    """The federation and, for a user's own data, what was read on the way to it."""
+    trains: bool = True,
+) -> Survey:
     side = settings.image_size or default_size
     if (settings.quantity_skew or settings.corruptions) and not settings.deal:
         raise InputError("quantity_skew and corruptions shape dealt clients. Add --deal N.")
     if settings.deal and classes is None and client is None:
         undealt = settings.model_copy(update=dict.fromkeys([*_DEALING, "examples_per_client"]))
-        read = partial(survey, source, undealt, default_size, interpolation, like=like)
+        read = partial(
+            survey, source, undealt, default_size, interpolation, like=like, trains=trains
+        )
         try:
-            whole = read(client=POOL)[0]
+            whole = read(client=POOL)
         except UnknownClient:
-            whole = read()[0]
-        return deal(whole, settings), {}
+            whole = read()
+        return Survey(deal(whole.federation, settings), doubts=whole.doubts)
     if isinstance(source, Federation):
-        return _narrow(source, classes, client), {}
+        return Survey(_narrow(source, classes, client))
     if isinstance(source, str) and source in BENCHMARKS:
         if settings.task != "classification":
             raise InputError(
                 f"The benchmark {source} has one class per image, so leave out --task."
             )
-        return _narrow(load_benchmark(source, settings, side, interpolation), classes, client), {}
+        benchmark = load_benchmark(source, settings, side, interpolation)
+        return Survey(_narrow(benchmark, classes, client))
     _check_settings(settings)
     shape = (side or DEFAULT_SIZE, side or DEFAULT_SIZE, 3)
     like = like or InputSpec(shape, edition=settings.edition)
     spec = replace(like.of_client(client), shape=shape, interpolation=interpolation)
     spec = replace(spec, window=settings.window or spec.window, task=settings.task)
     naming = Naming.of(settings, is_own=classes is None)
+    naming = replace(naming, features=(*naming.features, *like.table_columns))
     datasets = read_datasets(source, spec, client and tidy(client), naming)
     if client is not None:
         datasets = {client: datasets[tidy(client)]}
@@ -127,12 +144,17 @@ def survey(
             infos = align_columns(dataset.inputs, dataset.infos, spec.columns, dataset.where)
             infos = rescale(dataset.inputs, infos, spec.of_client(name))
             datasets[name] = replace(dataset, infos=infos)
-    federation = _assemble(datasets, settings, spec, classes)
+    federation = _assemble(datasets, settings, spec, classes, trains)
     federation = in_form(federation, like) if like.table or like.target else scaled_anew(federation)
     for dataset in datasets.values():
         if dataset.fields is not None and federation.spec.table:
             check_cells(Cells(dataset.inputs, dataset.fields), federation.spec.table, dataset.where)
-    return federation, datasets
+    doubts = [d for each in datasets.values() for d in (*each.doubts, *torn_groups(each))]
+    if spec.edition > 1 and spec.task == "classification" and classes is None:
+        doubts += doubtful_classes(datasets, federation.classes)
+    if federation.spec.table:
+        doubts += disguised_labels(datasets, naming)
+    return Survey(federation, datasets, tuple(dict.fromkeys(map(printable, doubts))))
 
 
 def _assemble(
@@ -140,6 +162,7 @@ def _assemble(
     settings: DataSettings,
     spec: InputSpec,
     classes: Sequence[str] | None,
+    trains: bool,
 ) -> Federation:
     """Check a user's own clients against each other, and split them."""
     _check_datasets(datasets, settings.skip_unreadable)
@@ -165,7 +188,7 @@ def _assemble(
         strata = {name: stratified(dataset, spec.task) for name, dataset in datasets.items()}
     clients = {
         name: _client(datasets[name], splits, identities[name], classes, spec.task)
-        for name, splits in split_datasets(strata, identities, settings).items()
+        for name, splits in split_datasets(strata, identities, settings, trains).items()
     }
 
     def content(name: str, examples: Examples) -> bytes:

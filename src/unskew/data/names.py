@@ -1,6 +1,7 @@
 """Names of clients, classes and splits."""
 
 import re
+import shlex
 import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -132,6 +133,11 @@ def find_twins(names: Iterable[str]) -> list[tuple[str, str]]:
     firsts: dict[str, str] = {}
     pairs = ((firsts.setdefault(likeness(name), name), name) for name in names)
     return [(first, name) for first, name in pairs if first != name]
+
+
+def flag(name: str, value: str) -> str:
+    """As it can be pasted into a shell, whatever a column is called."""
+    return f"{name} {shlex.quote(value)}"
 
 
 def warn(message: str) -> None:

@@ -9,7 +9,7 @@ under half or over one and a half times its share of a split does a cut shift, a
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,8 +20,7 @@ from unskew.config.data import DataSettings
 from unskew.data.federation import SPLITS, Indices
 from unskew.data.identities import group_of
 from unskew.data.names import find_twins, likeness, warn
-from unskew.data.sources.raw import RawDataset
-from unskew.errors import InputError
+from unskew.data.sources.raw import Annotation, RawDataset
 
 _TOLERANCE = 0.5
 
@@ -38,23 +37,29 @@ def split_datasets(
     datasets: Mapping[str, RawDataset],
     identities: Mapping[str, NDArray[Any]],
     settings: DataSettings,
+    trains: bool = True,
 ) -> dict[str, dict[str, Indices]]:
-    """The rows of each split of each client, in the order in which they were read."""
-    if settings.epsilon is None:
-        units = _find_units(datasets, identities, settings.edition)
-    else:
+    """The rows of each split of each client, in the order in which they were read.
+
+    Where a model `trains`, the copies of its training examples are in no split.
+    """
+    units = related = _find_units(datasets, identities, settings.edition)
+    if settings.epsilon is not None:
         units = {name: _lone_units(name, dataset) for name, dataset in datasets.items()}
     settled = _given_splits(datasets, units)
-    chosen, stranded = {}, []
+    chosen = {}
     for name, dataset in datasets.items():
         splits = _split_client(dataset, units[name], settled, settings)
         if not splits["train"] and not any(annotation.split for annotation in dataset.annotations):
             # All that it holds is held out by other clients, and it must train on something.
             splits = {"train": dataset.readable, "validation": [], "test": []}
-            stranded.append(name)
         chosen[name] = splits
     if settings.edition > 1:
-        _clear_tests(datasets, units, chosen, stranded)
+        _clear_tests(datasets, units, chosen)
+        if trains:
+            _leave_out_trained(datasets, related, chosen, "test", ("train", "validation"))
+        if trains and settings.epsilon is None:  # or one unit could take another out of training
+            _leave_out_trained(datasets, related, chosen, "validation", ("train",))
         groups = {group_of(each) for dataset in datasets.values() for each in dataset.annotations}
         if twins := find_twins(sorted(groups - {""})):
             first, second = twins[0]
@@ -74,7 +79,6 @@ def _clear_tests(
     datasets: Mapping[str, RawDataset],
     units: Mapping[str, Mapping[int, str]],
     chosen: Mapping[str, dict[str, list[int]]],
-    stranded: Collection[str],
 ) -> None:
     """Move to train what we put in test and some client trains on all the same."""
     trainers = {
@@ -92,11 +96,47 @@ def _clear_tests(
                 f"{len(ours)} test examples of {name}, such as {annotations[ours[0]].name}, go to "
                 f"train, because {leaked[ours[0]]} trains on copies of them or on their groups."
             )
-        if given := [row for row in leaked if annotations[row].split and leaked[row] in stranded]:
+
+
+def _leave_out_trained(
+    datasets: Mapping[str, RawDataset],
+    units: Mapping[str, Mapping[int, str]],
+    chosen: Mapping[str, dict[str, list[int]]],
+    split: str,
+    trained: tuple[str, ...],
+) -> None:
+    """Take out of `split` what cannot be moved, as where the user put it there."""
+    seen = {
+        units[name][row]: datasets[name].annotations[row].name
+        for name, splits in chosen.items()
+        for part in trained
+        for row in splits[part]
+    }
+    for name, splits in chosen.items():
+        annotations = datasets[name].annotations
+        rows = [row for row in splits[split] if split == "test" or annotations[row].split == split]
+        if leaked := [row for row in rows if units[name][row] in seen]:
             warn(
-                f"{leaked[given[0]]} has nothing to train on but copies of, or the groups of, "
-                f"{len(given)} test examples of {name}. Scores may be too high."
+                f"{len(leaked)} of the {len(splits[split])} {split} examples of {name} are left "
+                f"out, because copies of them or members of their groups are trained on, such as "
+                f"{seen[units[name][leaked[0]]]} for {annotations[leaked[0]].name}."
             )
+            splits[split] = sorted(set(splits[split]) - set(leaked))
+
+
+def torn_groups(dataset: RawDataset) -> Iterator[str]:
+    """A sentence, if the user's splits separate a group. It never quotes the ID."""
+    firsts: dict[str, Annotation] = {}
+    for each in (dataset.annotations[row] for row in dataset.readable):
+        group = each.split and group_of(each)
+        if group and (first := firsts.setdefault(group, each)).split != each.split:
+            by = f", going by {dataset.grouped_by!r}" * bool(dataset.grouped_by)
+            yield (
+                f"{dataset.where}: {first.name} ({first.split}) and {each.name} ({each.split}) "
+                f"are of one patient or group{by}. Keep each group within one split. If they "
+                "are unrelated, pass --column group=none."
+            )
+            return
 
 
 def _place(key: str, seed: int) -> float:
@@ -165,30 +205,13 @@ def _content_keys(client: str, dataset: RawDataset) -> dict[int, str]:
 def _given_splits(
     datasets: Mapping[str, RawDataset], units: Mapping[str, Mapping[int, str]]
 ) -> dict[str, str]:
-    """The split that the user gave each unit, after checking that none straddles two."""
-    given: dict[str, tuple[str, str]] = {}
-    leaks = []
+    """The split that the user gave each unit, or the first if there are several."""
+    given: dict[str, str] = {}
     for name, dataset in datasets.items():
-        groups: dict[str, str] = {}
         for row, unit in units[name].items():
-            annotation = dataset.annotations[row]
-            if not annotation.split:
-                continue
-            group = group_of(annotation)
-            if group and groups.setdefault(group, annotation.split) != annotation.split:
-                raise InputError(
-                    f"{dataset.where}: the group {group!r} is in {groups[group]} and, with "
-                    f"{annotation.name}, in {annotation.split}. Keep each group within one split."
-                )
-            split, first = given.setdefault(unit, (annotation.split, annotation.name))
-            if split != annotation.split:
-                leaks.append(f"{first} ({split}) and {annotation.name} ({annotation.split})")
-    if leaks:
-        warn(
-            f"Your splits separate {len(leaks)} pairs of examples that are identical or share a "
-            f"group, such as {leaks[0]}. Scores may be too high."
-        )
-    return {unit: split for unit, (split, _) in given.items()}
+            if split := dataset.annotations[row].split:
+                given.setdefault(unit, split)
+    return given
 
 
 def _split_client(

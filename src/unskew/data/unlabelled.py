@@ -112,11 +112,10 @@ def _check_is_batch(inputs: Any, spec: InputSpec) -> None:
             "such as numpy.asarray(image)[None]."
         )
     if is_stack and shape[0] == 3 and hasattr(inputs, "detach"):
-        message = (
-            f"The tensor of shape {tuple(shape)} was read as three grey images. If it is one "
-            "colour image, give x[None]."
+        raise InputError(
+            f"The tensor of shape {tuple(shape)} may be one colour image or three grey ones. Give "
+            "x[None] for the first, or x[:, None] for the second."
         )
-        warnings.warn(message, UnskewWarning, stacklevel=4)
 
 
 def _are_paths(inputs: Any) -> bool:

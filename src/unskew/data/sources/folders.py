@@ -1,6 +1,7 @@
 """Folders of images: `client/class/image`, with split folders above or below the class."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from unskew.data.federation import SPLITS
@@ -14,7 +15,8 @@ from unskew.data.names import (
     unknown_client,
     warn,
 )
-from unskew.data.sources.nesting import ClassFolder, check_nesting
+from unskew.data.patients.paths import clues_in
+from unskew.data.sources.nesting import ClassFolder, are_patients, check_nesting, level_of_classes
 from unskew.data.sources.raw import Annotation, Listing
 from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError
@@ -23,24 +25,51 @@ from unskew.text import printable, some
 _LAYOUT = "Arrange images as CLIENT/CLASS/IMAGE or CLIENT/train|val|test/CLASS/IMAGE"
 
 
-def list_folder(root: Path, client: str | None, edition: int) -> dict[str, Listing]:
-    """Every client's images, or only those of `client`, whose own level may be left out."""
+def list_folder(root: Path, client: str | None, edition: int, label: str) -> dict[str, Listing]:
+    """Every client's images, or only those of `client`, whose own level may be left out.
+
+    `label` is the level of the class folders, such as `folder2`, if the user named it.
+    """
     tree = _Tree(root, edition)
-    listings = {name: tree.list_client(name, path) for name, path in tree.clients(client).items()}
+    folders = tree.clients(client)
+    listings = {name: tree.list_client(name, path) for name, path in folders.items()}
     if edition > 1:
-        check_nesting(tree.classes)
+        level = level_of_classes(tree.classes, label)
+        doubts = () if label or level else tuple(check_nesting(tree.classes))
+        for listing in listings.values():
+            below = ["/".join(tree.routes[path]) for path in listing.paths]
+            listing.clues, listing.doubts = clues_in(below, level), doubts
+            if level:
+                _label_by_level(listing, [tree.routes[path] for path in listing.paths], level)
+                listing.clues[0] = replace(listing.clues[0], is_named=True)
     tree.walk.report()
     return listings
+
+
+def _label_by_level(listing: Listing, routes: list[list[str]], level: int) -> None:
+    for annotation, route in zip(listing.annotations, routes, strict=True):
+        if len(route) <= level + 1:
+            raise InputError(
+                f"{listing.where}: {annotation.name} lies too shallow, outside any class folder. "
+                "Arrange images as CLIENT/PATIENT/CLASS/IMAGE."
+            )
+        annotation.label = tidy(route[level])
 
 
 class _Tree:
     def __init__(self, root: Path, edition: int) -> None:
         self.root, self.edition, self.walk = root, edition, Walk(edition)
         self.classes: list[ClassFolder] = []
+        self.routes: dict[str, list[str]] = {}
+        """For each image, the folders below its client other than splits, and then its name."""
 
     def clients(self, client: str | None) -> dict[str, Path]:
         root = self.root
-        if client is not None and self.edition > 1 and self._has_splits_in_classes(client):
+        if (
+            client is not None
+            and self.edition > 1
+            and (self._has_splits_in_classes(client) or self._holds_patients(client))
+        ):
             return {client: root}
         if self._is_one_client(root):
             if client is not None:
@@ -57,7 +86,9 @@ class _Tree:
         if not folders:
             self.walk.report()
             raise InputError(f"{root} holds no images and no .npz files. {_LAYOUT}.")
-        if len(folders) == 1 and self._holds_clients(inner := next(iter(folders.values()))):
+        inner = next(iter(folders.values()))
+        is_of_patients = are_patients({each.name for each in contents(inner)[0]})
+        if len(folders) == 1 and not is_of_patients and self._holds_clients(inner):
             raise InputError(
                 f"{root} is one level too deep: the clients lie in {inner}. Give that."
             )
@@ -85,7 +116,9 @@ class _Tree:
                     raise InputError(f"{path} lies in folders of two splits. {_LAYOUT}.")
                 name = printable(path[prefix:].replace(os.sep, "/"))
                 listing.add(path, Annotation(name, described.label, "".join(named)))
-                described.routes.add(frozenset(tidy(name) for name in inner if name not in splits))
+                route = tuple(tidy(name) for name in inner if name not in splits)
+                described.routes.add(route)
+                self.routes[path] = [leaf.name, *route, path.rpartition(os.sep)[2]]
             self.classes += [described] if paths else []
         if not listing.paths:
             self.walk.report()
@@ -131,6 +164,17 @@ class _Tree:
             client not in {tidy(each.name) for each in classes}
             and bool(self._splits_among({folder.name for folder in inner}))
             and all(self._split(folder.name) and not contents(folder)[0] for folder in inner)
+        )
+
+    def _holds_patients(self, client: str) -> bool:
+        """Whether the root is one client's `patient/class/image` or `class/patient/image`."""
+        outer = contents(self.root)[0]
+        if client in {tidy(each.name) for each in outer}:
+            return False
+        inner = [folder for each in outer for folder in contents(each)[0]]
+        return are_patients({each.name for each in outer}) or (
+            are_patients({each.name for each in inner})
+            and all(Walk(self.edition).look(folder)[1] for folder in inner)
         )
 
     def _holds_clients(self, folder: Path) -> bool:

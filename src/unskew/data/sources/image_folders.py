@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from unskew.data.names import warn
 from unskew.data.sources.class_names import parts_of
+from unskew.errors import InputError
 
 
-def warn_of_clipping(data: Any, where: str) -> None:
+def refuse_clipping(data: Any, where: str) -> None:
     if path := next(filter(_is_spoilt, _files(data, frozenset())), None):
-        warn(
+        raise InputError(
             f"{where}: torchvision's loader cuts pixel values to whole numbers from 0 to 255, so "
-            f"deeper images such as {path} come out nearly white or black. Give unskew the folder "
+            f"deeper images such as {path} would be nearly white or black. Give unskew the folder "
             "itself, or give the ImageFolder `loader=PIL.Image.open`."
         )
 

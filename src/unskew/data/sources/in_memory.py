@@ -12,7 +12,7 @@ from unskew.data.names import split_named, tidy
 from unskew.data.sources.arrays import join, read_inputs, read_item, stack, to_numpy
 from unskew.data.sources.class_names import name_labels
 from unskew.data.sources.columns import align_columns, first_columns
-from unskew.data.sources.image_folders import warn_of_clipping
+from unskew.data.sources.image_folders import refuse_clipping
 from unskew.data.sources.raw import Annotation, RawDataset
 from unskew.data.targets import joined_labels
 from unskew.errors import InputError
@@ -31,13 +31,22 @@ def parts_by_split(data: Any, where: str) -> dict[str, Any]:
     return {str(key): data[key] for key in order}
 
 
+def frames_in(by_client: Mapping[str, Any]) -> list[Any]:
+    """The frames, if all the data is pairs `(frame, y)`."""
+    parts = _parts(by_client)
+    frames = [p[0] for p in parts if isinstance(p, tuple | list) and len(p) == 2 and is_frame(p[0])]
+    return frames if len(frames) == len(parts) else []
+
+
+def _parts(by_client: Mapping[str, Any]) -> list[Any]:
+    return [p for n, d in by_client.items() for p in parts_by_split(d, f"Client {n}").values()]
+
+
 def are_tables(by_client: Mapping[str, Any], is_asked_for: bool) -> bool:
     """Frames of plain numbers beside `y` are taken as they are, like arrays."""
-    parts = [p for n, d in by_client.items() for p in parts_by_split(d, f"Client {n}").values()]
-    if any(map(is_frame, parts)):
+    if any(map(is_frame, _parts(by_client))):
         return True
-    frames = [p[0] for p in parts if isinstance(p, tuple | list) and len(p) == 2 and is_frame(p[0])]
-    if not frames or len(frames) < len(parts):
+    if not (frames := frames_in(by_client)):
         return False
     headers = [frozenset(map(str, frame.columns)) for frame in frames]
     lacks_columns = len(set(headers)) > 1 and bool(frozenset.intersection(*headers))
@@ -92,7 +101,7 @@ def _read_data_set(
             raise InputError(f"{where}: item {row} has no label. Give (x, y) pairs.")
         read.append(read_item(item[0], spec, f"{where}, item {row}"))
         targets.append(to_numpy(item[1], where))
-    warn_of_clipping(data, where)
+    refuse_clipping(data, where)
     labels = read_labels(targets, len(read), where, spec)
     if spec.task == "classification":
         labels = name_labels(data, labels, where, spec.edition)

@@ -1,7 +1,10 @@
 """Tells what kind of source a user gave, and reads each client's examples from it."""
 
 import os
+import warnings
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,16 +16,20 @@ from unskew.data.names import (
     by_tidy_name,
     check_twins,
     refuse_unprintable,
+    split_named,
     tidy,
     unknown_client,
     warn,
 )
+from unskew.data.patients.clues import Clue
+from unskew.data.patients.grouping import by_dicom_header, with_patients
+from unskew.data.patients.words import meaning_of
 from unskew.data.sources.folders import list_folder
-from unskew.data.sources.in_memory import are_tables, is_frame, read_arrays
+from unskew.data.sources.in_memory import are_tables, frames_in, is_frame, read_arrays
 from unskew.data.sources.npz import array_names, read_array
-from unskew.data.sources.raw import Naming, RawDataset
+from unskew.data.sources.raw import NO_GROUP, Naming, RawDataset
 from unskew.data.sources.walking import Walk, contents
-from unskew.errors import InputError
+from unskew.errors import InputError, UnskewWarning
 from unskew.text import some
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Federation
@@ -43,7 +50,15 @@ def read_datasets(
             refuse_unprintable([name], "client", dataset.where)
             refuse_unprintable({each.label for each in dataset.annotations}, "class", dataset.where)
     check_twins({name: dataset.where for name, dataset in datasets.items()}, "clients")
-    return dict(sorted(datasets.items()))
+    datasets = dict(sorted(datasets.items()))
+    if spec.edition == 1:
+        return {name: by_dicom_header(dataset) for name, dataset in datasets.items()}
+    datasets = with_patients(datasets, naming)
+    if any(dataset.fields is None for dataset in datasets.values()):
+        return datasets
+    from unskew.data.tables.selection import with_features  # Arrow is slow to import
+
+    return with_features(datasets, naming, client is None, bool(spec.table) and not naming.is_own)
 
 
 def npz_files(path: Path) -> list[Path]:
@@ -80,7 +95,7 @@ def _read_path(
             )
         walk.others = [other for other in walk.others if other not in files]
         walk.report()
-        return _read_npz(path, files, spec, client)
+        return _read_npz(path, files, spec, client, naming)
     if files := table_files(path):
         from unskew.data.tables.reading import read_files
 
@@ -91,7 +106,7 @@ def _read_path(
             f"{path} is not a source. Give a folder, .npz files, or a manifest or a table as CSV, "
             "xlsx or Parquet."
         )
-    listings = list_folder(path.absolute(), client, spec.edition)
+    listings = list_folder(path.absolute(), client, spec.edition, naming.columns.get("label", ""))
     return {
         name: listing.decode(f"{path.resolve()}\0{name}", spec.of_client(name))
         for name, listing in listings.items()
@@ -99,7 +114,7 @@ def _read_path(
 
 
 def _read_npz(
-    path: Path, files: list[Path], spec: InputSpec, client: str | None
+    path: Path, files: list[Path], spec: InputSpec, client: str | None, naming: Naming
 ) -> dict[str, RawDataset]:
     by_client = by_tidy_name({file: file.stem for file in files}, spec.edition)
     if spec.edition > 1 and path.is_dir():
@@ -110,18 +125,31 @@ def _read_npz(
         if client not in by_client and path.is_dir():
             raise unknown_client(client, by_client, path)
         by_client = {client: by_client.get(client, path)}
-    datasets = {
-        name: read_arrays(
-            (read_array(file, "x"), read_array(file, "y")), spec, str(file), file.name
-        )
-        for name, file in by_client.items()
-    }
-    if ignored := {name for file in by_client.values() for name in array_names(file)} - {"x", "y"}:
-        warn(
-            f"{path}: arrays other than x and y are ignored: {some(sorted(ignored))}. "
-            'To keep your own splits, pass {"CLIENT": {"train": (x, y), "test": (x, y)}} in Python.'
-        )
-    return datasets
+    return {name: _read_archive(file, spec, naming) for name, file in by_client.items()}
+
+
+def _read_archive(file: Path, spec: InputSpec, naming: Naming) -> RawDataset:
+    """Beside `x` and `y`, an array may hold each example's split or patient."""
+    dataset = read_arrays(
+        (read_array(file, "x"), read_array(file, "y")), spec, str(file), file.name
+    )
+    others = sorted(set(array_names(file)) - {"x", "y"})
+    roles = {naming.columns.get(role, role): role for role in ("group", "split")}
+    used = [name for name in others if spec.edition > 1 and (name in roles or meaning_of(name))]
+    if ignored := [name for name in others if name not in used]:
+        warn(f"{file}: these arrays are ignored: {some(ignored)}.")
+    for name in used:
+        values = read_array(file, name)
+        if values.size != len(dataset.annotations):
+            raise InputError(f"{file}: `{name}` has {values.size} values. Give one per example.")
+        clue = Clue.of(name, "column", values.ravel().astype(str).tolist())
+        for annotation, text in zip(dataset.annotations, clue.texts(), strict=True):
+            if roles.get(name) == "split":
+                annotation.split = text and split_named(text, str(file))
+            elif name in roles:
+                annotation.group = text
+        dataset = replace(dataset, clues=[*dataset.clues, *[clue] * (name not in roles)])
+    return dataset
 
 
 def _read_memory(
@@ -144,11 +172,32 @@ def _read_memory(
     if client is not None and client not in by_client:
         raise unknown_client(client, by_client, "The data")
     by_client = {name: data for name, data in by_client.items() if client in (None, name)}
-    if spec.edition > 1 and are_tables(
-        by_client, bool(spec.table or naming.columns or naming.ignored)
+    columns = {role for role, name in naming.columns.items() if name != NO_GROUP}
+    is_asked_for = bool(spec.table or columns or naming.ignored)
+    if spec.edition > 1 and (
+        are_tables(by_client, is_asked_for)
+        or (not spec.columns and _hold_more_than_features(by_client, spec, client, naming))
     ):
         return _read_frames(by_client, spec, client, naming)
     return {name: read_arrays(d, spec, f"Client {name}", name) for name, d in by_client.items()}
+
+
+def _hold_more_than_features(
+    by_client: Mapping[str, Any], spec: InputSpec, client: str | None, naming: Naming
+) -> bool:
+    """Whether frames of plain numbers hold a patient's ID or a running number."""
+    if not frames_in(by_client):
+        return False
+    from unskew.data.tables.selection import IDENTIFIERS, RUNNING, reasons_to_leave_out
+
+    with suppress(InputError), warnings.catch_warnings(action="ignore", category=UnskewWarning):
+        tables = list(with_patients(_read_frames(by_client, spec, client, naming), naming).values())
+        reasons = set(reasons_to_leave_out(tables, is_whole=False).values())
+        return bool(reasons & {IDENTIFIERS, RUNNING}) or any(
+            table.unused or table.doubts or any(each.group for each in table.annotations)
+            for table in tables
+        )
+    return False
 
 
 def _read_frames(

@@ -1,6 +1,6 @@
 """One client's own data between reading and splitting."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -11,9 +11,14 @@ from unskew.data.encoding import Field
 from unskew.data.federation import InputSpec
 from unskew.data.images.cache import cached_images
 from unskew.data.images.decoding import ExampleInfo
-from unskew.data.images.dicom.patients import Scan, patients_to_group
 from unskew.data.images.files import refuse_unsupported
 from unskew.data.names import key_of
+from unskew.data.patients.clues import Clue
+
+NO_GROUP = "none"
+"""`--column group=none` says that the examples are independent, whatever they look like."""
+PER_CLIENT = "per-client"
+"""Says that each client numbers its own patients. The name of their column may follow a colon."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +32,33 @@ class Naming:
     skip_missing: bool = False
     is_own: bool = True
     """False for the names of a finished run's data, which a later file need not have."""
+    features: tuple[str, ...] = ()
+    """Columns that are features, whatever they look like."""
+    is_per_client: bool = False
+    is_private: bool = False
 
     @classmethod
     def of(cls, settings: DataSettings, is_own: bool = True) -> Self:
-        columns, ignored = settings.column or {}, settings.ignore_column or ()
-        return cls(columns, ignored, settings.task, settings.skip_unreadable, is_own)
+        columns = dict(settings.column or {})
+        feature = columns.pop("feature", "")
+        scope, _, group = columns.get("group", "").partition(":")
+        if scope == PER_CLIENT:
+            columns = {role: name for role, name in (columns | {"group": group}).items() if name}
+        return cls(
+            columns,
+            settings.ignore_column or (),
+            settings.task,
+            settings.skip_unreadable,
+            is_own,
+            features=(feature, *feature.split(",")) if feature else (),
+            is_per_client=scope == PER_CLIENT,
+            is_private=settings.epsilon is not None,
+        )
+
+    @property
+    def group(self) -> str:
+        """What the user said to group by, if anything."""
+        return self.columns.get("group", "")
 
     def candidates(self) -> dict[str, list[str]]:
         """By role, every name that may stand in the header."""
@@ -72,8 +99,20 @@ class RawDataset:
     infos: list[ExampleInfo]
     fields: tuple[Field, ...] | None = None
     """Of a table, whose `inputs` are raw cells."""
-    unused: Mapping[str, bool] = field(default_factory=dict)
-    """The columns that play no part, and whether each looks like a group."""
+    unused: Sequence[str] = ()
+    """The columns that play no part."""
+    clues: Sequence[Clue] = ()
+    """What may tell who the patient is."""
+    grouped_by: str = ""
+    suspect: str = ""
+    """The names of the clue that does, or of one that only the user can judge."""
+    doubts: tuple[str, ...] = ()
+    """What the user must settle before this data is trained on, each with the way to do so."""
+    keys_as_read: Sequence[tuple[str, ...]] = ()
+    """What each row shared with its copies before columns were left out."""
+
+    def doubting(self, *doubts: str) -> Self:
+        return replace(self, doubts=(*self.doubts, *doubts))
 
     @property
     def readable(self) -> list[int]:
@@ -90,7 +129,9 @@ class Listing:
     where: str
     annotations: list[Annotation] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
-    unused: Mapping[str, bool] = field(default_factory=dict)
+    unused: Sequence[str] = ()
+    clues: Sequence[Clue] = ()
+    doubts: tuple[str, ...] = ()
 
     def add(self, path: str, annotation: Annotation) -> None:
         refuse_unsupported(path)
@@ -99,14 +140,5 @@ class Listing:
 
     def decode(self, owner: str, spec: InputSpec) -> RawDataset:
         pixels, infos = cached_images(owner, self.paths, spec)
-        return RawDataset(self.where, self._with_patients(infos), pixels, infos, unused=self.unused)
-
-    def _with_patients(self, infos: list[ExampleInfo]) -> list[Annotation]:
-        """A DICOM image that the user put in no group is in its patient's."""
-        described = list(zip(self.annotations, infos, strict=True))
-        scans = [Scan(a.name, a.split, i.patient) for a, i in described if i.frames and not a.group]
-        patients = patients_to_group(scans, self.where)
-        return [
-            replace(each, group=each.group or info.patient) if info.patient in patients else each
-            for each, info in described
-        ]
+        dataset = RawDataset(self.where, self.annotations, pixels, infos, None, self.unused)
+        return replace(dataset, clues=self.clues, doubts=self.doubts)

@@ -31,6 +31,8 @@ class Batch(NamedTuple):
     rows: Sequence[int]
     """The number by which the user finds each row."""
     decimal_comma: bool = False
+    indices: Sequence[str] = ()
+    """The columns that were a frame's index."""
 
 
 def read_batches(file: Path, known: Collection[str]) -> Iterator[Batch]:
@@ -58,11 +60,17 @@ def frame_batch(frame: Any) -> Batch:
     if not hasattr(frame, "iloc"):
         table = pa.table(frame)
         return Batch(table.column_names, table.columns, range(len(table)))
+    header, index = list(map(str, frame.columns)), {}
+    for level, name in enumerate(frame.index.names):
+        if name is None or key_of(str(name)) not in map(key_of, header):
+            values = frame.index.get_level_values(level).to_series()
+            called = f"__index_level_{level}__" if name is None else str(name)
+            index[called] = values if values.dtype.kind in "iuf" else values.astype("string")
     columns = [
         each.astype("string") if each.dtype.kind == "O" else each for _, each in frame.items()
     ]
-    arrays = [pa.array(each, from_pandas=True) for each in columns]
-    return Batch(list(map(str, frame.columns)), arrays, range(len(frame)))
+    arrays = [pa.array(each, from_pandas=True) for each in (*columns, *index.values())]
+    return Batch([*header, *index], arrays, range(len(frame)), indices=[*index])
 
 
 def _text(file: Path, known: set[str]) -> Iterator[Batch]:

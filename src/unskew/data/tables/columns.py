@@ -19,7 +19,7 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 def as_text(cells: Any) -> NDArray[Any]:
     """Python strings, with "" for an empty cell."""
-    values, places = _distinct(cells)
+    values, places = distinct(cells)
     return np.array([value.strip() for value in values.to_pylist()], object).take(places)
 
 
@@ -30,6 +30,7 @@ class Column:
     name: str
     levels: dict[str, int] = field(default_factory=dict)
     """The code of each category."""
+    has_fractions: bool = False
     _numbers: list[tuple[int, Floats]] = field(default_factory=list)
     _codes: list[tuple[int, Floats]] = field(default_factory=list)
 
@@ -42,6 +43,9 @@ class Column:
             self._numbers.append((start, _floats(cells)))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             self._add_mixed(start, cells, decimal_comma)
+        if self._numbers and not self.has_fractions:
+            latest = self._numbers[-1][1]
+            self.has_fractions = bool((np.floor(latest) < latest).any())
 
     def take_out(self, rows: int) -> tuple[Floats, Floats]:
         """The numbers and the categories' codes, with NaN for the other cells."""
@@ -53,7 +57,7 @@ class Column:
         return numbers, codes
 
     def _add_mixed(self, start: int, cells: Any, decimal_comma: bool) -> None:
-        values, places = _distinct(cells)
+        values, places = distinct(cells)
         texts = pc.utf8_trim_whitespace(values)
         if decimal_comma:
             commas = texts.filter(pc.match_substring_regex(texts, r"\d,\d"))
@@ -74,7 +78,7 @@ class Column:
                 parts.append((start, found[places]))
 
 
-def _distinct(cells: Any) -> tuple[Any, NDArray[Any]]:
+def distinct(cells: Any) -> tuple[Any, NDArray[Any]]:
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     encoded = cells.cast(pa.string()).fill_null("").dictionary_encode()
     return encoded.dictionary, encoded.indices.to_numpy()

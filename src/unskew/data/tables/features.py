@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from unskew.data.encoding import Cells, Field
 from unskew.data.images.decoding import ExampleInfo
 from unskew.data.names import key_of, warn
+from unskew.data.patients.words import is_identifier
 from unskew.data.sources.raw import RawDataset
-from unskew.data.tables.hints import is_identifier, looks_like_group, warn_of_missed_roles
+from unskew.data.tables.hints import check_missed_roles
 from unskew.data.tables.sheet import Sheet
 from unskew.errors import InputError
 from unskew.text import some
@@ -21,30 +22,35 @@ Rows = NDArray[np.int64]
 def read_table(sheet: Sheet, client: str | None) -> dict[str, RawDataset]:
     by_client = sheet.by_client(client)
     cells, unused = cells_of(sheet, by_client)
-    warn_of_missed_roles(sheet, [name for name, is_group in unused.items() if is_group])
+    check_missed_roles(sheet)
+    clues = sheet.clues(by_client)
     if unused and sheet.naming.is_own:
-        warn(f"{sheet.where}: left out as identifiers: {some([*unused])}.")
+        warn(f"{sheet.where}: left out as identifiers: {some(unused)}.")
     datasets = {}
     for name, rows in by_client.items():
         annotations = sheet.annotations(rows, map(sheet.row_name.format, sheet.rows[rows].tolist()))
-        infos = [ExampleInfo(digest, "", "table") for digest in _digests(cells[name])]
+        infos = infos_of(cells[name])
         where = f"{sheet.where}, client {name}" if "client" in sheet.roles else sheet.where
         values, fields = cells[name].values, cells[name].fields
-        datasets[name] = RawDataset(where, annotations, values, infos, fields, unused)
+        datasets[name] = RawDataset(where, annotations, values, infos, fields, unused, clues[name])
     return datasets
 
 
-def cells_of(sheet: Sheet, parts: Mapping[str, Rows]) -> tuple[dict[str, Cells], dict[str, bool]]:
-    """Also gives the columns that are left out, and whether each looks like a group.
+def infos_of(cells: Cells) -> list[ExampleInfo]:
+    return [ExampleInfo(digest, "", "table") for digest in _digests(cells)]
+
+
+def cells_of(sheet: Sheet, parts: Mapping[str, Rows]) -> tuple[dict[str, Cells], list[str]]:
+    """Also gives the columns that are left out by their name.
 
     A part has only the fields in which it has a value, as if it came from a file of its own.
     """
     found: dict[str, list[tuple[Field, NDArray[np.float32]]]] = {name: [] for name in parts}
-    unused = {}
+    unused, kept = [], set(map(key_of, sheet.naming.features))
     for column in sheet.others.values():
         numbers, codes = column.take_out(len(sheet.rows))
-        if is_identifier(column.name):
-            unused[column.name] = looks_like_group(column, numbers, codes)
+        if is_identifier(column.name) and key_of(column.name) not in kept:
+            unused.append(column.name)
             continue
         for row in np.flatnonzero(np.isinf(numbers)).tolist():
             raise InputError(

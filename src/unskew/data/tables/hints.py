@@ -2,53 +2,25 @@
 
 import re
 
-import numpy as np
-
 from unskew.data.images.files import IMAGE_SUFFIXES
-from unskew.data.names import likeness, warn
-from unskew.data.tables.columns import Column, Floats
+from unskew.data.names import flag, likeness, split_in, warn
 from unskew.data.tables.sheet import Sheet
 from unskew.errors import InputError
 
-_IDENTIFIER = re.compile(r"(?i:(?:^|[\W_])(?:id|uid|mrn))$|[a-z]I[Dd]$")
-_UNITS = ("patient", "subject", "lesion", "case", "study", "participant", "person", "slide")
 _PATHS = re.compile(r"(?:image|img|file|filename|filepath|photo)(?:id|name|path|file|index)?")
-_EXACT = 2**24
-"""Larger whole numbers may only seem to repeat, in single precision."""
-_LARGEST_GROUP = 200
-"""On average. A column whose values repeat more often is a category."""
 
 
-def is_identifier(name: str) -> bool:
-    """By its name alone, so that all sites agree."""
-    endings = ("", "id", "no", "nr", "number", "name")
-    is_unit = likeness(name) in {unit + ending for unit in _UNITS for ending in endings}
-    return is_unit or bool(_IDENTIFIER.search(name))
-
-
-def looks_like_group(column: Column, numbers: Floats, codes: Floats) -> bool:
-    if not (is_identifier(column.name) or len(column.levels) >= max(20, len(codes) / 5)):
-        return False
-    filled = [values[~np.isnan(values)] for values in (numbers, codes)]
-    distinct, cells = sum(len(np.unique(each)) for each in filled), sum(map(len, filled))
-    return max(3, cells / _LARGEST_GROUP) <= distinct < cells and not (numbers >= _EXACT).any()
-
-
-def warn_of_missed_roles(sheet: Sheet, group_like: list[str]) -> None:
-    names = [column.name for column in sheet.others.values()]
-    for role in sorted({"client", "split", "group"} - sheet.roles.keys()):
+def check_missed_roles(sheet: Sheet) -> None:
+    for role in sorted({"client", "split"} - sheet.roles.keys()):
         spellings = {role + ending for ending in ("", "s", "id", "name")}
-        if near := [name for name in names if likeness(name) in spellings]:
-            warn(
-                f"{sheet.where}: the column {near[0].lower()!r} is ignored. To use it, name it "
-                f"`{role}`, or pass --column {role}={near[0]}."
+        for column in (c for c in sheet.others.values() if likeness(c.name) in spellings):
+            said = (
+                f"{sheet.where}: the column {column.name!r} is not read as the {role}. For that, "
+                f"pass {flag('--column', f'{role}={column.name}')}."
             )
-        elif role == "group" and group_like:
-            warn(
-                f"{sheet.where}: the values of {group_like[0]!r} repeat, as a patient's do. If its "
-                f"rows belong together, pass --column group={group_like[0]}. Otherwise they can "
-                "lie in both training and test data, which makes the scores too high."
-            )
+            if sheet.naming.is_own and role == "split" and any(map(split_in, column.levels)):
+                raise InputError(f"{said} Otherwise pass {flag('--ignore-column', column.name)}.")
+            warn(said)
 
 
 def refuse_manifest(sheet: Sheet) -> None:

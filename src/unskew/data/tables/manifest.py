@@ -5,9 +5,10 @@ from functools import cached_property
 from pathlib import Path
 
 from unskew.data.names import key_of, split_in, warn
+from unskew.data.patients.paths import clues_in
 from unskew.data.sources.raw import Listing
 from unskew.data.sources.walking import Walk
-from unskew.data.tables.hints import looks_like_group, warn_of_missed_roles
+from unskew.data.tables.hints import check_missed_roles
 from unskew.data.tables.sheet import Sheet
 from unskew.errors import InputError
 from unskew.text import printable, some
@@ -20,13 +21,14 @@ class Manifest:
 
     def listings(self, client: str | None) -> dict[str, Listing]:
         sheet, listings = self.sheet, {}
-        by_client, others = sheet.by_client(client), list(sheet.others.values())
-        groups = [c.name for c in others if looks_like_group(c, *c.take_out(len(sheet.rows)))]
-        warn_of_missed_roles(sheet, groups)
+        by_client = sheet.by_client(client)
+        check_missed_roles(sheet)
+        clues = sheet.clues(by_client)
         for name, rows in by_client.items():
             sheet.check_filled("path", rows)
             listing = listings[name] = Listing(f"{self.file}, client {name}")
-            listing.unused = {column.name: column.name in groups for column in others}
+            listing.unused = [column.name for column in sheet.others.values()]
+            listing.clues = [*clues[name], *clues_in([self.written[row] for row in rows])]
             annotations = sheet.annotations(rows, (printable(self.written[row]) for row in rows))
             for row, annotation in zip(rows, annotations, strict=True):
                 listing.add(self.path(row), annotation)

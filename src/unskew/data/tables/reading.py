@@ -62,7 +62,7 @@ def read_frames(
 
 
 def unlabelled_rows(source: Any, spec: InputSpec, naming: Naming) -> Examples:
-    sheet = _open(source, spec, naming)
+    sheet = _open(source, spec, replace(naming, features=tuple(spec.table_columns)))
     rows = np.arange(len(sheet.rows))
     cells = cells_of(sheet, {"": rows})[0][""]
     check_cells(cells, spec.table, sheet.where, header=sheet.header)
@@ -125,6 +125,7 @@ def _client_sheet(name: str, data: Any, spec: InputSpec, naming: Naming) -> Shee
                 [*batch.header, *(_ADDED[role] for role in extra)],
                 [*batch.columns, *(pa.array(cells, pa.string()) for cells in extra.values())],
                 range(done, done + count),
+                indices=batch.indices,
             )
             done += count
 

@@ -1,7 +1,8 @@
 """A whole table, with its columns sorted into those that have a role and the others."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -12,14 +13,19 @@ from numpy.typing import NDArray
 
 from unskew.config.files import suggest
 from unskew.data.names import CONTROL, GAPS, key_of, split_named, tidy, unknown_client, warn
-from unskew.data.sources.raw import Annotation, Naming
+from unskew.data.patients import paths
+from unskew.data.patients.clues import Clue
+from unskew.data.patients.words import meaning_of
+from unskew.data.sources.raw import NO_GROUP, Annotation, Naming
 from unskew.data.tables.batches import Batch, read_batches
-from unskew.data.tables.columns import Column, as_text
+from unskew.data.tables.columns import Column, as_text, distinct
 from unskew.data.targets import joined_labels
 from unskew.errors import InputError
 from unskew.text import some
 
 _NAMELESS = re.compile(r"|unnamed: \d+|__index_level_\d+__")
+_INDEX = "index"
+"""What a frame's index without a name is called, also where it was saved as a first column."""
 
 
 @dataclass
@@ -33,6 +39,8 @@ class Sheet:
     roles: dict[str, NDArray[Any]] = field(default_factory=dict)
     others: dict[str, Column] = field(default_factory=dict)
     rows: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    _written: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
+    """The cells that may be IDs, batch by batch. Single precision would merge long ones."""
 
     @classmethod
     def of_file(cls, file: Path, naming: Naming, features: Sequence[str] = ()) -> Self:
@@ -44,17 +52,18 @@ class Sheet:
         texts: dict[str, list[tuple[int, NDArray[Any]]]] = {}
         rows, start = [self.rows], 0
         for batch in batches:
-            cells = self._by_key(batch)
+            cells, aside = self._by_key(batch)
             try:
                 for role, values in self._take_roles(cells, batch.rows):
                     texts.setdefault(role, []).append((start, values))
-                for key in cells.keys() - set(map(key_of, self.naming.ignored)):
+                for key in cells.keys() - aside:
                     column = self.others.setdefault(key, Column(self.header[key]))
                     column.add(start, cells[key], batch.decimal_comma)
             except pa.ArrowException as error:
                 raise InputError(
                     f"{self.where} has a column of neither numbers nor text ({error}). Remove it."
                 ) from None
+            self._keep_written(start, cells)
             rows.append(np.array(batch.rows, np.int64))
             start += len(batch.rows)
         self.rows, self.others = np.concatenate(rows), dict(sorted(self.others.items()))
@@ -64,6 +73,22 @@ class Sheet:
                 self.roles[role][first : first + len(values)] = values
             self._check_text(role)
         return self
+
+    def clues(self, parts: Mapping[str, NDArray[np.int64]]) -> dict[str, list[Clue]]:
+        """For each part of the rows, the columns without a role that may say who a patient is."""
+        found: dict[str, list[Clue]] = {name: [] for name in parts}
+        for key in sorted(self._written):
+            texts, codes = {"": 0}, np.zeros(len(self.rows), np.int32)
+            for start, cells in self._written.pop(key):
+                with suppress(pa.ArrowException):  # an ignored column may hold anything
+                    values, places = distinct(cells)
+                    own = [texts.setdefault(tidy(text), len(texts)) for text in values.to_pylist()]
+                    codes[start : start + len(places)] = np.array(own, np.int32)[places]
+            written = list(texts)
+            for name, rows in parts.items():
+                clue = Clue.of_codes(self.header[key], "column", written, codes[rows])
+                found[name] += [clue] if clue.values else []
+        return found
 
     def at(self, index: int) -> str:
         return f"{self.where}, row {self.rows[index]}"
@@ -82,7 +107,9 @@ class Sheet:
         for role in ("label", *["client"] * (client is None)):
             self.require(role)
         for role in self.naming.columns.keys() & {"group", "split"} if self.naming.is_own else ():
-            self.require(role)
+            is_in_paths = "path" in self.roles and paths.NAMES.fullmatch(self.naming.group)
+            if role == "split" or not (self.naming.group == NO_GROUP or is_in_paths):
+                self.require(role)
         self.check_rows()
         if "client" not in self.roles:
             return {client or "": np.arange(len(self.rows))}
@@ -118,17 +145,30 @@ class Sheet:
                 raise InputError(f"{said}. Fill it in, or remove the row.")
             warn(f"{said} in other columns. Here it counts as a name.")
 
-    def _by_key(self, batch: Batch) -> dict[str, Any]:
-        cells, is_manifest = {}, self.naming.column_for("path", list(map(key_of, batch.header)))
+    def _keep_written(self, start: int, cells: Mapping[str, Any]) -> None:
+        for key, values in cells.items():
+            column = self.others.get(key)
+            if column and column.has_fractions and not (column.levels or meaning_of(column.name)):
+                self._written.pop(key, None)
+            else:
+                self._written.setdefault(key, []).append((start, values))
+
+    def _by_key(self, batch: Batch) -> tuple[dict[str, Any], set[str]]:
+        """Also gives the keys of those that are no features: the ignored ones, and an index."""
+        keys = list(map(key_of, batch.header))
+        cells, is_manifest = {}, self.naming.column_for("path", keys)
         named = {key_of(name) for names in self.naming.candidates().values() for name in names}
-        for name, values in zip(batch.header, batch.columns, strict=True):
-            if _NAMELESS.fullmatch(key := key_of(name)):
-                continue
+        aside = set(map(key_of, (*self.naming.ignored, *batch.indices)))
+        for place, (name, values) in enumerate(zip(batch.header, batch.columns, strict=True)):
+            if _NAMELESS.fullmatch(key := keys[place]):
+                if (place and key != "__index_level_0__") or _INDEX in (*keys, *cells):
+                    continue
+                aside.add(name := (key := _INDEX))
             if key in cells and (key in named or not is_manifest):
                 raise InputError(f"{self.where} has two `{key}` columns. Rename or remove one.")
             self.header.setdefault(key, tidy(name))
             cells[key] = values
-        return cells
+        return cells, aside
 
     def _take_roles(
         self, cells: dict[str, Any], rows: Sequence[int]
@@ -145,12 +185,12 @@ class Sheet:
 
     def _check_text(self, role: str) -> None:
         values = self.roles[role]
-        distinct = set(values)
-        for odd in filter(CONTROL.search, distinct):
+        held = set(values)
+        for odd in filter(CONTROL.search, held):
             where = self.at(int(np.argmax(values == odd)))
             fault = "a line break, or lacks a quote" if "\n" in odd else "a control character"
             raise InputError(f"{where}: {odd[:80]!r} holds {fault}. Correct it.")
-        if role != "path" and (untidy := {v: tidy(v) for v in distinct if v != tidy(v)}):
+        if role != "path" and (untidy := {v: tidy(v) for v in held if v != tidy(v)}):
             self.roles[role] = np.array([untidy.get(value, value) for value in values], object)
 
 
@@ -163,7 +203,7 @@ def check_ignored(sheets: Sequence[Sheet], naming: Naming, is_whole: bool) -> No
     """A misspelt name would leave a column among the features, and it may give the label away."""
     names = {key: name for sheet in sheets for key, name in sheet.header.items()}
     for name in (n for n in naming.ignored if key_of(n) not in names and naming.is_own):
-        message = f"There is no column {name!r} to ignore.{suggest(name, names.values())}"
-        if is_whole:
-            raise InputError(message)
-        warn(message)
+        near = suggest(name, names.values())
+        if is_whole or near:  # a real site may simply lack it
+            raise InputError(f"There is no column {name!r} to ignore.{near}")
+        warn(f"There is no column {name!r} to ignore.")

@@ -79,7 +79,9 @@ def _read(path: str, file: BinaryIO, window: tuple[float, float] | None) -> Rast
     if frame.dtype.kind == "f" and not (np.isfinite(frame) | padding_in(frame, header)).all():
         raise InputError(f"{path} holds NaN or infinity. Replace or remove it.")
     samples = np.atleast_3d(display(frame, header, window))
-    patient = patient_key(str(header.get("PatientID") or ""))
+    patient = patient_key(
+        *(str(header.get(tag) or "") for tag in ("PatientID", "StudyInstanceUID"))
+    )
     return Raster(samples, MODES[samples.shape[-1]], frames=frames, patient=patient)
 
 

@@ -1,0 +1,1 @@
+"""Who the patient of each example is, however the data shows it."""

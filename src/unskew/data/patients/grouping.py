@@ -1,0 +1,196 @@
+"""Puts each example in its patient's group, or says what must be settled first."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from unskew.data.identities import group_of
+from unskew.data.images.dicom.patients import patients_of, studies_of
+from unskew.data.names import flag, key_of, warn
+from unskew.data.patients import paths
+from unskew.data.patients.clues import Clue
+from unskew.data.patients.judging import is_patients_by_name, judge, meaning
+from unskew.data.patients.resemblance import Resemblance, Traits, resemblance
+from unskew.data.sources.raw import NO_GROUP, Naming, RawDataset
+from unskew.errors import InputError
+from unskew.text import printable, some
+
+_MOST_JUDGED = 50
+"""Of a very wide table, only the columns with most values are."""
+
+
+def with_patients(datasets: Mapping[str, RawDataset], naming: Naming) -> dict[str, RawDataset]:
+    if naming.group == NO_GROUP:
+        return dict(datasets)
+    finder = _Finder(datasets, naming)
+    grouped = {name: finder.grouped(name) for name in datasets}
+    if naming.is_per_client:
+        for name, dataset in grouped.items():
+            own = [group_of(each) and f"{name}/{each.group}" for each in dataset.annotations]
+            grouped[name] = _in_groups(dataset, own, replaces=True)
+    return grouped
+
+
+def by_dicom_header(dataset: RawDataset) -> RawDataset:
+    return _in_groups(dataset, patients_of(dataset.infos))
+
+
+class _Finder:
+    """The clients are judged together, since a small one shows too little."""
+
+    def __init__(self, datasets: Mapping[str, RawDataset], naming: Naming) -> None:
+        self.datasets, self.naming = datasets, naming
+        self.traits = {name: Traits(each, naming.task) for name, each in datasets.items()}
+        self.holders: dict[str, list[tuple[Clue, Traits]]] = defaultdict(list)
+        for name, dataset in datasets.items():
+            for clue in dataset.clues:
+                self.holders[key_of(clue.name)].append((clue, self.traits[name]))
+        self.shared = _at_several_clients(datasets)
+        self.alike = cache(self._alike)
+
+    def grouped(self, client: str) -> RawDataset:
+        dataset = self.datasets[client]
+        is_given = any(each.group for each in dataset.annotations)
+        if self.naming.group and not is_given and (clue := self._asked_for(dataset)):
+            return _by_clue(dataset, clue)
+        dataset = by_dicom_header(dataset)
+        if is_given and not self.naming.group:
+            dataset = self._checked(dataset)
+        elif not is_given and not all(each.group for each in dataset.annotations):
+            dataset = self._found(dataset, self.traits[client])
+        return _by_study(dataset)
+
+    def _asked_for(self, dataset: RawDataset) -> Clue | None:
+        clues = {key_of(clue.name): clue for clue in dataset.clues}
+        wanted = key_of(self.naming.group)
+        if wanted not in clues and paths.NAMES.fullmatch(wanted) and self.naming.is_own:
+            raise InputError(
+                f"{dataset.where} has no {self.naming.group!r} to group by. Choose one of: "
+                f"{some([*clues, NO_GROUP])}."
+            )
+        return clues.get(wanted)
+
+    def _checked(self, dataset: RawDataset) -> RawDataset:
+        """A column may be called `group` without being the widest that there is."""
+        groups = [group_of(each) or row for row, each in enumerate(dataset.annotations)]
+        for clue in dataset.clues:
+            if clue.kind == "column" and meaning(clue) == "patient" and is_patients_by_name(clue):
+                pairs = {pair for pair in zip(clue.texts(), groups, strict=True) if pair[0]}
+                if len(pairs) > len(clue.values):
+                    return dataset.doubting(
+                        f"{dataset.where}: rows with the same {clue.name!r} lie in different "
+                        "groups, so a patient could be both trained on and tested. Pass "
+                        f"{_flag(clue.name)} if it names the patient, or else {_flag('group')}."
+                    )
+        return dataset
+
+    def _found(self, dataset: RawDataset, traits: Traits) -> RawDataset:
+        named = [c for c in dataset.clues if self._is_named(c) and self._recurs(c)]
+        if named:  # the fullest and then the widest, so that a patient wins over a lesion
+            return _by_clue(dataset, min(named, key=_rank))
+        if any(meaning(c) == "patient" and is_patients_by_name(c) for c in dataset.clues):
+            return dataset  # each example is of another patient
+        columns = [c for c in dataset.clues if c.kind == "column" and c.repeats]
+        columns.sort(key=lambda c: (not meaning(c), c.numbers is not None, -len(c.values)))
+        others = [clue for clue in dataset.clues if clue.kind != "column" and clue.repeats]
+        for clue in columns[:_MOST_JUDGED] + others:
+            key = key_of(clue.name)
+            spread = sum(len(each.values) for each, _ in self.holders[key])
+            if clue.kind == "column":  # every site has the same few categories
+                spread = len({value for each, _ in self.holders[key] for value in each.values})
+            verdict = judge(clue, traits.labels.values, spread, partial(self.alike, key))
+            if verdict == "surely":
+                return _by_clue(dataset, clue)
+            if verdict == "perhaps":
+                return replace(dataset, suspect=clue.name).doubting(_question(dataset, clue))
+        return dataset
+
+    def _is_named(self, clue: Clue) -> bool:
+        """A later file may hold a single patient, who must still be recognised."""
+        is_later = not self.naming.is_own and meaning(clue) == "patient" and not clue.repeats
+        return is_later or is_patients_by_name(clue)
+
+    def _recurs(self, clue: Clue) -> bool:
+        """An ID that occurs once says nothing, and so leaves the splits as they are without it."""
+        if clue.repeats or meaning(clue) != "patient":
+            return clue.repeats
+        return not self.naming.is_own or not self.shared.isdisjoint(clue.values)
+
+    def _alike(self, key: str) -> Resemblance:
+        found = resemblance(self.holders[key])
+        # A column that was left out for giving the label away is no patient for that reason.
+        return found._replace(in_labels=False) if key in map(key_of, self.naming.ignored) else found
+
+
+def _at_several_clients(datasets: Mapping[str, RawDataset]) -> set[str]:
+    """The IDs of patients who went to more than one.
+
+    Where most of a client's IDs occur elsewhere, and with other labels, the clients only number
+    their patients alike.
+    """
+    labels: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, dataset in datasets.items():
+        for clue in (clue for clue in dataset.clues if meaning(clue) == "patient"):
+            for patient, each in zip(clue.texts(), dataset.annotations, strict=True):
+                labels[patient][name] = each.label
+    shared = {patient: held for patient, held in labels.items() if patient and len(held) > 1}
+    counts = Counter(name for held in shared.values() for name in held)
+    are_most = any(2 * counts[name] > len(each.annotations) for name, each in datasets.items())
+    differing = sum(len(set(held.values())) > 1 for held in shared.values())
+    return set() if are_most and 10 * differing > len(shared) else set(shared)
+
+
+def _rank(clue: Clue) -> tuple[bool, bool, int, int]:
+    is_frames = clue.name == "stem" and clue.kind == "file"
+    return meaning(clue) != "patient", is_frames, -int(clue.counts.sum()), len(clue.values)
+
+
+def _by_clue(dataset: RawDataset, clue: Clue) -> RawDataset:
+    return replace(_in_groups(dataset, clue.texts()), grouped_by=clue.name)
+
+
+def _by_study(dataset: RawDataset) -> RawDataset:
+    """For DICOM images whose patient nothing else has told."""
+    rows = [row for row, each in enumerate(dataset.annotations) if not each.group]
+    if not (rows := [row for row in rows if dataset.infos[row].frames]):
+        return dataset
+    studies = studies_of(dataset.infos)
+    if len(rows) > 1 and all(dataset.infos[row].patient and not studies[row] for row in rows):
+        return dataset.doubting(
+            f"{dataset.where}: the DICOM images all have one patient ID or one study, so no other "
+            "patient is left to test on. If an anonymiser made them so, put each patient's in a "
+            f"folder of their own. If each is of another patient, pass {_flag(NO_GROUP)}."
+        )
+    warn(
+        f"{dataset.where}: {len(rows)} DICOM images, such as {dataset.annotations[rows[0]].name}, "
+        "have no patient ID of their own, so only their study, if they name one, keeps them "
+        "together. If a patient has several, put each patient's images in a folder of their own."
+    )
+    return _in_groups(dataset, studies)
+
+
+def _in_groups(dataset: RawDataset, groups: Sequence[str], replaces: bool = False) -> RawDataset:
+    annotations = [
+        replace(each, group=group) if group and (replaces or not each.group) else each
+        for each, group in zip(dataset.annotations, groups, strict=True)
+    ]
+    return replace(dataset, annotations=annotations)
+
+
+def _question(dataset: RawDataset, clue: Clue) -> str:
+    repeated = some([v for v, count in zip(clue.values, clue.counts, strict=True) if count > 1], 3)
+    seen = {
+        "column": f"rows with the same {clue.name!r} are alike, as one patient's are",
+        "folder": f"the folders {repeated} may each hold one patient's images",
+        "file": f"the files whose names begin with {repeated} may each be one patient's",
+    }
+    return printable(
+        f"{dataset.where}: {seen[clue.kind]}. A patient who is both trained on and tested makes "
+        f"the scores too high. If they are, pass {_flag(clue.name)}. If not, pass "
+        f"{_flag(NO_GROUP)}."
+    )
+
+
+def _flag(name: str) -> str:
+    return flag("--column", f"group={name}")

@@ -1,0 +1,124 @@
+"""Whether the examples that share a value are alike, as one patient's are and one ward's are not.
+
+Pairs that share the value are compared with pairs that do not. For a number, the second kind are
+neighbours: two people aged 61 are as alike as one of 61 and one of 62, but patient 61 has nothing
+to do with patient 62.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unskew.data.names import key_of
+from unskew.data.patients.clues import Clue
+from unskew.data.sources.raw import RawDataset
+
+_MOST_PAIRS = 1000
+_MOST_COLUMNS = 64
+_GRID = 5
+"""An image is compared at this many points along each side."""
+_FEWEST_PAIRS = 5
+_CERTAIN = 4
+"""In standard errors."""
+_CLOSE_INPUTS = 0.7
+_CLOSE_LABELS = 0.25
+"""The distance within a value, as a share of that between values."""
+
+
+class Resemblance(NamedTuple):
+    in_inputs: bool
+    in_labels: bool
+
+
+class _Trait(NamedTuple):
+    """One thing by which examples differ. It has a deviation of 1, or is a category's code."""
+
+    name: str
+    values: NDArray[Any]
+    is_category: bool
+
+    def distances(self, pairs: NDArray[np.int64]) -> NDArray[np.float64]:
+        gaps = np.abs(self.values[pairs[0]] - self.values[pairs[1]]).astype(float)
+        return np.asarray(np.minimum(gaps[~np.isnan(gaps)], 1 if self.is_category else 2))
+
+
+class Traits:
+    """What one client's examples are compared by. Nothing is worked out until it is needed."""
+
+    def __init__(self, dataset: RawDataset, task: str) -> None:
+        self._dataset, self._task = dataset, task
+
+    @cached_property
+    def rows(self) -> NDArray[np.int64]:
+        """In a random order, and without copies, which are alike whatever they share."""
+        firsts = {self._dataset.infos[row].digest: row for row in self._dataset.readable}
+        return np.random.default_rng(0).permutation(np.array([*firsts.values()], np.int64))
+
+    @cached_property
+    def labels(self) -> _Trait:
+        labels = Clue.of("", "column", (each.label for each in self._dataset.annotations))
+        return _Trait("", labels.codes, is_category=True)
+
+    @cached_property
+    def strata(self) -> NDArray[Any]:
+        """Examples of one class are alike anyway."""
+        return self.labels.values * (self._task == "classification")
+
+    @cached_property
+    def inputs(self) -> list[_Trait]:
+        inputs, fields = self._dataset.inputs, self._dataset.fields
+        if inputs.ndim > 2:
+            rows, columns = (((np.arange(_GRID) + 0.5) * n // _GRID) for n in inputs.shape[1:3])
+            points = inputs[:, rows.astype(int)[:, None], columns.astype(int)]
+            inputs = points.mean(axis=-1).reshape(len(inputs), -1)
+        traits = []
+        for place in range(0, inputs.shape[1], inputs.shape[1] // _MOST_COLUMNS + 1):
+            values, name = inputs[:, place], key_of(fields[place].column) if fields else str(place)
+            if fields and fields[place].levels:
+                traits.append(_Trait(name, values, is_category=True))
+            elif deviation := np.nanstd(values, dtype=float):
+                traits.append(_Trait(name, values / deviation, is_category=False))
+        return traits
+
+
+def resemblance(clients: Sequence[tuple[Clue, Traits]]) -> Resemblance:
+    """Of one clue, over all the clients that have it. A pair never spans two."""
+    found: dict[str, list[list[NDArray[np.float64]]]] = defaultdict(list)
+    for clue, traits in clients:
+        pairs = list(_pairs(clue, traits.rows, np.zeros_like(traits.strata)))
+        found[""].append([traits.labels.distances(each) for each in pairs])
+        pairs = list(_pairs(clue, traits.rows, traits.strata))
+        for trait in traits.inputs:
+            if trait.name != key_of(clue.name):
+                found[trait.name].append([trait.distances(each) for each in pairs])
+    pooled = {name: [*map(np.concatenate, zip(*each, strict=True))] for name, each in found.items()}
+    in_labels = _is_closer(*pooled.pop(""), share=_CLOSE_LABELS)
+    close = [_is_closer(*each, share=_CLOSE_INPUTS) for each in pooled.values() if each[1].any()]
+    return Resemblance(sum(close) >= max(2, len(close) / 3), in_labels)
+
+
+def _pairs(
+    clue: Clue, rows: NDArray[np.int64], strata: NDArray[Any]
+) -> Iterator[NDArray[np.int64]]:
+    """Pairs of rows that share a value, and then pairs that do not."""
+    random, rows = np.random.default_rng(0), rows[clue.codes[rows] >= 0]
+    is_measured = clue.kind == "column" and clue.numbers is not None
+    order: Any = clue.numbers if is_measured else random.permutation(len(clue.values))
+    rows = rows[np.lexsort((order[clue.codes[rows]], strata[rows]))]
+    pairs = np.stack([rows[:-1], rows[1:]])
+    pairs = pairs[:, strata[pairs[0]] == strata[pairs[1]]]
+    is_shared = clue.codes[pairs[0]] == clue.codes[pairs[1]]
+    for chosen in (pairs[:, is_shared], pairs[:, ~is_shared]):
+        yield chosen[:, :: chosen.shape[1] // _MOST_PAIRS + 1]
+
+
+def _is_closer(within: NDArray[np.float64], between: NDArray[np.float64], *, share: float) -> bool:
+    if min(len(within), len(between)) < _FEWEST_PAIRS:
+        return False
+    error = np.concatenate([within, between]).std() * (1 / len(within) + 1 / len(between)) ** 0.5
+    near, far = within.mean(), between.mean()
+    return bool(near < share * far and far - near > _CERTAIN * error)

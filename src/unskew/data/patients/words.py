@@ -1,0 +1,78 @@
+"""The words by which headers, folders and files name a patient."""
+
+import re
+import unicodedata
+from typing import Literal
+
+from unskew.data.names import GAPS, likeness
+
+Meaning = Literal["patient", "part", "identifier", ""]
+"""A part is of one patient, such as a lesion. Another identifier may be anything's."""
+
+NOBODY = GAPS | {"none", "nil", "unknown", "missing"}
+"""Cells that name no group."""
+
+_PERSON = (
+    "patient(?:en|in|e)?|paciente|paziente|pacjenta?|pacient|pasient|potilas|proband(?:en)?"
+    "|subject|subj|sujet|sujeto|soggetto|participante?|teilnehmer|persona?|individual|donor"
+    "|volunteer|respondent|пациента?|患者|病人|受试者|被験者|환자"
+)
+_RECORD = "mrn|pid|ptid|usubjid|ssn|nhs|nhi|ipp|nhc|bsn|cpr|personnummer|病历号|病案号"
+_SHORT = "p|pt|pat|sub|hasta|hospital(?=n[ou])|medicalrecord|chart|dossier|historia|member|animal"
+"""These mean other things alone, as PT does a clotting time."""
+_PART = "case|caso|fall|lesion|study|slide|specimen|record|admission|encounter|accession|video"
+_MARK = (
+    "id|uid|uuid|no|nr|nbr|num|number|nummer|numero|name|nom|nome|nombre|code|codigo|codice|key"
+    "|identifier|identifiant|ref|hash|номер|编号|番号|姓名|号|번호"
+)
+_LEAD = f"{_MARK}|n|de|del|du|do|anon|anonymi[sz]ed|pseudo|unique|hashed|study|hospital"
+_PATIENT_HEADER = re.compile(
+    rf"(?:{_LEAD})*(?:{_PERSON}|{_RECORD})(?:{_MARK})*|(?:{_SHORT})(?:{_MARK})+"
+    rf"|.*(?<!in)(?<!out)(?:{_PERSON})s?(?:{_MARK})+|pseudonym"
+)
+_PART_HEADER = re.compile(
+    rf"(?:{_PART}|group)(?:instance)?(?:{_MARK})+|case|lesion|study|slide|groups|u?u?id|identifier"
+)
+_IDENTIFIER = re.compile(r"(?i:(?:^|[\W_])(?:id|uid|mrn))$|[a-z]I[Dd]$")
+_UNITS = ("patient", "subject", "lesion", "case", "study", "participant", "person", "slide")
+_NUMBERED = re.compile(
+    rf"(?<![^\W\d_])(?:{_PERSON}|{_RECORD}|p|pt|pat|sub|case|id)[\W_]*(?:id|no|nr)?[\W_]*\d+", re.I
+)
+_LOT = re.compile(
+    r"(?:\D*[\W_])?(?:19|20)\d\d(?:\W?[01]\d(?:\W?[0-3]\d)?)?"
+    r"|(?:batch|part|set|chunk|shard|fold|export|images?|imgs?)[\W_]*\d+|\d+x",
+    re.I,
+)
+
+
+def is_identifier(header: str) -> bool:
+    """Whether a column is no feature by its name alone, so that all sites agree."""
+    endings = ("", "id", "no", "nr", "number", "name")
+    is_unit = likeness(header) in {unit + ending for unit in _UNITS for ending in endings}
+    return is_unit or bool(_IDENTIFIER.search(header))
+
+
+def meaning_of(header: str) -> Meaning:
+    """Whatever its case, accents and punctuation, and without a remark in brackets."""
+    plain = unicodedata.normalize("NFKD", re.sub(r"\(.*\)", "", header).casefold())
+    letters = "".join(filter(str.isalnum, unicodedata.normalize("NFC", _without_accents(plain))))
+    if _PATIENT_HEADER.fullmatch(letters):
+        return "patient"
+    if _PART_HEADER.fullmatch(letters):
+        return "part"
+    return "identifier" if is_identifier(header) else ""
+
+
+def patient_in(name: str) -> str:
+    """Such as `p012` of `p012_003`, or `sub-07` of `rest_sub-07`. Empty if there is none."""
+    found = _NUMBERED.search(name)
+    return found[0] if found else ""
+
+
+def is_lot(name: str) -> bool:
+    """A date, a batch or a magnification, under which many patients' images are filed."""
+    return bool(_LOT.fullmatch(name))
+
+
+def _without_accents(decomposed: str) -> str:
+    return re.sub("[\u0300-\u036f]", "", decomposed)
