@@ -56,6 +56,13 @@ def test_the_order_of_sorted_labels_is_not_learnt(tmp_path):
         assert run.results["balanced_accuracy"]["own"] < 0.65
 
 
+def test_frames_of_plain_numbers_are_still_taken_like_arrays():
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(450, 3)), columns=list("uvw"))
+    np.testing.assert_array_equal(
+        *(load({"a": (each, ROWS % 2)}).clients["a"].test.inputs() for each in (x, x.to_numpy()))
+    )
+
+
 def test_under_privacy_only_the_user_leaves_a_running_number_out():
     with pytest.raises(unskew.InputError, match="--ignore-column index"):
         load(table().reset_index(), epsilon=3)

@@ -192,8 +192,8 @@ def _hold_more_than_features(
 
     with suppress(InputError), warnings.catch_warnings(action="ignore", category=UnskewWarning):
         tables = list(with_patients(_read_frames(by_client, spec, client, naming), naming).values())
-        reasons = set(reasons_to_leave_out(tables, is_whole=False).values())
-        return bool(reasons & {IDENTIFIERS, RUNNING}) or any(
+        reasons = reasons_to_leave_out(tables, is_whole=False)
+        return not {IDENTIFIERS, RUNNING}.isdisjoint(reasons.values()) or any(
             table.unused or table.doubts or any(each.group for each in table.annotations)
             for table in tables
         )

@@ -40,7 +40,7 @@ def with_features(
     if has_model:
         reasons = dict.fromkeys(names, _UNKNOWN)
     kept = set(map(key_of, naming.features))
-    reasons = {key: reason for key, reason in reasons.items() if key in names.keys() - kept}
+    reasons = {key: reason for key, reason in reasons.items() if key not in kept}
     doubts = []
     if naming.is_private:  # one patient's cells must not decide where all the others go
         doubts = [_question(names[key]) for key in reasons if reasons[key] == RUNNING]
@@ -54,11 +54,12 @@ def with_features(
 
 
 def reasons_to_leave_out(tables: Sequence[RawDataset], is_whole: bool) -> dict[str, str]:
-    """By the key of a column."""
+    """By the key of a column. An index or an ignored column needs no reason."""
     reasons = _without_categories(tables, is_whole)
+    held = {key_of(field.column) for table in tables for field in table.fields or ()}
     clues = defaultdict(list)
     for table in tables:
-        for clue in table.clues:
+        for clue in (clue for clue in table.clues if key_of(clue.name) in held):
             clues[key_of(clue.name)].append(clue)
     for key, parts in clues.items():
         is_patient = meaning(parts[0]) == "patient" and sum(len(c.values) for c in parts) >= SEVERAL
