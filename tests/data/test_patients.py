@@ -269,7 +269,7 @@ def test_patients_above_the_classes_are_asked_about(root):
 def test_patients_with_images_of_both_classes_are_groups(root, write):
     for n, label in itertools.product(range(12), ("normal", "tumour")):
         write(f"a/{label}/TCGA-A{n}", 2)
-    parts = load(root).clients["a"].splits().values()
+    parts = load(root, **way_out(root)).clients["a"].splits().values()
     assert sum(len({name.split("/")[2] for name in part.names}) for part in parts) == 12
 
 

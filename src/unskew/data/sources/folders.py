@@ -31,7 +31,7 @@ def list_folder(root: Path, client: str | None, edition: int, label: str) -> dic
     `label` is the level of the class folders, such as `folder2`, if the user named it.
     """
     tree = _Tree(root, edition)
-    folders = tree.clients(client)
+    folders = tree.clients(client, is_settled=bool(label))
     listings = {name: tree.list_client(name, path) for name, path in folders.items()}
     if edition > 1:
         level = level_of_classes(tree.classes, label)
@@ -63,7 +63,8 @@ class _Tree:
         self.routes: dict[str, list[str]] = {}
         """For each image, the folders below its client other than splits, and then its name."""
 
-    def clients(self, client: str | None) -> dict[str, Path]:
+    def clients(self, client: str | None, is_settled: bool) -> dict[str, Path]:
+        """`is_settled` says that the user named the level of the classes."""
         root = self.root
         if (
             client is not None
@@ -87,10 +88,11 @@ class _Tree:
             self.walk.report()
             raise InputError(f"{root} holds no images and no .npz files. {_LAYOUT}.")
         inner = next(iter(folders.values()))
-        is_of_patients = are_patients({each.name for each in contents(inner)[0]})
-        if len(folders) == 1 and not is_of_patients and self._holds_clients(inner):
+        is_settled = is_settled or are_patients({each.name for each in contents(inner)[0]})
+        if len(folders) == 1 and not is_settled and self._holds_clients(inner):
             raise InputError(
-                f"{root} is one level too deep: the clients lie in {inner}. Give that."
+                f"{root} is one level too deep: the clients lie in {inner}. Give that. If it is "
+                "the only client and holds the classes, pass --column label=folder1."
             )
         if client is None:
             return folders
