@@ -28,11 +28,11 @@ def by_group(source, name, **settings):
     return load(source, column={"group": name}, **settings)
 
 
-def way_out(source):
+def way_out(source, **settings):
     """The settings of the first flag that a refusal names."""
     with pytest.raises(unskew.InputError, match="--column") as refusal:
-        load(source)
-    words = shlex.split(re.search(r"--column ('.*?'|\S+?)\.(?: |$)", str(refusal.value))[1])
+        load(source, **settings)
+    words = shlex.split(re.search(r"--column ('.*?'|\S+?)\.?(?: |$)", str(refusal.value))[1])
     return {"column": words}
 
 
@@ -192,9 +192,10 @@ def test_a_later_visit_counts_as_trained_on(tmp_path):
     assert later["clients"]["a"]["trained_on"] == PATIENTS - tested
 
 
-def test_privacy_protects_the_patient_that_was_found(tmp_path):
+def test_under_privacy_the_user_says_who_the_patient_is(tmp_path):
     frame = visits(400, columns=2).rename(columns={"group": "MRN"})
-    assert solve(frame, tmp_path, epsilon=8).results["privacy"]["unit"] == "group"
+    run = solve(frame, tmp_path, epsilon=8, **way_out(frame, epsilon=8))
+    assert run.results["privacy"]["unit"] == "group"
 
 
 def scans(root, form, noise=5, count=PATIENTS):

@@ -59,6 +59,13 @@ class _Finder:
             dataset = self._checked(dataset)
         elif not is_given and not all(each.group for each in dataset.annotations):
             dataset = self._found(dataset, self.traits[client])
+            if self.naming.is_private and dataset.grouped_by:
+                # Else one patient's second visit would decide where all the others go.
+                dataset = dataset.doubting(
+                    f"{dataset.where}: {dataset.grouped_by!r} seems to name the patient. Under "
+                    f"--epsilon you must say whom to protect, so pass {_flag(dataset.grouped_by)} "
+                    f"or, to protect single examples, {_flag(NO_GROUP)}."
+                )
         return _by_study(dataset)
 
     def _asked_for(self, dataset: RawDataset) -> Clue | None:
