@@ -43,14 +43,27 @@ def settle_classes(
     return order_classes(places)
 
 
-def doubtful_classes(datasets: Mapping[str, RawDataset], classes: Sequence[str]) -> Iterator[str]:
-    """A sentence for each sign that one class would be learnt and scored as two."""
+def doubtful_classes(
+    datasets: Mapping[str, RawDataset], classes: Sequence[str], task: str
+) -> Iterator[str]:
+    """A sentence for each sign that the classes are not what the user means."""
     for first, second in find_twins(classes):
         yield (
             f"The classes {first!r} and {second!r} look alike. If they are the same, pass "
             f"{flag('--class-map', f'{second}={first}')}. If not, give one another name that way."
         )
+    if task != "classification":
+        return
+    if len(fractions := [*filter(_is_fraction, classes)]) >= _MANY_FRACTIONS:
+        yield (
+            f"The labels look like measurements ({some(fractions, 4)}). To predict the number, "
+            "pass --task regression. If they are codes of classes, put a letter before each."
+        )
     yield from _numbers_among_names(datasets)
+
+
+def _is_fraction(label: str) -> bool:
+    return bool(_NUMBER.fullmatch(label)) and not float(label.replace(",", ".")).is_integer()
 
 
 def _warn_of_conflicts(datasets: Mapping[str, RawDataset]) -> None:
@@ -70,13 +83,11 @@ def _warn_of_conflicts(datasets: Mapping[str, RawDataset]) -> None:
 
 
 def _warn_of_measurements(counts: Counter[str]) -> None:
-    numbers = [label for label in counts if _NUMBER.fullmatch(label)]
-    whole = [int(label) for label in numbers if label.lstrip("+-").isdigit()]
+    numbers = [label for label in counts if _NUMBER.fullmatch(label) and not _is_fraction(label)]
+    whole = [int(float(label.replace(",", "."))) for label in numbers]
     # Classes are numbered from 0 or 1 with few gaps, which ages and sizes are not.
     is_numbering = bool(whole) and min(whole) in (0, 1) and max(whole) < 2 * len(whole)
-    if len(numbers) - len(whole) >= _MANY_FRACTIONS or (
-        len(whole) >= _MANY_CLASSES and not is_numbering
-    ):
+    if len(whole) >= _MANY_CLASSES and not is_numbering:
         warn(
             f"The labels look like measurements ({some(sorted(numbers), 4)}), and each value "
             "becomes a class. To predict the number, pass --task regression."

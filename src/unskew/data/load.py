@@ -150,8 +150,8 @@ def survey(
         if dataset.fields is not None and federation.spec.table:
             check_cells(Cells(dataset.inputs, dataset.fields), federation.spec.table, dataset.where)
     doubts = [d for each in datasets.values() for d in (*each.doubts, *torn_groups(each))]
-    if spec.edition > 1 and spec.task == "classification" and classes is None:
-        doubts += doubtful_classes(datasets, federation.classes)
+    if spec.edition > 1 and classes is None:
+        doubts += doubtful_classes(datasets, federation.classes, spec.task)
     if federation.spec.table:
         doubts += disguised_labels(datasets, naming)
     return Survey(federation, datasets, tuple(dict.fromkeys(map(printable, doubts))))

@@ -108,7 +108,7 @@ def index_labels(labels: Sequence[str], classes: Sequence[str], where: str) -> I
 
 
 def check_twins(places: Mapping[str, str], kind: str) -> None:
-    """Refuse names that differ only by case, and warn of others that look alike.
+    """Refuse names that differ only by case, and warn of clients that look alike.
 
     `places` says where each name occurs.
     """
@@ -121,7 +121,7 @@ def check_twins(places: Mapping[str, str], kind: str) -> None:
                 + f" --class-map {name}={twin} joins them."
                 * (kind == "classes")
             )
-    if twins := find_twins(places):
+    if kind == "clients" and (twins := find_twins(places)):
         pairs = [f"{a!r} ({places[a]}) and {b!r} ({places[b]})" for a, b in twins]
         warn(
             f"The {kind} {some(pairs, 3)} look alike, but are kept apart. If they are the same, "
