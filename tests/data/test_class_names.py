@@ -63,7 +63,7 @@ def test_a_wrapper_that_picks_its_own_rows_is_read_with_a_warning(two_clients):
 def test_names_and_numbers_do_not_mix_unsaid(two_clients):
     named = ImageFolder(two_clients / "a")
     numbered = list(ImageFolder(two_clients / "b"))
-    with pytest.warns(UnskewWarning, match=r"a names its classes .* and b numbers them"):
+    with pytest.raises(InputError, match=r"a names its classes .* and b numbers them"):
         load_federation({"a": named, "b": numbered}, DataSettings())
     with pytest.raises(InputError, match="others that only number them"):
         labels(ConcatDataset([named, Wrapper(numbered)]))

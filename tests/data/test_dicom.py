@@ -369,14 +369,27 @@ def test_a_patient_stays_in_one_split_even_across_clients(root):
     assert (len(found), len({split for _, split in found})) == (12, 3)
 
 
-@pytest.mark.parametrize(
-    ("patient", "message"),
-    [("P1", "all have one patient ID"), *((p, "24 DICOM") for p in ("", "Anonymized", "000"))],
-)
-def test_an_id_that_tells_nothing_makes_no_group(root, patient, message):
+@pytest.mark.parametrize("patient", ["", "Anonymized", "000"])
+def test_an_id_that_tells_nothing_makes_no_group(root, patient):
     write_client(root / "a", lambda _: patient)
-    with pytest.warns(UnskewWarning, match=message):
+    with pytest.warns(UnskewWarning, match="24 DICOM"):
         assert sum(groups_in(load(root).clients["a"])) == 24
+
+
+def test_one_id_for_all_is_asked_about(root):
+    write_client(root / "a", lambda _: "P1")
+    with pytest.raises(InputError, match=r"all have one patient ID.*group=none"):
+        load(root)
+    assert sum(groups_in(load(root, column="group=none").clients["a"])) == 24
+
+
+@pytest.mark.parametrize("patient", ["", "Anonymized", "P1"])
+def test_a_study_stands_in_for_an_id_that_tells_nothing(root, patient):
+    for row, (x, label) in enumerate(zip(*images(24, 0), strict=True)):
+        tags = {"PatientID": patient, "StudyInstanceUID": f"1.2.{row // 4}"}
+        save(root / "a" / label / str(row), x[..., 0], **tags)
+    with pytest.warns(UnskewWarning, match="only their study"):
+        assert sum(groups_in(load(root).clients["a"])) == 6
 
 
 @pytest.mark.parametrize(("cell", "count"), [("", 6), ("g{half}", 12), ("NA", 24)])
@@ -387,11 +400,12 @@ def test_a_manifests_group_wins(root, cell, count):
     assert sum(groups_in(load(root / "list.csv").clients["a"])) == count
 
 
-def test_the_users_splits_win_over_a_patient_with_a_warning(root):
+def test_splits_that_separate_a_patient_are_refused(root):
     write_client(root / "a/train", "P{}".format)
     write_client(root / "a/test", lambda row: f"P{row + 23}", 4, seed=1)
-    with pytest.warns(UnskewWarning, match="1 patients, such as a/train/malignant/23 .*benign/00"):
-        assert len(load(root).clients["a"].test) == 4
+    with pytest.raises(InputError, match=r"a/train/malignant/23 .*benign/00"):
+        load(root)
+    assert len(load(root, column="group=none").clients["a"].test) == 4
 
 
 def test_no_header_text_gets_out(root, tmp_path, cache, caplog):
@@ -417,7 +431,7 @@ def test_no_header_text_gets_out(root, tmp_path, cache, caplog):
 
 @pytest.mark.parametrize("settled_by", ["folders", "split", "group"])
 def test_a_run_equals_one_from_the_same_pictures_as_png(tmp_path, settled_by):
-    warnings.filterwarnings("ignore", ".*has no `split` column")
+    warnings.filterwarnings("ignore", ".*cannot be told from a constant answer")
     runs = []
     for suffix in ("dcm", "png"):
         source, rows = tmp_path / suffix, [f"path,label,client,{settled_by}"]

@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import re
+import shlex
 import shutil
 
 import pytest
@@ -70,12 +72,22 @@ def test_a_layout_that_would_be_misread_is_refused(root, write, folders, message
 @pytest.mark.parametrize(
     ("folders", "message"),
     [
-        (
-            [f"{c}/{p}/{y}" for c in "ab" for p in "pq" for y in "xy"],
-            "each holds the folders x, y",
-        ),
-        (["a/cat", "a/dog", "a/cat/dog"], "whose images are read as 'cat'"),
-        (["a/cat/p1", "a/dog/p2/cat", "a/dog/p3"], "whose images are read as 'dog'"),
+        ([f"{c}/{p}/{y}" for c in "ab" for p in "pq" for y in "xy"], "hold the folders x, y"),
+        (["a/cat", "a/dog", "a/cat/dog"], "would be read as 'cat'"),
+        (["a/cat/p1", "a/dog/p2/cat", "a/dog/p3"], "would be read as 'dog'"),
+    ],
+)
+def test_a_doubtful_layout_is_asked_about(root, write, folders, message):
+    for folder in folders:
+        write(folder)
+    with pytest.raises(InputError, match=f"{message}.*label=folder1"):
+        load(root)
+    assert set(load(root, column="label=folder1").classes) == {f.split("/")[1] for f in folders}
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
         (["a/cat", "a/cat "], "are read as one class"),
         (["st james/cat", "st_james/cat"], "clients 'st james'.*'st_james'.*look alike"),
     ],
@@ -103,12 +115,15 @@ def test_what_is_passed_over_is_named_but_for_sidecars(two_clients):
     (two_clients / "a.zip").write_bytes(bytes(99))
     load(two_clients)
     (two_clients / "c").symlink_to(two_clients / "unmounted")
+    with pytest.raises(InputError, match=r"lead nowhere.*images/c\."):
+        load(two_clients)
+    (two_clients / "c").unlink()
     (two_clients / "a/fox").mkdir()
     (two_clients / "a/cat/more.npy").write_bytes(bytes(99))
     with pytest.warns(UnskewWarning) as caught:
         load(two_clients)
-    empty, link, file = (str(each.message) for each in caught)
-    assert ("without images: fox" in empty, "images/c." in link) == (True, True)
+    empty, file = (str(each.message) for each in caught)
+    assert "without images: fox" in empty
     assert file.startswith("1 files that are not images")
 
 
@@ -120,11 +135,25 @@ def test_an_image_without_a_suffix_goes_by_its_content(root, write):
 
 
 @pytest.mark.parametrize(
+    "labels", [("1", "1.0"), ("01", "1"), ("x", "x\u200b"), ("grade 1", "grade\xa01")]
+)
+def test_labels_that_look_alike_are_refused_with_the_flag_that_joins_them(manifest, labels):
+    source = manifest("path,label,client", [f"{label},a" for label in labels])
+    with pytest.raises(InputError, match="look alike") as refusal:
+        load(source)
+    joined = shlex.split(re.search(r"--class-map (.*)\. If not", str(refusal.value))[1])
+    assert len(load(source, class_map=joined).classes) == 1
+
+
+def test_fractions_are_no_classes(manifest):
+    with pytest.raises(InputError, match="--task regression"):
+        load(manifest("path,label,client", [f"{i / 7:.2f},a" for i in range(12)]))
+
+
+@pytest.mark.parametrize(
     ("labels", "message"),
     [
-        *(([a, b], "look alike") for a, b in [("1", "1.0"), ("01", "1"), ("x", "x\u200b")]),
-        (["grade 1", "grade\xa01"], "look alike"),
-        ([f"{i / 7:.2f}" for i in range(12)], "look like measurements"),
+        (range(40, 60), "look like measurements"),
         (["dots", "net", "dots|net"], "looks like several"),
     ],
 )

@@ -182,6 +182,7 @@ def test_given_splits_that_separate_a_patient_are_refused():
     with pytest.raises(unskew.InputError, match=r"going by 'MRN'.*group=none"):
         load(frame)
     assert len(by_group(frame, "none").clients["a"].test) == PATIENTS // 2
+    assert load(frame, column="split=none").fingerprint == load(visits(columns=4)).fingerprint
 
 
 def test_a_later_visit_counts_as_trained_on(tmp_path):
@@ -297,6 +298,14 @@ def test_a_site_alone_is_split_as_among_the_others(root, form):
 def test_ordinary_names_make_no_groups(root, form):
     scans(root, "{site}/{y}/" + form, noise=128)
     assert load(root).fingerprint == by_group(root, "none").fingerprint
+
+
+def test_a_manifest_keeps_the_splits_of_its_folders(root):
+    patients = scans(root, "{site}/train/{y}/{i}") | scans(root, "{site}/test/{y}/{i}", 9, 8)
+    for source in (root, listed(root, patients).rename(root / "list.txt")):
+        given, anew = (load(source, column=each).clients["a"].test for each in (None, "split=none"))
+        assert {name.split("/")[1] for name in given.names} == {"test"}
+        assert "train" in {name.split("/")[1] for name in anew.names}
 
 
 def test_a_manifests_columns_show_the_patient(root):

@@ -161,9 +161,9 @@ def test_labels_stay_text(root, write):
     write(".", 3)
     with pytest.warns(UnskewWarning, match="look alike, but are kept apart"):
         federation = load(
-            manifest(root, "path,label,client\n0.png,NA,01\n1.png,007,01\n2.png,7,1\n")
+            manifest(root, "path,label,client\n0.png,NA,01\n1.png,007,01\n2.png,8,1\n")
         )
-    assert (federation.classes, list(federation.clients)) == (("007", "7", "NA"), ["01", "1"])
+    assert (federation.classes, list(federation.clients)) == (("007", "8", "NA"), ["01", "1"])
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_labels_stay_text(root, write):
         ("path,label,label,client\n", "two `label` columns"),
         ("path,label,client\n", "no rows"),
         ("0.png,x,a", "no `label` column"),
-        ("path,label,client,split,group\n0.png,x,a,train,p\n1.png,x,a,test,p", "group 'p' is in"),
+        ("path,label,client,split,group\n0.png,x,a,train,p\n1.png,x,a,test,p", "of one patient"),
     ],
 )
 def test_a_broken_manifest_is_explained(root, write, text, message):
@@ -195,11 +195,11 @@ def test_a_manifest_must_be_utf8(root, write):
         load(root / "list.csv")
 
 
-def test_copies_across_given_splits_get_a_warning(root, write):
+def test_copies_across_given_splits_are_not_tested_on(root, write):
     write("a/train/cat")
     shutil.copytree(root / "a/train", root / "a/test")
-    with pytest.warns(UnskewWarning, match=r"a/train/cat/0\.png \(train\) and a/test/cat/0\.png"):
-        load(root)
+    with pytest.warns(UnskewWarning, match=r"a/train/cat/0\.png for a/test/cat/0\.png"):
+        assert not len(load(root).clients["a"].test)
 
 
 def test_vectors_from_files_arrays_and_data_sets_agree(tmp_path):
@@ -275,8 +275,8 @@ def test_concatenate_reads_through_to_its_parts():
 
 
 def test_the_arrays_of_an_archive_that_are_not_read_are_named(tmp_path):
-    np.savez(tmp_path / "a.npz", x=X, y=Y, x_test=X, group=Y)
-    with pytest.warns(UnskewWarning, match="ignored: group, x_test"):
+    np.savez(tmp_path / "a.npz", x=X, y=Y, x_test=X, weights=Y)
+    with pytest.warns(UnskewWarning, match="ignored: weights, x_test"):
         load(tmp_path)
 
 

@@ -107,12 +107,11 @@ def test_a_column_that_one_site_lacks_is_a_gap_there(tmp_path):
     assert not concatenate(list(data.clients["b"].splits().values())).inputs()[:, 0].any()
 
 
-def test_an_identifier_is_no_feature_and_one_that_repeats_is_pointed_out():
-    frame = table().assign(patient_id=np.arange(450) // 3)
-    with pytest.warns(unskew.UnskewWarning) as caught:
-        assert not any("patient" in name for name in load(frame).spec.columns)
-    assert "--column group=patient_id" in " ".join(str(each.message) for each in caught)
-    for client in load(frame, column={"group": "patient_id"}).clients.values():
+def test_an_identifier_is_no_feature_and_one_that_repeats_is_the_group():
+    with pytest.warns(unskew.UnskewWarning, match="left out as identifiers: patient_id"):
+        data = load(table().assign(patient_id=np.arange(450) // 3))
+    assert not any("patient" in name for name in data.spec.columns)
+    for client in data.clients.values():
         assert all(len(examples) % 3 == 0 for examples in client.splits().values())
 
 
@@ -177,8 +176,7 @@ def test_a_manifest_may_give_ids_under_names_of_its_own(form, tmp_path):
     frame = pd.DataFrame({"image_id": ids, "dx": ["nv", "mel"] * 12, "clinic": ["a", "b", "b"] * 8})
     frame = frame.assign(lesion_id=np.arange(24) // 2, pain="none")
     column = {"path": "image_id", "label": "dx", "client": "clinic"}
-    with pytest.warns(unskew.UnskewWarning, match="--column group=lesion_id"):
-        found = unskew.inspect(file := form(frame, tmp_path), column=column)
+    found = unskew.inspect(file := form(frame, tmp_path), column=column)
     assert found["unused_columns"] == ["lesion_id", "pain"]
     assert found["group_like_columns"] == ["lesion_id"]
 

@@ -187,7 +187,7 @@ def test_one_image_is_not_taken_for_a_batch_of_pixel_rows(run):
 
 
 def test_the_channels_of_one_tensor_are_not_taken_for_images_unremarked(run):
-    with pytest.warns(UnskewWarning, match="three grey images"):
+    with pytest.raises(InputError, match="three grey ones"):
         unskew.predict(run, torch.zeros(3, 20, 20))
 
 

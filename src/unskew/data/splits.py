@@ -133,8 +133,9 @@ def torn_groups(dataset: RawDataset) -> Iterator[str]:
             by = f", going by {dataset.grouped_by!r}" * bool(dataset.grouped_by)
             yield (
                 f"{dataset.where}: {first.name} ({first.split}) and {each.name} ({each.split}) "
-                f"are of one patient or group{by}. Keep each group within one split. If they "
-                "are unrelated, pass --column group=none."
+                f"are of one patient or group{by}. Keep each group within one split, or pass "
+                "--column split=none to have the data split anew. If they are unrelated, pass "
+                "--column group=none."
             )
             return
 

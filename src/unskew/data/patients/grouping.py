@@ -12,7 +12,7 @@ from unskew.data.patients import paths
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.judging import is_patients_by_name, judge, meaning
 from unskew.data.patients.resemblance import Resemblance, Traits, resemblance
-from unskew.data.sources.raw import NO_GROUP, Naming, RawDataset
+from unskew.data.sources.raw import NONE, Naming, RawDataset
 from unskew.errors import InputError
 from unskew.text import printable, some
 
@@ -21,7 +21,7 @@ _MOST_JUDGED = 50
 
 
 def with_patients(datasets: Mapping[str, RawDataset], naming: Naming) -> dict[str, RawDataset]:
-    if naming.group == NO_GROUP:
+    if naming.group == NONE:
         return dict(datasets)
     finder = _Finder(datasets, naming)
     grouped = {name: finder.grouped(name) for name in datasets}
@@ -64,7 +64,7 @@ class _Finder:
                 dataset = dataset.doubting(
                     f"{dataset.where}: {dataset.grouped_by!r} seems to name the patient. Under "
                     f"--epsilon you must say whom to protect, so pass {_flag(dataset.grouped_by)} "
-                    f"or, to protect single examples, {_flag(NO_GROUP)}."
+                    f"or, to protect single examples, {_flag(NONE)}."
                 )
         return _by_study(dataset)
 
@@ -74,7 +74,7 @@ class _Finder:
         if wanted not in clues and paths.NAMES.fullmatch(wanted) and self.naming.is_own:
             raise InputError(
                 f"{dataset.where} has no {self.naming.group!r} to group by. Choose one of: "
-                f"{some([*clues, NO_GROUP])}."
+                f"{some([*clues, NONE])}."
             )
         return clues.get(wanted)
 
@@ -167,7 +167,7 @@ def _by_study(dataset: RawDataset) -> RawDataset:
         return dataset.doubting(
             f"{dataset.where}: the DICOM images all have one patient ID or one study, so no other "
             "patient is left to test on. If an anonymiser made them so, put each patient's in a "
-            f"folder of their own. If each is of another patient, pass {_flag(NO_GROUP)}."
+            f"folder of their own. If each is of another patient, pass {_flag(NONE)}."
         )
     warn(
         f"{dataset.where}: {len(rows)} DICOM images, such as {dataset.annotations[rows[0]].name}, "
@@ -195,7 +195,7 @@ def _question(dataset: RawDataset, clue: Clue) -> str:
     return printable(
         f"{dataset.where}: {seen[clue.kind]}. A patient who is both trained on and tested makes "
         f"the scores too high. If they are, pass {_flag(clue.name)}. If not, pass "
-        f"{_flag(NO_GROUP)}."
+        f"{_flag(NONE)}."
     )
 
 

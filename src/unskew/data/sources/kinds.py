@@ -27,7 +27,7 @@ from unskew.data.patients.words import meaning_of
 from unskew.data.sources.folders import list_folder
 from unskew.data.sources.in_memory import are_tables, frames_in, is_frame, read_arrays
 from unskew.data.sources.npz import array_names, read_array
-from unskew.data.sources.raw import NO_GROUP, Naming, RawDataset
+from unskew.data.sources.raw import NONE, Naming, RawDataset
 from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError, UnskewWarning
 from unskew.text import some
@@ -51,6 +51,9 @@ def read_datasets(
             refuse_unprintable({each.label for each in dataset.annotations}, "class", dataset.where)
     check_twins({name: dataset.where for name, dataset in datasets.items()}, "clients")
     datasets = dict(sorted(datasets.items()))
+    if naming.splits_anew:
+        for annotation in (each for dataset in datasets.values() for each in dataset.annotations):
+            annotation.split = ""
     if spec.edition == 1:
         return {name: by_dicom_header(dataset) for name, dataset in datasets.items()}
     datasets = with_patients(datasets, naming)
@@ -172,7 +175,7 @@ def _read_memory(
     if client is not None and client not in by_client:
         raise unknown_client(client, by_client, "The data")
     by_client = {name: data for name, data in by_client.items() if client in (None, name)}
-    columns = {role for role, name in naming.columns.items() if name != NO_GROUP}
+    columns = {role for role, name in naming.columns.items() if name != NONE}
     is_asked_for = bool(spec.table or columns or naming.ignored)
     if spec.edition > 1 and (
         are_tables(by_client, is_asked_for)

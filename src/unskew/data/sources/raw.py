@@ -15,8 +15,8 @@ from unskew.data.images.files import refuse_unsupported
 from unskew.data.names import key_of
 from unskew.data.patients.clues import Clue
 
-NO_GROUP = "none"
-"""`--column group=none` says that the examples are independent, whatever they look like."""
+NONE = "none"
+"""As a column's name, it sets aside the groups or the splits that the data seems to have."""
 PER_CLIENT = "per-client"
 """Says that each client numbers its own patients. The name of their column may follow a colon."""
 
@@ -36,11 +36,14 @@ class Naming:
     """Columns that are features, whatever they look like."""
     is_per_client: bool = False
     is_private: bool = False
+    splits_anew: bool = False
 
     @classmethod
     def of(cls, settings: DataSettings, is_own: bool = True) -> Self:
         columns = dict(settings.column or {})
         feature = columns.pop("feature", "")
+        if splits_anew := columns.get("split") == NONE:
+            del columns["split"]
         scope, _, group = columns.get("group", "").partition(":")
         if scope == PER_CLIENT:
             columns = {role: name for role, name in (columns | {"group": group}).items() if name}
@@ -53,6 +56,7 @@ class Naming:
             features=(feature, *feature.split(",")) if feature else (),
             is_per_client=scope == PER_CLIENT,
             is_private=settings.epsilon is not None,
+            splits_anew=splits_anew,
         )
 
     @property

@@ -89,7 +89,10 @@ class Walk:
     def report(self) -> None:
         others = list(dict.fromkeys(self.others))
         if links := [printable(path) for path in others if not path.exists()]:
-            warn(f"Links that lead nowhere were left out: {', '.join(links[:12])}. Mend them.")
+            raise InputError(
+                f"These links lead nowhere, so a client or a class may be missing: "
+                f"{', '.join(links[:12])}. Mend or remove them."
+            )
         if data := list(filter(_may_be_data, others)):
             warn(
                 f"{len(data)} files that are not images were left out, such as "

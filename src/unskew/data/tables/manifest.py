@@ -1,12 +1,14 @@
 """A manifest: a table whose `path` column names image files."""
 
+import os
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from unskew.data.names import key_of, split_in, warn
+from unskew.data.names import key_of, split_in
 from unskew.data.patients.paths import clues_in
-from unskew.data.sources.raw import Listing
+from unskew.data.sources.raw import Annotation, Listing
 from unskew.data.sources.walking import Walk
 from unskew.data.tables.hints import check_missed_roles
 from unskew.data.tables.sheet import Sheet
@@ -32,9 +34,8 @@ class Manifest:
             annotations = sheet.annotations(rows, (printable(self.written[row]) for row in rows))
             for row, annotation in zip(rows, annotations, strict=True):
                 listing.add(self.path(row), annotation)
-        if "split" not in sheet.roles:
-            used = (self.written[row] for rows in by_client.values() for row in rows)
-            self._warn_of_split_folders({written.rpartition("/")[0] for written in used})
+            if "split" not in sheet.roles and self.edition > 1:
+                _split_by_folders(annotations, [self.written[row] for row in rows])
         return listings
 
     def path(self, row: int) -> str:
@@ -68,13 +69,20 @@ class Manifest:
                 images[key].append(image)
         return images
 
-    def _warn_of_split_folders(self, folders: set[str]) -> None:
-        splits = {next(filter(None, map(split_in, reversed(f.split("/")))), "") for f in folders}
-        if "train" in splits and len(splits := splits - {""}) > 1:
-            warn(
-                f"{self.file} lists images in folders for {' and '.join(sorted(splits))}, but has "
-                "no `split` column, so any of them may be trained on. Add one to keep your splits."
-            )
+
+def _split_by_folders(annotations: Sequence[Annotation], paths: Sequence[str]) -> None:
+    """Folders such as `train` and `test` may keep patients apart that nothing else shows."""
+    above = os.path.commonprefix(paths).rfind("/") + 1  # such as /home/dev/
+    names = [path[above:].split("/")[:-1] for path in paths]
+    known = {name: split_in(name) for name in set().union(*names)}
+    # A class may well be called "valid" or "test".
+    splits = [
+        next((split for n in reversed(folders) if n != each.label and (split := known[n])), "")
+        for each, folders in zip(annotations, names, strict=True)
+    ]
+    if "train" in splits and len(set(splits) - {""}) > 1:
+        for annotation, split in zip(annotations, splits, strict=True):
+            annotation.split = split
 
 
 def _is_file(path: Path) -> bool:

@@ -16,7 +16,7 @@ from unskew.data.names import CONTROL, GAPS, key_of, split_named, tidy, unknown_
 from unskew.data.patients import paths
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.words import meaning_of
-from unskew.data.sources.raw import NO_GROUP, Annotation, Naming
+from unskew.data.sources.raw import NONE, Annotation, Naming
 from unskew.data.tables.batches import Batch, read_batches
 from unskew.data.tables.columns import Column, as_text, distinct
 from unskew.data.targets import joined_labels
@@ -108,7 +108,7 @@ class Sheet:
             self.require(role)
         for role in self.naming.columns.keys() & {"group", "split"} if self.naming.is_own else ():
             is_in_paths = "path" in self.roles and paths.NAMES.fullmatch(self.naming.group)
-            if role == "split" or not (self.naming.group == NO_GROUP or is_in_paths):
+            if role == "split" or not (self.naming.group == NONE or is_in_paths):
                 self.require(role)
         self.check_rows()
         if "client" not in self.roles:
