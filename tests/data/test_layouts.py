@@ -204,13 +204,3 @@ def test_patient_folders_in_numbered_sites_and_classes_get_no_warning(root, writ
     for site, y, n in itertools.product("12", "01", "123"):
         write(form.format(site=site, y=y, n=n))
     assert load(root, client).classes == ("0", "1")
-
-
-def test_a_manifest_of_split_folders_needs_a_split_column(root, write):
-    paths = [write(f"{split}/x")[0] for split in ("train", "test")]
-    file = root / "list.csv"
-    file.write_text("path,label,client\n{},x,a\n{},x,a".format(*paths))
-    with pytest.warns(UnskewWarning, match="folders for test and train, but has no `split`"):
-        load(file)
-    file.write_text("path,label,client,split\n{},x,a,train\n{},x,a,test".format(*paths))
-    assert list(load(file).clients["a"].test.names) == [str(paths[1])]

@@ -216,7 +216,7 @@ def test_a_known_site_is_read_at_its_own_range_and_no_other_by_a_guess(root):
 
 def test_an_image_folder_that_clips_is_named_with_a_way_out(root):
     folder = save(at_depth(BRIGHT_AND_DARK, 12), root) / "a"
-    with pytest.warns(UnskewWarning, match=r"loader cuts .*0\.png.*loader=PIL\.Image\.open"):
+    with pytest.raises(InputError, match=r"loader cuts .*0\.png.*loader=PIL\.Image\.open"):
         trained_on({"a": ConcatDataset([ImageFolder(folder)])})
     with pytest.warns(UnskewWarning, match="read at 12 bits"):
         pixels = trained_on({"a": ImageFolder(folder, loader=Image.open)})

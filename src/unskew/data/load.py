@@ -144,12 +144,12 @@ def survey(
             infos = align_columns(dataset.inputs, dataset.infos, spec.columns, dataset.where)
             infos = rescale(dataset.inputs, infos, spec.of_client(name))
             datasets[name] = replace(dataset, infos=infos)
-    federation = _assemble(datasets, settings, spec, classes, trains)
+    doubts = [d for each in datasets.values() for d in (*each.doubts, *torn_groups(each))]
+    federation = _assemble(datasets, settings, spec, classes, trains and not doubts)
     federation = in_form(federation, like) if like.table or like.target else scaled_anew(federation)
     for dataset in datasets.values():
         if dataset.fields is not None and federation.spec.table:
             check_cells(Cells(dataset.inputs, dataset.fields), federation.spec.table, dataset.where)
-    doubts = [d for each in datasets.values() for d in (*each.doubts, *torn_groups(each))]
     if spec.edition > 1 and classes is None:
         doubts += doubtful_classes(datasets, federation.classes, spec.task)
     if federation.spec.table:

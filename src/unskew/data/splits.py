@@ -22,6 +22,7 @@ from unskew.data.identities import group_of
 from unskew.data.names import find_twins, likeness, warn
 from unskew.data.sources.raw import Annotation, RawDataset
 
+NUMBERED_ALIKE = "If each site numbers its own patients, pass --column group=per-client."
 _TOLERANCE = 0.5
 
 
@@ -120,6 +121,7 @@ def _leave_out_trained(
                 f"{len(leaked)} of the {len(splits[split])} {split} examples of {name} are left "
                 f"out, because copies of them or members of their groups are trained on, such as "
                 f"{seen[units[name][leaked[0]]]} for {annotations[leaked[0]].name}."
+                + f" {NUMBERED_ALIKE}" * bool(group_of(annotations[leaked[0]]))
             )
             splits[split] = sorted(set(splits[split]) - set(leaked))
 

@@ -24,12 +24,12 @@ from unskew.config.files import validate
 from unskew.config.training import Settings
 from unskew.data import Client, Examples, Federation, InputSpec, load_federation
 from unskew.data.names import warn
+from unskew.data.splits import NUMBERED_ALIKE
 from unskew.errors import InputError, UnskewError, UnskewWarning
 from unskew.runs.files import read_json, write_json
 from unskew.runs.folder import RunFolder, command_behind
 
 RECORD = "trained.json"
-_NUMBERED_ALIKE = "If each site numbers its own patients, pass --column group=per-client."
 
 
 @dataclass(frozen=True)
@@ -138,13 +138,13 @@ def check(federation: Federation, settings: Settings) -> Trained:
         if not left:
             raise InputError(
                 f"{name!r} cannot count as unseen: all its examples, or copies of them or members "
-                f"of their groups, are trained on. Hold out another client. {_NUMBERED_ALIKE}"
+                f"of their groups, are trained on. Hold out another client. {NUMBERED_ALIKE}"
             )
         if left < total:
             warn(
                 f"The unseen score leaves out {total - left} of the {total} examples of {name}, "
                 "because they, copies of them or members of their groups are trained on. "
-                + _NUMBERED_ALIKE
+                + NUMBERED_ALIKE
             )
     members = [name for name in kept if name not in settings.hold_out]
     total = sum(len(federation.clients[name].test) for name in members)

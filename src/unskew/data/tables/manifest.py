@@ -1,6 +1,5 @@
 """A manifest: a table whose `path` column names image files."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -72,10 +71,10 @@ class Manifest:
 
 def _split_by_folders(annotations: Sequence[Annotation], paths: Sequence[str]) -> None:
     """Folders such as `train` and `test` may keep patients apart that nothing else shows."""
-    above = os.path.commonprefix(paths).rfind("/") + 1  # such as /home/dev/
-    names = [path[above:].split("/")[:-1] for path in paths]
+    names = [path.split("/")[:-1] for path in paths]
     known = {name: split_in(name) for name in set().union(*names)}
-    # A class may well be called "valid" or "test".
+    # A class may well be called "valid", and a folder above all the images "dev".
+    known |= dict.fromkeys(set(known).intersection(*names))
     splits = [
         next((split for n in reversed(folders) if n != each.label and (split := known[n])), "")
         for each, folders in zip(annotations, names, strict=True)
