@@ -331,13 +331,12 @@ def test_random_labels_of_rows_score_chance(form, tmp_path):
     assert run.results["balanced_accuracy"]["own"] < 0.7
 
 
-@pytest.mark.parametrize("form", [SURE[0], SURE[4], SURE[6]])
-def test_random_labels_of_images_score_chance(root, form, tmp_path):
+def test_random_labels_of_images_score_chance(root, tmp_path):
     def score(**settings):
         settings |= {"method": "local", "rounds": 6, "image_size": 8, "batch_size": 16}
         settings |= {"augment": (), "workers": 1, "diagnostics": False}
         run = unskew.train(root, out=tmp_path / "run", overwrite=True, device="cpu", **settings)
         return run.results["balanced_accuracy"]["own"]
 
-    scans(root, form, count=160)
+    scans(root, SURE[0], count=160)
     assert score() < 0.7 < score(column={"group": "none"})

@@ -121,7 +121,8 @@ def _leave_out_trained(
                 f"{len(leaked)} of the {len(splits[split])} {split} examples of {name} are left "
                 f"out, because copies of them or members of their groups are trained on, such as "
                 f"{seen[units[name][leaked[0]]]} for {annotations[leaked[0]].name}."
-                + f" {NUMBERED_ALIKE}" * bool(group_of(annotations[leaked[0]]))
+                + f" {NUMBERED_ALIKE}"
+                * bool(group_of(annotations[leaked[0]]))
             )
             splits[split] = sorted(set(splits[split]) - set(leaked))
 

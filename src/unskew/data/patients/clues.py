@@ -58,7 +58,7 @@ class Clue:
 
     @property
     def repeats(self) -> bool:
-        return len(self.values) < self.counts.sum()
+        return len(self.values) < int(self.counts.sum())
 
     @property
     def usual_size(self) -> float:

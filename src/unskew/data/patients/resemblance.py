@@ -66,7 +66,7 @@ class Traits:
     @cached_property
     def strata(self) -> NDArray[Any]:
         """Examples of one class are alike anyway."""
-        return self.labels.values * (self._task == "classification")
+        return np.asarray(self.labels.values * (self._task == "classification"))
 
     @cached_property
     def inputs(self) -> list[_Trait]:

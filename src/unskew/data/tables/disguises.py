@@ -118,4 +118,6 @@ def _is_rescaled(values: NDArray[np.float64], targets: NDArray[Any], field: Fiel
     if field.levels or filled.sum() < max(_FEWEST_ROWS, len(values) / 2):
         return False
     ranks = [np.sort(each[filled]).searchsorted(each[filled]) for each in (values, targets)]
-    return all(map(np.any, ranks)) and bool(abs(np.corrcoef(*ranks)[0, 1]) >= _SAME_ORDER)
+    return all(map(np.any, ranks)) and bool(
+        abs(np.corrcoef(ranks[0], ranks[1])[0, 1]) >= _SAME_ORDER
+    )

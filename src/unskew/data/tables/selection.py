@@ -84,7 +84,8 @@ def _without_categories(tables: Sequence[RawDataset], is_whole: bool) -> dict[st
                 texts[key].update(dict(zip(field.levels, counts, strict=True)))
             else:
                 ends[key] |= {values.min(), values.max()}
-    reasons, rows = {}, sum(len(table.inputs) for table in tables)
+    reasons: dict[str, str] = {}
+    rows = sum(len(table.inputs) for table in tables)
     for key in filled:
         common = sum(count for count in texts[key].values() if count >= FEWEST)
         if len(texts[key]) + len(ends[key]) == 1 and filled[key] == rows:

@@ -156,7 +156,8 @@ class Sheet:
     def _by_key(self, batch: Batch) -> tuple[dict[str, Any], set[str]]:
         """Also gives the keys of those that are no features: the ignored ones, and an index."""
         keys = list(map(key_of, batch.header))
-        cells, is_manifest = {}, self.naming.column_for("path", keys)
+        cells: dict[str, Any] = {}
+        is_manifest = self.naming.column_for("path", keys)
         named = {key_of(name) for names in self.naming.candidates().values() for name in names}
         aside = set(map(key_of, (*self.naming.ignored, *batch.indices)))
         for place, (name, values) in enumerate(zip(batch.header, batch.columns, strict=True)):
