@@ -119,5 +119,5 @@ def _is_rescaled(values: NDArray[np.float64], targets: NDArray[Any], field: Fiel
         return False
     ranks = [np.sort(each[filled]).searchsorted(each[filled]) for each in (values, targets)]
     return all(map(np.any, ranks)) and bool(
-        abs(np.corrcoef(ranks[0], ranks[1])[0, 1]) >= _SAME_ORDER
+        abs(np.corrcoef(np.array(ranks))[0, 1]) >= _SAME_ORDER
     )
