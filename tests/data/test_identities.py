@@ -19,7 +19,7 @@ def client(x):
 
 
 def keys(x):
-    return [key for (key,) in concatenate(list(client(x).splits().values())).identities]
+    return [key for *_, key in concatenate(list(client(x).splits().values())).identities]
 
 
 @pytest.mark.parametrize("columns", [4, 6])

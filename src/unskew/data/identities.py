@@ -1,7 +1,8 @@
 """Keys that an example shares with its copies and with the rest of its group."""
 
-from collections.abc import Iterable
-from itertools import compress
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import compress, count
 from typing import Any
 
 import numpy as np
@@ -93,8 +94,13 @@ def _vector_keys(dataset: RawDataset) -> list[tuple[str, ...]]:
         return [(key,) for key in digests]
     unlikely = _is_unlikely(dataset.inputs, list(distinct.values()))
     telling = set(compress(distinct, unlikely))
-    table = digest("".join(digests).encode())
-    return [(key,) if key in telling else (f"{table} {row}",) for row, key in enumerate(digests)]
+    table, unordered = (digest("".join(each).encode()) for each in (digests, sorted(digests)))
+    turns: dict[str, Iterator[int]] = defaultdict(count)
+    # Stored records know a row by its place. The last key, which picks its fold, needs no order.
+    return [
+        (key,) if key in telling else (f"{table} {row}", f"{unordered} {key} {next(turns[key])}")
+        for row, key in enumerate(digests)
+    ]
 
 
 def _is_unlikely(vectors: NDArray[Any], distinct: list[int]) -> NDArray[np.bool_]:

@@ -117,7 +117,5 @@ def _is_rescaled(values: NDArray[np.float64], targets: NDArray[Any], field: Fiel
     filled = ~np.isnan(values)
     if field.levels or filled.sum() < max(_FEWEST_ROWS, len(values) / 2):
         return False
-    ranks = [np.sort(each[filled]).searchsorted(each[filled]) for each in (values, targets)]
-    return all(map(np.any, ranks)) and bool(
-        abs(np.corrcoef(np.array(ranks))[0, 1]) >= _SAME_ORDER
-    )
+    own, label = (np.sort(each[filled]).searchsorted(each[filled]) for each in (values, targets))
+    return bool(own.any() and label.any() and abs(np.corrcoef(own, label)[0, 1]) >= _SAME_ORDER)
