@@ -24,6 +24,7 @@ from unskew.config.files import validate
 from unskew.config.training import Settings
 from unskew.data import Client, Examples, Federation, InputSpec, load_federation
 from unskew.data.names import warn
+from unskew.data.splits import NUMBERED_ALIKE
 from unskew.errors import InputError, UnskewError, UnskewWarning
 from unskew.runs.files import read_json, write_json
 from unskew.runs.folder import RunFolder, command_behind
@@ -137,13 +138,13 @@ def check(federation: Federation, settings: Settings) -> Trained:
         if not left:
             raise InputError(
                 f"{name!r} cannot count as unseen: all its examples, or copies of them or members "
-                "of their groups, are trained on. Hold out another client."
+                f"of their groups, are trained on. Hold out another client. {NUMBERED_ALIKE}"
             )
         if left < total:
             warn(
                 f"The unseen score leaves out {total - left} of the {total} examples of {name}, "
-                "because they, copies of them or members of their groups are trained on. If sites "
-                "number their groups separately, put the site's name before each group's."
+                "because they, copies of them or members of their groups are trained on. "
+                + NUMBERED_ALIKE
             )
     members = [name for name in kept if name not in settings.hold_out]
     total = sum(len(federation.clients[name].test) for name in members)

@@ -1,13 +1,15 @@
 """A manifest: a table whose `path` column names image files."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from unskew.data.names import key_of, split_in, warn
-from unskew.data.sources.raw import Listing
+from unskew.data.names import key_of, split_in
+from unskew.data.patients.paths import clues_in
+from unskew.data.sources.raw import Annotation, Listing
 from unskew.data.sources.walking import Walk
-from unskew.data.tables.hints import looks_like_group, warn_of_missed_roles
+from unskew.data.tables.hints import check_missed_roles
 from unskew.data.tables.sheet import Sheet
 from unskew.errors import InputError
 from unskew.text import printable, some
@@ -20,19 +22,19 @@ class Manifest:
 
     def listings(self, client: str | None) -> dict[str, Listing]:
         sheet, listings = self.sheet, {}
-        by_client, others = sheet.by_client(client), list(sheet.others.values())
-        groups = [c.name for c in others if looks_like_group(c, *c.take_out(len(sheet.rows)))]
-        warn_of_missed_roles(sheet, groups)
+        by_client = sheet.by_client(client)
+        check_missed_roles(sheet)
+        clues = sheet.clues(by_client)
         for name, rows in by_client.items():
             sheet.check_filled("path", rows)
             listing = listings[name] = Listing(f"{self.file}, client {name}")
-            listing.unused = {column.name: column.name in groups for column in others}
+            listing.unused = [column.name for column in sheet.others.values()]
+            listing.clues = [*clues[name], *clues_in([self.written[row] for row in rows])]
             annotations = sheet.annotations(rows, (printable(self.written[row]) for row in rows))
             for row, annotation in zip(rows, annotations, strict=True):
                 listing.add(self.path(row), annotation)
-        if "split" not in sheet.roles:
-            used = (self.written[row] for rows in by_client.values() for row in rows)
-            self._warn_of_split_folders({written.rpartition("/")[0] for written in used})
+            if "split" not in sheet.roles and self.edition > 1:
+                _split_by_folders(annotations, [self.written[row] for row in rows])
         return listings
 
     def path(self, row: int) -> str:
@@ -66,13 +68,20 @@ class Manifest:
                 images[key].append(image)
         return images
 
-    def _warn_of_split_folders(self, folders: set[str]) -> None:
-        splits = {next(filter(None, map(split_in, reversed(f.split("/")))), "") for f in folders}
-        if "train" in splits and len(splits := splits - {""}) > 1:
-            warn(
-                f"{self.file} lists images in folders for {' and '.join(sorted(splits))}, but has "
-                "no `split` column, so any of them may be trained on. Add one to keep your splits."
-            )
+
+def _split_by_folders(annotations: Sequence[Annotation], paths: Sequence[str]) -> None:
+    """Folders such as `train` and `test` may keep patients apart that nothing else shows."""
+    names = [path.split("/")[:-1] for path in paths]
+    known = {name: split_in(name) for name in set().union(*names)}
+    # A class may well be called "valid", and a folder above all the images "dev".
+    known |= dict.fromkeys(set(known).intersection(*names))
+    splits = [
+        next((split for n in reversed(folders) if n != each.label and (split := known[n])), "")
+        for each, folders in zip(annotations, names, strict=True)
+    ]
+    if "train" in splits and len(set(splits) - {""}) > 1:
+        for annotation, split in zip(annotations, splits, strict=True):
+            annotation.split = split
 
 
 def _is_file(path: Path) -> bool:
