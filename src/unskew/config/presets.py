@@ -22,7 +22,7 @@ TRAINING_SETTINGS = frozenset(
     {"method", "methods", "init", "unfreeze", "lora", "width", "rounds", "patience", "select"}
     | {"local_epochs", "local_steps", "batch_size", "clients_per_round", "evaluate_every"}
     | {"optimizer", "lr", "momentum", "weight_decay", "clip_norm", "schedule"}
-    | {"augment", "transform", "restyle", "reestimate", "executor", "stack_size"}
+    | {"augment", "transform", "restyle", "reestimate"}
 )
 """Whoever sets one of these has not asked for the default preset."""
 

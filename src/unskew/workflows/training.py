@@ -174,8 +174,8 @@ def resume(
         )
         if federation.fingerprint != manifest["data"]["fingerprint"]:
             raise InputError(
-                f"The data has changed since {run} began, so it cannot be resumed. "
-                "Put the data back, or start a new run."
+                f"The data has changed since {run} began, or this release splits it another way, "
+                "so it cannot be resumed. Put the data back, or start a new run."
             )
         if not home.latest().finished:
             carry_on(folder, run_config, federation, callback, tracker)
