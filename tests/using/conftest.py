@@ -24,7 +24,8 @@ def run(sites, tmp_path_factory):
 @pytest.fixture(scope="session")
 def vector_run(tmp_path_factory):
     source = {name: vectors(200, seed) for seed, name in enumerate("ab")}
-    return train(source, tmp_path_factory.mktemp("vector-run"), width=0.1, rounds=3)
+    settings = {"width": 0.1, "rounds": 3, "metric": "accuracy"}
+    return train(source, tmp_path_factory.mktemp("vector-run"), **settings)
 
 
 @pytest.fixture(scope="session")

@@ -97,7 +97,7 @@ def test_adapt_tests_on_nothing_trained_on_and_stores_nothing_of_other_sites(tmp
     for path, content in files_in(adapted.path).items():
         assert b"leeds" not in bytes(path) + content
 
-    with pytest.warns(unskew.UnskewWarning, match="trained on 18 of these 24"):
+    with pytest.warns(unskew.UnskewWarning, match="leave out 18 of these 24"):
         scores = unskew.evaluate(adapted, {"old": old, "own": own, "fresh": fresh})["clients"]
     assert {n: s["trained_on"] for n, s in scores.items()} == {"old": 10, "own": 8, "fresh": 0}
 
@@ -136,7 +136,7 @@ def test_a_held_out_client_of_a_benchmark_joins(tmp_path):
     small = {"clients": 2, "examples_per_client": 40, "test_per_client": 20, "backbone": "tiny"}
     run = train("demo", tmp_path / "run", hold_out="client-1", rounds=1, **small)
     unseen = run.results["held_out"]["client-1"]
-    with pytest.warns(unskew.UnskewWarning, match="too high"):
+    with pytest.warns(unskew.UnskewWarning, match="leave out 40 of these 120"):
         again = unskew.evaluate(run, "demo")["clients"]["client-1"]
     assert again["confusion"] == unseen["confusion"]
     adapted = unskew.adapt(run, "demo", client="client-1", out=tmp_path / "new", rounds=1)

@@ -55,7 +55,7 @@ def test_a_copy_without_records_cannot_be_checked(tmp_path):
             first = train({"b": vectors(40, 1)}, tmp_path / number, init=first, **QUICK)
 
 
-@pytest.mark.filterwarnings("error::unskew.errors.UnskewWarning")
+@pytest.mark.filterwarnings("ignore:.*constant answer", "error:.*(checked|leaves out)")
 def test_a_run_of_format_1_is_checked_through_its_splits(tmp_path):
     stored = Path(toy.__file__).parent / "runs/format-1/finished"
     again = train(toy.vectors(), tmp_path / "again", init=stored, rounds=1)
@@ -65,9 +65,10 @@ def test_a_run_of_format_1_is_checked_through_its_splits(tmp_path):
         train(source, tmp_path / "moved", init=again, hold_out="c", rounds=1)
 
 
-def test_a_single_class_gets_a_warning(tmp_path):
-    with pytest.warns(UnskewWarning, match="one class, 'x'"):
-        train({"a": (vectors(20, 0)[0], np.full(20, "x"))}, tmp_path, **QUICK)
+def test_init_keeps_its_splits(tmp_path):
+    first = train({"a": vectors(40, 0)}, tmp_path / "1", **QUICK)
+    with pytest.raises(unskew.InputError, match="split_seed differs"):
+        train({"a": vectors(40, 0)}, tmp_path / "2", init=first, split_seed=1, **QUICK)
 
 
 def test_resume_writes_a_report_that_is_missing(tmp_path, monkeypatch):

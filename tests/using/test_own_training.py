@@ -16,7 +16,7 @@ import unskew
 from unskew import InputError, UnskewWarning
 
 
-def test_balanced_accuracy_finds_rare_positives_and_plain_accuracy_warns(tmp_path):
+def test_training_finds_rare_positives_unless_it_goes_by_plain_accuracy(tmp_path):
     def site(count, seed):
         y = (np.arange(count) % 100 < 3).astype(int)
         return np.random.default_rng(seed).normal(size=(count, 2)) + 1.4 * y[:, None], y
@@ -26,10 +26,8 @@ def test_balanced_accuracy_finds_rare_positives_and_plain_accuracy_warns(tmp_pat
         return np.diag(scores["confusion"]) / [4850, 150]
 
     source, small = {"a": site(1000, 0), "b": site(1000, 1)}, {"width": 0.1, "batch_size": 128}
-    with pytest.warns(UnskewWarning, match="--metric balanced-accuracy"):
-        plain = train(source, tmp_path / "plain", rounds=4, **small)
-    with warnings.catch_warnings(action="error", category=UnskewWarning):
-        balanced = train(source, tmp_path / "b", rounds=4, metric="balanced-accuracy", **small)
+    plain = train(source, tmp_path / "plain", rounds=4, metric="accuracy", **small)
+    balanced = train(source, tmp_path / "balanced", rounds=4, **small)
     assert recall(plain)[1] < 0.4
     assert recall(balanced).min() > 0.7
 
@@ -149,5 +147,6 @@ def test_own_code_is_passed_again_and_never_imported_from_the_folder(tmp_path, m
     code = ["--backbone", "my_code:net", "--method", "my_code:Mine"]
     stdout("adapt", "run", "a.npz", "--client", "b", "--out", "new", "--rounds", 1, *code)
     assert [row["label"] for row in read_csv(stdout("predict", "new", "a.npz", *code))] == labels
-    assert "the model of b" in stdout("evaluate", "new", "a.npz", "--client", "b", *code)
+    np.savez("later.npz", x=x + 1, y=y)
+    assert "the model of b" in stdout("evaluate", "new", "later.npz", "--client", "b", *code)
     del sys.modules["my_code"]

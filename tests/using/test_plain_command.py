@@ -127,8 +127,7 @@ def test_splits_of_your_own_are_scored_on_their_test_part(tmp_path):
 
 def test_a_site_of_one_class_has_no_score_to_raise_the_mean(tmp_path):
     frame = table()
-    with pytest.warns(unskew.UnskewWarning, match="one class"):
-        run = solve(frame[(frame.client != "c") | (frame.label == "well")], tmp_path)
+    run = solve(frame[(frame.client != "c") | (frame.label == "well")], tmp_path)
     assert estimates(run).score.isna().tolist() == [False, False, True]
 
 
@@ -141,7 +140,7 @@ def test_the_shared_model_is_no_surer_at_a_stranger_than_it_is_right(tmp_path):
     run = unskew.train(dict(zip("abc", sites, strict=False)), out=tmp_path, diagnostics=False)
     shares = np.concatenate([run.predict_proba(x) for x, _ in sites[3:]])
     right = shares.argmax(1) == np.tile(y, 9)
-    assert shares.max(1).mean() == pytest.approx(right.mean(), abs=0.15)
+    assert right.mean() - 0.3 < shares.max(1).mean() < right.mean()
 
 
 def test_one_class_is_refused(tmp_path):

@@ -142,9 +142,9 @@ def test_evaluate_counts_what_was_trained_on_by_its_pixels(run, sites, tmp_path)
         copy = tmp_path / "copies" / path.parent.name / f"x{path.stem}.bmp"
         copy.parent.mkdir(parents=True, exist_ok=True)
         Image.open(path).save(copy)
-    with pytest.warns(UnskewWarning, match=f"trained on {used} of these 80 examples"):
+    with pytest.warns(UnskewWarning, match=f"leave out {used} of these 80 examples"):
         (scores,) = unskew.evaluate(run, tmp_path / "copies")["clients"].values()
-    assert (scores["trained_on"], scores["examples"]) == (used, 80)
+    assert (scores["trained_on"], scores["examples"]) == (used, 80 - used)
     with warnings.catch_warnings(action="error", category=UnskewWarning):
         assert unskew.evaluate(run, {"leeds": images(8, 99)})["clients"]["leeds"]["trained_on"] == 0
 

@@ -126,8 +126,10 @@ class _Finder:
 
     def _alike(self, key: str) -> Resemblance:
         found = resemblance(self.holders[key])
-        # A column that was left out for giving the label away is no patient for that reason.
-        return found._replace(in_labels=False) if key in map(key_of, self.naming.ignored) else found
+        # Labels also agree by the index of joined frames that were each sorted by label, and by a
+        # column that was left out for giving the label away.
+        is_explained = key in ("index", *map(key_of, self.naming.ignored))
+        return found._replace(in_labels=False) if is_explained else found
 
 
 def _at_several_clients(datasets: Mapping[str, RawDataset]) -> set[str]:
