@@ -11,7 +11,7 @@ from typing import Any
 from unskew.config.data import DataSettings
 from unskew.config.files import Values, validate
 from unskew.config.plugins import plugin_name
-from unskew.config.presets import with_preset
+from unskew.config.presets import TRAINED_METHOD, with_preset
 from unskew.config.training import MACHINE_SETTINGS, Settings
 from unskew.data import Federation, Source
 from unskew.errors import InputError
@@ -74,7 +74,8 @@ class TrialMaker:
         if values.get("preset") and "init" not in values:  # the trained rivals need all of it
             values = {"validation_share": DataSettings().validation_share} | values
         self.source, self.root, self.values = source, root, values
-        general = {key: value for key, value in with_preset(values).items() if key in COMMON_GROUND}
+        named = with_preset({"method": TRAINED_METHOD} | values)  # every trial names its method
+        general = {key: value for key, value in named.items() if key in COMMON_GROUND}
         tables = {"methods": values.get("methods", {})}
         common = validate(Settings, inherited_from_init(values) | general | tables)
         self.common = settled_for_task(common, FedAvg)
