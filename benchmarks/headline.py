@@ -25,7 +25,9 @@ def measure(seed: int, work: Path) -> list[dict]:
     frames = {
         site: pd.DataFrame(client.train.inputs())
         .add_prefix("x")
-        .assign(label=client.train.labels, group=[f"{site}{g}" for g in group_numbers(client.train)])
+        .assign(
+            label=client.train.labels, group=[f"{site}{g}" for g in group_numbers(client.train)]
+        )
         for site, client in data.clients.items()
     }
     joined = unskew.train(frames, out=work / "joined", **QUIET)

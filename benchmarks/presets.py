@@ -1,6 +1,6 @@
 """A preset's test balanced accuracy over split seeds, beside training alone and pooling.
 
-    python benchmarks/presets.py SOURCE --preset quick [--splits 10] [--out FILE.csv]
+    python benchmarks/presets.py SOURCE [--preset accurate] [--splits 10] [--newcomers 3] [--out FILE.csv]
 
 All on the same features, as a mean over sites:
 
@@ -11,10 +11,11 @@ All on the same features, as a mean over sites:
     new-site             each site in turn joins the others' run with 10 labels a class
     new-site-alone       local-linear on those labels
     stranger             the others' shared model at that site
+
+The last three take most of the time, and are measured on the first --newcomers splits alone.
 """
 
 import argparse
-import csv
 import sys
 import tempfile
 import warnings
@@ -22,6 +23,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
 import unskew
@@ -83,20 +85,21 @@ def newcomer(data: Federation, name: str, seed: int, work: Path) -> dict[str, fl
         return {key: balanced(model(x).numpy(), test) for key, model in models.items()}
 
 
-def measure(source: str, preset: str, seed: int, work: Path) -> dict[str, float]:
+def measure(source: str, preset: str, seed: int, joins: bool, work: Path) -> dict[str, float]:
     run = unskew.train(source, out=work / "run", preset=preset, split_seed=seed, **QUIET)
     data = features_of(run)
     alone = unskew.train(data, out=work / "alone", preset="quick", method="local-linear", **QUIET)
     sites, classes = list(data.clients.values()), len(data.classes)
-    newcomers = [newcomer(data, name, seed, work) for name in data.clients]
+    newcomers = [newcomer(data, name, seed, work) for name in data.clients if joins]
     return {
         "dfl-linear": run.results["balanced_accuracy"]["own"],
         "shared": run.results["balanced_accuracy"]["shared"],
         "local-linear": alone.results["balanced_accuracy"]["own"],
         "lda-alone": np.mean([tuned_lda(site.train, [site], classes) for site in sites]),
         "lda-pooled": np.mean(tuned_lda(concatenate([s.train for s in sites]), sites, classes)),
-        **{key: np.mean([each[key] for each in newcomers]) for key in newcomers[0]},
         "calibration-error": run.results["calibration_error"]["own"],
+        "headline": np.mean([s["estimate"]["score"] for s in run.results["clients"].values()]),
+        **pd.DataFrame(newcomers).mean(),
     }
 
 
@@ -105,17 +108,19 @@ def main() -> None:
     parser.add_argument("source")
     parser.add_argument("--preset", default="quick")
     parser.add_argument("--splits", type=int, default=10)
+    parser.add_argument("--newcomers", type=int, default=3)
     parser.add_argument("--out", type=argparse.FileType("w"), default=sys.stdout)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", unskew.UnskewWarning)
-    rows, writer = [], csv.writer(arguments.out, lineterminator="\n")
+    rows = []
     for seed in range(arguments.splits):
         with tempfile.TemporaryDirectory() as work:
-            rows.append(measure(arguments.source, arguments.preset, seed, Path(work)))
-        writer.writerows([["split_seed", *rows[0]]] * (seed == 0))
-        writer.writerow([seed, *(f"{100 * value:.2f}" for value in rows[-1].values())])
+            joins = seed < arguments.newcomers
+            rows.append(measure(arguments.source, arguments.preset, seed, joins, Path(work)))
+        table = 100 * pd.DataFrame(rows).rename_axis("split_seed")
+        table[-1:].to_csv(arguments.out, float_format="%.2f", header=not seed)
         arguments.out.flush()
-    writer.writerow(["mean", *(f"{100 * np.mean([r[key] for r in rows]):.2f}" for key in rows[0])])
+    table.mean().to_frame("mean").T.to_csv(arguments.out, float_format="%.2f", header=False)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def plain_train(sites: str, run: str) -> None:
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
     from torchvision import datasets, transforms
 
-    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    network = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0).eval()
     resize = transforms.Resize((SIDE, SIDE), transforms.InterpolationMode.BICUBIC)
     scale = transforms.Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
     steps = transforms.Compose([resize, transforms.ToTensor(), scale])

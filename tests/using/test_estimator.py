@@ -20,6 +20,11 @@ def test_an_array_gives_arrays_and_integer_labels_stay_integers(vector_run):
     assert (labels == y).mean() > 0.8
 
 
+def test_boolean_labels_stay_booleans(tmp_path):
+    x, y = vectors(200, 0)
+    assert (solve({"a": (x, y == 1)}, tmp_path).predict(x, "a") == (y == 1)).mean() > 0.8
+
+
 def test_files_give_a_series_by_path(run, sites):
     rows = predicted(run, sites / "leeds", "leeds")
     assert run.predict(sites / "leeds", "leeds").to_dict() == dict(rows[["path", "label"]].values)

@@ -23,15 +23,15 @@ def estimates(run):
 @pytest.mark.parametrize(
     ("given", "method", "backbone"),
     [
-        ({}, "dfl-linear", "resnet18.a1_in1k"),
-        ({"seed": 1, "metric": "auroc", "epsilon": 3}, "dfl-linear", "resnet18.a1_in1k"),
+        ({}, "dfl-linear", "resnet18.tv_in1k"),
+        ({"seed": 1, "metric": "auroc", "epsilon": 3}, "dfl-linear", "resnet18.tv_in1k"),
         ({"backbone": "resnet50"}, "dfl-linear", "resnet50"),
         ({"backbone": "tiny"}, "dfl", "tiny"),
         ({"backbone": "resnet50", "pretrained": False}, "dfl", "resnet50"),
         ({"rounds": 5}, "dfl", None),
         ({"lr": 0.1}, "dfl", None),
         ({"method": "fedavg"}, "fedavg", None),
-        ({"preset": "quick", "rounds": 5}, "dfl-linear", "resnet18.a1_in1k"),
+        ({"preset": "quick", "rounds": 5}, "dfl-linear", "resnet18.tv_in1k"),
     ],
 )
 def test_it_solves_unless_asked_to_train(given, method, backbone):
@@ -129,6 +129,35 @@ def test_a_site_of_one_class_has_no_score_to_raise_the_mean(tmp_path):
     frame = table()
     run = solve(frame[(frame.client != "c") | (frame.label == "well")], tmp_path)
     assert estimates(run).score.isna().tolist() == [False, False, True]
+    assert run.results["left_out"]["balanced_accuracy"]["own"] == ["c"]
+    new = table(count=2000, sites="c", seed=1)
+    own, shared = (balanced_accuracy_score(new.label, run.predict(new, at)) for at in ("c", None))
+    assert own > shared - 0.04
+
+
+def test_one_patient_with_a_stray_label_barely_moves_the_answers(tmp_path):
+    rng, new = np.random.default_rng(0), table(count=1000, sites="a", seed=1)
+    clean = table().rename_axis("group").reset_index().sample(frac=5, replace=True, random_state=0)
+    clean = clean.assign(age=clean.age + rng.normal(size=len(clean))).reset_index(drop=True)
+    before = solve(clean, tmp_path / "clean")
+    for patient in (3, 4):
+        odd = clean.assign(label=clean.label.mask(clean.group == patient, "unclear"))
+        after = solve(odd, tmp_path / str(patient))
+        for site in "ab":
+            assert (before.predict(new, site) == after.predict(new, site)).mean() > 0.95
+
+
+def test_a_class_that_a_site_lacks_does_not_make_its_model_depend_on_the_origin(tmp_path):
+    rng, y = np.random.default_rng(0), np.arange(200) % 20 == 0
+    x, new = rng.normal(size=(200, 50)) + 0.3 * y[:, None], rng.normal(size=(100, 50))
+    found, splits = [], {"validation_share": 0, "test_share": 0, "method": "local-linear"}
+    for shift in (0, 3):
+        groups = {"group": np.arange(200)}
+        own = pd.DataFrame(x + shift).add_prefix("m").assign(label=y * 1, **groups)
+        other = own[:20].assign(label=2, m0=own.m0[:20] + 1, group=own.group + 200)
+        run = solve({"a": own, "b": other}, tmp_path / str(shift), **splits)
+        found.append(run.predict_proba(pd.DataFrame(new + shift).add_prefix("m"), "a").to_numpy())
+    assert found[0] == pytest.approx(found[1], abs=0.01)
 
 
 def test_the_shared_model_is_no_surer_at_a_stranger_than_it_is_right(tmp_path):

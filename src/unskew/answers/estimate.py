@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 import numpy as np
 from typing_extensions import TypedDict
 
-from unskew.answers.rule import Answer
+from unskew.answers.rule import Answer, is_one_class
 from unskew.metrics import metric_key
 from unskew.objectives import Array, Objective
 from unskew.uncertainty import NORMAL_95, TRAINING_NOISE, Tested, score_interval, standard_error
@@ -44,8 +44,8 @@ def estimate(
 ) -> Estimate:
     """`answers` are those of the site's model, and of the one that it would have had alone."""
     score, alone = (each and objective.score(metric_key(metric), *each, truth) for each in answers)
-    if metric == "balanced-accuracy" and truth.ndim == 1 and len(np.unique(truth)) < 2:
-        score = alone = constant = None  # naming one class every time would be perfect
+    if metric == "balanced-accuracy" and is_one_class(truth):
+        score = alone = constant = None
     tested = [
         None if value is None or each is None else Tested.of(metric, *each, truth, groups)
         for each, value in zip(answers, (score, alone), strict=True)

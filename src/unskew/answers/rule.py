@@ -73,7 +73,8 @@ class Rule:
     def scores(self, outputs: Array, truth: Array) -> dict[str, Any]:
         predicted, decided = self.answer(outputs)
         confusion = self.objective.confusion(decided, truth, outputs.shape[1])
-        return self.objective.scores(predicted, decided, truth) | {"confusion": confusion}
+        scores = self.objective.scores(predicted, decided, truth) | {"confusion": confusion}
+        return scores | {"balanced_accuracy": None} if is_one_class(truth) else scores
 
     def calibrated(self, held_out: HeldOut, weights: Array) -> Self:
         """`weights` are those that the classes had in training."""
@@ -110,3 +111,8 @@ class Rule:
     def operating_at(self, sensitivities: Mapping[int, float], cases: Cases) -> Self:
         points = [cases.operating_point(*asked) for asked in sensitivities.items()]
         return replace(self, operating_points=points)
+
+
+def is_one_class(truth: Array) -> bool:
+    """There a constant answer would have a perfect balanced accuracy, so none is given."""
+    return truth.ndim == 1 and len(np.unique(truth)) < 2

@@ -34,7 +34,9 @@ def print_headline(path: Path, results: Json) -> None:
     print("\n" + printable(f"In %, with 95% intervals, {_method(estimates)}."))
     if useless := [name for name, each in estimates.items() if not beats_a_constant(each)]:
         print(printable(f"No better than a constant answer, beyond chance: {some(useless)}."))
-    for name in folder.read_config().get("sensitivity", ()):
+    if asked := folder.read_config().get("sensitivity", ()):
+        print("The scores are those at the thresholds, which give up specificity for sensitivity.")
+    for name in asked:
         print_rates(name, {site: each["classes"].get(name) for site, each in known.items()})
 
 

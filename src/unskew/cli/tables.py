@@ -79,8 +79,10 @@ def print_test_scores(results: Mapping[str, Any]) -> None:
     stage = stage if results["rounds"] else "without rounds"
     method = results["method"] + f" ({on})" * (on != UNDEFINED)
     stage = "adapted" if results.get("adapted") else stage
-    print(f"\nTest scores {in_units(task)}. {method}, {stage}.")
+    tested = sum(each["test"] or 0 for each in results["clients"].values())
+    print(f"\nScores {in_units(task)} on the {tested} test examples alone. {method}, {stage}.")
     print_table(["model", *headings(task)], summary)
+    print("own is the mean of the clients' own models, and worst the worst of them.")
     if privacy := results.get("privacy"):
         print(
             "The shared model is private at epsilon {epsilon:g} and delta {delta:g}, for each "

@@ -8,7 +8,7 @@ from unskew.config.plugins import is_published
 
 PRESETS: dict[str, Values] = {
     "quick": {
-        "backbone": "resnet18.a1_in1k",
+        "backbone": "resnet18.tv_in1k",
         "layers": (2, 3, 4),
         "deviations": True,
         "image_size": 128,

@@ -34,7 +34,7 @@ def describe_sites(run: ReportedRun) -> tuple[Json, list[str]]:
 
 def _site(scores: Json, answers: Json, metric: str, metrics: tuple[str, ...]) -> Json:
     found, key = estimate_of(scores, metric), metric_key(metric)
-    if found["constant"] is None and answers:
+    if found["constant"] is None and found["score"] is not None and answers:
         found = found | {"constant": best_known(answers)["always"].get(key)}
     gain = found["gain_interval"]
     return {

@@ -28,8 +28,8 @@ def write_answers(
 ) -> None:
     write_json(folder / RULE, asdict(rule))
     write_json(folder / ANSWERS, {"operating_points": named_points(rule, classes), **performance})
-    if performance["classes"]:
-        write_csv(folder / "answers.csv", _COLUMNS, _rows(performance["classes"]))
+    if rates := best_known(performance)["classes"]:
+        write_csv(folder / "answers.csv", _COLUMNS, _rows(rates))
 
 
 def named_points(rule: Rule, classes: Sequence[str]) -> list[dict[str, Any]]:

@@ -36,7 +36,7 @@ from unskew.engine.client.trunk_passes import forward_passes
 from unskew.errors import InputError, UnskewError, UnskewWarning, explaining_failures
 from unskew.metrics import mean_of_defined
 from unskew.objectives import OBJECTIVES
-from unskew.progress import advance
+from unskew.progress import advance, log
 from unskew.runs.records import prediction_rows
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
 from unskew.text import some
@@ -276,6 +276,8 @@ def _new_outputs(
     )
     if client is not None:
         warn_if_unfamiliar(stored.folder.client(client), client, examples)
+    else:
+        log.info("This is the shared model. For a site's own, calibrated one, pass --client.")
     return _outputs(stored, client, model, examples, hardware)
 
 

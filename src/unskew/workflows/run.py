@@ -70,7 +70,9 @@ class Run(OpenedRun):
 
     @property
     def classes_(self) -> Array:
-        """`classes` as an array: of integers, if all the names are integers."""
+        """`classes` as an array: of integers or booleans, if that is what all the names are."""
+        if {name.lower() for name in self.classes} == {"false", "true"}:
+            return np.array([name.lower() == "true" for name in self.classes])
         is_numbered = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in self.classes)
         return np.array(self.classes, np.int64 if is_numbered else object)
 

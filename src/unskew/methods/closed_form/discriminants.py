@@ -26,14 +26,15 @@ DIVERSITY = 3.0
 """How much the shared model discounts the directions in which sites differ. Pooling has 1."""
 MODESTY = 0.4
 """The usual factor that calibrates logits. A Gaussian model is surer than it should be."""
-MOST_DOUBT = 4.0
-"""How far overfitting, or the sites' differences, may each flatten the shared model's logits."""
+SHARED_MODESTY = 0.5
+"""The same for the shared model, before what it allows for few examples and for strangers."""
+MOST_OVERFIT, MOST_SURPRISE = 10.0, 30.0
 UNKNOWN = 1e6
 """The variance of a mean of which nothing is known."""
 NEVER = -30.0
 """The logit of a class that nobody holds, where the others average 0."""
 ESTABLISHED = 5
-"""A class with fewer examples in the whole federation may be a slip of the pen."""
+"""A class with fewer patients in the whole federation may be a slip of the pen."""
 PROBES = 16
 MOST_RIDGES = 30
 
@@ -53,9 +54,10 @@ def own_heads(own: Moments, others: Totals | None) -> Tensor:
     spread = _spread(own.scatter, own.counts, own.means)
     if others is None:
         scale = standardising(spread / size, centre, size)
-        means = [Means((own.means - centre) * scale, 1 / own.counts.clamp(min=1))]
+        values = (own.means - centre) * scale * (own.counts > 0)[:, None]
+        means = [Means(values, 1 / own.counts.clamp(min=1))]
         alone = _standardised(own.scatter, freedom, scale)
-        heads = [_heads(means, alone, freedom, weight) for _, weight in COVARIANCES_ALONE]
+        heads = [_heads(means, alone, freedom, weight)[0] for _, weight in COVARIANCES_ALONE]
         return _in_raw_units(torch.cat(heads), centre, scale, own.counts > 0)
 
     everyone = size + float(others.counts.sum())
@@ -71,7 +73,7 @@ def own_heads(own: Moments, others: Totals | None) -> Tensor:
     for pooling, weight in COVARIANCES:
         share = measured_share + pooling * (pooled_share - measured_share)
         worth = 1 / (share**2 / max(freedom, 1) + (1 - share) ** 2 / max(others.freedom, 1))
-        heads.append(_heads(means, theirs.lerp(ours, share), worth, weight))
+        heads.append(_heads(means, theirs.lerp(ours, share), worth, weight)[0])
     return _in_raw_units(torch.cat(heads), centre, scale, (own.counts > 0) | others.known)
 
 
@@ -84,17 +86,19 @@ def shared_head(totals: Totals, balanced: bool) -> Tensor:
     within = _standardised(totals.scatter, totals.freedom, scale)
     between = _standardised(totals.between_sites, size, scale)
     invariant, noise = totals.invariant
-    values = ((invariant - invariant[known].mean(0)) * scale).float()
-    means = Means(((invariant - centre) * scale), noise.diag())
-    covariances = within + DIVERSITY * between, within
-    head, naive = (_heads([means], each, totals.freedom, 0.5)[0] for each in covariances)
+    means = Means((invariant - centre) * scale * known[:, None], noise.diag())
+    covariance = within + DIVERSITY * between
+    (head,), (shrunk,) = _heads([means], covariance, totals.freedom, 0.5)
+    (naive,), _ = _heads([means], within, totals.freedom, 0.5)
     weights, naive = ((each - each[known].mean(0))[known, :-1] for each in (head, naive))
-    # Calibrated logits vary as far as the true class is ahead. A longer lead was fitted to noise.
-    overfit = (weights * values[known]).sum() / _variance(weights, covariances[0])
+    # Calibrated logits vary about as far as the true class is ahead.
+    lead = ((weights * shrunk[known]).sum() / _variance(weights, covariance)).nan_to_num(1.0)
+    # New examples vary more, the more features there are for each one that was fitted.
+    overfit = 1 + len(within) / max(totals.freedom, 1)
     # The head avoids the differences that it saw. A naive one shows what unseen ones would do.
-    surprise = 1 + _variance(naive, between) / _variance(naive, within)
-    doubts = torch.stack([overfit ** (1 / 2), surprise ** (1 / 3)]).nan_to_num(1.0)
-    temperature = MODESTY / doubts.clamp(1, MOST_DOUBT).prod()
+    surprise = (1 + _variance(naive, between) / _variance(naive, within)).nan_to_num(1.0)
+    doubt = min(overfit, MOST_OVERFIT) * surprise.clamp(1, MOST_SURPRISE) ** (1 / 3)
+    temperature = SHARED_MODESTY * lead.clamp(0.1, 1 + HEAVY_SHRINKAGE) / doubt
     head = _in_raw_units(temperature * head[None], centre, scale, known)[0]
     prior = balanced_prior(totals.examples) if balanced else totals.examples / totals.examples.max()
     prior = prior.where(known, 1).log()
@@ -165,8 +169,13 @@ def _own_share(
     return 1 - our_noise / max(float((ours - theirs).square().sum()), our_noise + their_noise)
 
 
-def _heads(means: Sequence[Means], covariance: Tensor, freedom: float, weight: float) -> Tensor:
-    """A discriminant for each set of means, with shrinkage from light at 0 to heavy at 1."""
+def _heads(
+    means: Sequence[Means], covariance: Tensor, freedom: float, weight: float
+) -> tuple[Tensor, Tensor]:
+    """A discriminant for each set of means, and the means as it believes them.
+
+    The covariance's shrinkage goes from light at a `weight` of 0 to heavy at 1.
+    """
     side, light = len(covariance), _light_shrinkage(covariance, max(freedom, 1))
     shrinkage = light ** (1 - weight) * max(HEAVY_SHRINKAGE, 2 * light) ** weight
     factor, shrinkage = factorised(covariance, shrinkage)
@@ -181,7 +190,7 @@ def _heads(means: Sequence[Means], covariance: Tensor, freedom: float, weight: f
     trust = _reliability(lengths, noise, dimensions)
     heads = torch.cat([weights * trust[..., None], (-(trust**2) * lengths / 2)[..., None]], 2)
     # Shrinkage flattens the logits. Undoing most of that puts all candidates on a like scale.
-    return heads.mul((1 + shrinkage) ** 0.75)
+    return heads * (1 + shrinkage) ** 0.75, values * trust[..., None]
 
 
 def _reliability(lengths: Tensor, noise: Tensor, dimensions: Tensor) -> Tensor:
@@ -189,7 +198,9 @@ def _reliability(lengths: Tensor, noise: Tensor, dimensions: Tensor) -> Tensor:
 
     The classes share one estimate of the signal, which is no less than its own standard error.
     """
-    weights = (noise > 0) / (noise + lengths.median(1, keepdim=True).values).clamp(min=1e-12)
+    is_held = lengths > 0
+    typical = lengths.where(is_held, torch.nan).nanmedian(1, keepdim=True).values
+    weights = (1 / (noise + typical)).where(is_held, 0)
     shares = F.normalize(weights, 1, 1)
     length, chance = ((shares * each).sum(1, keepdim=True) for each in (lengths, noise))
     signal = (length - chance).maximum(chance * (2 / dimensions).sqrt())

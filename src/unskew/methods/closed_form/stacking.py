@@ -49,6 +49,8 @@ class Fold(NamedTuple):
     """A sample of the fold's examples."""
     held_out: Tensor
     """Their features."""
+    patients: Tensor
+    """The number of groups in each class."""
 
 
 class Trial(NamedTuple):
@@ -88,7 +90,9 @@ class LocalFit:
                 moments = moments + measured if moments else measured
                 held_out.append(x[is_sampled[batch]])
             assert moments is not None
-            self.folds.append(Fold(moments, rows[is_sampled[rows]], torch.cat(held_out)))
+            pairs = torch.stack([labels[rows], groups[rows]]).unique(dim=1)
+            patients = pairs[0].bincount(minlength=classes)
+            self.folds.append(Fold(moments, rows[is_sampled[rows]], torch.cat(held_out), patients))
         self.moments = reduce(add, (fold.moments for fold in self.folds))
 
     def head(self, others: Totals | None, mixture: Mixture | None = None) -> Tensor:
@@ -151,17 +155,27 @@ class LocalFit:
         stands_for = (counts / y.bincount(minlength=len(counts)))[y]
         emphasis = 1 / (counts + FEW) if self.class_weights is None else torch.ones_like(counts)
         offsets = (emphasis * (counts + 0.5)).log() + masks
-        weights = _mix(logits, offsets, y, stands_for * emphasis[y], MODESTY)
+        weights, temperature = torch.full([len(logits)], MODESTY / len(logits)).double(), 1.0
+        can_choose = counts.count_nonzero() > 1  # one class would only ask never to name another
+        if can_choose:
+            weights = _mix(logits, offsets, y, stands_for * emphasis[y], MODESTY)
         mixed = torch.tensordot(weights, logits, 1) + self._log_prior(others)
         worth = stands_for if self.class_weights is None else stands_for * self.class_weights[y]
-        temperature = float(_mix(mixed[None], masks, y, worth, 1.0))
+        if can_choose:
+            temperature = float(_mix(mixed[None], masks, y, worth, 1.0))
         return Mixture(weights, temperature, rows, (temperature * mixed).where(masks == 0, NEVER))
 
     def _log_prior(self, others: Totals | None) -> Tensor:
         counts = self.moments.counts
         if self.class_weights is None:
-            everywhere = counts + (others.examples if others else 0)
-            return (torch.where(counts > 0, 1, LACKING) * balanced_prior(everywhere)).log()
+            patients = reduce(add, (fold.patients for fold in self.folds))
+            # The other sites count rows, and are taken to have as many for a patient as this one.
+            everywhere = (
+                patients + (others.examples if others else 0) * patients.sum() / counts.sum()
+            )
+            # A site of one class has a model only for the sake of the others.
+            lacking = LACKING if counts.count_nonzero() > 1 else 1.0
+            return (torch.where(counts > 0, 1, lacking) * balanced_prior(everywhere)).log()
         prior = (counts + 0.5) * self.class_weights
         return (prior / prior.max()).log()
 
