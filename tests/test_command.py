@@ -40,9 +40,9 @@ def test_train_prints_a_table_on_stdout_and_progress_on_stderr(unskew, tmp_path)
     results = json.loads((tmp_path / "run/results.json").read_text())
     row = next(line for line in out.splitlines() if line.startswith("[red]a")).split()
     assert status == 0
-    assert row[3] == f"{100 * results['clients']['[red]a']['accuracy']:.1f}"
+    assert row[2] == f"{100 * results['clients']['[red]a']['balanced_accuracy']:.1f}"
     assert "fedavg (own statistics)" in out
-    assert "round 2/2  validation accuracy" in err and "\x1b" not in err
+    assert "round 2/2  validation balanced-accuracy" in err and "\x1b" not in err
     assert unskew("resume run")[:2] == (0, out)
 
 
@@ -80,7 +80,7 @@ def test_flags_override_the_file_and_its_method_tables(unskew, tmp_path):
         ("--config missing.toml", "Cannot read missing.toml"),
         ("--method nowhere:Mine", "Cannot import 'nowhere:Mine'"),
         ("--backbone resnet81", "Unknown backbone 'resnet81'"),
-        ("--freeze", "needs a trained backbone"),
+        ("--method dfl --freeze", "needs a trained backbone"),
         ("--clients-per-round 3", "only 2 clients train"),
         ("--device cuda:99", "no device 'cuda:99'"),
         ("--hold-out c", "no such client"),

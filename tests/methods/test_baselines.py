@@ -130,6 +130,7 @@ def test_pooled_takes_one_step_on_all_the_examples(tmp_path):
         TWO_CLIENTS,
         method=FromZero,
         backbone=nn.Identity(),
+        metric="accuracy",
         **PLAIN_SGD | {"rounds": 1, "validation_share": 0, "test_share": 0},
     )
     assert run.results["steps"] == 1

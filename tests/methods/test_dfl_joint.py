@@ -155,6 +155,5 @@ def test_an_option_of_the_first_release_still_selects_its_recipe(tmp_path):
 def test_knowing_the_commonest_class_is_nothing_in_common(tmp_path):
     rng = np.random.default_rng(0)
     noise = {n: (rng.normal(size=(400, 2)).astype("f"), np.arange(400) % 20 == 0) for n in "abc"}
-    with pytest.warns(unskew.UnskewWarning, match="imbalanced"):
-        run = train(tmp_path, noise, width=0.05, rounds=6, select="last")
+    run = train(tmp_path, noise, width=0.05, rounds=6, select="last", metric="accuracy")
     assert run.model("a").specific.blend < 0.01

@@ -98,14 +98,6 @@ def test_a_preset_on_vectors_needs_no_backbone_and_yields_to_other_settings(tmp_
     assert_same(stored_weights(run.path), stored_weights(tmp_path / "again"))
 
 
-def test_a_run_from_scratch_on_images_mentions_the_presets(tmp_path, caplog):
-    caplog.set_level("INFO", "unskew")
-    train(tmp_path / "vectors", method="local", rounds=1)
-    assert "--preset" not in caplog.text
-    train(tmp_path / "images", images(), method="local", rounds=1, image_size=8)
-    assert caplog.text.count("--preset quick") == 1
-
-
 def test_dfl_on_frozen_features_starts_from_the_closed_form(tmp_path, trunk):
     data = images((90, 90))
     linear = train(tmp_path / "linear", data, method="dfl-linear", **trunk)
@@ -132,11 +124,10 @@ def test_only_what_trains_is_sent_and_the_model_is_whole(tmp_path, trunk, method
         < sum(v.numel() for v in changes.values())
         < sum(v.numel() for v in load_file(trunk["weights"]).values())
     )
-    again = unskew.evaluate(run, {"a": data["a"]}, client="a")["mean"]["accuracy"]
-    x, y = data["a"]
+    x, _ = data["a"]
     predicted = run.model("a")(torch.tensor(x).movedim(-1, 1) / 255).argmax(1)
     assert not any(".changes." in name for name in run.model("a").state_dict())
-    assert (predicted.numpy() == y).mean() == pytest.approx(again)
+    assert predicted.tolist() == run.predict(x, "a").tolist()
 
 
 def test_the_stages_before_the_last_stay_as_they_were(tmp_path, trunk):

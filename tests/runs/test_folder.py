@@ -24,7 +24,7 @@ def test_a_finished_folder_holds_exactly_the_documented_files(tmp_path):
     files = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("[!.]*.*")}
     private = ("model.safetensors", "predictions.csv", "splits.csv")
     private += ("confusion.json", "trained.json", "tested.safetensors")
-    private += ("answers.csv", "answers.json", "calibration.json")
+    private += ("answers.csv", "answers.json", "calibration.json", "cases.safetensors")
     assert files == {
         *("run.json", "config.toml", "metrics.jsonl", "results.json"),
         *("initial.safetensors", "shared.safetensors"),
@@ -95,11 +95,11 @@ def test_what_an_earlier_run_trained_on_does_not_pass_for_test_data(tmp_path):
     second = train(tmp_path / "second", source, init=first)
     splits = [(run.path / "clients/a/splits.csv").read_text() for run in (first, second)]
     assert splits[0] == splits[1]
-    with pytest.warns(unskew.UnskewWarning, match="split_seed differs"):
+    with pytest.raises(unskew.InputError, match="split_seed differs"):
         train(tmp_path / "third", source, init=first, split_seed=0)
     with pytest.raises(unskew.InputError, match="cannot count as unseen"):
         train(tmp_path / "fourth", source, init=first, hold_out="a")
-    with pytest.warns(unskew.UnskewWarning, match=r"trained on \d+ of these 60 examples"):
+    with pytest.warns(unskew.UnskewWarning, match=r"leave out \d+ of these 60 examples"):
         unskew.evaluate(first, source / "a.npz")
 
 

@@ -65,12 +65,6 @@ def test_a_run_of_format_1_is_checked_through_its_splits(tmp_path):
         train(source, tmp_path / "moved", init=again, hold_out="c", rounds=1)
 
 
-def test_init_keeps_its_splits(tmp_path):
-    first = train({"a": vectors(40, 0)}, tmp_path / "1", **QUICK)
-    with pytest.raises(unskew.InputError, match="split_seed differs"):
-        train({"a": vectors(40, 0)}, tmp_path / "2", init=first, split_seed=1, **QUICK)
-
-
 def test_resume_writes_a_report_that_is_missing(tmp_path, monkeypatch):
     source = {"a": vectors(40, 0)}
     with monkeypatch.context() as patch:
