@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from itertools import count
 from pathlib import Path
 
@@ -131,3 +132,12 @@ def test_an_open_run_does_not_take_its_successors_weights_for_its_own(tmp_path):
     train(tmp_path, **NEW)
     with pytest.raises(unskew.InputError, match="Load it again"):
         held.model("a")
+
+
+def test_a_copy_of_a_clients_folder_is_the_users(tmp_path):
+    clients = train(tmp_path, **OLD).path / "clients"
+    shutil.copytree(clients / "a", clients / "a-backup")
+    copied = entries(clients / "a-backup")
+    unskew.train({"z": vectors()["a"]}, out=tmp_path, overwrite=True, diagnostics=False)
+    assert entries(clients / "a-backup") == copied
+    assert {folder.name for folder in clients.iterdir()} == {"a-backup", "z"}

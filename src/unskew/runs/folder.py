@@ -5,15 +5,16 @@ import json
 import os
 import re
 import shutil
+import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from unskew.config.files import Values
 from unskew.errors import InputError
 from unskew.runs.config_file import read_config
-from unskew.runs.files import PARTIAL, damaged, delete, link, read_json
+from unskew.runs.files import PARTIAL, damaged, delete, link, read_json, write_json
 from unskew.runs.lock import locked
 from unskew.runs.results_file import read_results
 
@@ -38,17 +39,17 @@ _FOR_CLIENTS = (
 )
 _WHILE_TRAINING = (
     *("checkpoint/progress.json", "checkpoint/scores.json", "checkpoint/server-*.safetensors"),
-    *("clients/*/state-*.safetensors", f"**/{PARTIAL}"),
+    f"**/{PARTIAL}",
 )
+_STATES = "state-*.safetensors"
 _FILES = (
     *("results.json", MANIFEST, "config.toml", "metrics.jsonl", "diagnostics.json", "diverged.txt"),
     *(f"{name}.safetensors" for name in ("initial", "trunk", "shared", "pooled")),
     *(REPORT, REPORT_NUMBERS, "incidents.jsonl", ".farewell.json"),
-    *(f"clients/*/{name}" for name in _FOR_CLIENTS),
     *("tensorboard/events.out.tfevents.*", *_WHILE_TRAINING),
 )
 _STARTING = "checkpoint/.starting"
-"""Marks a folder as a run's while it has no run.json."""
+"""Marks a folder as a run's while it has no run.json, and lists the clients' folders meanwhile."""
 
 _RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]")
 
@@ -220,11 +221,34 @@ class RunFolder:
         """Remove the files of a run, and leave any that the user put among them."""
         self.checkpoint.mkdir(parents=True, exist_ok=True)
         (self.path / _STARTING).touch()
-        delete(self.path, _FILES)
+        own = self._client_folders()
+        write_json(self.path / _STARTING, own)
+        private = (f"clients/{each}/{name}" for each in own for name in (*_FOR_CLIENTS, _STATES))
+        delete(self.path, [*_FILES, *private])
 
     def drop_checkpoints(self) -> None:
         """A finished run needs none."""
-        delete(self.path, [*_WHILE_TRAINING, _STARTING])
+        states = (f"clients/{each}/{_STATES}" for each in self._client_folders())
+        delete(self.path, [*_WHILE_TRAINING, *states, _STARTING])
+
+    def _client_folders(self) -> list[str]:
+        """Those that the run recorded, as far as its records can be read. A copy is the user's."""
+        unreadable = (InputError, OSError, ValueError, LookupError, TypeError)
+        names: set[str] = set()
+        with suppress(*unreadable):
+            names.update(read_json(self.path / _STARTING))
+        with suppress(*unreadable):
+            names.update(self.client(name).name for name in read_json(self.manifest)["clients"])
+        with suppress(*unreadable):
+            held_out = tomllib.loads(self.config.read_text("utf-8"))["hold_out"]
+            names.update(self.client(name).name for name in held_out)
+        folders = [folder for folder in self.clients.glob("*") if folder.is_dir()]
+        for folder in folders:
+            with suppress(*unreadable):  # a client of the run that this one started from
+                names.add(self.client(read_json(folder / "trained.json")["client"]).name)
+            if all(file.match(_STATES) or file.match(PARTIAL) for file in folder.glob("*")):
+                names.add(folder.name)  # of a start that was cut short before run.json
+        return sorted(folder.name for folder in folders if folder.name in names)
 
     @property
     def _successor(self) -> "RunFolder":
