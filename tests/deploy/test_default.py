@@ -46,7 +46,21 @@ def test_a_table_gets_the_closed_form_and_the_coordinator_each_sites_estimate(tm
     estimate = own["clients"]["a"]["estimate"]
     assert estimate["by"] == "cross-validation"
     assert estimate["interval"][0] > estimate["constant"]
-    assert gathered["clients"]["a"]["estimate"] == estimate
+    sent = gathered["clients"]["a"]["estimate"]
+    assert (sent["score"], sent["alone"]) == tuple(
+        round(estimate[k], 2) for k in ("score", "alone")
+    )
+
+
+def test_an_estimate_that_rests_on_a_few_cases_stays_at_the_site(tmp_path):
+    frame = table().assign(patient_id=range(450))
+    cases = frame.index[(frame.client == "a") & (frame.label == "ill")]
+    frame.loc[cases, "patient_id"] = 1000 + cases % 4  # many rows, of four patients
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    study = Study(tmp_path, tmp_path / "table.csv").run()
+    own, gathered = (unskew.load(f / "run").results for f in (study.kits["a"], study.folder))
+    assert own["clients"]["a"]["estimate"] and gathered["clients"]["b"]["estimate"]
+    assert not gathered["clients"]["a"].get("estimate")
 
 
 @pytest.mark.parametrize("settings", [{"rounds": 3}, {"method": "dfl"}], ids=str)

@@ -4,14 +4,23 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from unskew.answers.estimate import CROSS_VALIDATION
 from unskew.config.files import suggest
+from unskew.data import Federation, group_numbers
 from unskew.deploy.protocol import Scores, Values
 from unskew.deploy.reply_schema import ReplySchema
 from unskew.deploy.wire import ProtocolError
+from unskew.engine.client.folds import scorable
 from unskew.engine.schedule import STATISTICS
 from unskew.errors import InputError, UnskewWarning
 from unskew.methods.exchange import Part
+from unskew.objectives import OBJECTIVES
 from unskew.tensors import Tensors
+
+_DECIMALS = 2
+"""Of an estimate. An exact score is a fraction, from which the counts can be worked out."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +78,8 @@ class Consent:
             if self.covers(parts[name])
         }
 
-    def values(self, values: dict[str, Any], is_private: bool = False) -> Values:
-        """Under differential privacy, no score and no count leaves."""
+    def values(self, values: dict[str, Any], is_private: bool = False, fewest: int = 0) -> Values:
+        """Under differential privacy, no score and no count leaves. `fewest` is `fewest_scored`."""
         sent = Values.of(values).given()
         if is_private and (test := sent.get("test")):
             test |= dict.fromkeys(["train", "validation", "test"], 0) | {"estimate": None}
@@ -83,15 +92,37 @@ class Consent:
             if test["confusion"] is not None:
                 test["confusion"] = [list(map(self._count, row)) for row in test["confusion"]]
             test |= {split: self._count(test[split]) for split in ("validation", "test")}
-            test["estimate"] = self._estimate(test)
+            test["estimate"] = self._estimate(test) if fewest >= self.min_count else None
         return Values.of(sent)
 
     def _estimate(self, test: dict[str, Any]) -> dict[str, Any] | None:
         """Its counts must not give away a split's that is withheld."""
         found, shown = test.get("estimate"), test["train"] + test["validation"] + test["test"]
-        if not found or found["groups"] < self.min_count:
+        if not found:
             return None
+        if self.min_count > 1:  # or no count is a secret
+            found = {key: _rounded(value) for key, value in found.items()}
         return dict(found) | {key: min(found[key], shown) for key in ("examples", "groups")}
 
     def _count(self, count: int) -> int:
         return count if count >= self.min_count else 0
+
+
+def fewest_scored(values: dict[str, Any], federation: Federation, client: str) -> int:
+    """The number of patients in the smallest class that the estimate among `values` rests on."""
+    if not (found := values.get("test", {}).get("estimate")):
+        return 0
+    scored, task = federation.clients[client].test, federation.spec.task
+    if found["by"] == CROSS_VALIDATION and (rows := scorable(federation, client)):
+        scored = rows[0].take(np.flatnonzero(rows[1]))
+    groups = group_numbers(scored)
+    if task == "regression" or not len(scored):
+        return len(np.unique(groups))
+    held = OBJECTIVES[task].marked(scored.truth, len(federation.classes)).T
+    return min(len(np.unique(groups[rows])) for rows in (*held, *~held) if rows.any())
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_rounded(each) for each in value]
+    return round(value, _DECIMALS) if isinstance(value, float) else value

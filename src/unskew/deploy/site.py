@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 from unskew.config.files import read_toml
 from unskew.data import Federation, InputSpec, Source, load_federation
 from unskew.data.scaling import Sums, in_form, sums_of
-from unskew.deploy.consent import Consent
+from unskew.deploy.consent import Consent, fewest_scored
 from unskew.deploy.invitation import hash_of
 from unskew.deploy.masks import Masks
 from unskew.deploy.protocol import Answer, Close, Description, Join, Joined, Terms, Work
@@ -262,13 +262,14 @@ class Site:
             self._keep_others(tensors)
         if schema.schedule.trains(work.task):
             log.info("Trained round %d of %d.", work.round, schema.schedule.rounds)
+        fewest = fewest_scored(reply.values, runtime.federation, self.name)
         answer = Answer(
             run=work.run,
             task=work.task,
             round=work.round,
             examples=reply.examples,
             version=reply.version,
-            values=self.consent.values(reply.values, self.is_private),
+            values=self.consent.values(reply.values, self.is_private, fewest),
             keys=self.masks and self.masks.roster.fingerprint,
         )
         sent = self.consent.tensors(schema, work.task, reply.tensors)
