@@ -26,6 +26,7 @@ TRAINING_SETTINGS = frozenset(
 )
 """Whoever sets one of these has not asked for the default preset."""
 
+_LINEAR = ("dfl-linear", "local-linear")
 _SHARED = {"method": "dfl-linear", "freeze": True}
 _MEASURED_SAFE = {"feature_precision": "bfloat16"}
 """For the presets' own backbones. Another may lose more by it."""
@@ -41,10 +42,26 @@ def with_preset(values: Mapping[str, Any]) -> Values:
     preset = _SHARED | (own | _MEASURED_SAFE if keeps_backbone else {})
     if "layers" in values:  # whoever chooses the layers chooses what they give
         preset.pop("deviations", None)
-    is_linear = (preset | dict(values))["method"] in ("dfl-linear", "local-linear")
+    is_linear = (preset | dict(values))["method"] in _LINEAR
     if is_linear and values.get("freeze", True) and not values.keys() & {"unfreeze", "lora"}:
         preset["validation_share"] = SOLVED_VALIDATION_SHARE
     return preset | dict(values) | {"preset": name}
+
+
+def was_solved(stored: Mapping[str, Any]) -> bool:
+    """Whether a run with this config.toml is the closed form. Only one on images has a size."""
+    has_no_rounds = stored.get("freeze") or "image_size" not in stored
+    return stored["method"] in _LINEAR and bool(has_no_rounds)
+
+
+def solved_again(values: Mapping[str, Any], stored: Mapping[str, Any]) -> Values:
+    """What `init` takes over from the closed form, unless the user asks for something else."""
+    trains = values.keys() & TRAINING_SETTINGS - {"init"}
+    if not was_solved(stored) or values.get("preset") or trains:
+        return {}
+    kept = ["method", "methods", "feature_precision", "sensitivity"]
+    kept += [] if "metric" in values else ["metric", "class_weights"]  # which follow the metric
+    return {key: stored[key] for key in kept if key in stored}
 
 
 def _asks_for_training(values: Mapping[str, Any]) -> bool:

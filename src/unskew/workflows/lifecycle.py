@@ -11,10 +11,12 @@ from typing import Any
 
 from torch import nn
 
+from unskew.config.presets import was_solved
 from unskew.config.training import Settings
 from unskew.data import BENCHMARKS, InputSpec
 from unskew.engine.server.loop import Outcome
 from unskew.errors import InputError, explaining_failures
+from unskew.methods.dfl_linear import is_closed_form
 from unskew.runs.config_file import checksum
 from unskew.runs.files import read_tensors, write_json, write_tensors, write_text
 from unskew.runs.folder import FORMAT, RunFolder
@@ -128,6 +130,12 @@ def _inherit(
             if name in state and (same_classes or "head" not in name.split(".")[:2])
         }
         if weights and (not kept or any(state[n].shape != v.shape for n, v in kept.items())):
+            if was_solved(earlier.read_config()) and not is_closed_form(initial_model.method):
+                raise InputError(
+                    f"{earlier.path} was solved in closed form, so it has no trained network to go "
+                    "on from. To train in rounds, leave out --init. To solve it again, leave out "
+                    "--method and the settings of training, such as --rounds."
+                )
             raise InputError(
                 f"The weights of {earlier.path} do not fit this network. With --init, leave "
                 "--backbone, --freeze and --image-size as they were."

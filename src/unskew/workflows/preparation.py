@@ -13,7 +13,7 @@ import numpy as np
 
 from unskew.config.files import Values, suggest
 from unskew.config.plugins import is_plugin, is_published
-from unskew.config.presets import PRESETS
+from unskew.config.presets import PRESETS, solved_again
 from unskew.config.training import Settings
 from unskew.data import Federation, InputSpec, Source, load_federation
 from unskew.data.names import likeness
@@ -37,7 +37,10 @@ SPLIT_SETTINGS = ("split_seed", "validation_share", "test_share")
 
 
 def make_run_config(values: Mapping[str, Any]) -> RunConfig:
-    run_config = RunConfig.from_values(inherited_from_init(values) | dict(values))
+    inherited = inherited_from_init(values)
+    if inherited:
+        inherited |= solved_again(values, RunFolder(Run(values["init"])).read_config())
+    run_config = RunConfig.from_values(inherited | dict(values))
     Hardware.choose(run_config.settings.device)
     return run_config
 
