@@ -203,4 +203,4 @@ def test_groups_that_look_alike_share_a_split(manifest):
 def test_patient_folders_in_numbered_sites_and_classes_get_no_warning(root, write, form, client):
     for site, y, n in itertools.product("12", "01", "123"):
         write(form.format(site=site, y=y, n=n))
-    assert load(root, client).classes == ("0", "1")
+    assert load(root, client, column="group=per-client").classes == ("0", "1")

@@ -152,6 +152,63 @@ def test_categories_and_measurements_that_repeat_are_no_patients(seed):
     assert {"years", "pt", "floor", "blood_group=ab+"} <= set(load(frame).spec.columns)
 
 
+def few(count, rows, noise=0.5):
+    """A few patients with many rows, at one site. Their labels are chance."""
+    random, own = np.random.default_rng(0), np.arange(count).repeat(rows)
+    x = random.normal(size=(count, 30))[own] + random.normal(0, noise, (len(own), 30))
+    frame = pd.DataFrame(x.round(3)).add_prefix("m")
+    return frame.assign(label=(random.permutation(count) % 2)[own], group=own + 1)
+
+
+@pytest.mark.parametrize(
+    ("header", "shape"),
+    [("patient", (7, 50)), ("mouse_id", (7, 50)), ("user_id", (4, 520)), ("user_id", (16, 60, 3))],
+)
+def test_an_identifier_that_the_labels_go_with_is_asked_about(header, shape):
+    frame = few(*shape).assign(group=lambda rows: rows.group.map(NAMES.__getitem__))
+    source = frame.rename(columns={"group": header})
+    assert load(source, **way_out(source)).fingerprint == load(frame).fingerprint
+
+
+@pytest.mark.parametrize("narrower", ["admission_id", "group"])
+def test_a_narrower_group_does_not_hide_an_identifier(narrower):
+    frame = few(30, 8).rename(columns={"group": "user_id"})
+    with pytest.raises(unskew.InputError, match=rf"group=user_id\..*group={narrower}\."):
+        load(frame.assign(**{narrower: frame.index // 2}))
+
+
+def test_ids_of_scanners_sites_and_classes_are_no_patients():
+    frame = table().assign(scanner_id=np.arange(450) % 3, site_id=lambda rows: rows.client)
+    frame["age"] += 40 * frame.scanner_id
+    frame["platelets"] += 2e5 * frame.scanner_id
+    found = unskew.inspect(frame.assign(class_id=(frame.label == "ill").astype(int)))
+    assert (found["grouped_by"], found["doubts"]) == ({}, [])
+
+
+def test_a_category_that_some_measurements_follow_is_no_patient():
+    random = np.random.default_rng(0)
+    band, noise = random.integers(9, size=600), random.normal(size=(4, 600))
+    frame = pd.DataFrame({"sbp": band + noise[0], "egfr": noise[1] - band, "crp": noise[2]})
+    frame["age_band"] = [f"{10 * each}s" for each in band]
+    assert "age_band=40s" in load(frame.assign(label=band + 4 * noise[3] > 4)).spec.columns
+
+
+@pytest.mark.parametrize("header", ["patient_id", "group"])
+def test_single_rows_that_sites_number_alike_stay_apart_with_a_rare_class(header):
+    frame = table().assign(label=np.arange(450) % 47 == 0, **{header: np.arange(450) % 150})
+    sites = [
+        {key for keys in client.train.identities for key in keys}
+        for client in load(frame).clients.values()
+    ]
+    assert sites[0].isdisjoint(sites[1])
+
+
+def test_training_says_who_the_patients_are(caplog):
+    with caplog.at_level("INFO", "unskew"):
+        load(visits(columns=4).rename(columns={"group": "MRN"}))
+    assert caplog.messages == ["Grouped by 'MRN': 192 examples of 48 patients or groups."]
+
+
 def test_a_column_called_group_does_not_hide_the_patient():
     frame = visits(columns=4)
     finer = frame.assign(patient=frame.group, group=frame.index // 2)
@@ -169,8 +226,10 @@ def test_sites_that_number_their_patients_alike_can_be_held_out(tmp_path):
     single = table().assign(patient_id=np.arange(450) % 150)
     assert load(single).fingerprint == load(table()).fingerprint
     frame = visits(columns=4).assign(patient=lambda rows: rows.pop("group") // 2)
+    assert way_out(frame) == {"column": ["group=per-client"]}
+    assert way_out(frame, column="group=patient") == {"column": ["group=per-client:patient"]}
     with pytest.warns(unskew.UnskewWarning, match="group=per-client"):
-        solve(frame, tmp_path, hold_out="b")
+        solve(frame, tmp_path, hold_out="b", column="group=across-clients")
     for group in ("per-client", "per-client:patient"):
         run = solve(frame, tmp_path, hold_out="b", column={"group": group}, overwrite=True)
         assert run.results["held_out"]["b"]["examples"] == len(frame) // 2
@@ -275,10 +334,18 @@ def test_patients_with_images_of_both_classes_are_groups(root, write):
     assert sum(len({name.split("/")[2] for name in part.names}) for part in parts) == 12
 
 
-def test_patients_never_pass_for_classes(root):
-    scans(root, "{y}/patient{n}/{v}")
-    with pytest.raises(unskew.InputError, match="seem to be patients"):
-        load(root)
+@pytest.mark.parametrize("folder", ["patient{n}", "patient_{y}b{n}", "{name}"])
+def test_patients_never_pass_for_classes(root, folder):
+    patients = scans(root, "{y}/" + folder + "/{v}")
+    assert way_out(root) == {"column": ["client=none"]}
+    column = {"client": "none"} | ({"group": "folder2"} if folder == "{name}" else {})
+    assert torn(load(root, column=column), patients) == 0
+
+
+def test_patients_numbered_anew_in_each_class_are_no_classes(root, write):
+    for label, n in itertools.product("xy", range(4)):
+        write(f"{label}/patient_{n}", 2)
+    assert way_out(root) == {"column": ["client=none"]}
 
 
 @pytest.mark.parametrize("form", ["{site}/{y}/p{n}/{v}", "{site}/p{n}/{y}/{v}"])

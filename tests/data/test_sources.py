@@ -175,7 +175,7 @@ def test_labels_stay_text(root, write):
         ('path,client,label\n0.png,a,"x\n1.png,a,y', "row 3 does not fit the header"),
         ("path,label,client,split\n0.png,x,a,holdout", "row 2: 'holdout' is not a split"),
         ("path,label,client\n0.png,x\0,a", "row 2: .* holds a control character"),
-        ("path,label\n0.png,x", "no `client` column"),
+        ("path,label,site\n0.png,x,a\n1.png,x,b", "--column client=site"),
         ("path,label,label,client\n", "two `label` columns"),
         ("path,label,client\n", "no rows"),
         ("0.png,x,a", "no `label` column"),

@@ -142,6 +142,9 @@ def test_inspect_finds_zeros_for_unknown_and_other_units():
         (lambda f: f, {"column": {"group": "bed"}}, "no `bed` column"),
         (lambda f: f, {"ignore_column": ["ages"]}, "no column 'ages'"),
         (lambda f: f.assign(label=f.label.mask(f.index == 4)), {}, "row 6: the label is empty"),
+        (lambda f: f.assign(label=f.label.mask(f.index % 50 == 0)), {}, "9 of the 450 rows lack"),
+        (lambda f: f.rename(columns={"client": "Hospital"}), {}, "client=Hospital.*client=none"),
+        (lambda f: f.drop(columns="client"), {"column": {"client": "ward"}}, "no `ward` column"),
         (lambda f: f.assign(age=f.age.mask(f.index == 1, np.inf)), {}, "row 3: age is infinite"),
         (lambda f: f.rename(columns={"pain": "Age"}), {}, "two `age` columns"),
         (lambda f: f[["client", "label"]], {}, "no column to learn from"),
@@ -182,8 +185,8 @@ def test_a_manifest_may_give_ids_under_names_of_its_own(form, tmp_path):
 
     plain = frame.assign(path=[f"scans/part 1/{name}.png" for name in ids])
     plain = plain.rename(columns={"dx": "label", "clinic": "client", "lesion_id": "group"})
-    expected = load(saved(plain, tmp_path / "plain.csv")).fingerprint
-    assert load(file, column=column | {"group": "lesion_id"}).fingerprint == expected
+    expected = load(saved(plain, tmp_path / "plain.csv"), column="group=across-clients").fingerprint
+    assert load(file, column=column | {"group": "across-clients:lesion_id"}).fingerprint == expected
 
 
 @pytest.mark.parametrize(
@@ -226,3 +229,11 @@ def test_a_comma_that_may_separate_thousands_is_pointed_out(tmp_path):
     frame = table().assign(cost=lambda rows: [f"{900 + 7 * row:,}" for row in rows.index])
     with pytest.warns(unskew.UnskewWarning, match="In cost, the comma of '1,005'"):
         load(saved(frame, tmp_path / "t.tsv", sep="\t"))
+
+
+@pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")
+def test_a_table_that_names_no_sites_is_one_site(tmp_path):
+    frame, file = table().rename(columns={"client": "hospital"}), tmp_path / "leeds.csv"
+    assert list(load(frame.drop(columns="hospital")).clients) == ["site"]
+    assert list(load(saved(frame.assign(hospital="St James"), file)).clients) == ["leeds"]
+    assert list(load(saved(frame, file), column={"client": "none"}).clients) == ["leeds"]

@@ -125,8 +125,8 @@ def check_cells(
         warn(f"{where} has no values of {some(lacking)}, which count as gaps there.")
     if extra := {field.column: 0 for field in cells.fields if field.key[0] not in columns}:
         warn(
-            f"{where}: the model does not use the columns {some([*extra])}. They were constant, "
-            "absent or without any common value in its training data."
+            f"{where}: the model does not use the columns {some([*extra])}. Its training data "
+            "lacked them, or they were left out, as running numbers, free text and constants are."
         )
     for field, values in zip(cells.fields, cells.values.T, strict=True):
         if field.key[0] in columns and field.key not in known and not field.levels:

@@ -23,6 +23,7 @@ from unskew.data.images.decoding import refuse_unreadable
 from unskew.data.images.rescaling import rescale, scales_in
 from unskew.data.images.scale_checks import check_scales
 from unskew.data.names import UnknownClient, index_labels, tidy, unknown_client
+from unskew.data.patients.grouping import summary
 from unskew.data.scaling import in_form, scaled_anew
 from unskew.data.sources.columns import align_columns, first_columns
 from unskew.data.sources.kinds import Source, read_datasets
@@ -31,6 +32,7 @@ from unskew.data.splits import split_datasets, torn_groups
 from unskew.data.tables.disguises import disguised_labels
 from unskew.data.targets import renamed, stratified, targets_of
 from unskew.errors import InputError, UnskewWarning
+from unskew.progress import log
 from unskew.text import printable
 
 DEFAULT_SIZE = 32
@@ -78,6 +80,8 @@ def load_federation(
     for name, dataset in datasets.items():
         if trains and not len(federation.clients[name].train):
             raise InputError(f"{dataset.where} has no training examples. Put some in `train`.")
+    if trains and any(each.clues or each.fields for each in datasets.values()):
+        log.info("%s", summary(datasets, Naming.of(settings)))
     return federation
 
 

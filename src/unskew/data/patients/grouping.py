@@ -1,6 +1,6 @@
 """Puts each example in its patient's group, or says what must be settled first."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -8,11 +8,11 @@ from functools import cache, partial
 from unskew.data.identities import group_of
 from unskew.data.images.dicom.patients import patients_of, studies_of
 from unskew.data.names import flag, key_of, warn
-from unskew.data.patients import paths
+from unskew.data.patients import paths, sites
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.judging import is_patients_by_name, judge, meaning
-from unskew.data.patients.resemblance import Resemblance, Traits, resemblance
-from unskew.data.sources.raw import NONE, Naming, RawDataset
+from unskew.data.patients.resemblance import Resemblance, Traits, could_inflate, resemblance
+from unskew.data.sources.raw import ACROSS_CLIENTS, NONE, PER_CLIENT, Naming, RawDataset
 from unskew.errors import InputError
 from unskew.text import printable, some
 
@@ -25,11 +25,37 @@ def with_patients(datasets: Mapping[str, RawDataset], naming: Naming) -> dict[st
         return dict(datasets)
     finder = _Finder(datasets, naming)
     grouped = {name: finder.grouped(name) for name in datasets}
-    if naming.is_per_client:
+    if not naming.group:
+        grouped |= _with_overlooked(grouped, naming)
+    is_per_client = naming.scope == PER_CLIENT
+    if naming.is_own and not naming.scope:
+        held = {name: [*map(group_of, each.annotations)] for name, each in grouped.items()}
+        overlap = sites.Overlap(grouped, held)
+        if overlap.has_repeats and (name := overlap.mostly_shared):
+            grouped[name] = grouped[name].doubting(overlap.question(name, naming.group))
+        is_per_client = not (overlap.has_repeats or naming.is_private) and overlap.is_chance
+    if is_per_client:
         for name, dataset in grouped.items():
             own = [group_of(each) and f"{name}/{each.group}" for each in dataset.annotations]
             grouped[name] = _in_groups(dataset, own, replaces=True)
     return grouped
+
+
+def summary(datasets: Mapping[str, RawDataset], naming: Naming) -> str:
+    """One line on who the patients were taken to be."""
+    groups = [group_of(each) for dataset in datasets.values() for each in dataset.annotations]
+    if not (count := len(set(groups) - {""})):
+        return "No examples are grouped by patient, so each counts as a patient of its own."
+    clues = set()
+    for dataset in (d for d in datasets.values() if any(map(group_of, d.annotations))):
+        has_headers = any(info.patient for info in dataset.infos)
+        unnamed = "the DICOM headers" if has_headers else "'group'"
+        clues.add(repr(name) if (name := dataset.grouped_by or naming.group) else unnamed)
+    rest = f" The other {groups.count('')} count as one patient each." * ("" in groups)
+    return (
+        f"Grouped by {some(sorted(clues))}: {len(groups) - groups.count('')} examples of {count} "
+        f"patients or groups.{rest}"
+    )
 
 
 def by_dicom_header(dataset: RawDataset) -> RawDataset:
@@ -46,7 +72,7 @@ class _Finder:
         for name, dataset in datasets.items():
             for clue in dataset.clues:
                 self.holders[key_of(clue.name)].append((clue, self.traits[name]))
-        self.shared = _at_several_clients(datasets)
+        self.shared = _at_several_clients(datasets, naming)
         self.alike = cache(self._alike)
 
     def grouped(self, client: str) -> RawDataset:
@@ -132,22 +158,54 @@ class _Finder:
         return found._replace(in_labels=False) if is_explained else found
 
 
-def _at_several_clients(datasets: Mapping[str, RawDataset]) -> set[str]:
-    """The IDs of patients who went to more than one.
-
-    Where most of a client's IDs occur elsewhere, and with other labels, the clients only number
-    their patients alike.
-    """
-    labels: dict[str, dict[str, str]] = defaultdict(dict)
+def _with_overlooked(datasets: Mapping[str, RawDataset], naming: Naming) -> dict[str, RawDataset]:
+    """Asks about an identifier whose values span the groups, if that could raise the scores."""
+    holders: dict[str, dict[str, tuple[Clue, Traits]]] = defaultdict(dict)
+    features = set(map(key_of, naming.features))
     for name, dataset in datasets.items():
-        for clue in (clue for clue in dataset.clues if meaning(clue) == "patient"):
-            for patient, each in zip(clue.texts(), dataset.annotations, strict=True):
-                labels[patient][name] = each.label
-    shared = {patient: held for patient, held in labels.items() if patient and len(held) > 1}
-    counts = Counter(name for held in shared.values() for name in held)
-    are_most = any(2 * counts[name] > len(each.annotations) for name, each in datasets.items())
-    differing = sum(len(set(held.values())) > 1 for held in shared.values())
-    return set() if are_most and 10 * differing > len(shared) else set(shared)
+        if dataset.suspect or _knows_patients(dataset):
+            continue
+        traits = Traits(dataset, naming.task)
+        for clue in dataset.clues:
+            is_open = clue.name != dataset.grouped_by and key_of(clue.name) not in features
+            if clue.kind == "column" and clue.repeats and meaning(clue) and is_open:
+                holders[key_of(clue.name)][name] = clue, traits
+    asked: dict[str, RawDataset] = {}
+    for held in holders.values():
+        pairs = list(held.values())
+        if all(_numbers_classes(*pair) for pair in pairs) or not could_inflate(pairs):
+            continue
+        for name, (clue, _) in held.items():
+            dataset = datasets[name]
+            is_given = any(map(group_of, dataset.annotations))
+            question = _question(dataset, clue, dataset.grouped_by or ("group" * is_given) or NONE)
+            asked.setdefault(name, replace(dataset, suspect=clue.name).doubting(question))
+    return asked
+
+
+def _knows_patients(dataset: RawDataset) -> bool:
+    """Then a wider identifier is a ward's or a doctor's."""
+    return all(info.patient for info in dataset.infos) or any(
+        meaning(clue) == "patient" and is_patients_by_name(clue) for clue in dataset.clues
+    )
+
+
+def _numbers_classes(clue: Clue, traits: Traits) -> bool:
+    """As `class_id` does beside the name of the class."""
+    pairs = set(zip(clue.codes.tolist(), traits.strata.tolist(), strict=True))
+    is_one_to_one = len(pairs) == len(clue.values) == len({label for _, label in pairs})
+    return is_one_to_one and meaning(clue) != "patient"
+
+
+def _at_several_clients(datasets: Mapping[str, RawDataset], naming: Naming) -> set[str]:
+    """The IDs of patients who went to more than one."""
+    columns: dict[int, dict[str, list[str]]] = defaultdict(dict)
+    for name, dataset in datasets.items():
+        for place, clue in enumerate(c for c in dataset.clues if meaning(c) == "patient"):
+            columns[place][name] = clue.texts()
+    overlaps = (sites.Overlap(datasets, held) for held in columns.values())
+    is_said = naming.scope == ACROSS_CLIENTS
+    return {patient for o in overlaps if is_said or not o.is_chance for patient in o.shared}
 
 
 def _rank(clue: Clue) -> tuple[bool, bool, int, int]:
@@ -187,7 +245,7 @@ def _in_groups(dataset: RawDataset, groups: Sequence[str], replaces: bool = Fals
     return replace(dataset, annotations=annotations)
 
 
-def _question(dataset: RawDataset, clue: Clue) -> str:
+def _question(dataset: RawDataset, clue: Clue, otherwise: str = NONE) -> str:
     repeated = some([v for v, count in zip(clue.values, clue.counts, strict=True) if count > 1], 3)
     seen = {
         "column": f"rows with the same {clue.name!r} are alike, as one patient's are",
@@ -197,7 +255,7 @@ def _question(dataset: RawDataset, clue: Clue) -> str:
     return printable(
         f"{dataset.where}: {seen[clue.kind]}. A patient who is both trained on and tested makes "
         f"the scores too high. If they are, pass {_flag(clue.name)}. If not, pass "
-        f"{_flag(NONE)}."
+        f"{_flag(otherwise)}."
     )
 
 

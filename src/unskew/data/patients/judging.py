@@ -71,7 +71,12 @@ def _judge_column(
     if spread < SEVERAL or is_category:
         return "not"
     are_few_each = spread >= MANY and clue.usual_size <= _SMALL_GROUP
-    if alike().in_inputs or (are_few_each and alike().in_labels):
+    if are_few_each:
+        is_alike = alike().in_inputs or alike().in_labels
+    else:  # it has the shape of a category, so its name or its labels must speak for it too
+        is_backed = bool(meaning(clue)) or alike().in_labels or alike().in_most_inputs
+        is_alike = alike().in_inputs and is_backed
+    if is_alike:
         return "surely" if meaning(clue) else "perhaps"
     return "perhaps" if spread >= MANY and _numbers_blocks(clue, labels) else "not"
 

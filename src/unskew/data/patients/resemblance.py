@@ -6,13 +6,14 @@ to do with patient 62.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from unskew.data.identities import group_of
 from unskew.data.names import key_of
 from unskew.data.patients.clues import Clue
 from unskew.data.sources.raw import RawDataset
@@ -27,11 +28,19 @@ _CERTAIN = 4
 _CLOSE_INPUTS = 0.7
 _CLOSE_LABELS = 0.25
 """The distance within a value, as a share of that between values."""
+_SOMEWHAT_CLOSE = 0.9
+
+
+_Pairing = Callable[[Clue, NDArray[np.int64], NDArray[Any]], Iterator[NDArray[np.int64]]]
+_Distances = list[NDArray[np.float64]]
+"""Of pairs that share a value, and of pairs that do not."""
 
 
 class Resemblance(NamedTuple):
     in_inputs: bool
     in_labels: bool
+    in_most_inputs: bool
+    """A category, such as a band of ages, explains a few measurements. A patient explains most."""
 
 
 class _Trait(NamedTuple):
@@ -50,12 +59,13 @@ class Traits:
     """What one client's examples are compared by. Nothing is worked out until it is needed."""
 
     def __init__(self, dataset: RawDataset, task: str) -> None:
-        self._dataset, self._task = dataset, task
+        self._dataset, self.task = dataset, task
 
     @cached_property
     def rows(self) -> NDArray[np.int64]:
-        """In a random order, and without copies, which are alike whatever they share."""
-        firsts = {self._dataset.infos[row].digest: row for row in self._dataset.readable}
+        """In a random order, and one of each group or set of copies, which are alike anyway."""
+        annotations, infos = self._dataset.annotations, self._dataset.infos
+        firsts = {group_of(annotations[r]) or infos[r].digest: r for r in self._dataset.readable}
         return np.random.default_rng(0).permutation(np.array([*firsts.values()], np.int64))
 
     @cached_property
@@ -66,7 +76,7 @@ class Traits:
     @cached_property
     def strata(self) -> NDArray[Any]:
         """Examples of one class are alike anyway."""
-        return np.asarray(self.labels.values * (self._task == "classification"))
+        return np.asarray(self.labels.values * (self.task == "classification"))
 
     @cached_property
     def inputs(self) -> list[_Trait]:
@@ -87,18 +97,66 @@ class Traits:
 
 def resemblance(clients: Sequence[tuple[Clue, Traits]]) -> Resemblance:
     """Of one clue, over all the clients that have it. A pair never spans two."""
-    found: dict[str, list[list[NDArray[np.float64]]]] = defaultdict(list)
+    in_labels = _is_closer(*_of_labels(clients, _pairs), share=_CLOSE_LABELS)
+    close = [_is_closer(*each, share=_CLOSE_INPUTS) for each in _of_inputs(clients, _pairs)]
+    return Resemblance(_are_several(close), in_labels, sum(close) >= max(4, 2 * len(close) / 3))
+
+
+def could_inflate(clients: Sequence[tuple[Clue, Traits]]) -> bool:
+    """Whether a model would gain by recognising an identifier's values, however few they are.
+
+    A scanner that only changes the inputs gives it nothing, and neither does a ward that only has
+    somewhat more cases.
+    """
+    labels = _of_labels(clients, _random_pairs)
+    if _is_closer(*labels, share=_CLOSE_LABELS):
+        return True
+    is_number = clients[0][1].task == "regression"  # whose labels may be near but never equal
+    if not (is_number or _is_closer(*labels, share=_SOMEWHAT_CLOSE)):
+        return False
+    share = _CLOSE_INPUTS if is_number else _SOMEWHAT_CLOSE
+    return _are_several([_is_closer(*d, share=share) for d in _of_inputs(clients, _random_pairs)])
+
+
+def _are_several(close: Sequence[bool]) -> bool:
+    return sum(close) >= max(2, len(close) / 3)
+
+
+def _of_labels(clients: Sequence[tuple[Clue, Traits]], pairing: _Pairing) -> _Distances:
+    return _pooled(
+        [
+            [*map(traits.labels.distances, pairing(clue, traits.rows, 0 * traits.strata))]
+            for clue, traits in clients
+        ]
+    )
+
+
+def _of_inputs(clients: Sequence[tuple[Clue, Traits]], pairing: _Pairing) -> list[_Distances]:
+    """For each input that varies."""
+    found: dict[str, list[_Distances]] = defaultdict(list)
     for clue, traits in clients:
-        pairs = list(_pairs(clue, traits.rows, np.zeros_like(traits.strata)))
-        found[""].append([traits.labels.distances(each) for each in pairs])
-        pairs = list(_pairs(clue, traits.rows, traits.strata))
+        pairs = list(pairing(clue, traits.rows, traits.strata))
         for trait in traits.inputs:
             if trait.name != key_of(clue.name):
                 found[trait.name].append([trait.distances(each) for each in pairs])
-    pooled = {name: [*map(np.concatenate, zip(*each, strict=True))] for name, each in found.items()}
-    in_labels = _is_closer(*pooled.pop(""), share=_CLOSE_LABELS)
-    close = [_is_closer(*each, share=_CLOSE_INPUTS) for each in pooled.values() if each[1].any()]
-    return Resemblance(sum(close) >= max(2, len(close) / 3), in_labels)
+    return [each for each in map(_pooled, found.values()) if each[1].any()]
+
+
+def _pooled(clients: Sequence[_Distances]) -> _Distances:
+    return [*map(np.concatenate, zip(*clients, strict=True))]
+
+
+def _random_pairs(
+    clue: Clue, rows: NDArray[np.int64], strata: NDArray[Any]
+) -> Iterator[NDArray[np.int64]]:
+    """As `_pairs`, but of any two values, since a few values have too few neighbours."""
+    yield next(_pairs(clue, rows, strata))
+    rows = rows[clue.codes[rows] >= 0]
+    rows = rows[np.argsort(strata[rows], kind="stable")]
+    pairs = np.stack([rows[:-1], rows[1:]])
+    codes, classes = clue.codes[pairs], strata[pairs]
+    pairs = pairs[:, (codes[0] != codes[1]) & (classes[0] == classes[1])]
+    yield pairs[:, :: pairs.shape[1] // _MOST_PAIRS + 1]
 
 
 def _pairs(

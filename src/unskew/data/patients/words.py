@@ -36,7 +36,14 @@ _PART_HEADER = re.compile(
 _IDENTIFIER = re.compile(r"(?i:(?:^|[\W_])(?:id|uid|mrn))$|[a-z]I[Dd]$")
 _UNITS = ("patient", "subject", "lesion", "case", "study", "participant", "person", "slide")
 _NUMBERED = re.compile(
-    rf"(?<![^\W\d_])(?:{_PERSON}|{_RECORD}|p|pt|pat|sub|case|id)[\W_]*(?:id|no|nr)?[\W_]*\d+", re.I
+    rf"(?<![^\W\d_])(?:{_PERSON}|{_RECORD}|p|pt|pat|sub|case|id)[\W_]*(?:id|no|nr)?[\W_]*\d+"
+    rf"|(?<![^\W\d_])(?:{_PERSON})[\W_]+(?!img)[^\W\d_]{{1,3}}\d+",
+    re.I,
+)
+_SITE_HEADER = re.compile(
+    "(?:study|trial|recruiting|treating|source|medical)?"
+    "(?:client|site|hospital|hopital|clinic|clinica|klinik|krankenhaus|ospedale|centre|center"
+    f"|centro|zentrum|institution|institute|facility|practice)s?(?:{_MARK})*"
 )
 _LOT = re.compile(
     r"(?:\D*[\W_])?(?:19|20)\d\d(?:\W?[01]\d(?:\W?[0-3]\d)?)?"
@@ -54,13 +61,17 @@ def is_identifier(header: str) -> bool:
 
 def meaning_of(header: str) -> Meaning:
     """Whatever its case, accents and punctuation, and without a remark in brackets."""
-    plain = unicodedata.normalize("NFKD", re.sub(r"\(.*\)", "", header).casefold())
-    letters = "".join(filter(str.isalnum, unicodedata.normalize("NFC", _without_accents(plain))))
+    letters = _letters(header)
     if _PATIENT_HEADER.fullmatch(letters):
         return "patient"
     if _PART_HEADER.fullmatch(letters):
         return "part"
     return "identifier" if is_identifier(header) else ""
+
+
+def names_site(header: str) -> bool:
+    """A `hospital_no` is the patient's."""
+    return bool(_SITE_HEADER.fullmatch(_letters(header))) and meaning_of(header) != "patient"
 
 
 def patient_in(name: str) -> str:
@@ -72,6 +83,11 @@ def patient_in(name: str) -> str:
 def is_lot(name: str) -> bool:
     """A date, a batch or a magnification, under which many patients' images are filed."""
     return bool(_LOT.fullmatch(name))
+
+
+def _letters(header: str) -> str:
+    plain = unicodedata.normalize("NFKD", re.sub(r"\(.*\)", "", header).casefold())
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFC", _without_accents(plain))))
 
 
 def _without_accents(decomposed: str) -> str:

@@ -17,7 +17,7 @@ from unskew.data.names import (
 )
 from unskew.data.patients.paths import clues_in
 from unskew.data.sources.nesting import ClassFolder, are_patients, check_nesting, level_of_classes
-from unskew.data.sources.raw import Annotation, Listing
+from unskew.data.sources.raw import Annotation, Listing, Naming
 from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError
 from unskew.text import printable, some
@@ -25,13 +25,14 @@ from unskew.text import printable, some
 _LAYOUT = "Arrange images as CLIENT/CLASS/IMAGE or CLIENT/train|val|test/CLASS/IMAGE"
 
 
-def list_folder(root: Path, client: str | None, edition: int, label: str) -> dict[str, Listing]:
-    """Every client's images, or only those of `client`, whose own level may be left out.
-
-    `label` is the level of the class folders, such as `folder2`, if the user named it.
-    """
+def list_folder(root: Path, client: str | None, edition: int, naming: Naming) -> dict[str, Listing]:
+    """Every client's images, or only those of `client`, whose own level may be left out."""
     tree = _Tree(root, edition)
-    folders = tree.clients(client, is_settled=bool(label))
+    label = naming.columns.get("label", "")  # the level of the class folders, such as `folder2`
+    if naming.is_one_site:
+        folders = {client or tidy(root.resolve().name): root}
+    else:
+        folders = tree.clients(client, is_settled=bool(label))
     listings = {name: tree.list_client(name, path) for name, path in folders.items()}
     if edition > 1:
         level = level_of_classes(tree.classes, label)
@@ -81,7 +82,8 @@ class _Tree:
                 raise InputError(f"{root} has its splits above its clients. {_LAYOUT}.")
             raise InputError(
                 f"{root} is one level too shallow: it has no folder per client. {_LAYOUT}. "
-                "To simulate clients from it, add --deal N."
+                "If it is one site, pass --column client=none. To simulate clients from it, add "
+                "--deal N."
             )
         folders = by_tidy_name({path: path.name for path in self._folders(root)}, self.edition)
         if not folders:

@@ -109,7 +109,7 @@ def _read_path(
             f"{path} is not a source. Give a folder, .npz files, or a manifest or a table as CSV, "
             "xlsx or Parquet."
         )
-    listings = list_folder(path.absolute(), client, spec.edition, naming.columns.get("label", ""))
+    listings = list_folder(path.absolute(), client, spec.edition, naming)
     return {
         name: listing.decode(f"{path.resolve()}\0{name}", spec.of_client(name))
         for name, listing in listings.items()

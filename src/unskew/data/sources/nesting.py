@@ -78,12 +78,19 @@ def check_nesting(folders: list[ClassFolder]) -> Iterator[str]:
             "label=folder1. If they are patients and the inner ones are the classes, pass "
             "--column label=folder2."
         )
-    elif are_patients(by_name := {f.label for f in folders}) and len(by_name) == len(folders):
+    elif are_patients(by_name := {f.label for f in folders}) or _are_unshared(by_client.values()):
         yield printable(
             f"The folders {some(sorted(by_name), 3)} would be classes, but seem to be patients. "
-            "Arrange images as CLIENT/CLASS/PATIENT/IMAGE. If they are the classes, pass --column "
-            "label=folder1."
+            f"If this is one site, whose classes are {some(sorted(by_client), 3)}, pass --column "
+            "client=none. Arrange several sites as CLIENT/CLASS/PATIENT/IMAGE. If those folders "
+            "are the classes, pass --column label=folder1."
         )
+
+
+def _are_unshared(clients: Collection[set[str]]) -> bool:
+    """Sites share their classes, whereas classes seldom share their patients."""
+    every = set().union(*clients)
+    return len(clients) > 1 and len(every) >= max(_MANY, 0.9 * sum(map(len, clients)))
 
 
 def _two_levels(folders: list[ClassFolder]) -> tuple[set[str], set[str]]:

@@ -16,9 +16,11 @@ from unskew.data.names import key_of
 from unskew.data.patients.clues import Clue
 
 NONE = "none"
-"""As a column's name, it sets aside the groups or the splits that the data seems to have."""
+"""As a column's name, it sets aside the groups, splits or clients that the data seems to have."""
 PER_CLIENT = "per-client"
 """Says that each client numbers its own patients. The name of their column may follow a colon."""
+ACROSS_CLIENTS = "across-clients"
+"""Likewise, that an ID means the same patient at every client."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Naming:
     """False for the names of a finished run's data, which a later file need not have."""
     features: tuple[str, ...] = ()
     """Columns that are features, whatever they look like."""
-    is_per_client: bool = False
+    scope: str = ""
+    """Where a patient's ID holds, if the user said so."""
     is_private: bool = False
     splits_anew: bool = False
 
@@ -45,7 +48,7 @@ class Naming:
         if splits_anew := columns.get("split") == NONE:
             del columns["split"]
         scope, _, group = columns.get("group", "").partition(":")
-        if scope == PER_CLIENT:
+        if is_scoped := scope in (PER_CLIENT, ACROSS_CLIENTS):
             columns = {role: name for role, name in (columns | {"group": group}).items() if name}
         return cls(
             columns,
@@ -54,7 +57,7 @@ class Naming:
             settings.skip_unreadable,
             is_own,
             features=(feature, *feature.split(",")) if feature else (),
-            is_per_client=scope == PER_CLIENT,
+            scope=scope * is_scoped,
             is_private=settings.epsilon is not None,
             splits_anew=splits_anew,
         )
@@ -63,6 +66,10 @@ class Naming:
     def group(self) -> str:
         """What the user said to group by, if anything."""
         return self.columns.get("group", "")
+
+    @property
+    def is_one_site(self) -> bool:
+        return self.columns.get("client") == NONE
 
     def candidates(self) -> dict[str, list[str]]:
         """By role, every name that may stand in the header."""

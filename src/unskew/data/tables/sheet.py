@@ -12,10 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from unskew.config.files import suggest
-from unskew.data.names import CONTROL, GAPS, key_of, split_named, tidy, unknown_client, warn
+from unskew.data.names import CONTROL, GAPS, flag, key_of, split_named, tidy, unknown_client, warn
 from unskew.data.patients import paths
 from unskew.data.patients.clues import Clue
-from unskew.data.patients.words import meaning_of
+from unskew.data.patients.words import meaning_of, names_site
 from unskew.data.sources.raw import NONE, Annotation, Naming
 from unskew.data.tables.batches import Batch, read_batches
 from unskew.data.tables.columns import Column, as_text, distinct
@@ -34,6 +34,8 @@ class Sheet:
     naming: Naming
     row_name: str
     """What an example is called, with {} for its row's number."""
+    site: str = "site"
+    """The name of the only client, where neither a column nor the user gives one."""
     header: dict[str, str] = field(default_factory=dict)
     """Each column's name as it is spelt, by its key."""
     roles: dict[str, NDArray[Any]] = field(default_factory=dict)
@@ -46,7 +48,9 @@ class Sheet:
     def of_file(cls, file: Path, naming: Naming, features: Sequence[str] = ()) -> Self:
         known = [*features, *(name for names in naming.candidates().values() for name in names)]
         name = file.name.replace("{", "{{").replace("}", "}}")
-        return cls(str(file), naming, f"{name}:{{}}").filled(read_batches(file, known))
+        return cls(str(file), naming, f"{name}:{{}}", tidy(file.stem)).filled(
+            read_batches(file, known)
+        )
 
     def filled(self, batches: Iterable[Batch]) -> Self:
         texts: dict[str, list[tuple[int, NDArray[Any]]]] = {}
@@ -103,16 +107,37 @@ class Sheet:
             )
 
     def by_client(self, client: str | None) -> dict[str, NDArray[np.int64]]:
-        """The rows of every client, or only those of `client`, whose column may be left out."""
-        for role in ("label", *["client"] * (client is None)):
-            self.require(role)
+        """The rows of every client, or only those of `client`. One site needs no column."""
+        self.require("label")
+        if client is None and "client" not in self.roles and not self.naming.is_one_site:
+            self._check_one_site()
         for role in self.naming.columns.keys() & {"group", "split"} if self.naming.is_own else ():
             is_in_paths = "path" in self.roles and paths.NAMES.fullmatch(self.naming.group)
             if role == "split" or not (self.naming.group == NONE or is_in_paths):
                 self.require(role)
         self.check_rows()
+        parts = self._parts(client)
+        if self.naming.task != "multi-label":
+            self.check_filled("label", np.sort(np.concatenate([*parts.values()])))
+        return parts
+
+    def _check_one_site(self) -> None:
+        if "client" in self.naming.columns:
+            self.require("client")
+        settled = set(map(key_of, (*self.naming.ignored, *self.naming.features)))
+        for key, parts in self._written.items():
+            if key in settled or not names_site(name := self.header[key]):
+                continue
+            if len({text for _, cells in parts for text in as_text(cells)} - {""}) > 1:
+                raise InputError(
+                    f"{self.where} has no `client` column, but {name!r} seems to name the site. "
+                    f"If it does, pass {flag('--column', f'client={name}')}. To take all rows as "
+                    f"one site, pass --column client={NONE}."
+                )
+
+    def _parts(self, client: str | None) -> dict[str, NDArray[np.int64]]:
         if "client" not in self.roles:
-            return {client or "": np.arange(len(self.rows))}
+            return {client or self.site: np.arange(len(self.rows))}
         self.check_filled("client", np.arange(len(self.rows)))
         names = sorted(set(self.roles["client"]))
         if client not in (None, *names):
@@ -120,8 +145,6 @@ class Sheet:
         return {n: np.flatnonzero(self.roles["client"] == n) for n in names if client in (None, n)}
 
     def annotations(self, rows: NDArray[np.int64], names: Iterable[str]) -> list[Annotation]:
-        if self.naming.task != "multi-label":
-            self.check_filled("label", rows)
         nothing = np.full(len(self.rows), "", object)
         labels, splits, groups = (
             self.roles.get(role, nothing)[rows] for role in ("label", "split", "group")
@@ -136,13 +159,20 @@ class Sheet:
             raise InputError(f"{self.where} has no rows below its header. Add one per example.")
 
     def check_filled(self, role: str, rows: NDArray[np.int64]) -> None:
-        for row in rows[self.roles[role][rows] == ""]:
-            raise InputError(f"{self.at(row)}: the {role} is empty. Fill it in, or remove the row.")
+        def advice(faulty: NDArray[np.int64]) -> str:
+            later = " `unskew predict` can label them afterwards." * (role == "label")
+            return (
+                f"In all, {len(faulty)} of the {len(rows)} rows lack a {role}. Fill those in, or "
+                f"remove those rows.{later}"
+            )
+
+        if len(empty := rows[self.roles[role][rows] == ""]):
+            raise InputError(f"{self.at(empty[0])}: the {role} is empty. {advice(empty)}")
         if role != "path" and (gaps := [v for v in set(self.roles[role][rows]) if _is_gap(v)]):
-            row = rows[np.isin(self.roles[role][rows], gaps)][0]
+            row = (empty := rows[np.isin(self.roles[role][rows], gaps)])[0]
             said = f"{self.at(row)}: the {role} is {self.roles[role][row]!r}, which means a gap"
             if role == "label" and "path" not in self.roles:
-                raise InputError(f"{said}. Fill it in, or remove the row.")
+                raise InputError(f"{said}. {advice(empty)}")
             warn(f"{said} in other columns. Here it counts as a name.")
 
     def _keep_written(self, start: int, cells: Mapping[str, Any]) -> None:
