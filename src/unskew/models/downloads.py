@@ -16,7 +16,7 @@ _WITHOUT_WEIGHTS = (
 
 def downloaded(repository: str, patterns: list[str], advice: str) -> Path:
     """The folder that holds those files. Only the first pattern must match, or `advice` is due."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.errors import RepositoryNotFoundError
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
@@ -29,6 +29,8 @@ def downloaded(repository: str, patterns: list[str], advice: str) -> Path:
         _ask_for(repository)
         log.info("Fetching %s of %s", patterns[0], repository)
         with disable_progress_bars():
+            if len(patterns) == 1:  # which spares a listing, and so works with any mirror
+                return Path(hf_hub_download(repository, patterns[0])).parent
             return Path(snapshot())
     except Exception as error:  # the hub's client raises many unrelated types
         if cached and any(cached.glob(patterns[0])):
