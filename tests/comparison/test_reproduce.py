@@ -23,6 +23,7 @@ def protocol(tmp_path):
         quick.rounds = 1
         [settings]
         rounds = 2
+        metric = "accuracy"
         diagnostics = false
         compare = {{ methods = ["fedavg", "local"], seeds = 2 }}
         [benchmarks.plain]

@@ -24,7 +24,7 @@ def test_events_name_the_method_the_seed_and_the_client(tmp_path):
         for seed in (0, 1)
         for client in (None, "a", "b")
     }
-    tests = [e["scores"].get("test/accuracy") for e in events if e["client"] is None]
+    tests = [e["scores"].get("test/balanced_accuracy") for e in events if e["client"] is None]
     assert [s for s in tests if s is not None] == pytest.approx([row["own"] for row in done.rows])
 
 

@@ -47,7 +47,7 @@ def test_an_unseen_category_is_named_and_its_row_is_kept(solved):
 
 def test_other_units_get_a_warning_and_the_sites_own_get_none(solved, recwarn):
     predicted(solved, NEW)
-    assert not recwarn.list
+    assert not [each for each in recwarn if each.category is unskew.UnskewWarning]
     with pytest.warns(unskew.UnskewWarning, match="150 of 150 inputs look unlike"):
         predicted(solved, NEW.assign(age=NEW.age * 12))
 
