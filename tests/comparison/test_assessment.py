@@ -26,7 +26,8 @@ def assess(tmp_path, data, **settings):
 
 
 def test_the_command_answers_for_each_site(tmp_path):
-    source, out = save_npz(tmp_path / "data", alike()), tmp_path / "out"
+    data = vectors((30, 600, 600), features=150)
+    source, out = save_npz(tmp_path / "data", data), tmp_path / "out"
     result = CliRunner().invoke(app, ["assess", str(source), "--out", str(out)])
     assert result.exit_code == 0, result.output
     stored = json.loads((out / "assessment.json").read_text())
@@ -36,7 +37,7 @@ def test_the_command_answers_for_each_site(tmp_path):
     assert (small["verdict"], large["verdict"]) == ("helps", "unclear")
     assert small["gain"] == pytest.approx(small["joined"] - small["alone"])
     assert 0 < small["interval"][0] < small["gain"] < small["interval"][1]
-    assert small["test_counts"] == [15, 15, 15] and large["test_counts"] == [200, 200, 200]
+    assert small["test_counts"] == [10, 10, 10] and large["test_counts"] == [200, 200, 200]
     assert large["value_to_others"] > small["value_to_others"]
     assert [point["examples"] for point in large["curve"]] == [48, 144, 480]
     assert large["curve"][0]["joined"] > large["curve"][0]["alone"] + 0.1

@@ -38,7 +38,8 @@ def test_tables_hold_each_runs_results(tmp_path):
     alone = unskew.train(
         vectors(), out=tmp_path / "one", method="fedavg", seed=1, **QUICK | {"rounds": 2}
     )
-    assert float(rows[3]["own"]) == comparison.rows[3]["own"] == alone.results["accuracy"]["own"]
+    own = alone.results["balanced_accuracy"]["own"]
+    assert float(rows[3]["own"]) == comparison.rows[3]["own"] == own
 
 
 def test_repeating_reuses_exactly_the_unchanged_runs(tmp_path):

@@ -89,11 +89,11 @@ def test_a_run_names_the_client_whose_auroc_is_undefined(tmp_path, capsys):
     source = {"a": site([5, 5, 5]), "b": site([9, 0, 0])}
     with pytest.warns(unskew.UnskewWarning, match="no test auroc for b"):
         results = train(tmp_path, source, method="fedavg", metric="auroc").results
-    assert results["left_out"] == {"auroc": {"own": ["b"], "worst": ["b"], "shared": ["b"]}}
+    assert results["left_out"]["auroc"] == {"own": ["b"], "worst": ["b"], "shared": ["b"]}
     print_test_scores(results)
     printed = capsys.readouterr().out
     assert f"{100 * results['clients']['a']['auroc']:.1f}*" in printed
-    assert printed.count("*") == 4 and printed.endswith("that score from b.\n")
+    assert printed.count("*") == 7 and printed.endswith("that score from b.\n")
     page = read_page(tmp_path)[1]
     assert page.headline.endswith("at the sites that have a score")
     assert page.warnings[0].startswith("There is no test auroc for b")

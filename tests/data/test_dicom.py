@@ -360,9 +360,11 @@ def test_another_window_is_not_served_from_the_cache(root):
 def test_a_patient_stays_in_one_split_even_across_clients(root):
     for seed, client in enumerate("ab"):
         write_client(root / client, lambda row: f"P{row // 4}", 48, seed)
+    with pytest.warns(unskew.UnskewWarning, match="each such ID counts as one patient"):
+        federation = load(root)
     found = {
         (int(name[-2:]) // 4, split)
-        for client in load(root).clients.values()
+        for client in federation.clients.values()
         for split, examples in client.splits().items()
         for name in examples.names
     }

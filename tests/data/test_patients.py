@@ -226,8 +226,9 @@ def test_sites_that_number_their_patients_alike_can_be_held_out(tmp_path):
     single = table().assign(patient_id=np.arange(450) % 150)
     assert load(single).fingerprint == load(table()).fingerprint
     frame = visits(columns=4).assign(patient=lambda rows: rows.pop("group") // 2)
-    assert way_out(frame) == {"column": ["group=per-client"]}
-    assert way_out(frame, column="group=patient") == {"column": ["group=per-client:patient"]}
+    with pytest.warns(unskew.UnskewWarning, match="group=per-client:patient"):
+        unsaid = load(frame, column="group=patient")
+    assert unsaid.fingerprint == load(frame, column="group=across-clients").fingerprint
     with pytest.warns(unskew.UnskewWarning, match="group=per-client"):
         solve(frame, tmp_path, hold_out="b", column="group=across-clients")
     for group in ("per-client", "per-client:patient"):

@@ -51,12 +51,12 @@ class Study:
         for file in self.folder.glob(f"mailbox/to-{name}.*"):
             shutil.copy(file, self.kits[name] / "mailbox")
 
-    def trip(self, **options):
+    def trip(self, min_count=1, **options):
         """Returns whether everyone is done."""
         remaining = []
         for name in self.names:
             self.carry_down(name)
-            remaining.append(self.site(name, **options).remaining)
+            remaining.append(self.site(name, min_count=min_count, **options).remaining)
             with suppress(FileNotFoundError):
                 self.carry_up(name)
         return not any([*remaining, self.coordinator(**options).remaining])

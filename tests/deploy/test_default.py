@@ -39,7 +39,7 @@ def test_images_get_the_closed_form_on_a_pretrained_encoder(tmp_path, monkeypatc
 
 def test_a_table_gets_the_closed_form_and_the_coordinator_each_sites_estimate(tmp_path):
     table().to_csv(tmp_path / "table.csv", index=False)
-    study = Study(tmp_path, tmp_path / "table.csv").run()
+    study = Study(tmp_path, tmp_path / "table.csv").run(min_count=5)
     assert_equal(study.weights(), study.simulated(preset="quick"))
     own, gathered = (unskew.load(f / "run").results for f in (study.kits["a"], study.folder))
     assert own["method"] == gathered["method"] == "dfl-linear"
@@ -57,7 +57,7 @@ def test_an_estimate_that_rests_on_a_few_cases_stays_at_the_site(tmp_path):
     cases = frame.index[(frame.client == "a") & (frame.label == "ill")]
     frame.loc[cases, "patient_id"] = 1000 + cases % 4  # many rows, of four patients
     frame.to_csv(tmp_path / "table.csv", index=False)
-    study = Study(tmp_path, tmp_path / "table.csv").run()
+    study = Study(tmp_path, tmp_path / "table.csv").run(min_count=5)
     own, gathered = (unskew.load(f / "run").results for f in (study.kits["a"], study.folder))
     assert own["clients"]["a"]["estimate"] and gathered["clients"]["b"]["estimate"]
     assert not gathered["clients"]["a"].get("estimate")

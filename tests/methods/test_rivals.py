@@ -37,7 +37,8 @@ def test_fedrod_keeps_the_class_shares_in_its_private_head(tmp_path):
     blank = {
         n: (rng.normal(size=(200, 2)).astype("f"), (np.arange(200) % 5 == 0) * 1) for n in "ab"
     }
-    run = train(tmp_path, blank, method="fedrod", backbone=nn.Identity(), rounds=15, lr=0.1)
+    settings = {"backbone": nn.Identity(), "metric": "accuracy", "rounds": 15, "lr": 0.1}
+    run = train(tmp_path, blank, method="fedrod", **settings)
     x = torch.zeros(1, 2)
     assert run.model()(x).softmax(1)[0, 1].item() == pytest.approx(0.5, abs=0.07)
     own = read_tensors(tmp_path / "clients/a/model.safetensors")

@@ -15,6 +15,8 @@ PRESETS: dict[str, Values] = {
     },
     "accurate": {"backbone": "hf:facebook/dinov2-small", "layers": (6, 9), "image_size": 168},
 }
+PRESET_BACKBONES = {preset["backbone"] for preset in PRESETS.values()} | {"resnet18.a1_in1k"}
+"""With the one that the stored studies of format 2 name."""
 DEFAULT_PRESET, TRAINED_METHOD = "quick", "dfl"
 SOLVED_VALIDATION_SHARE = 0.05
 """The closed form chooses nothing on validation data, so more of it can be trained on."""

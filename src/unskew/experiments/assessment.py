@@ -14,6 +14,7 @@ from unskew.config.files import Config, Values, gather
 from unskew.config.training import Settings
 from unskew.data import Federation, Source, concatenate
 from unskew.engine.client.features import embed
+from unskew.engine.client.folds import has_company
 from unskew.engine.client.inputs import Hardware
 from unskew.errors import InputError, explaining_failures
 from unskew.experiments.joining import ALONE, JOINED, STRANGER, Model, Predictions, predict_splits
@@ -217,11 +218,16 @@ def judge(
 
 def _scores(predictions: Predictions, objective: Objective, metric: str) -> dict[Model, _Scored]:
     """All splits are scored as one, since a single split may lack a rare class."""
-    scores = {}
+    if not predictions.truth:
+        return {}
+    truth, groups = np.concatenate(predictions.truth), np.concatenate(predictions.groups)
+    has_classes = objective is OBJECTIVES["classification"]
+    kept = has_company(truth, groups) if has_classes else np.full(len(truth), True)
+    truth, groups, scores = truth[kept], groups[kept], {}
     for model, parts in predictions.outputs.items():
-        if len(parts) == len(predictions.truth):  # else some split had no other site to learn from
-            truth, groups = np.concatenate(predictions.truth), np.concatenate(predictions.groups)
-            outputs = np.concatenate(parts, dtype=float)
+        # With fewer parts, some split had no other site to learn from.
+        if len(parts) == len(predictions.truth) and kept.any():
+            outputs = np.concatenate(parts, dtype=float)[kept]
             answer = objective.predicted(outputs), objective.decided(outputs)
             score = objective.score(metric_key(metric), *answer, truth)
             scores[model] = _Scored(score, Tested.of(metric, *answer, truth, groups))

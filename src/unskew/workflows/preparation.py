@@ -13,7 +13,7 @@ import numpy as np
 
 from unskew.config.files import Values, suggest
 from unskew.config.plugins import is_plugin, is_published
-from unskew.config.presets import PRESETS, solved_again
+from unskew.config.presets import PRESET_BACKBONES, solved_again
 from unskew.config.training import Settings
 from unskew.data import Federation, InputSpec, Source, load_federation
 from unskew.data.names import likeness
@@ -107,7 +107,7 @@ def load_data(source: Source, settings: Settings, **options: Any) -> Federation:
 def resolve(run_config: RunConfig, spec: InputSpec, clients: int) -> RunConfig:
     """Fill in the settings that depend on the data, the backbone or the machine."""
     settings = run_config.settings
-    is_presets = settings.preset and settings.backbone == PRESETS[settings.preset]["backbone"]
+    is_presets = settings.preset and settings.backbone in PRESET_BACKBONES
     if is_presets and not spec.is_image:  # vectors are features already
         unset = ["backbone", "backbone_config", "layers", "deviations", "feature_precision"]
         run_config = run_config.with_settings(freeze=False, **dict.fromkeys(unset))

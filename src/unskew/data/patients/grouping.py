@@ -32,7 +32,7 @@ def with_patients(datasets: Mapping[str, RawDataset], naming: Naming) -> dict[st
         held = {name: [*map(group_of, each.annotations)] for name, each in grouped.items()}
         overlap = sites.Overlap(grouped, held)
         if overlap.has_repeats and (name := overlap.mostly_shared):
-            grouped[name] = grouped[name].doubting(overlap.question(name, naming.group))
+            warn(overlap.advice(name, naming.group))
         is_per_client = not (overlap.has_repeats or naming.is_private) and overlap.is_chance
     if is_per_client:
         for name, dataset in grouped.items():

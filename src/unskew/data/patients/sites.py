@@ -43,13 +43,15 @@ class Overlap:
         by_chance = len(pairs) - sum(firsts[k] * seconds[k] for k in firsts) / len(pairs)
         return sum(first != second for first, second in pairs) >= _AGREEING * by_chance
 
-    def question(self, client: str, column: str) -> str:
+    def advice(self, client: str, column: str) -> str:
+        """Taking two patients for one leaks nothing, so it is what happens until the user says."""
         own, same = (
             flag("--column", f"group={scope}{f':{column}' * bool(column)}")
             for scope in (PER_CLIENT, ACROSS_CLIENTS)
         )
         return (
             f"{self._datasets[client].where}: {self._common[client]} of its {self._all[client]} "
-            f"patients have an ID that occurs at another site too. If each site numbers its own "
-            f"patients, pass {own}. If an ID means one patient everywhere, pass {same}."
+            "patients have an ID that occurs at another site too, and each such ID counts as one "
+            f"patient. If each site numbers its own, pass {own}, and more of them can be scored. "
+            f"Otherwise {same} ends this warning."
         )

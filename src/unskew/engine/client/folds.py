@@ -24,8 +24,7 @@ _CPU = Hardware(torch.device("cpu"))
 def scorable(federation: Federation, name: str) -> tuple[Examples, Array] | None:
     """All of a client's examples, and which may be scored. None if only its test split may.
 
-    The other clients' sums are not made again, so what they trained on is not scored. Nor is a
-    class of one patient, who can be trained on or scored but not both.
+    The other clients' sums are not made again, so what they trained on is not scored.
     """
     examples = concatenate(list(federation.clients[name].splits().values()))
     is_cheap = len(examples) <= min(MOST_EXAMPLES, MOST_OUTPUTS / len(federation.classes))
@@ -35,9 +34,14 @@ def scorable(federation: Federation, name: str) -> tuple[Examples, Array] | None
     own = {key: groups[row] for row, key in _keys(examples)}
     others = (client.train for other, client in federation.clients.items() if other != name)
     trained = {own[key] for each in others for _, key in _keys(each) if key in own}
-    patients = np.bincount(np.unique([examples.labels, groups], axis=1)[0])
-    is_scored = ~np.isin(groups, list(trained)) & (patients[examples.labels] > 1)
+    is_scored = ~np.isin(groups, list(trained)) & has_company(examples.labels, groups)
     return (examples, is_scored) if len(np.unique(groups[is_scored])) >= FOLDS else None
+
+
+def has_company(labels: Array, groups: Array) -> Array:
+    """Whether each example's class has a second patient. One cannot be trained on and scored."""
+    patients: Array = np.bincount(np.unique([labels, groups], axis=1)[0])[labels]
+    return patients > 1
 
 
 def fit_to(
