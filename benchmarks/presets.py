@@ -1,6 +1,6 @@
 """A preset's test balanced accuracy over split seeds, beside training alone and pooling.
 
-    python benchmarks/presets.py SOURCE [--preset accurate] [--splits 10] [--newcomers 3] [--out FILE.csv]
+    python benchmarks/presets.py SOURCE [--preset accurate] [--splits 10] [--out FILE.csv]
 
 All on the same features, as a mean over sites:
 

@@ -26,7 +26,7 @@ def assess(tmp_path, data, **settings):
 
 
 def test_the_command_answers_for_each_site(tmp_path):
-    data = vectors((30, 600, 600), features=150)
+    data = vectors((30, 600, 600), features=150, seed=2)
     source, out = save_npz(tmp_path / "data", data), tmp_path / "out"
     result = CliRunner().invoke(app, ["assess", str(source), "--out", str(out)])
     assert result.exit_code == 0, result.output

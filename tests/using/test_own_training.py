@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from torch import nn
 from using.sites import images, read_csv, stdout, train, vectors
 
 import unskew
-from unskew import InputError, UnskewWarning
+from unskew import InputError
 
 
 def test_training_finds_rare_positives_unless_it_goes_by_plain_accuracy(tmp_path):
