@@ -1,4 +1,4 @@
-"""Time and peak memory of `train --preset quick` on a large CSV table, with its report.
+"""Time and peak memory of `train` on a large CSV table, with its report.
 
     python benchmarks/large_table.py [--rows 1000000]
 

@@ -2,7 +2,7 @@
 
     python benchmarks/many_sites.py [--sites 100] [--classes 345] [--examples 1000]
 
-The sites hold generated vectors of the length that the preset quick gives. Linux only.
+The sites hold generated vectors of 896 features. Linux only.
 """
 
 import argparse

@@ -7,7 +7,7 @@ sample is first enlarged to JPEG files of that size. Each contender is a new pro
 cache, so its imports count. With --avx2, both are held to those instructions, as on an older
 processor, and so to float32. Run it on an idle machine.
 
-- train: `unskew train --preset quick`, against timm, a DataLoader, float32 and scikit-learn.
+- train: `unskew train`, against timm, a DataLoader, float32 and scikit-learn.
 - predict: `unskew.predict`, against ONNX Runtime on the exported model with a Pillow loop.
 """
 
@@ -50,7 +50,7 @@ def our_train(sites: str, run: str) -> None:
     import unskew
 
     older = {"feature_precision": "float32"} if AVX2.items() <= os.environ.items() else {}
-    unskew.train(sites, out=run, preset="quick", diagnostics=False, overwrite=True, **older)
+    unskew.train(sites, out=run, diagnostics=False, overwrite=True, **older)
 
 
 def export(sites: str, run: str) -> None:

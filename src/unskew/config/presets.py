@@ -13,7 +13,12 @@ PRESETS: dict[str, Values] = {
         "deviations": True,
         "image_size": 128,
     },
-    "accurate": {"backbone": "hf:facebook/dinov2-small", "layers": (6, 9), "image_size": 168},
+    "accurate": {
+        "backbone": "hf:facebook/dinov2-small",
+        "layers": (6, 9),
+        "deviations": True,
+        "image_size": 168,
+    },
 }
 PRESET_BACKBONES = {preset["backbone"] for preset in PRESETS.values()} | {"resnet18.a1_in1k"}
 """With the one that the stored studies of format 2 name."""
