@@ -32,16 +32,12 @@ RESNET, DINO = "resnet18.tv_in1k", "hf:facebook/dinov2-small"
 ENCODERS = {
     "resnet18-means": (RESNET, (3, 4), False, 128),
     "resnet18": (RESNET, (2, 3, 4), True, 128),
-    "resnet18-stem": (RESNET, (1, 2, 3, 4), True, 128),
     "resnet18-a1": ("resnet18.a1_in1k", (2, 3, 4), True, 128),
     "mobilenetv3": ("mobilenetv3_large_100.ra_in1k", (2, 3, 4), True, 128),
     "efficientnet-b0": ("efficientnet_b0.ra_in1k", (2, 3, 4), True, 128),
     "convnext-atto": ("convnext_atto.d2_in1k", (1, 2, 3), True, 128),
-    "resnet50": ("resnet50.a1_in1k", (2, 3), True, 128),
     "dinov2-means": (DINO, (6, 9), False, 168),
-    "dinov2-early-means": (DINO, (3, 6, 9), False, 168),
     "dinov2": (DINO, (6, 9), True, 168),
-    "dinov2-early": (DINO, (3, 6, 9), True, 168),
 }
 
 

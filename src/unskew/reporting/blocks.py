@@ -34,8 +34,8 @@ class Table:
     @property
     def span(self) -> int:
         """The number of figures, up to three, whose room it needs."""
-        longest = max((sum(map(len, row)) for row in self.rows), default=0)
-        return 3 if longest > 78 else 2 if longest > 32 or len(self.columns) > 3 else 1
+        letters = sum(max(map(len, cells)) + 2 for cells in zip(*self.rows, strict=False))
+        return 3 if letters > 82 else 2 if letters > 38 or len(self.columns) > 3 else 1
 
     @classmethod
     def of(cls, title: str, columns: Mapping[str, Sequence[str]], note: str = "") -> "Table":
