@@ -25,7 +25,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import unskew
 from unskew.runs.folder import RunFolder
 
-OURS = {"column": {"label": "disease", "client": "hospital"}, "preset": "quick"}
+OURS = {"column": {"label": "disease", "client": "hospital"}}
 OURS |= {"diagnostics": False, "overwrite": True}
 FLAMBY_DROPS = ["st_slope", "major_vessels", "thallium"]
 
