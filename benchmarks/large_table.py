@@ -45,7 +45,7 @@ def main() -> None:
         writer = Process(target=write_table, args=(table, parser.parse_args().rows))
         writer.start()
         writer.join()
-        command = [sys.executable, "-m", "unskew", "train", table, "--out", run, "--preset=quick"]
+        command = [sys.executable, "-m", "unskew", "train", table, "--out", run]
         start, peak = time.perf_counter(), 0
         with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
             while process.poll() is None:

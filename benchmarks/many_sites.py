@@ -39,7 +39,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         data, run = Path(scratch, "data"), Path(scratch, "run")
         write_sites(data, arguments.sites, arguments.classes, arguments.examples)
-        command = [sys.executable, "-m", "unskew", "train", data, "--out", run, "--preset", "quick"]
+        command = [sys.executable, "-m", "unskew", "train", data, "--out", run]
         start, peak = time.perf_counter(), 0
         with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
             while process.poll() is None:
