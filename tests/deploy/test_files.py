@@ -150,11 +150,11 @@ def test_a_command_may_be_killed_at_any_write(tmp_path, monkeypatch, options):
         return replace(path, target)
 
     def stubbornly(command):
-        def repeated(*names):
+        def repeated(*names, **options):
             for writes in count(1) if names in [(), ("a",)] else [0]:
                 left[0] = writes
                 try:
-                    return command(*names)
+                    return command(*names, **options)
                 except Killed:
                     pass
                 finally:
