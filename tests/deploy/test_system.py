@@ -180,12 +180,12 @@ def test_the_guide_to_files(start):
             file = Path(site, "scans", ["benign", "malignant"][y[index] % 2], f"{index}.png")
             file.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(file)
-    text = GUIDE.with_name("files.md").read_text().replace("quick", "quick --image-size 32")
+    text = GUIDE.with_name("files.md").read_text()
     init, site, coordinator = (
         shlex.split(block.replace("\\\n", ""))[1:]
         for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)[:3]
     )
-    start(*init).ends_with(0)
+    start(*init, "--image-size", 32).ends_with(0)
     for name in names:
         shutil.move(f"study/kits/{name}", f"{name}/kit")
     for _ in range(2):

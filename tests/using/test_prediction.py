@@ -270,9 +270,8 @@ def test_evaluate_marks_a_mean_that_lacks_a_site(vector_run, tmp_path):
     x, y = vectors(40, 7)
     np.savez(tmp_path / "both.npz", x=x[:20], y=y[:20])
     np.savez(tmp_path / "one-class.npz", x=x[20::2], y=y[20::2])
-    assert unskew.evaluate(vector_run, tmp_path)["left_out"] == dict.fromkeys(
-        ["balanced_accuracy", "auroc"], ["one-class"]
-    )
+    left_out = unskew.evaluate(vector_run, tmp_path)["left_out"]
+    assert left_out == {"balanced_accuracy": ["one-class"], "auroc": ["one-class"]}
     mean, *_, note = stdout("evaluate", vector_run.path, tmp_path).partition("mean")[2].splitlines()
     assert [cell.endswith("*") for cell in mean.split()] == [False, True, False, True, False]
     assert note.startswith("* Over fewer clients")

@@ -5,7 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-HEADER, SECRET = "x-unskew-operator", "executor.key"
+HEADER = "x-unskew-operator"
+SECRET_FILE = "UNSKEW_SECRET_FILE"
+"""The environment variable that tells the SuperLink's process where the secret lies."""
 _HAVE_LOGINS = ("/v1/fleet/", "/v1/runtime/")
 """Sites sign in with their keys, and tasks with tokens."""
 
@@ -30,7 +32,7 @@ def require_login() -> None:
     from flwr.superlink import main
     from starlette.responses import Response
 
-    wanted = password(Path(os.environ["FLWR_HOME"], SECRET).read_bytes()).encode()
+    wanted = password(Path(os.environ[SECRET_FILE]).read_bytes()).encode()
     create_app = main.create_app
 
     def guarded(*arguments: Any) -> Any:

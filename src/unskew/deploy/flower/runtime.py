@@ -16,7 +16,7 @@ from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAu
 from flwr.supercore.runtime import RuntimeHttpClient
 
 from unskew.deploy.address import Address
-from unskew.deploy.flower.login import SECRET
+from unskew.deploy.flower.login import SECRET_FILE
 from unskew.deploy.keys import write_secret
 from unskew.deploy.processes import Process, supervised
 
@@ -90,13 +90,14 @@ def flower_server(
     program: str, arguments: Sequence[object], runtime: Path, authority: bytes | None = None
 ) -> Iterator[Server]:
     """`program` is SuperLink or SuperNode. A secret keeps other local users from its tasks."""
-    address, secret, secret_file = Address.free(), secrets.token_bytes(), runtime / SECRET
+    address, secret, secret_file = Address.free(), secrets.token_bytes(), runtime / "executor.key"
     secret_file.unlink(missing_ok=True)
     write_secret(secret_file, secret)
     command = [
         *(
             "env",
             f"FLWR_HOME={runtime / 'flower-home'}",
+            f"{SECRET_FILE}={secret_file}",
             sys.executable,
             "-P",
             "-c",
