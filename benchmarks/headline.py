@@ -36,9 +36,7 @@ def measure(seed: int, work: Path) -> list[dict]:
     def truth(run: unskew.Run, site: str) -> float:
         x, y = fresh[site]
         right = run.predict(pd.DataFrame(x).add_prefix("x"), site) == y
-        # A class of one patient cannot be scored, and the headline leaves it out.
-        patients = frames[site].groupby("label").group.nunique()
-        return right.groupby(y).mean()[patients > 1].mean()
+        return right.groupby(y).mean().mean()
 
     return [
         {"seed": seed, "site": site, "truth": truth(joined, site), "true_alone": truth(alone, site)}

@@ -29,7 +29,7 @@ EVERYTHING |= {"overwrite": True, "workers": 1}
 
 
 def federation(seed: int) -> tuple[Federation, dict[str, tuple[np.ndarray, np.ndarray]]]:
-    """The sites, and new examples of the classes that each has."""
+    """The sites, and new examples of the classes that are scored at each."""
     rng = np.random.default_rng(seed)
     classes, features = rng.choice([2, 3, 5]), rng.choice([10, 50, 150])
     signal, copies = rng.uniform(1, 2.5), rng.choice([1, 2])
@@ -57,7 +57,8 @@ def federation(seed: int) -> tuple[Federation, dict[str, tuple[np.ndarray, np.nd
         keys, rows = np.fromiter(((f"{site} {g}",) for g in groups), object), np.arange(len(y))
         train = Examples(x.astype(np.float32), rows, y, rows, identities=keys)
         clients[site] = Client(train, train.take(slice(0)), train.take(slice(0)))
-        y = rng.choice(np.unique(y), FRESH)
+        # A class of one patient cannot be held out, so `train` and `assess` do not score it.
+        y = rng.choice(np.flatnonzero(np.bincount(y) > copies), FRESH)
         fresh[site] = means[y] + 0.95 * noise(FRESH) + 0.31 * noise(FRESH), y
     names = tuple(map(str, range(classes)))
     return Federation(dict(sorted(clients.items())), names, InputSpec((int(features),)), ""), fresh

@@ -11,10 +11,8 @@ from unskew.objectives import OBJECTIVES
 
 Array = NDArray[Any]
 NORMAL_95 = 1.96
-TRAINING_NOISE = 1.05
+TRAINING_NOISE = 1.2
 """Errors are not independent where the folds share their training examples."""
-REFITTING_NOISE = 1.2
-"""The same for one model's score, in which that noise does not cancel."""
 UNSEEN_DISAGREEMENT = {"accuracy": 0.5, "balanced-accuracy": 0.5, "auroc": 0.125, "r2": 0.5}
 """The squared difference that one more example might be expected to show."""
 
@@ -72,7 +70,7 @@ def standard_error(metric: str, pairs: Sequence[tuple[Tested, Tested]]) -> float
 def score_interval(metric: str, score: float, tested: Tested, refitted: bool) -> list[float]:
     """Wilson's interval, on as many examples as would leave the score as uncertain as it is."""
     nothing = replace(tested, influences=0 * tested.influences)
-    error = standard_error(metric, [(tested, nothing)]) * (REFITTING_NOISE if refitted else 1)
+    error = standard_error(metric, [(tested, nothing)]) * (TRAINING_NOISE if refitted else 1)
     if metric == "r2":
         return [score - NORMAL_95 * error, min(score + NORMAL_95 * error, 1.0)]
     nudge = min(error, 0.5)  # a perfect score on few examples is not certain
