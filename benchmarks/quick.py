@@ -4,8 +4,8 @@
 
 SITES is SITE/CLASS/ folders such as PACS, of which an even sample is taken. With --megapixels, the
 sample is first enlarged to JPEG files of that size. Each contender is a new process with an empty
-cache, so its imports count. With --avx2, both are held to those instructions, as on an older
-processor, and so to float32. Run it on an idle machine.
+cache, so its imports count. With --avx2, PyTorch is held to those instructions, as on an older
+processor, and so to float32. ONNX Runtime is not, so add --no-predict. Run it on an idle machine.
 
 - train: `unskew train`, against timm, a DataLoader, float32 and scikit-learn.
 - predict: `unskew.predict`, against ONNX Runtime on the exported model with a Pillow loop.
