@@ -192,7 +192,7 @@ def test_a_revoked_site_is_not_waited_for(tmp_path):
 
 
 def test_sites_assess_themselves_and_the_coordinator_gathers_the_verdicts(tmp_path):
-    study = Study(tmp_path, vectors((36, 900, 900), features=150), **LINEAR).run()
+    study = Study(tmp_path, vectors((60, 900, 900), features=300), **LINEAR).run()
     own = deploy.assess(study.kits["a"], study.source).clients["a"]
     simulated = unskew.assess(study.source, out=tmp_path / "all", diagnostics=False).clients["a"]
     assert own["verdict"] == simulated["verdict"] == "helps"
