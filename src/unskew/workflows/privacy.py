@@ -31,7 +31,7 @@ def check(settings: Settings, spec: InputSpec) -> None:
         f"It is for the methods {', '.join(METHODS)}, and not for {settings.method}.": (
             settings.method not in METHODS
         ),
-        "Images need a frozen backbone, which is the default.": (
+        "Images need a frozen backbone, as with --preset quick.": (
             spec.is_image and not settings.freeze
         ),
         "It trains a linear head, so leave out --backbone.": (

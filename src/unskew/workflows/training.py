@@ -92,7 +92,7 @@ def train(
     federation = load_data(source, run_config.settings)
     run_config = prepare(run_config, federation)
     if jobs and not run_config.settings.freeze:
-        raise InputError("For one run, --spread needs a frozen backbone, which is the default.")
+        raise InputError("For one run, --spread needs a frozen backbone, as with --preset quick.")
     if jobs:
         precision = Hardware.for_trunk(run_config.settings).precision
         jobs.run(partial(_cache_features, source, values, precision))
