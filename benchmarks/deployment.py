@@ -22,12 +22,12 @@ from statistics import median
 
 import torch
 
-from unskew.deploy.consent import Consent
-from unskew.deploy.coordinator import Coordinator
+from unskew.deploy.coordinator.coordinator import Coordinator
+from unskew.deploy.coordinator.remote import Quorum
 from unskew.deploy.flower.superlink import open_transport
-from unskew.deploy.rehearsal import rehearsing
-from unskew.deploy.remote import Quorum
-from unskew.deploy.study import read_study
+from unskew.deploy.local import rehearsing
+from unskew.deploy.site.consent import Consent
+from unskew.deploy.study.settings import read_study
 from unskew.runs.folder import RunFolder
 
 TIMEOUT = 600

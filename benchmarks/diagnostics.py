@@ -20,7 +20,7 @@ from typing import Any
 def timed_training(out: Path, settings: dict[str, Any]) -> Counter[str]:
     """Seconds in all, in diagnostics and in the report."""
     from unskew.analysis.diagnostics import Diagnostics
-    from unskew.workflows import training
+    from unskew.workflows import train as training
 
     seconds: Counter[str] = Counter()
 

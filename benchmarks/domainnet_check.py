@@ -17,7 +17,7 @@ from PIL import Image
 
 import unskew
 from unskew.data.benchmarks.domainnet import read_list
-from unskew.experiments.protocol import read_protocol
+from unskew.research.protocol import read_protocol
 
 SHORT = {
     "rounds": 1,

@@ -21,9 +21,9 @@ import unskew
 from unskew.data import concatenate, group_numbers
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
-from unskew.methods.closed_form.moments import Totals
-from unskew.methods.closed_form.solver import Solver
-from unskew.methods.closed_form.stacking import deal
+from unskew.heads.head import Solver
+from unskew.heads.moments import Totals
+from unskew.heads.stacking import deal
 from unskew.metrics import score
 from unskew.workflows.preparation import load_data, make_run_config, prepare
 

@@ -19,12 +19,12 @@ from PIL import Image
 from torchvision import datasets, transforms
 
 from unskew.config.data import DataSettings
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import load_federation
+from unskew.encoders.pretrained import timm_backbone
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.simulation.executors import cores
-from unskew.models.pretrained import timm_backbone
 
 SIDE, STORED_SIDE, BATCH = 128, 227, 256
 

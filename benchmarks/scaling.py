@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 
 import unskew
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import load_federation
 
 IMAGES = 64

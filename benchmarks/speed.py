@@ -18,7 +18,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import unskew
-from unskew.models.backbones import small
+from unskew.encoders.backbones import small
 
 CLIENTS, IMAGES, BATCH, CLASSES, LR = 20, 320, 32, 10, 0.01
 WARM_UP = 2

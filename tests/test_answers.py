@@ -12,9 +12,9 @@ from scipy.stats import binomtest, norm
 from toy import assert_same, stored_weights
 
 import unskew
-from unskew.answers.performance import performance
-from unskew.answers.promises import Cases, needed_for_sensitivity, reach_for
-from unskew.answers.rule import HeldOut, Rule
+from unskew.evaluation.performance import performance
+from unskew.evaluation.rule import HeldOut, Rule
+from unskew.evaluation.thresholds import Cases, needed_for_sensitivity, reach_for
 
 
 def test_rates_by_hand():

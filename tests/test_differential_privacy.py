@@ -16,9 +16,9 @@ from toy import changed, images, stored_weights, train, vectors
 import unskew
 from unskew.config.data import DataSettings
 from unskew.data import load_federation
-from unskew.data.names import likeness
 from unskew.data.noisy_sums import noisy_sums_of
-from unskew.methods.closed_form.noisy_moments import noisy_contribution
+from unskew.heads.noisy_moments import noisy_contribution
+from unskew.names import likeness
 from unskew.privacy import gaussian, sgd
 from unskew.privacy.frame import FRAME_SHARE, Frame, Sample
 from unskew.privacy.gaussian import Budget, mu_for

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 import unskew
-from unskew.answers.rule import Rule
+from unskew.evaluation.rule import Rule
 from unskew.metrics import cells_of, confusion, matrix_of, mean_of_defined
 from unskew.objectives import OBJECTIVES
 from unskew.runs.records import prediction_rows

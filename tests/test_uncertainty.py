@@ -5,7 +5,7 @@ import pytest
 
 from unskew import uncertainty
 from unskew.metrics import metric_key, score
-from unskew.uncertainty import standard_error
+from unskew.metrics.uncertainty import standard_error
 
 
 def scored(metric, predicted, labels, groups=None):

@@ -8,10 +8,6 @@ from unskew.errors import InputError, UnskewError, UnskewWarning
 if TYPE_CHECKING:
     from unskew import deploy as deploy
     from unskew.analysis.inspection import inspect as inspect
-    from unskew.experiments.assessment import assess as assess
-    from unskew.experiments.comparison import compare as compare
-    from unskew.experiments.reproduction import reproduce as reproduce
-    from unskew.experiments.tables import table as table
     from unskew.methods.contract import Method as Method
     from unskew.methods.contract import ModelSpec as ModelSpec
     from unskew.methods.exchange import Exchange as Exchange
@@ -21,10 +17,14 @@ if TYPE_CHECKING:
     from unskew.methods.exchange import Update as Update
     from unskew.methods.phase import Batch as Batch
     from unskew.methods.phase import Phase as Phase
+    from unskew.research.comparison import compare as compare
+    from unskew.research.reproduction import reproduce as reproduce
+    from unskew.research.tables import table as table
     from unskew.tensors import prefixed as prefixed
     from unskew.tensors import section as section
     from unskew.tensors import weights_in as weights_in
     from unskew.workflows.adaptation import adapt as adapt
+    from unskew.workflows.assess import assess as assess
     from unskew.workflows.export import export as export
     from unskew.workflows.forgetting import forget as forget
     from unskew.workflows.prediction import evaluate as evaluate
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from unskew.workflows.report import report as report
     from unskew.workflows.run import Run as Run
     from unskew.workflows.run import load as load
-    from unskew.workflows.training import resume as resume
-    from unskew.workflows.training import train as train
+    from unskew.workflows.train import resume as resume
+    from unskew.workflows.train import train as train
 
 # Imported on first use, because PyTorch takes seconds and `unskew --help` must not wait for it.
 _HOMES = {
@@ -48,8 +48,8 @@ _HOMES = {
     "Run": "workflows.run",
     "Update": "methods.exchange",
     "adapt": "workflows.adaptation",
-    "assess": "experiments.assessment",
-    "compare": "experiments.comparison",
+    "assess": "workflows.assess",
+    "compare": "research.comparison",
     "evaluate": "workflows.prediction",
     "export": "workflows.export",
     "forget": "workflows.forgetting",
@@ -58,11 +58,11 @@ _HOMES = {
     "predict": "workflows.prediction",
     "prefixed": "tensors",
     "report": "workflows.report",
-    "reproduce": "experiments.reproduction",
-    "resume": "workflows.training",
+    "reproduce": "research.reproduction",
+    "resume": "workflows.train",
     "section": "tensors",
-    "table": "experiments.tables",
-    "train": "workflows.training",
+    "table": "research.tables",
+    "train": "workflows.train",
     "weights_in": "tensors",
 }
 

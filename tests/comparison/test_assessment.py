@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 import unskew
 from unskew.cli import app
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import load_federation
-from unskew.experiments.joining import predict_splits
+from unskew.workflows.assess_splits import predict_splits
 
 pytestmark = pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")
 

@@ -9,9 +9,9 @@ from unskew.analysis.summary import summarise
 from unskew.cli.comparison import print_comparison
 from unskew.cli.tables import print_test_scores
 from unskew.errors import Diverged
-from unskew.experiments import comparison
 from unskew.reporting.pages import read_page
-from unskew.runs.cautions import cautions, weak_spots
+from unskew.research import comparison
+from unskew.runs.score_warnings import cautions, weak_spots
 
 
 def row(method, own, seed=0, hold_out="", without=()):

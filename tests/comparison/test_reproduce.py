@@ -6,8 +6,8 @@ import pytest
 from toy import images, save_npz, vectors
 
 import unskew
-from unskew.config.files import override
-from unskew.experiments.protocol import BUILT_IN, is_edited_copy, read_protocol
+from unskew.config.layers import override
+from unskew.research.protocol import BUILT_IN, is_edited_copy, read_protocol
 from unskew.runs.run_config import RunConfig
 
 MACHINE = {"workers": 1, "device": "cpu"}

@@ -14,8 +14,8 @@ from unskew.config.data import DataSettings
 from unskew.data import concatenate, load_federation
 from unskew.data.benchmarks import dsprites
 from unskew.data.benchmarks.partition import partition
-from unskew.data.images.on_demand import ImagesOnDemand
 from unskew.errors import InputError, UnskewWarning
+from unskew.inputs.images.on_demand import ImagesOnDemand
 
 LABELS, FACTOR = np.arange(1200) % 3, np.arange(1200) // 300
 

@@ -14,10 +14,10 @@ import unskew
 from unskew.cli import app
 from unskew.config.data import DataSettings
 from unskew.data import InputSpec, load_federation, load_unlabelled
-from unskew.data.images import cache as cache_module
-from unskew.data.images.decoding import decode_files
-from unskew.data.images.on_demand import ImagesOnDemand
 from unskew.errors import InputError, UnskewError
+from unskew.inputs.images import cache as cache_module
+from unskew.inputs.images.decoding import decode_files
+from unskew.inputs.images.on_demand import ImagesOnDemand
 
 SPEC = InputSpec((8, 8, 3))
 FORK = multiprocessing.get_context("fork")

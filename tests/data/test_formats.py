@@ -9,9 +9,9 @@ import tifffile
 from PIL import Image, ImageOps
 
 from unskew.data import InputSpec
-from unskew.data.images.decoding import decode_files
-from unskew.data.sources.arrays import read_inputs
 from unskew.errors import InputError
+from unskew.inputs.arrays import read_inputs
+from unskew.inputs.images.decoding import decode_files
 
 SPEC = InputSpec((16, 32, 3))
 COLOUR = np.random.default_rng(0).integers(0, 256, (16, 32, 3), np.uint8)

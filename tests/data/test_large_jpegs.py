@@ -5,8 +5,8 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from unskew.data import InputSpec
-from unskew.data.images.decoding import decode_files
-from unskew.data.images.on_demand import ImagesOnDemand
+from unskew.inputs.images.decoding import decode_files
+from unskew.inputs.images.on_demand import ImagesOnDemand
 
 
 @pytest.fixture(scope="module")

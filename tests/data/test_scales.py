@@ -14,8 +14,8 @@ from torchvision.datasets import ImageFolder
 
 from unskew.config.data import DataSettings
 from unskew.data import InputSpec, load_federation, load_unlabelled
-from unskew.data.images.scales import Levels
 from unskew.errors import InputError, UnskewWarning
+from unskew.inputs.images.scales import Levels
 
 pytestmark = pytest.mark.filterwarnings("error::unskew.errors.UnskewWarning")
 

@@ -12,7 +12,7 @@ import unskew
 from unskew.config.data import DataSettings
 from unskew.data import concatenate, load_federation
 from unskew.data.scaling import Spread
-from unskew.data.tables.batches import read_batches
+from unskew.data.sheets.batches import read_batches
 
 
 def load(source, **settings):
@@ -212,7 +212,7 @@ def test_a_long_file_reads_like_a_short_one(odd, place, tmp_path, monkeypatch):
     lines.insert(place, odd)
     (tmp_path / "t.csv").write_text("\n".join(["Ward 3", "label,size,client", *lines]))
     short = outcome()
-    monkeypatch.setattr("unskew.data.tables.batches.ROWS", 4)
+    monkeypatch.setattr("unskew.data.sheets.batches.ROWS", 4)
     assert outcome() == short
 
 

@@ -13,12 +13,12 @@ from safetensors.torch import load_file
 from toy import vectors
 
 import unskew
-from unskew.deploy.consent import Consent
-from unskew.deploy.coordinator import Coordinator
-from unskew.deploy.remote import Quorum
-from unskew.deploy.site import Site
-from unskew.deploy.study import draft, read_study
-from unskew.deploy.wire import Packet
+from unskew.deploy.coordinator.coordinator import Coordinator
+from unskew.deploy.coordinator.remote import Quorum
+from unskew.deploy.protocol.wire import Packet
+from unskew.deploy.site.consent import Consent
+from unskew.deploy.site.site import Site
+from unskew.deploy.study.settings import draft, read_study
 from unskew.runs.folder import RunFolder
 
 SETTINGS = {"rounds": 2, "width": 0.05, "diagnostics": False}

@@ -9,8 +9,8 @@ from safetensors.torch import save_file
 from toy import images, vectors
 
 import unskew
-from unskew.deploy.consent import Consent
-from unskew.models.backbones import tiny
+from unskew.deploy.site.consent import Consent
+from unskew.encoders.backbones import tiny
 
 SHARING = replace(OPEN, others=("moments",))
 MACHINE = {"executor": "clients", "threads": 1, "workers": 1, "device": "cpu"}

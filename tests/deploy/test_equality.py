@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from toy import images, vectors
 
 import unskew
-from unskew.models.backbones import tiny
+from unskew.encoders.backbones import tiny
 
 
 def simulate(out, data, **settings):

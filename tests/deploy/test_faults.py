@@ -9,8 +9,8 @@ from deploy.consortium import Consortium, Killed, assert_equal, edited, is_work
 from toy import vectors
 
 import unskew
-from unskew.deploy.checks import checked_reply
-from unskew.deploy.wire import Packet, ProtocolError
+from unskew.deploy.coordinator.reply_checks import checked_reply
+from unskew.deploy.protocol.wire import Packet, ProtocolError
 from unskew.engine.messages import Request
 from unskew.errors import InputError, UnskewError
 
@@ -78,7 +78,9 @@ def test_a_coordinator_that_dies_resumes(tmp_path, unbroken, moment):
 
 def test_a_resumed_coordinator_does_without_an_absent_site(tmp_path, monkeypatch):
     # A second passes at each look at the clock, however busy the machine is.
-    monkeypatch.setattr("unskew.deploy.transport.time", SimpleNamespace(monotonic=count().__next__))
+    monkeypatch.setattr(
+        "unskew.deploy.coordinator.transport.time", SimpleNamespace(monotonic=count().__next__)
+    )
     sites = interrupted(tmp_path, restyle=True)
     sites.offline = {"c"}
     with pytest.raises(UnskewError, match=r"Fewer than 3 sites.*Site 'c' did not answer"):

@@ -15,9 +15,9 @@ from toy import vectors
 import unskew
 from unskew import deploy
 from unskew.deploy import launch
-from unskew.deploy.folders import Deployment, Kit
-from unskew.deploy.wire import Packet
-from unskew.runs import files
+from unskew.deploy.protocol.wire import Packet
+from unskew.deploy.study.folders import Deployment, Kit
+from unskew.runs import storage as files
 
 pytestmark = quiet
 LINEAR = {"preset": "quick"}
@@ -236,7 +236,7 @@ def test_no_edit_of_a_file_gets_through_or_crashes_its_parser(posted, edits):
         content = content[:place] + inserted + content[place + cut :]
     (study.root / "from-a.unskew").write_bytes(content)
     mailbox = launch.coordinator_mailbox(Deployment(study.folder), study.root)
-    found = [(each.envelope.serial, each.content.body) for each in mailbox.new_letters()]
+    found = [(each.envelope.serial, each.content.body) for each in mailbox.new_messages()]
     assert found in ([], [(7, {"says": "hello"})])
     assert found or mailbox.refusals or b'"recipient":""' not in content
     assert found or content != posted[1]

@@ -10,9 +10,9 @@ from deploy.consortium import assert_gone
 from typer.testing import CliRunner
 
 from unskew.cli import app
-from unskew.deploy.address import Address
-from unskew.deploy.folders import Deployment, Kit
-from unskew.deploy.keys import public_text, read_site_key
+from unskew.deploy.study.address import Address
+from unskew.deploy.study.folders import Deployment, Kit
+from unskew.deploy.study.keys import public_text, read_site_key
 from unskew.errors import InputError
 
 

@@ -14,11 +14,11 @@ from safetensors.torch import load_file
 from toy import assert_same, vectors
 
 import unskew
-from unskew.deploy.coordinator import Coordinator
-from unskew.deploy.folders import Deployment
+from unskew.deploy.coordinator.coordinator import Coordinator
+from unskew.deploy.coordinator.remote import Quorum
 from unskew.deploy.launch import open_site
-from unskew.deploy.remote import Quorum
-from unskew.deploy.study import read_study
+from unskew.deploy.study.folders import Deployment
+from unskew.deploy.study.settings import read_study
 from unskew.runs.folder import RunFolder
 
 STORED = Path(__file__).parent / "format-1"

@@ -3,7 +3,7 @@ import pytest
 from deploy.consortium import SETTINGS, Consortium
 from toy import vectors
 
-from unskew.deploy.study import draft, read_study
+from unskew.deploy.study.settings import draft, read_study
 from unskew.errors import InputError, UnskewError
 
 

@@ -10,7 +10,7 @@ from toy import save_npz, vectors
 
 import unskew
 from unskew import deploy
-from unskew.runs import files
+from unskew.runs import storage as files
 
 pytestmark = quiet
 LINEAR = {"preset": "quick"}

@@ -15,9 +15,9 @@ from deploy.consortium import (
 from toy import vectors
 
 import unskew
-from unskew.deploy.consent import Consent
-from unskew.deploy.preview import preview
-from unskew.deploy.wire import Packet
+from unskew.deploy.protocol.wire import Packet
+from unskew.deploy.site.consent import Consent
+from unskew.deploy.site.preview import preview
 from unskew.errors import InputError, UnskewError
 
 

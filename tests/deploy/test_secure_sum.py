@@ -12,10 +12,10 @@ from toy import save_npz, train, vectors
 
 import unskew
 from unskew import deploy
-from unskew.deploy.keys import read_site_key
-from unskew.deploy.masks import Masks
-from unskew.deploy.roster import Roster
-from unskew.deploy.wire import Packet, ProtocolError
+from unskew.deploy.protocol.wire import Packet, ProtocolError
+from unskew.deploy.site.masks import Masks
+from unskew.deploy.study.keys import read_site_key
+from unskew.deploy.study.public_keys import PublicKeys
 
 pytestmark = quiet
 TRAINED = {"rounds": 1, "width": 0.05}
@@ -66,7 +66,7 @@ def test_a_mask_covers_only_one_value_and_one_list_of_sites(tmp_path):
     kit = study.kits["a"]
 
     def covered(value, round):
-        roster = Roster.read(study.folder / "keys.toml")
+        roster = PublicKeys.read(study.folder / "keys.toml")
         masks = Masks("a", read_site_key(kit / "site.key"), roster, tmp_path / "used")
         return masks.cover({"x": torch.tensor(value)}, "run", round)["x"]
 

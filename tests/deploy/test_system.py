@@ -28,10 +28,10 @@ from PIL import Image
 from toy import images, save_npz, vectors
 
 import unskew
-from unskew.deploy.address import Address
-from unskew.deploy.folders import Deployment
-from unskew.deploy.keys import make_certificates, make_site_key, read_site_key
-from unskew.deploy.study import draft
+from unskew.deploy.study.address import Address
+from unskew.deploy.study.folders import Deployment
+from unskew.deploy.study.keys import make_certificates, make_site_key, read_site_key
+from unskew.deploy.study.settings import draft
 
 pytestmark = pytest.mark.system
 
@@ -286,7 +286,7 @@ def test_only_registered_sites_get_in_and_only_as_sites(start):
 SLOW_SITE = """
 import pathlib, sys
 from unskew.deploy.flower.supernode import serve
-from unskew.deploy.folders import Kit
+from unskew.deploy.study.folders import Kit
 
 def answer(content):
     if content == b"first":

@@ -7,7 +7,7 @@ from deploy.consortium import OPEN, SETTINGS, Consortium, assert_equal, weights
 from patients import table
 
 import unskew
-from unskew.deploy.consent import Consent
+from unskew.deploy.site.consent import Consent
 
 SHARING = replace(OPEN, others=("moments",))
 MACHINE = {"executor": "clients", "threads": 1, "workers": 1, "device": "cpu"}

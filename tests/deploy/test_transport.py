@@ -1,7 +1,7 @@
 import time
 
-from unskew.deploy.transport import send_and_receive
-from unskew.deploy.wire import Packet
+from unskew.deploy.coordinator.transport import send_and_receive
+from unskew.deploy.protocol.wire import Packet
 
 
 class Echo:

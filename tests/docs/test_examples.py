@@ -16,10 +16,10 @@ from using.sites import train, vectors
 import unskew
 from unskew.cli import app
 from unskew.cli.comparison import comparison_arguments
-from unskew.config.files import parse_assignments
+from unskew.config.layers import parse_assignments
 from unskew.config.plugins import is_plugin
-from unskew.config.training import Settings
-from unskew.experiments.options import read_options
+from unskew.config.settings import Settings
+from unskew.research.options import read_options
 from unskew.runs.run_config import RunConfig
 
 COMMAND = typer.main.get_command(app)

@@ -5,8 +5,8 @@ import re
 from docs.pages import DOCS
 
 import unskew
-from unskew.config.files import parse_assignments
-from unskew.config.training import Settings
+from unskew.config.layers import parse_assignments
+from unskew.config.settings import Settings
 from unskew.data import InputSpec
 from unskew.methods import METHODS
 from unskew.runs.run_config import RunConfig

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import Examples
 from unskew.engine.client.augmentation import draw_motions, measure_style, move, style_changes
 from unskew.engine.client.batches import Batches

@@ -10,13 +10,13 @@ from torch import nn
 from toy import images
 
 import unskew
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import load_federation
+from unskew.encoders.bfloat16 import HalvingMaxPool, InBfloat16, has_bfloat16
+from unskew.encoders.layers import SeveralLayers
+from unskew.encoders.pretrained import timm_backbone
 from unskew.engine.client import features
 from unskew.engine.client.inputs import Hardware
-from unskew.models.bfloat16 import HalvingMaxPool, InBfloat16, has_bfloat16
-from unskew.models.pretrained import timm_backbone
-from unskew.models.stages import SeveralLayers
 from unskew.runs.run_config import RunConfig
 
 CPU = torch.device("cpu")

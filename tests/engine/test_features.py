@@ -9,14 +9,14 @@ import torch
 from torch import nn
 from toy import images
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import load_federation
+from unskew.encoders.layers import SeveralLayers
+from unskew.encoders.pretrained import timm_backbone
+from unskew.encoders.winograd import WinogradConv
 from unskew.engine.client import features
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.trunk_passes import forward_passes
-from unskew.models.pretrained import timm_backbone
-from unskew.models.stages import SeveralLayers
-from unskew.models.winograd import WinogradConv
 
 
 class Corner(nn.Module):

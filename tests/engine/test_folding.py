@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from unskew.models.folding import quickened
-from unskew.models.pretrained import timm_backbone
-from unskew.models.stages import SeveralLayers
-from unskew.models.winograd import WinogradConv
+from unskew.encoders.folding import quickened
+from unskew.encoders.layers import SeveralLayers
+from unskew.encoders.pretrained import timm_backbone
+from unskew.encoders.winograd import WinogradConv
 
 
 def with_statistics(network):

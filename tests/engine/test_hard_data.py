@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from toy import train, vectors
 
 import unskew
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.engine.client.balance import MOST_WEIGHT, class_balance
 
 

@@ -7,7 +7,7 @@ from torch import nn
 from toy import FOR_VECTORS, assert_same, stored_weights, train, vectors
 
 import unskew
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.engine.client.local import learning_rate
 
 

@@ -8,7 +8,7 @@ from torch import nn
 from toy import assert_same, stored_weights, train, vectors
 
 import unskew
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import Examples
 from unskew.engine.client.scoring import WORST_LOSS, validation_scores
 from unskew.engine.server.selection import better_round, choose

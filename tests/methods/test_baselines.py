@@ -9,7 +9,7 @@ from toy import assert_same, changed, images, stored_weights, train, vectors
 
 import unskew
 from unskew.methods import METHODS
-from unskew.runs.files import read_tensors
+from unskew.runs.storage import read_tensors
 from unskew.tensors import section, weighted_mean
 
 pytestmark = pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from unskew.methods.closed_form.discriminants import shared_head
-from unskew.methods.closed_form.moments import Moments, Totals
-from unskew.methods.closed_form.stacking import LocalFit, deal
+from unskew.heads.discriminants import shared_head
+from unskew.heads.moments import Moments, Totals
+from unskew.heads.stacking import LocalFit, deal
 
 CLASSES, FEATURES = 3, 8
 

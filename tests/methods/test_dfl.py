@@ -6,7 +6,7 @@ from toy import assert_same, changed, train, vectors
 
 import unskew
 from unskew.engine.client.trainer import RoundStart
-from unskew.methods.contract import Update
+from unskew.methods.exchange import Update
 from unskew.runs.snapshots import Snapshots
 from unskew.tensors import section, weighted_mean, weights_in
 

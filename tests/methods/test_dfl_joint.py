@@ -5,13 +5,13 @@ from toy import assert_same, changed, images, stored_weights, train, vectors
 
 import unskew
 from unskew.data import InputSpec
+from unskew.encoders.adapters import Adapted
+from unskew.encoders.normalisation import standardise_images
 from unskew.methods import styles
 from unskew.methods.exchange import LocalResult
 from unskew.methods.information import CKA, whitened_cka
-from unskew.models.adapters import Adapted
-from unskew.models.normalisation import standardise_images
-from unskew.runs.files import read_tensors
 from unskew.runs.run_config import RunConfig
+from unskew.runs.storage import read_tensors
 from unskew.tensors import section
 
 

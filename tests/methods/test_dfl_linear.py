@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from toy import assert_same, images, stored_weights, train, vectors
 
 import unskew
-from unskew.models.backbones import tiny
+from unskew.encoders.backbones import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")
 

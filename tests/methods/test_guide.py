@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 import unskew
 from unskew.cli import app
-from unskew.deploy.consent import Consent
-from unskew.runs.files import read_json
+from unskew.deploy.site.consent import Consent
+from unskew.runs.storage import read_json
 
 PAGE = (Path(__file__).parents[2] / "docs/new-method.md").read_text("utf-8")
 SMALLER = {

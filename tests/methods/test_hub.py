@@ -13,8 +13,8 @@ from torch import nn
 from toy import assert_same, images, train
 
 import unskew
-from unskew.models.hub import HubModel
-from unskew.models.stages import SeveralLayers
+from unskew.encoders.hub import HubModel
+from unskew.encoders.layers import SeveralLayers
 
 SMALL = {"hidden_size": 8, "num_hidden_layers": 3, "num_attention_heads": 2, "patch_size": 4}
 CONFIGS = {

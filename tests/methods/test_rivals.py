@@ -10,8 +10,8 @@ from toy import assert_same, changed, images, stored_weights, train, vectors
 import unskew
 from unskew.methods import METHODS
 from unskew.methods.fdse import consensus
-from unskew.runs.files import read_tensors
 from unskew.runs.snapshots import Snapshots
+from unskew.runs.storage import read_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore:No client has validation")
 
@@ -125,7 +125,7 @@ def test_fedgen_leaves_batchnorm_statistics_with_each_client(tmp_path):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_is_probed_or_says_why_not(tmp_path, method, monkeypatch):
-    monkeypatch.setattr("unskew.workflows.training.leave_report", lambda folder: None)
+    monkeypatch.setattr("unskew.workflows.train.leave_report", lambda folder: None)
     source = vectors((90, 90)) if "linear" in method else images((90, 90))
     backbone = None if "linear" in method else "tiny"
     train(tmp_path, source, method=method, backbone=backbone, rounds=1, diagnostics=True)

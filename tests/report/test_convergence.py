@@ -9,7 +9,7 @@ from torch import nn
 from toy import train, vectors
 
 from unskew.analysis.convergence import ConvergenceWatcher
-from unskew.methods.contract import Update
+from unskew.methods.exchange import Update
 from unskew.methods.information import CKA, InfoNCE
 from unskew.runs.checkpoint import ServerState
 from unskew.runs.snapshots import Snapshots

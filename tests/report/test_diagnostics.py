@@ -12,7 +12,7 @@ from toy import FOR_VECTORS, assert_same, images, stored_weights, train, vectors
 
 import unskew
 from unskew.analysis.probes import effective_dimensions
-from unskew.analysis.symptoms import symptoms
+from unskew.analysis.training_warnings import symptoms
 from unskew.config.data import DataSettings
 from unskew.data import load_federation
 from unskew.reporting.pages import read_page

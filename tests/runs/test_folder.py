@@ -11,8 +11,8 @@ from toy import assert_same, save_npz, stored_weights, train, vectors
 
 import unskew
 from unskew.runs.config_file import checksum
-from unskew.runs.files import csv_text
 from unskew.runs.folder import RunFolder, safe_name
+from unskew.runs.storage import csv_text
 
 
 def interrupt(record):

@@ -92,7 +92,7 @@ def test_a_private_study_that_is_run_again_spends_nothing_again(copy):
 def test_a_private_study_goes_on_after_an_upgrade_and_spends_nothing_again(
     copy, monkeypatch, version, coordinator_first
 ):
-    monkeypatch.setattr("unskew.deploy.study.version", lambda _: version)
+    monkeypatch.setattr("unskew.deploy.study.settings.version", lambda _: version)
     monkeypatch.setattr(METHODS["dfl-linear"], "is_upgraded", True, raising=False)  # a new hash
     study = "private-study-unfinished"
     before = ledgers(study)

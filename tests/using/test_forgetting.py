@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import unskew
 from unskew.cli import app
-from unskew.models.backbones import tiny
+from unskew.encoders.backbones import tiny
 
 LINEAR = {"method": "dfl-linear"}
 LEAVER = "quitting-clinic"

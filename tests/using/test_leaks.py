@@ -67,7 +67,7 @@ def test_a_run_of_format_1_is_checked_through_its_splits(tmp_path):
 def test_resume_writes_a_report_that_is_missing(tmp_path, monkeypatch):
     source = {"a": vectors(40, 0)}
     with monkeypatch.context() as patch:
-        patch.setattr("unskew.workflows.training.leave_report", lambda _: None)
+        patch.setattr("unskew.workflows.train.leave_report", lambda _: None)
         train(source, tmp_path, diagnostics=True, **QUICK)
     with pytest.raises(InputError, match=r"without its report\. Write that with `unskew resume"):
         train(source, tmp_path, diagnostics=True, **QUICK)

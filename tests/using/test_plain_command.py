@@ -12,7 +12,7 @@ from using.sites import stdout
 
 import unskew
 from unskew.config.plugins import BUILT_IN_BACKBONES
-from unskew.models.backbones import BACKBONES
+from unskew.encoders.backbones import BACKBONES
 from unskew.runs.run_config import RunConfig
 
 

@@ -14,14 +14,14 @@ from unskew.analysis.attribution import grad_cam
 from unskew.analysis.heads import NO_HEAD, find_heads, trace
 from unskew.analysis.sampling import HeldOutSample, draw, of_classes, spread
 from unskew.data import Examples, Indices
+from unskew.encoders.networks import TwoBranch
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import chunks, read
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.client.scoring import fit_statistics, outputs
 from unskew.methods.information import CKA
 from unskew.metrics import mean_of_defined, predicted_classes
-from unskew.models.networks import TwoBranch
-from unskew.runs.files import read_tensors
+from unskew.runs.storage import read_tensors
 from unskew.tensors import Tensors, prefixed, section
 
 PROBED_MODELS = 3

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from unskew.data.names import key_of
 from unskew.data.scaling import FEWEST, Spread
 from unskew.data.sources.raw import RawDataset
+from unskew.names import key_of
 from unskew.text import some
 
 Summary = dict[str, Any]

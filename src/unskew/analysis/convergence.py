@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unskew.analysis.sampling import draw, spread
+from unskew.encoders.networks import TwoBranch
+from unskew.encoders.normalisation import batch_norms
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import read
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import VALIDATE, Request
-from unskew.methods.contract import Update
-from unskew.models.networks import TwoBranch
-from unskew.models.normalisation import batch_norms
+from unskew.methods.exchange import Update
 from unskew.runs.checkpoint import Record, ServerState
 from unskew.runs.snapshots import START
 from unskew.tensors import Tensors

@@ -20,10 +20,10 @@ from unskew.data import Examples, Federation
 from unskew.engine.client.inputs import read
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.errors import UnskewWarning
-from unskew.methods.contract import Update
+from unskew.methods.exchange import Update
 from unskew.runs.checkpoint import Record, ServerState
-from unskew.runs.files import write_json, write_tensors
 from unskew.runs.folder import FORMAT
+from unskew.runs.storage import write_json, write_tensors
 
 EXAMPLES_FILE = "examples.safetensors"
 """In a client's private folder: all that belongs to single examples."""

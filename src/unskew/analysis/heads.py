@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unskew.models.networks import TwoBranch
+from unskew.encoders.networks import TwoBranch
 
 NO_HEAD = (
     "Its logits do not come from one layer, or from one call of a module named head, so there is "

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from unskew.analysis.summary import Draw
+from unskew.metrics.uncertainty import standard_error
 from unskew.runs.folder import RunFolder
 from unskew.runs.records import read_tested
-from unskew.uncertainty import standard_error
 
 Runs = Mapping[Draw, RunFolder]
 

@@ -11,8 +11,8 @@ from statistics import fmean, stdev
 from typing import Any, TypedDict
 
 from unskew.metrics import metric_key
+from unskew.metrics.uncertainty import NORMAL_95
 from unskew.text import some
-from unskew.uncertainty import NORMAL_95
 
 KINDS = ("own", "worst", "shared", "unseen")
 Row = Mapping[str, Any]

@@ -9,14 +9,14 @@ import typer
 import typer.core
 
 from unskew.cli import (
-    assessment,
+    assess,
     cache,
     comparison,
     deploy,
     inspection,
     report,
     reproduction,
-    training,
+    train,
     using,
 )
 from unskew.errors import InputError, UnskewError, explaining_failures
@@ -31,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (training, assessment, comparison, reproduction, inspection, using, report, cache):
+for module in (train, assess, comparison, reproduction, inspection, using, report, cache):
     app.add_typer(module.app)
 app.add_typer(deploy.app, name="deploy")
 

@@ -16,7 +16,7 @@ _CACHED = (
 def clear_cache() -> None:
     """Delete the decoded images and the features that earlier commands have cached."""
     from unskew.data import cache_folder
-    from unskew.runs.files import delete
+    from unskew.runs.storage import delete
 
     delete(cache_folder(), _CACHED)
     print(f"No images and no features are cached in {cache_folder()}.")

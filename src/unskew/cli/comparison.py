@@ -15,13 +15,13 @@ from unskew.cli.flags import (
     TrackOption,
     with_settings,
 )
-from unskew.cli.training import mention_report
-from unskew.config.files import parse_assignments
+from unskew.cli.train import mention_report
+from unskew.config.layers import parse_assignments
 from unskew.errors import InputError, UnskewError
-from unskew.experiments.options import MOST_SEEDS, check_shard, comparison_values, read_options
+from unskew.research.options import MOST_SEEDS, check_shard, comparison_values, read_options
 
 if TYPE_CHECKING:
-    from unskew.experiments.comparison import Comparison
+    from unskew.research.comparison import Comparison
 
 app = typer.Typer()
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import unskew
-from unskew.cli.assessment import show_assessment
+from unskew.cli.assess import show_assessment
 from unskew.cli.flags import (
     NAMING_FLAGS,
     TRAINING_FLAGS,
@@ -14,8 +14,8 @@ from unskew.cli.flags import (
     SourceArgument,
     with_settings,
 )
-from unskew.cli.training import mention_report, show
-from unskew.config.training import MACHINE_SETTINGS
+from unskew.cli.train import mention_report, show
+from unskew.config.settings import MACHINE_SETTINGS
 
 app = typer.Typer(
     help="Train across real sites, whose data stays where it is.", no_args_is_help=True

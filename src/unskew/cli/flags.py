@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
 
-from unskew.config.files import parse_assignments, validate
-from unskew.config.training import Settings
+from unskew.config.layers import parse_assignments, validate
+from unskew.config.settings import Settings
 from unskew.errors import InputError
 
 SourceArgument = Annotated[

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from unskew.answers.estimate import CROSS_VALIDATION, Estimate, beats_a_constant, estimate_of
-from unskew.answers.performance import worst_class
 from unskew.cli.tables import UNDEFINED, percent, print_table
+from unskew.evaluation.estimate import CROSS_VALIDATION, Estimate, beats_a_constant, estimate_of
+from unskew.evaluation.performance import worst_class
 from unskew.metrics import mean_of_defined
 from unskew.runs.answers_file import best_known, read_answers
 from unskew.runs.folder import RunFolder

@@ -7,9 +7,9 @@ import typer
 import unskew
 from unskew.cli import comparison
 from unskew.cli.flags import TRAINING_FLAGS, ConfigOption, SpreadOption, TrackOption, with_settings
-from unskew.cli.training import mention_report
-from unskew.config.files import gather
-from unskew.experiments.protocol import protocol_file, read_protocol
+from unskew.cli.train import mention_report
+from unskew.config.layers import gather
+from unskew.research.protocol import protocol_file, read_protocol
 
 app = typer.Typer()
 

@@ -10,7 +10,7 @@ import typer
 
 import unskew
 from unskew.cli.flags import NAMING_FLAGS, RunArgument, SourceArgument, with_settings
-from unskew.cli.training import mention_report, show
+from unskew.cli.train import mention_report, show
 from unskew.text import printable
 
 app = typer.Typer()
@@ -48,7 +48,7 @@ def predict(
 ) -> None:
     """Label new examples, as CSV: path, label, confidence, then p_CLASS for each class."""
     from unskew.cli.display import showing_progress
-    from unskew.runs.files import csv_text
+    from unskew.runs.storage import csv_text
 
     def write(text: str) -> None:  # UTF-8 whatever the locale, like the CSV files of a run
         typer.echo(text.encode(errors="backslashreplace"), nl=False)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from unskew.config.files import Values
+from unskew.config.layers import Values
 from unskew.config.plugins import is_published
 
 PRESETS: dict[str, Values] = {

@@ -4,11 +4,11 @@ from unskew.data.appearance import appearance
 from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.federation import SPLITS, Client, Examples, Federation, Indices, InputSpec, Store
 from unskew.data.identities import group_keys, group_numbers
-from unskew.data.images.cache import cache_folder
 from unskew.data.load import load_federation
 from unskew.data.sources.kinds import Source
 from unskew.data.stores import Streamed, concatenate
 from unskew.data.unlabelled import has_labels, load_unlabelled
+from unskew.inputs.images.cache import cache_folder
 
 __all__ = [
     "BENCHMARKS",

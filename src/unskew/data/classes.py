@@ -4,10 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from unskew.data.names import check_twins, find_twins, flag, order_classes, warn
 from unskew.data.sources.raw import RawDataset
 from unskew.data.targets import VALUE, labels_in
 from unskew.errors import InputError
+from unskew.names import check_twins, find_twins, flag, order_classes, warn
 from unskew.text import some
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.images.scales import Levels
+from unskew.inputs.images.scales import Levels
 
 Indices = NDArray[np.int64]
 SPLITS = ("train", "validation", "test")

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unskew.data.federation import Examples, Indices
-from unskew.data.images.decoding import digest
-from unskew.data.names import likeness
 from unskew.data.patients.words import NOBODY
 from unskew.data.sources.raw import Annotation, RawDataset
+from unskew.inputs.images.decoding import digest
+from unskew.names import likeness
 
 _UNLIKELY = 1e-4
 """Equal rows count as copies where chance would repeat fewer than one such row in 10,000."""

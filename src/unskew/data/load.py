@@ -15,23 +15,23 @@ from unskew.config.data import DataSettings
 from unskew.data.benchmarks import BENCHMARKS, load_benchmark
 from unskew.data.classes import doubtful_classes, settle_classes
 from unskew.data.dealing import deal
-from unskew.data.encoding import Cells, check_cells
 from unskew.data.federation import Client, Examples, Federation, Indices, InputSpec
 from unskew.data.fingerprint import fingerprint
 from unskew.data.identities import identities_of
-from unskew.data.images.decoding import refuse_unreadable
-from unskew.data.images.rescaling import rescale, scales_in
-from unskew.data.images.scale_checks import check_scales
-from unskew.data.names import UnknownClient, index_labels, tidy, unknown_client
 from unskew.data.patients.grouping import summary
 from unskew.data.scaling import in_form, scaled_anew
+from unskew.data.sheets.disguises import disguised_labels
 from unskew.data.sources.columns import align_columns, first_columns
 from unskew.data.sources.kinds import Source, read_datasets
 from unskew.data.sources.raw import Naming, RawDataset
 from unskew.data.splits import split_datasets, torn_groups
-from unskew.data.tables.disguises import disguised_labels
 from unskew.data.targets import renamed, stratified, targets_of
 from unskew.errors import InputError, UnskewWarning
+from unskew.inputs.images.decoding import refuse_unreadable
+from unskew.inputs.images.rescaling import rescale, scales_in
+from unskew.inputs.images.scale_checks import check_scales
+from unskew.inputs.tables.encoding import Cells, check_cells
+from unskew.names import UnknownClient, index_labels, tidy, unknown_client
 from unskew.progress import log
 from unskew.text import printable
 

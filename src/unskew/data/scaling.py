@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.encoding import Cells, Encoded
 from unskew.data.federation import Client, Examples, Feature, Federation, InputSpec
-from unskew.data.names import key_of
 from unskew.errors import InputError
+from unskew.inputs.tables.encoding import Cells, Encoded
+from unskew.names import key_of
 
 FEWEST = 5
 """A category, or a column's gaps, must occur this often in all to get a feature."""

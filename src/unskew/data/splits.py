@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from unskew.config.data import DataSettings
 from unskew.data.federation import SPLITS, Indices
 from unskew.data.identities import group_of
-from unskew.data.names import find_twins, likeness, warn
 from unskew.data.sources.raw import Annotation, RawDataset
+from unskew.names import find_twins, likeness, warn
 
 NUMBERED_ALIKE = "If each site numbers its own patients, pass --column group=per-client."
 _TOLERANCE = 0.5

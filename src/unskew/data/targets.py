@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.names import index_labels, key_of, tidy
 from unskew.data.sources.raw import Annotation, RawDataset
 from unskew.errors import InputError
+from unskew.names import index_labels, key_of, tidy
 from unskew.objectives import SEPARATOR
 
 VALUE = "value"

@@ -13,14 +13,6 @@ from PIL import Image
 
 from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.federation import Examples, Federation, InputSpec, Store
-from unskew.data.images.cache import cached_images
-from unskew.data.images.decoding import ExampleInfo, decode_files, refuse_unreadable
-from unskew.data.images.files import is_image_name, refuse_unsupported
-from unskew.data.images.rescaling import rescale, scales_in
-from unskew.data.images.scale_checks import check_scales
-from unskew.data.images.scales import UNIT, Levels, common_scales
-from unskew.data.names import key_of
-from unskew.data.sources.arrays import read_inputs
 from unskew.data.sources.columns import align_columns
 from unskew.data.sources.in_memory import is_frame
 from unskew.data.sources.kinds import TABLE_SUFFIXES, npz_files, table_files
@@ -29,6 +21,14 @@ from unskew.data.sources.raw import Naming
 from unskew.data.sources.walking import contents, images_under
 from unskew.data.stores import concatenate
 from unskew.errors import InputError, UnskewWarning
+from unskew.inputs.arrays import read_inputs
+from unskew.inputs.images.cache import cached_images
+from unskew.inputs.images.decoding import ExampleInfo, decode_files, refuse_unreadable
+from unskew.inputs.images.formats import is_image_name, refuse_unsupported
+from unskew.inputs.images.rescaling import rescale, scales_in
+from unskew.inputs.images.scale_checks import check_scales
+from unskew.inputs.images.scales import UNIT, Levels, common_scales
+from unskew.names import key_of
 from unskew.text import some
 
 _MOST_BYTES_IN_MEMORY = 256 << 20
@@ -130,7 +130,7 @@ def _names_labels(source: Any, label: str) -> bool:
 
 
 def _from_tables(inputs: Any, spec: InputSpec, naming: Naming) -> Examples:
-    from unskew.data.tables.reading import unlabelled_rows  # Arrow is slow to import
+    from unskew.data.sheets.reading import unlabelled_rows  # Arrow is slow to import
 
     tables = [inputs] if is_frame(inputs) else []
     for given in inputs if _are_paths(inputs) else ():
@@ -149,7 +149,7 @@ def _from_tables(inputs: Any, spec: InputSpec, naming: Naming) -> Examples:
 def _listed(given: Any, spec: InputSpec, naming: Naming) -> list[tuple[str, str]]:
     """The path of each file, and what the user calls it."""
     if is_frame(given) or (given.lower().endswith(TABLE_SUFFIXES) and Path(given).is_file()):
-        from unskew.data.tables.reading import listed_images
+        from unskew.data.sheets.reading import listed_images
 
         if not spec.is_image:
             raise InputError(

@@ -13,24 +13,24 @@ import platformdirs
 import torch
 
 from unskew.data import Source
-from unskew.deploy.address import LOOPBACK, Address
-from unskew.deploy.consent import Consent
-from unskew.deploy.coordinator import Coordinator
-from unskew.deploy.files.letters import Mailbox
-from unskew.deploy.files.transport import FileTransport
-from unskew.deploy.files.turns import Turns
-from unskew.deploy.folders import Deployment, Kit
-from unskew.deploy.keys import read_site_key
-from unskew.deploy.masks import Masks
-from unskew.deploy.remote import Quorum
-from unskew.deploy.roster import COORDINATOR, Roster
-from unskew.deploy.site import Site
-from unskew.deploy.study import read_study
+from unskew.deploy.coordinator.coordinator import Coordinator
+from unskew.deploy.coordinator.remote import Quorum
+from unskew.deploy.files.coordinator_transport import CoordinatorTransport
+from unskew.deploy.files.messages import Mailbox
+from unskew.deploy.files.site_transport import SiteTransport
+from unskew.deploy.site.consent import Consent
+from unskew.deploy.site.masks import Masks
+from unskew.deploy.site.site import Site
+from unskew.deploy.study.address import LOOPBACK, Address
+from unskew.deploy.study.folders import Deployment, Kit
+from unskew.deploy.study.keys import read_site_key
+from unskew.deploy.study.public_keys import COORDINATOR, PublicKeys
+from unskew.deploy.study.settings import read_study
 from unskew.errors import UnskewError, UnskewWarning
 from unskew.runs.folder import RunFolder, safe_name
 from unskew.runs.ledger import Ledger
 from unskew.workflows.run import Run
-from unskew.workflows.training import leave_report
+from unskew.workflows.train import leave_report
 
 
 def run_coordinator(
@@ -52,11 +52,11 @@ def run_coordinator(
     study = read_study(deployment.settings_of(trial), {**own, "device": "cpu"})
     torch.set_num_threads(study.settings.threads or 1)
     needed = Quorum(len(sites) if quorum is None else quorum, math.inf if mailbox else timeout)
-    keys = deployment.roster().fingerprint if study.settings.secure_sum else None
+    keys = deployment.public_keys().fingerprint if study.settings.secure_sum else None
     folder = RunFolder(out)
     coordinator = Coordinator(study, sites, folder, needed, classes or deployment.classes, keys)
     if mailbox:
-        files = FileTransport(mailbox, deployment.records, timeout, checks)
+        files = CoordinatorTransport(mailbox, deployment.records, timeout, checks)
         coordinator = replace(coordinator, new_run=partial(files.new_run, out), sends_trunk=False)
         with deployment.occupied():
             coordinator.run(lambda: nullcontext(files), overwrite)
@@ -89,7 +89,7 @@ def open_site(
     ledger = ledger or usual_ledger(name)
     if study.settings.secure_sum:
         mailbox = site_mailbox(kit, key, kit.mailbox)
-        masks = Masks(name, mailbox.key, mailbox.roster, ledger.folder / "masks")
+        masks = Masks(name, mailbox.key, mailbox.public_keys, ledger.folder / "masks")
         if key is None:
             message = (
                 "The coordinator made this site's key, and can remove the masks if it kept a copy. "
@@ -112,7 +112,7 @@ def run_site(
     with kit.occupied(), site.home.locked():
         site.claim_folder(overwrite, may_be_over=bool(mailbox))
         if mailbox:
-            Turns(site, mailbox, kit.records, overwrite).take(wait)
+            SiteTransport(site, mailbox, kit.records, overwrite).take(wait)
         else:
             from unskew.deploy.flower.supernode import serve
 
@@ -126,14 +126,14 @@ def run_site(
 
 
 def coordinator_mailbox(deployment: Deployment, folder: Path) -> Mailbox:
-    roster = deployment.roster()
-    return Mailbox(folder, COORDINATOR, read_site_key(deployment.signing_key), roster)
+    public_keys = deployment.public_keys()
+    return Mailbox(folder, COORDINATOR, read_site_key(deployment.signing_key), public_keys)
 
 
 def site_mailbox(kit: Kit, key: Path | None, folder: Path) -> Mailbox:
-    private, roster = read_site_key(key or kit.key), Roster.read(kit.keys)
-    roster.check_member(kit.name, private)
-    return Mailbox(folder, kit.name, private, roster)
+    private, public_keys = read_site_key(key or kit.key), PublicKeys.read(kit.keys)
+    public_keys.check_member(kit.name, private)
+    return Mailbox(folder, kit.name, private, public_keys)
 
 
 def usual_ledger(site: str) -> Ledger:

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from unskew.deploy.address import Address
+from unskew.deploy.study.address import Address
 from unskew.errors import UnskewError
 
-KEEPER = Path(__file__).with_name("keeper.py")
+WATCHDOG = Path(__file__).with_name("watchdog.py")
 STARTUP_SECONDS = 300
 
 
@@ -19,11 +19,11 @@ STARTUP_SECONDS = 300
 class Process:
     name: str
     log: Path
-    keeper: subprocess.Popen[bytes]
+    watchdog: subprocess.Popen[bytes]
 
     @property
     def running(self) -> bool:
-        return self.keeper.poll() is None
+        return self.watchdog.poll() is None
 
     def check(self) -> None:
         if not self.running:
@@ -44,8 +44,8 @@ def supervised(
     name: str, command: Sequence[object], log: Path, cwd: Path | None = None
 ) -> Iterator[Process]:
     with log.open("ab") as output:
-        keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", KEEPER, *map(str, command)],
+        watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", WATCHDOG, *map(str, command)],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -53,6 +53,6 @@ def supervised(
             start_new_session=True,  # a signal to our whole group must not reach it
         )
     try:
-        yield Process(name, log, keeper)
+        yield Process(name, log, watchdog)
     finally:
-        keeper.communicate()
+        watchdog.communicate()

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from unskew.config.files import suggest
+from unskew.config.layers import suggest
 from unskew.errors import InputError
 from unskew.methods.contract import Method
 from unskew.methods.exchange import CLASS_COUNTS, Exchange, LocalResult, Part, Update, reduce
-from unskew.methods.mistakes import tensors_from
+from unskew.methods.method_checks import tensors_from
 from unskew.privacy import fixed_point
 from unskew.tensors import Tensors, copied, section, weights_in
 

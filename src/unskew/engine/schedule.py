@@ -6,7 +6,7 @@ The server and each client work this out for themselves, and a request names onl
 import warnings
 from collections.abc import Collection
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.engine.exchanges import ScheduledExchange, ScheduledRound, overrides
 from unskew.engine.messages import FINISH, PERSONALISE, VALIDATE, Request
 from unskew.errors import InputError, UnskewWarning
@@ -17,7 +17,7 @@ from unskew.methods.exchange import (
     LocalResult,
     Part,
 )
-from unskew.methods.mistakes import check_type, warn_of_unused
+from unskew.methods.method_checks import check_type, warn_of_unused
 from unskew.tensors import Tensors, prefixed
 
 STATISTICS = "statistics"

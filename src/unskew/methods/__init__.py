@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from unskew.config.files import suggest
+from unskew.config.layers import suggest
 from unskew.config.plugins import import_plugin, is_plugin, plugin_name
 from unskew.errors import InputError
 from unskew.methods.contract import Method

@@ -8,15 +8,11 @@ import numpy as np
 from torch import Tensor, nn
 
 from unskew.config import base
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
+from unskew.encoders.networks import Classifier
 from unskew.methods.exchange import Exchange, Exchanges, Part, Update, reduce
-from unskew.methods.phase import Batch, FrozenFeatures, Loss, Phase, classification_loss
-from unskew.models.networks import Classifier
+from unskew.methods.phase import Phase, classification_loss
 from unskew.tensors import Tensors, weights_in
-
-# With the names that the first release had here.
-__all__ = ["Batch", "FrozenFeatures", "Loss", "Method", "ModelSpec", "Phase", "Task", "Update"]
-__all__ += ["classification_loss"]
 
 TASKS = ("classification", "multi-label", "regression")
 
@@ -39,9 +35,6 @@ class ModelSpec:
     classes: int
     input_shape: tuple[int, ...] = ()
     settings: Settings = field(default_factory=Settings)
-
-
-Task = ModelSpec  # its released name
 
 
 class Method:

@@ -11,19 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unskew.methods.contract import (
-    Batch,
-    FrozenFeatures,
-    Loss,
-    ModelSpec,
-    Phase,
-    Update,
-)
+from unskew.encoders.networks import Classifier, TwoBranch, call_with
+from unskew.methods.contract import ModelSpec
 from unskew.methods.dfl_options import DFLOptions, PaperOptions
-from unskew.methods.exchange import POOLED, Exchange, Exchanges, Part, section_name
+from unskew.methods.exchange import POOLED, Exchange, Exchanges, Part, Update, section_name
 from unskew.methods.information import ESTIMATORS, Estimator
+from unskew.methods.phase import Batch, FrozenFeatures, Loss, Phase
 from unskew.methods.two_branches import TwoBranchMethod
-from unskew.models.networks import Classifier, TwoBranch, call_with
 from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in
 
 PEER_POOL = 8

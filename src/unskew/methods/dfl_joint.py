@@ -8,13 +8,14 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
+from unskew.encoders.networks import Classifier, TwoBranch
+from unskew.encoders.normalisation import is_statistic, keep_statistics, standardise_images
 from unskew.methods import styles
-from unskew.methods.contract import Batch, Method, ModelSpec, Phase
+from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part, Update
 from unskew.methods.information import whitened_cka
+from unskew.methods.phase import Batch, Phase
 from unskew.methods.two_branches import TwoBranchMethod
-from unskew.models.networks import Classifier, TwoBranch
-from unskew.models.normalisation import is_statistic, keep_statistics, standardise_images
 from unskew.tensors import Tensors, sections_in, weights_in
 
 BLEND = "specific.blend"

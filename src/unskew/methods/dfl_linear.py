@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from unskew.methods.closed_form.exchanges import ClosedForm, check_features, zero_head
-from unskew.methods.closed_form.solver import Company
+from unskew.encoders.networks import Classifier
+from unskew.heads.head import Company
+from unskew.methods.closed_form import ClosedForm, check_features, zero_head
 from unskew.methods.contract import TASKS, Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, Part
 from unskew.methods.phase import Phase
-from unskew.models.networks import Classifier
 from unskew.tensors import Tensors, prefixed
 
 

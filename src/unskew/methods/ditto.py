@@ -6,8 +6,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from unskew.methods.contract import TASKS, Batch, Method, ModelSpec, Phase
-from unskew.models.networks import Classifier
+from unskew.encoders.networks import Classifier
+from unskew.methods.contract import TASKS, Method, ModelSpec
+from unskew.methods.phase import Batch, Phase
 from unskew.tensors import Tensors, prefixed, weights_in
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from unskew.errors import InputError
-from unskew.methods.mistakes import check_arguments, check_type
+from unskew.methods.method_checks import check_arguments, check_type
 from unskew.methods.phase import Batch
 from unskew.privacy.gaussian import Budget
 from unskew.tensors import Tensors, weighted_mean

@@ -11,11 +11,12 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from unskew.encoders.backbones import BACKBONES
+from unskew.encoders.normalisation import is_statistic
 from unskew.errors import InputError
-from unskew.methods.contract import TASKS, Batch, Method, ModelSpec, Phase, classification_loss
+from unskew.methods.contract import TASKS, Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, Part, Update, section_name
-from unskew.models.backbones import BACKBONES
-from unskew.models.normalisation import is_statistic
+from unskew.methods.phase import Batch, Phase, classification_loss
 from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in
 
 

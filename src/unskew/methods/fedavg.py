@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from unskew.methods.contract import TASKS, Method, ModelSpec, Phase, classification_loss
+from unskew.methods.contract import TASKS, Method, ModelSpec
+from unskew.methods.phase import Phase, classification_loss
 
 
 class FedAvg(Method):

@@ -1,8 +1,8 @@
 """FedBN (Li et al., 2021)."""
 
+from unskew.encoders.normalisation import batch_norms
 from unskew.errors import InputError
 from unskew.methods.contract import TASKS, Method, ModelSpec
-from unskew.models.normalisation import batch_norms
 from unskew.tensors import Tensors
 
 

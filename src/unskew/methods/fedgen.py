@@ -11,10 +11,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from unskew.methods.contract import Batch, Method, ModelSpec, Phase, Update
-from unskew.methods.exchange import CLASS_COUNTS, Exchange, Exchanges, Part
-from unskew.models.networks import Classifier
-from unskew.models.normalisation import is_statistic
+from unskew.encoders.networks import Classifier
+from unskew.encoders.normalisation import is_statistic
+from unskew.methods.contract import Method, ModelSpec
+from unskew.methods.exchange import CLASS_COUNTS, Exchange, Exchanges, Part, Update
+from unskew.methods.phase import Batch, Phase
 from unskew.randomness import seeded_torch
 from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in, weights_of
 

@@ -6,7 +6,8 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from unskew.methods.contract import TASKS, Batch, Method, Phase, classification_loss
+from unskew.methods.contract import TASKS, Method
+from unskew.methods.phase import Batch, Phase, classification_loss
 from unskew.tensors import Tensors
 
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from unskew.methods.contract import Batch, Method, ModelSpec, Phase
+from unskew.encoders.networks import Classifier
+from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part
-from unskew.models.networks import Classifier
+from unskew.methods.phase import Batch, Phase
 from unskew.tensors import Tensors
 
 ABSENT_COUNT = 1e-4

@@ -2,8 +2,8 @@
 
 from torch import nn
 
+from unskew.encoders.networks import Classifier, TwoBranch
 from unskew.methods.contract import TASKS, Method
-from unskew.models.networks import Classifier, TwoBranch
 
 
 class FENDA(Method):

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unskew.methods.closed_form.warm_start import WarmStart
+from unskew.encoders.networks import TwoBranch
 from unskew.methods.contract import TASKS, Method, ModelSpec
-from unskew.models.networks import TwoBranch
+from unskew.methods.warm_start import WarmStart
 from unskew.tensors import Tensors
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from unskew.answers.performance import CURVES, RATES
+from unskew.evaluation.performance import CURVES, RATES
 from unskew.reporting.blocks import Table
 from unskew.reporting.stored import Json, ReportedRun
 

@@ -17,7 +17,7 @@ from unskew.analysis.summary import (
     summarise,
     with_test_noise,
 )
-from unskew.analysis.symptoms import symptoms
+from unskew.analysis.training_warnings import symptoms
 from unskew.metrics import mean_of_defined, metric_key
 from unskew.reporting.disclosure import (
     class_shares,
@@ -26,8 +26,8 @@ from unskew.reporting.disclosure import (
 )
 from unskew.reporting.sites import describe_sites
 from unskew.reporting.stored import Json, Methods, ReportedRun, diverged_runs, planned_runs
-from unskew.runs.cautions import cautions
 from unskew.runs.folder import FORMAT, RunFolder
+from unskew.runs.score_warnings import cautions
 
 ALONE = ("local", "local-linear")
 COSTS = ("steps", "seconds", "megabytes")

@@ -8,7 +8,7 @@ import jinja2
 
 from unskew.reporting.blocks import Figure, Page
 from unskew.reporting.formats import WIDTH, latex, markdown, render
-from unskew.runs.files import write_new
+from unskew.runs.storage import write_new
 
 
 def html(page: Page) -> str:

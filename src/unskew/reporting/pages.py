@@ -11,21 +11,21 @@ from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Page, Table, Topic, with_content
 from unskew.reporting.numbers import gather_numbers
 from unskew.reporting.sections import (
-    answers,
-    assessment,
     branches,
     convergence,
+    curves,
     data,
     errors,
+    gains,
     opening,
+    operating_points,
     overview,
     results,
-    training,
 )
 from unskew.reporting.stored import Json, read_methods
 from unskew.reporting.wording import MARKED, amount, bracketed, counted
-from unskew.runs.files import read_json
 from unskew.runs.folder import ASSESSMENT, FORMAT, REPORT, REPRODUCTION, check_format, safe_name
+from unskew.runs.storage import read_json
 
 
 def read_page(root: Path) -> tuple[Json, Page]:
@@ -34,14 +34,14 @@ def read_page(root: Path) -> tuple[Json, Page]:
     if (root / ASSESSMENT).exists():
         stored = read_json(root / ASSESSMENT)
         check_format(stored, root)
-        return stored, assessment.page(root.resolve().name, stored)
+        return stored, gains.page(root.resolve().name, stored)
     if not (methods := read_methods(root)):
         raise InputError(f"{root} holds no run. Give the --out of `unskew train` or `compare`.")
     numbers = gather_numbers(root, methods)
     rest = {
         "Errors": errors.topics(numbers),
         "Data": data.topics(numbers, methods),
-        "Training": training.topics(numbers),
+        "Training": curves.topics(numbers),
         "Features": branches.topics(numbers, methods),
         "Convergence": convergence.topics(numbers),
     }
@@ -53,7 +53,7 @@ def read_page(root: Path) -> tuple[Json, Page]:
         return numbers, replace(page, headline=headline, answer=answer, sections=sections)
     first = {
         "Summary": [*overview.topics(numbers), overview.held_out(numbers)],
-        "Details": answers.topics(numbers),
+        "Details": operating_points.topics(numbers),
         "Test split": [overview.test_split(numbers)],
     }
     return numbers, replace(
@@ -134,7 +134,7 @@ def _in_brief(name: str, numbers: Json, link: str | None) -> Topic:
     return Topic(
         name,
         " ".join([f"{results.headline(numbers)}.", *results.answer(numbers)]),
-        [*scores.figures, *training.progress_figures(numbers, ["round"])],
+        [*scores.figures, *curves.progress_figures(numbers, ["round"])],
         [replace(table, title=f"{name}: {table.title}") for table in scores.tables],
         link,
     )

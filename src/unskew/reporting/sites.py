@@ -1,12 +1,12 @@
 """The numbers of a single finished run: how good each site's model is, and against what."""
 
-from unskew.answers.estimate import beats_a_constant, estimate_of
+from unskew.evaluation.estimate import beats_a_constant, estimate_of
 from unskew.metrics import metric_key
+from unskew.metrics.uncertainty import verdict_of
 from unskew.objectives import OBJECTIVES
 from unskew.reporting.disclosure import FEWEST_SHOWN, shown_answers
 from unskew.reporting.stored import Json, ReportedRun
-from unskew.runs.answers_file import best_known, read_answers, unkept_promises
-from unskew.uncertainty import verdict_of
+from unskew.runs.answers_file import best_known, read_answers, unmet_sensitivities
 
 
 def describe_sites(run: ReportedRun) -> tuple[Json, list[str]]:
@@ -28,7 +28,9 @@ def describe_sites(run: ReportedRun) -> tuple[Json, list[str]]:
         "privacy": results.get("privacy"),
     }
     return numbers, [
-        warning for name in stored for warning in unkept_promises(name, stored[name], FEWEST_SHOWN)
+        warning
+        for name in stored
+        for warning in unmet_sensitivities(name, stored[name], FEWEST_SHOWN)
     ]
 
 

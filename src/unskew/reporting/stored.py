@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from unskew.analysis.diagnostics import CLASS_COUNTS_FILE, EXAMPLES_FILE
 from unskew.analysis.summary import Draw
-from unskew.config.training import MACHINE_SETTINGS
+from unskew.config.settings import MACHINE_SETTINGS
 from unskew.errors import InputError
 from unskew.metrics import Cells
-from unskew.runs.files import read_json, read_tensors
 from unskew.runs.folder import COMPARISON, RunFolder, command_behind, safe_name
 from unskew.runs.results_file import read_confusions, read_scores
+from unskew.runs.storage import read_json, read_tensors
 
 Json = dict[str, Any]
 

@@ -8,11 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from unskew.answers.familiarity import Familiarity
-from unskew.answers.performance import COUNTS, RATES
-from unskew.answers.promises import Cases
-from unskew.answers.rule import Rule
-from unskew.runs.files import damaged, read_json, read_tensors, write_csv, write_json, write_tensors
+from unskew.evaluation.out_of_distribution import TrainingDistribution
+from unskew.evaluation.performance import COUNTS, RATES
+from unskew.evaluation.rule import Rule
+from unskew.evaluation.thresholds import Cases
+from unskew.runs.storage import (
+    damaged,
+    read_json,
+    read_tensors,
+    write_csv,
+    write_json,
+    write_tensors,
+)
 
 RULE, ANSWERS, FAMILIARITY = "calibration.json", "answers.json", "familiarity.safetensors"
 CASES = "cases.safetensors"
@@ -47,7 +54,7 @@ def read_cases(folder: Path) -> Cases | None:
     return Cases(**{name: v.numpy() for name, v in read_tensors(folder / CASES).items()})
 
 
-def write_familiarity(folder: Path, familiarity: Familiarity) -> None:
+def write_familiarity(folder: Path, familiarity: TrainingDistribution) -> None:
     tensors = {name: torch.tensor(value).float() for name, value in vars(familiarity).items()}
     write_tensors(folder / FAMILIARITY, tensors)
 
@@ -71,11 +78,13 @@ def best_known(answers: dict[str, Any]) -> dict[str, Any]:
     return dict(answers.get("cross_validated", answers))
 
 
-def read_familiarity(folder: Path) -> Familiarity | None:
+def read_familiarity(folder: Path) -> TrainingDistribution | None:
     if not (folder / FAMILIARITY).exists():
         return None
     tensors = read_tensors(folder / FAMILIARITY)
-    return Familiarity(**{name: np.asarray(value, float) for name, value in tensors.items()})
+    return TrainingDistribution(
+        **{name: np.asarray(value, float) for name, value in tensors.items()}
+    )
 
 
 def copy_familiarity(source: Path, folder: Path) -> None:
@@ -84,7 +93,7 @@ def copy_familiarity(source: Path, folder: Path) -> None:
         write_familiarity(folder, familiarity)
 
 
-def unkept_promises(client: str, answers: dict[str, Any], fewest_shown: int = 0) -> list[str]:
+def unmet_sensitivities(client: str, answers: dict[str, Any], fewest_shown: int = 0) -> list[str]:
     def held(count: int) -> str:
         return str(count) if count >= fewest_shown else f"fewer than {fewest_shown}"
 

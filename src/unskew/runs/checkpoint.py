@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from unskew.runs.files import (
+from unskew.runs.folder import RunFolder
+from unskew.runs.storage import (
     damaged,
     read_json,
     read_tensors,
@@ -12,7 +13,6 @@ from unskew.runs.files import (
     write_tensors,
     write_text,
 )
-from unskew.runs.folder import RunFolder
 from unskew.tensors import Tensors
 
 Record = dict[str, Any]

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from unskew.config.files import Values, read_toml
-from unskew.config.training import MACHINE_SETTINGS
+from unskew.config.layers import Values, read_toml
+from unskew.config.settings import MACHINE_SETTINGS
 from unskew.errors import InputError
 
 # `pretrained` has done its work once the folder holds the starting weights.

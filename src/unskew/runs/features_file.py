@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from unskew.data import SPLITS, Client, Examples, Streamed
-from unskew.data.encoding import Cells, Field
 from unskew.data.scaling import cells_in
 from unskew.errors import UnskewError
-from unskew.runs.files import damaged, read_json, write_text
+from unskew.inputs.tables.encoding import Cells, Field
+from unskew.runs.storage import damaged, read_json, write_text
 
 VALUES, INDEX = "features.f32", "features.json"
 BLOCK = 4096

@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from unskew.config.files import Values
+from unskew.config.layers import Values
 from unskew.errors import InputError
 from unskew.runs.config_file import read_config
-from unskew.runs.files import PARTIAL, damaged, delete, link, read_json, write_json
 from unskew.runs.lock import locked
 from unskew.runs.results_file import read_results
+from unskew.runs.storage import PARTIAL, damaged, delete, link, read_json, write_json
 
 FORMAT = 2
 """What this release writes. It also reads every earlier format."""

@@ -12,8 +12,8 @@ from filelock import FileLock
 
 from unskew.errors import InputError
 from unskew.progress import log
-from unskew.runs.files import damaged, read_json, read_tensors, write_json, write_tensors
 from unskew.runs.folder import safe_name
+from unskew.runs.storage import damaged, read_json, read_tensors, write_json, write_tensors
 from unskew.tensors import Tensors
 
 FORMAT = 1

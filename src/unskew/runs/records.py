@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from unskew.answers.rule import Answer, Rule
 from unskew.data import Client, group_keys
 from unskew.errors import UnskewWarning
+from unskew.evaluation.rule import Answer, Rule
+from unskew.metrics.uncertainty import Tested
 from unskew.objectives import SEPARATOR, Array
-from unskew.runs.files import read_tensors, write_csv, write_tensors
-from unskew.uncertainty import Tested
+from unskew.runs.storage import read_tensors, write_csv, write_tensors
 
 TESTED_FILE = "tested.safetensors"
 UNSURE = "The model's outputs are not finite for some examples, which get no label."

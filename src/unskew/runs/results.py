@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
-from unskew.answers.estimate import Estimate
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
+from unskew.evaluation.estimate import Estimate
 from unskew.metrics import LOWER_IS_BETTER, mean_of_defined
 from unskew.objectives import OBJECTIVES
 from unskew.runs.checkpoint import Record

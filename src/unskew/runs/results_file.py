@@ -12,9 +12,9 @@ from typing import Any, Protocol
 
 from unskew.errors import InputError, UnskewWarning
 from unskew.metrics import Cells, cells_of, matrix_of
-from unskew.runs.answers_file import read_answers, unkept_promises
-from unskew.runs.cautions import cautions, uncounted, weak_spots
-from unskew.runs.files import read_json, write_json
+from unskew.runs.answers_file import read_answers, unmet_sensitivities
+from unskew.runs.score_warnings import cautions, uncounted, weak_spots
+from unskew.runs.storage import read_json, write_json
 
 CONFUSION_FILE = "confusion.json"
 GROUPS = ("clients", "held_out")
@@ -40,7 +40,7 @@ def write_results(folder: Folder, results: dict[str, Any]) -> None:
     for message in cautions(public, folder.read_history(), len(manifest["classes"])).values():
         warnings.warn(message, UnskewWarning, stacklevel=1)
     for name in results["clients"]:
-        for message in unkept_promises(name, read_answers(folder.client(name)) or {}):
+        for message in unmet_sensitivities(name, read_answers(folder.client(name)) or {}):
             warnings.warn(message, UnskewWarning, stacklevel=1)
 
 

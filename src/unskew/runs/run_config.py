@@ -11,15 +11,15 @@ import tomli_w
 from torch import nn
 
 from unskew.config.base import Options
-from unskew.config.files import Values, override, suggest, validate
+from unskew.config.layers import Values, override, suggest, validate
 from unskew.config.plugins import import_plugin, is_plugin, plugin_name
 from unskew.config.presets import with_preset
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import InputSpec
+from unskew.encoders.architecture import Architecture, OwnBackbone, hub_model, starts_trained
 from unskew.errors import InputError, UnskewWarning
 from unskew.methods import METHODS, find_method, recipe_of
 from unskew.methods.contract import Method, ModelSpec
-from unskew.models.architecture import Architecture, OwnBackbone, hub_model, starts_trained
 from unskew.objectives import OBJECTIVES
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.code.hashing import code_hash, decisive_modules

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from unskew.runs.files import read_tensors, write_tensors
+from unskew.runs.storage import read_tensors, write_tensors
 from unskew.tensors import Tensors
 
 START = 0

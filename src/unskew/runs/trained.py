@@ -10,18 +10,18 @@ from typing import Any
 
 from torch import nn
 
-from unskew.answers.rule import Rule
-from unskew.config.files import suggest, validate
-from unskew.config.training import Settings
+from unskew.config.layers import suggest, validate
+from unskew.config.settings import Settings
 from unskew.data import InputSpec
+from unskew.encoders.adapters import merge_adapters
 from unskew.errors import InputError
-from unskew.models.adapters import merge_adapters
+from unskew.evaluation.rule import Rule
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.answers_file import read_cases, read_rule
-from unskew.runs.files import read_tensors
 from unskew.runs.folder import RunFolder
 from unskew.runs.results_file import read_scores
 from unskew.runs.run_config import InitialModel, RunConfig, check_sensitivity
+from unskew.runs.storage import read_tensors
 from unskew.tensors import Tensors
 from unskew.text import some
 

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from unskew.answers.estimate import CROSS_VALIDATION, Estimate, beats_a_constant
-from unskew.answers.rule import Rule
+from unskew.evaluation.estimate import CROSS_VALIDATION, Estimate, beats_a_constant
+from unskew.evaluation.rule import Rule
 from unskew.objectives import OBJECTIVES
 from unskew.reporting.blocks import Table
 from unskew.reporting.disclosure import FEWEST_SHOWN, shown_answers
 from unskew.reporting.formats import markdown
-from unskew.reporting.sections.answers import rates_table
-from unskew.runs.answers_file import best_known, named_points, read_answers, unkept_promises
+from unskew.reporting.sections.operating_points import rates_table
+from unskew.runs.answers_file import best_known, named_points, read_answers, unmet_sensitivities
 from unskew.runs.trained import StoredRun
 from unskew.serving.description import preprocessing, provenance
 
@@ -75,7 +75,7 @@ def _at_site(stored: StoredRun, client: str, rule: Rule) -> Iterator[str]:
             "this one, give `unskew evaluate` new examples and the same `--sensitivity`."
         )
     points = {"operating_points": named_points(rule, stored.classes)}
-    yield from map(_plain, unkept_promises(client, points, FEWEST_SHOWN))
+    yield from map(_plain, unmet_sensitivities(client, points, FEWEST_SHOWN))
 
 
 def _measured(stored: StoredRun, client: str) -> Iterator[str]:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from unskew.answers.rule import Rule
-from unskew.data.encoding import fields_of
+from unskew.evaluation.rule import Rule
+from unskew.inputs.tables.encoding import fields_of
 from unskew.runs.trained import StoredRun
 from unskew.serving.graph import input_name
 

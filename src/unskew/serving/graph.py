@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from unskew.answers.rule import Rule
 from unskew.data import InputSpec
-from unskew.data.encoding import UNKNOWN, Field, Recipe, fields_of
-from unskew.data.names import GAPS
 from unskew.errors import UnskewError
+from unskew.evaluation.rule import Rule
+from unskew.inputs.tables.encoding import UNKNOWN, Field, Recipe, fields_of
+from unskew.names import GAPS
 from unskew.randomness import generator
 
 # Without this, onnxruntime reports to Microsoft from the moment that it is imported.

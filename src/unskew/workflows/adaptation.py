@@ -7,14 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from unskew.config.files import Values, gather, suggest, validate
-from unskew.config.training import Settings
+from unskew.config.layers import Values, gather, suggest, validate
+from unskew.config.settings import Settings
 from unskew.data import SPLITS, Client, Examples, Federation, InputSpec, concatenate, has_labels
-from unskew.data.encoding import allowing_for
-from unskew.data.images.scales import Levels
 from unskew.data.scaling import cells_in
 from unskew.data.sources.raw import Naming
 from unskew.data.unlabelled import read_unlabelled
+from unskew.encoders.normalisation import batch_norms
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
@@ -23,13 +22,14 @@ from unskew.engine.messages import PERSONALISE, Request
 from unskew.engine.server.loop import Outcome
 from unskew.engine.server.selection import FEWEST_EXAMPLES, choose
 from unskew.errors import InputError, UnskewWarning, explaining_failures
-from unskew.models.normalisation import batch_norms
+from unskew.inputs.images.scales import Levels
+from unskew.inputs.tables.encoding import allowing_for
 from unskew.objectives import OBJECTIVES
 from unskew.progress import log
 from unskew.randomness import generator
-from unskew.runs.files import read_tensors, write_tensors
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig, settled_for_task
+from unskew.runs.storage import read_tensors, write_tensors
 from unskew.runs.trained import NoSharedModel, RunOrPath, StoredRun, open_run
 from unskew.tensors import Tensors, weights_of
 from unskew.workflows import leaks
@@ -37,7 +37,7 @@ from unskew.workflows.lifecycle import describe_source, finish_run, restore_init
 from unskew.workflows.prediction import load_labelled, reading_settings
 from unskew.workflows.preparation import check_classes, usual_weights
 from unskew.workflows.run import Run
-from unskew.workflows.training import leave_report
+from unskew.workflows.train import leave_report
 
 DEFAULTS: Values = {"rounds": 10, "local_epochs": 1, "local_steps": None, "device": "auto"}
 """Not taken from the run, whose values suited a federation and another machine."""

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from unskew.errors import InputError, explaining_failures
-from unskew.runs.files import check_new, write_new
+from unskew.runs.storage import check_new, write_new
 from unskew.runs.trained import RunOrPath, open_run
 from unskew.serving.card import model_card
 from unskew.serving.description import metadata
 from unskew.serving.graph import Served, convert, verify
 from unskew.tensors import size_in_bytes
-from unskew.workflows.assurances import operating_rule
+from unskew.workflows.prediction_checks import operating_rule
 
 MOST_BYTES = 2**31 - 2**24
 """One ONNX file holds under 2 GiB, the graph included."""

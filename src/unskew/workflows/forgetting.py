@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from unskew.answers.estimate import CROSS_VALIDATION
-from unskew.config.files import suggest
-from unskew.config.training import Settings
+from unskew.config.layers import suggest
+from unskew.config.settings import Settings
 from unskew.data import Client, Examples, Federation, InputSpec, concatenate
 from unskew.data.fingerprint import fingerprint
 from unskew.data.scaling import scaled_anew
 from unskew.errors import InputError, explaining_failures
+from unskew.evaluation.estimate import CROSS_VALIDATION
 from unskew.methods import METHODS
 from unskew.methods.dfl_linear import is_closed_form
 from unskew.runs.answers_file import copy_familiarity
@@ -23,7 +23,7 @@ from unskew.text import some
 from unskew.workflows import leaks
 from unskew.workflows.lifecycle import restore_initial_model, start_run
 from unskew.workflows.run import Run
-from unskew.workflows.training import leave_report, simulate_run
+from unskew.workflows.train import leave_report, simulate_run
 
 
 @explaining_failures()

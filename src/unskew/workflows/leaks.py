@@ -20,14 +20,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
-from unskew.config.files import validate
-from unskew.config.training import Settings
+from unskew.config.layers import validate
+from unskew.config.settings import Settings
 from unskew.data import Client, Examples, Federation, InputSpec, load_federation
-from unskew.data.names import warn
 from unskew.data.splits import NUMBERED_ALIKE
 from unskew.errors import InputError, UnskewError, UnskewWarning
-from unskew.runs.files import read_json, write_json
+from unskew.names import warn
 from unskew.runs.folder import RunFolder, command_behind
+from unskew.runs.storage import read_json, write_json
 
 RECORD = "trained.json"
 

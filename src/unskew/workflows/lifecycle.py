@@ -12,18 +12,18 @@ from typing import Any
 from torch import nn
 
 from unskew.config.presets import was_solved
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import BENCHMARKS, InputSpec
 from unskew.engine.server.loop import Outcome
 from unskew.errors import InputError, explaining_failures
 from unskew.methods.dfl_linear import is_closed_form
 from unskew.runs.config_file import checksum
-from unskew.runs.files import read_tensors, write_json, write_tensors, write_text
 from unskew.runs.folder import FORMAT, RunFolder
 from unskew.runs.results import assemble_results
 from unskew.runs.results_file import write_results
 from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.runs.snapshots import START, Snapshots
+from unskew.runs.storage import read_tensors, write_json, write_tensors, write_text
 from unskew.tensors import Tensors, weights_of
 
 

@@ -11,11 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from unskew.answers.performance import class_rates
-from unskew.answers.rule import Answer, Rule
 from unskew.config.data import NAMING_SETTINGS, DataSettings
-from unskew.config.files import gather, merge, validate
-from unskew.config.training import Settings
+from unskew.config.layers import gather, merge, validate
+from unskew.config.settings import Settings
 from unskew.data import (
     BENCHMARKS,
     Examples,
@@ -28,21 +26,23 @@ from unskew.data import (
     load_federation,
     load_unlabelled,
 )
-from unskew.data.names import UnknownClient
 from unskew.data.sources.raw import Naming
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.scoring import raw_outputs
 from unskew.engine.client.trunk_passes import forward_passes
 from unskew.errors import InputError, UnskewError, UnskewWarning, explaining_failures
+from unskew.evaluation.performance import class_rates
+from unskew.evaluation.rule import Answer, Rule
 from unskew.metrics import mean_of_defined
+from unskew.names import UnknownClient
 from unskew.objectives import OBJECTIVES
 from unskew.progress import advance, log
 from unskew.runs.records import prediction_rows
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
 from unskew.text import some
 from unskew.workflows import leaks
-from unskew.workflows.assurances import operating_rule, reach_of, warn_if_unfamiliar
 from unskew.workflows.lifecycle import describe_source
+from unskew.workflows.prediction_checks import operating_rule, reach_of, warn_if_unfamiliar
 
 BLOCK = 256
 """Examples predicted at a time."""

@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from unskew.config.files import Values, suggest
+from unskew.config.layers import Values, suggest
 from unskew.config.plugins import is_plugin, is_published
 from unskew.config.presets import PRESET_BACKBONES, solved_again
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import Federation, InputSpec, Source, load_federation
-from unskew.data.names import likeness
 from unskew.data.sources.kinds import npz_files
 from unskew.data.sources.walking import Walk
+from unskew.encoders.architecture import fetch_weights, preferred_input, starts_trained
 from unskew.engine.client.augmentation import transformed
 from unskew.engine.client.inputs import Hardware, read
 from unskew.engine.simulation.executors import resolve_execution
 from unskew.errors import InputError, UnskewWarning
 from unskew.methods import alternating_only
-from unskew.models.architecture import fetch_weights, preferred_input, starts_trained
+from unskew.names import likeness
 from unskew.runs.folder import ASSESSMENT, MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
 from unskew.runs.run_config import RunConfig, check_named
 from unskew.workflows import leaks, privacy

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Literal
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import Federation, InputSpec
 from unskew.data.identities import has_groups
 from unskew.data.noisy_sums import noisy_sums_of

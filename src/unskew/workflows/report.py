@@ -8,8 +8,8 @@ from typing import Any
 from unskew.errors import InputError, explaining_failures
 from unskew.reporting import output
 from unskew.reporting.pages import read_page
-from unskew.runs.files import write_json, write_text
 from unskew.runs.folder import REPORT, REPORT_NUMBERS
+from unskew.runs.storage import write_json, write_text
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from unskew.config.base import one_or_many
-from unskew.config.files import Values, suggest
+from unskew.config.layers import Values, suggest
 from unskew.errors import InputError, UnskewWarning
 from unskew.metrics import mean_of_defined
 from unskew.objectives import OBJECTIVES

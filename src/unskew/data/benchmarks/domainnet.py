@@ -11,17 +11,17 @@ from pathlib import Path
 import numpy as np
 
 from unskew.config.data import DataSettings
-from unskew.data.benchmarks.files import data_folder
+from unskew.data.benchmarks.published_files import data_folder
 from unskew.data.federation import Client, Examples, Federation, InputSpec, Store
 from unskew.data.fingerprint import fingerprint
 from unskew.data.identities import identities_of
-from unskew.data.images.cache import cached_images
-from unskew.data.images.decoding import ExampleInfo, decode_files, digest, refuse_unreadable
-from unskew.data.images.on_demand import ImagesOnDemand
-from unskew.data.names import index_labels
 from unskew.data.sources.raw import Annotation, RawDataset
 from unskew.data.splits import sample, split_datasets
 from unskew.errors import InputError, UnskewWarning
+from unskew.inputs.images.cache import cached_images
+from unskew.inputs.images.decoding import ExampleInfo, decode_files, digest, refuse_unreadable
+from unskew.inputs.images.on_demand import ImagesOnDemand
+from unskew.names import index_labels
 
 _URL = "http://csr.bu.edu/ftp/visda/2019/multi-source/"
 _DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")

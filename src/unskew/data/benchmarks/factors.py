@@ -11,7 +11,7 @@ from unskew.config.data import DataSettings
 from unskew.data.benchmarks.partition import federate, partition
 from unskew.data.federation import Examples, Federation, Indices, InputSpec
 from unskew.data.identities import identities_of_pixels
-from unskew.data.images.files import Pixels, resize_all
+from unskew.inputs.images.formats import Pixels, resize_all
 
 DEFAULT_EXAMPLES_PER_CLIENT = 500
 

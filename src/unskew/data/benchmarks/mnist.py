@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
-from unskew.data.benchmarks.files import PublicFile
 from unskew.data.benchmarks.partition import Partition, choose_skew, federate, partition
+from unskew.data.benchmarks.published_files import PublicFile
 from unskew.data.federation import Examples, Federation, Indices, InputSpec
 from unskew.data.identities import identities_of_pixels
-from unskew.data.images.files import Pixels, resize_all
+from unskew.inputs.images.formats import Pixels, resize_all
 
 _URL = "https://storage.googleapis.com/cvdf-datasets/mnist/"
 _SHA256 = {

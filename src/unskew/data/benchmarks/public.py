@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from unskew.config.files import suggest
-from unskew.data.benchmarks.files import PublicFile, data_folder
+from unskew.config.layers import suggest
 from unskew.data.benchmarks.mnist import read_idx
+from unskew.data.benchmarks.published_files import PublicFile, data_folder
 from unskew.errors import InputError
 from unskew.progress import log
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks.factors import FactorData
-from unskew.data.benchmarks.files import PublicFile
 from unskew.data.benchmarks.partition import choose_skew
+from unskew.data.benchmarks.published_files import PublicFile
 from unskew.data.federation import Federation, InputSpec
-from unskew.data.images.files import Pixels
+from unskew.inputs.images.formats import Pixels
 
 _FILE = PublicFile(
     "shapes3d",

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import cache, partial
 
 from unskew.data.identities import group_of
-from unskew.data.images.dicom.patients import patients_of, studies_of
-from unskew.data.names import flag, key_of, warn
 from unskew.data.patients import paths, sites
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.judging import is_patients_by_name, judge, meaning
 from unskew.data.patients.resemblance import Resemblance, Traits, could_inflate, resemblance
 from unskew.data.sources.raw import ACROSS_CLIENTS, NONE, PER_CLIENT, Naming, RawDataset
 from unskew.errors import InputError
+from unskew.inputs.images.dicom.patients import patients_of, studies_of
+from unskew.names import flag, key_of, warn
 from unskew.text import printable, some
 
 _MOST_JUDGED = 50

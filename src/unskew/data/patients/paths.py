@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from unskew.data.names import split_in, tidy
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.words import patient_in
+from unskew.names import split_in, tidy
 
 NAMES = re.compile(r"prefix|stem|folder[1-9]\d*")
 """What the clues are called."""

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unskew.data.identities import group_of
-from unskew.data.names import key_of
 from unskew.data.patients.clues import Clue
 from unskew.data.sources.raw import RawDataset
+from unskew.names import key_of
 
 _MOST_PAIRS = 1000
 _MOST_COLUMNS = 64

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from unskew.data.names import flag
 from unskew.data.sources.raw import ACROSS_CLIENTS, PER_CLIENT, RawDataset
+from unskew.names import flag
 
 _FEWEST_SHARED = 3
 _AGREEING = 0.25

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import Literal
 
-from unskew.data.names import GAPS, likeness
+from unskew.names import GAPS, likeness
 
 Meaning = Literal["patient", "part", "identifier", ""]
 """A part is of one patient, such as a lesion. Another identifier may be anything's."""

@@ -6,8 +6,8 @@ An ImageFolder numbers only the classes that it has, so numbers alone would diff
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any, NamedTuple
 
-from unskew.data.names import tidy, warn
 from unskew.errors import InputError
+from unskew.names import tidy, warn
 from unskew.text import some
 
 

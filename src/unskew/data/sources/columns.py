@@ -7,9 +7,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from unskew.data.federation import InputSpec
-from unskew.data.images.decoding import ExampleInfo, digest
 from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError
+from unskew.inputs.images.decoding import ExampleInfo, digest
 from unskew.text import some
 
 Columns = tuple[str, ...]

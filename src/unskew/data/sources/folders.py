@@ -5,8 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from unskew.data.federation import SPLITS
-from unskew.data.images.files import refuse_unsupported
-from unskew.data.names import (
+from unskew.data.patients.paths import clues_in
+from unskew.data.sources.nesting import ClassFolder, are_patients, check_nesting, level_of_classes
+from unskew.data.sources.raw import Annotation, Listing, Naming
+from unskew.data.sources.walking import Walk, contents
+from unskew.errors import InputError
+from unskew.inputs.images.formats import refuse_unsupported
+from unskew.names import (
     SPLIT_NAMES,
     by_tidy_name,
     split_in,
@@ -15,11 +20,6 @@ from unskew.data.names import (
     unknown_client,
     warn,
 )
-from unskew.data.patients.paths import clues_in
-from unskew.data.sources.nesting import ClassFolder, are_patients, check_nesting, level_of_classes
-from unskew.data.sources.raw import Annotation, Listing, Naming
-from unskew.data.sources.walking import Walk, contents
-from unskew.errors import InputError
 from unskew.text import printable, some
 
 _LAYOUT = "Arrange images as CLIENT/CLASS/IMAGE or CLIENT/train|val|test/CLASS/IMAGE"

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unskew.data.federation import SPLITS, InputSpec
-from unskew.data.images.decoding import ExampleInfo
-from unskew.data.names import split_named, tidy
-from unskew.data.sources.arrays import join, read_inputs, read_item, stack, to_numpy
 from unskew.data.sources.class_names import name_labels
 from unskew.data.sources.columns import align_columns, first_columns
 from unskew.data.sources.image_folders import refuse_clipping
 from unskew.data.sources.raw import Annotation, RawDataset
 from unskew.data.targets import joined_labels
 from unskew.errors import InputError
+from unskew.inputs.arrays import join, read_inputs, read_item, stack, to_numpy
+from unskew.inputs.images.decoding import ExampleInfo
+from unskew.names import split_named, tidy
 from unskew.objectives import SEPARATOR
 
 

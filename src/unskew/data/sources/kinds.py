@@ -10,17 +10,6 @@ from typing import Any, TypeAlias
 
 from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.federation import Federation, InputSpec
-from unskew.data.images.files import refuse_unsupported
-from unskew.data.names import (
-    SPLIT_NAMES,
-    by_tidy_name,
-    check_twins,
-    refuse_unprintable,
-    split_named,
-    tidy,
-    unknown_client,
-    warn,
-)
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.grouping import by_dicom_header, with_patients
 from unskew.data.patients.words import meaning_of
@@ -30,6 +19,17 @@ from unskew.data.sources.npz import array_names, read_array
 from unskew.data.sources.raw import NONE, Naming, RawDataset
 from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError, UnskewWarning
+from unskew.inputs.images.formats import refuse_unsupported
+from unskew.names import (
+    SPLIT_NAMES,
+    by_tidy_name,
+    check_twins,
+    refuse_unprintable,
+    split_named,
+    tidy,
+    unknown_client,
+    warn,
+)
 from unskew.text import some
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Federation
@@ -59,7 +59,7 @@ def read_datasets(
     datasets = with_patients(datasets, naming)
     if any(dataset.fields is None for dataset in datasets.values()):
         return datasets
-    from unskew.data.tables.selection import with_features  # Arrow is slow to import
+    from unskew.data.sheets.selection import with_features  # Arrow is slow to import
 
     return with_features(datasets, naming, client is None, bool(spec.table) and not naming.is_own)
 
@@ -100,7 +100,7 @@ def _read_path(
         walk.report()
         return _read_npz(path, files, spec, client, naming)
     if files := table_files(path):
-        from unskew.data.tables.reading import read_files
+        from unskew.data.sheets.reading import read_files
 
         return read_files(path, files, spec, naming, client)
     if not path.is_dir():
@@ -191,7 +191,7 @@ def _hold_more_than_features(
     """Whether frames of plain numbers hold a patient's ID or a running number."""
     if not frames_in(by_client):
         return False
-    from unskew.data.tables.selection import IDENTIFIERS, RUNNING, reasons_to_leave_out
+    from unskew.data.sheets.selection import IDENTIFIERS, RUNNING, reasons_to_leave_out
 
     with suppress(InputError), warnings.catch_warnings(action="ignore", category=UnskewWarning):
         tables = list(with_patients(_read_frames(by_client, spec, client, naming), naming).values())
@@ -206,6 +206,6 @@ def _hold_more_than_features(
 def _read_frames(
     source: Any, spec: InputSpec, client: str | None, naming: Naming
 ) -> dict[str, RawDataset]:
-    from unskew.data.tables.reading import read_frames  # Arrow is slow to import
+    from unskew.data.sheets.reading import read_frames  # Arrow is slow to import
 
     return read_frames(source, spec, naming, client)

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from unskew.data.names import likeness
 from unskew.data.patients.words import is_lot, patient_in
 from unskew.errors import InputError
+from unskew.names import likeness
 from unskew.text import printable, some
 
 _NUMBERED = re.compile(r"(?:session|visit|study)[\W_]*\d+")

@@ -7,13 +7,13 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from unskew.config.data import ROLES, DataSettings
-from unskew.data.encoding import Field
 from unskew.data.federation import InputSpec
-from unskew.data.images.cache import cached_images
-from unskew.data.images.decoding import ExampleInfo
-from unskew.data.images.files import refuse_unsupported
-from unskew.data.names import key_of
 from unskew.data.patients.clues import Clue
+from unskew.inputs.images.cache import cached_images
+from unskew.inputs.images.decoding import ExampleInfo
+from unskew.inputs.images.formats import refuse_unsupported
+from unskew.inputs.tables.encoding import Field
+from unskew.names import key_of
 
 NONE = "none"
 """As a column's name, it sets aside the groups, splits or clients that the data seems to have."""

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from unskew.data.images.dicom import is_dicom
-from unskew.data.images.files import IMAGE_SUFFIXES, is_image_name
-from unskew.data.names import CONTROL, tidy, warn
 from unskew.errors import InputError
+from unskew.inputs.images.dicom import is_dicom
+from unskew.inputs.images.formats import IMAGE_SUFFIXES, is_image_name
+from unskew.names import CONTROL, tidy, warn
 from unskew.text import printable, some
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
@@ -108,7 +108,7 @@ class Walk:
             return "other"
         head = _head(folder / name)
         if head and is_dicom(name, head):
-            from unskew.data.images.dicom.reader import kind_of
+            from unskew.inputs.images.dicom.reader import kind_of
 
             return kind_of(str(folder / name))
         return "image" if is_image_name(name) or _IMAGE_START.match(head) else "other"

@@ -1,4 +1,4 @@
-"""Exchange by files: each side reads what has arrived, does what it can, and writes a letter."""
+"""Exchange by files: each side reads what has arrived, does what it can, and writes a message."""
 
 from unskew.errors import UnskewError
 

@@ -1,21 +1,21 @@
-"""What one side remembers of its letters to and from one other member, in one run."""
+"""What one side remembers of its messages to and from one other member, in one run."""
 
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from unskew.deploy.files.letters import Letter, Mailbox
-from unskew.deploy.protocol import Terms
-from unskew.deploy.roster import Roster
-from unskew.deploy.wire import Packet, ProtocolError
-from unskew.runs.files import damaged, write_bytes
+from unskew.deploy.files.messages import Mailbox, Message
+from unskew.deploy.protocol.packets import Terms
+from unskew.deploy.protocol.wire import Packet, ProtocolError
+from unskew.deploy.study.public_keys import PublicKeys
+from unskew.runs.storage import damaged, write_bytes
 from unskew.text import short_hash
 
 
-def run_id(roster: Roster, terms: Terms, number: int) -> str:
+def run_id(public_keys: PublicKeys, terms: Terms, number: int) -> str:
     """A site can name the first run under its terms before it has heard from the coordinator."""
-    return short_hash([roster.study, terms.model_dump(exclude={"site"}), number])
+    return short_hash([public_keys.study, terms.model_dump(exclude={"site"}), number])
 
 
 def ticket_of(request: bytes) -> str:
@@ -30,17 +30,17 @@ class Correspondence:
     run: str
     peer: str
 
-    def is_new(self, letter: Letter) -> bool:
-        """False for the letter that was read last. Raises for one before it."""
-        last, serial = self.received(), letter.envelope.serial
+    def is_new(self, message: Message) -> bool:
+        """False for the message that was read last. Raises for one before it."""
+        last, serial = self.received(), message.envelope.serial
         if last and serial < last.body["serial"]:
             raise ProtocolError("it is a replay, since a later file has been read")
         return not last or serial > last.body["serial"]
 
-    def receive(self, letter: Letter) -> None:
-        body = letter.content.body | {"serial": letter.envelope.serial}
+    def receive(self, message: Message) -> None:
+        body = message.content.body | {"serial": message.envelope.serial}
         write_bytes(
-            self.folder / "received", Packet("letter", body, letter.content.tensors).encode()
+            self.folder / "received", Packet("letter", body, message.content.tensors).encode()
         )
 
     def received(self) -> Packet | None:
@@ -57,7 +57,7 @@ class Correspondence:
         )
 
     def post(self, mailbox: Mailbox) -> Path:
-        """The last letter that was written. It is posted again at each start, in case of loss."""
+        """The last message that was written. It is posted again at each start, in case of loss."""
         last = self.written()
         assert last
         return mailbox.post(self.peer, self.run, last.body["serial"], last.encode())

@@ -5,11 +5,11 @@ The coordinator finds an answer by its request's hash, so a wrong guess only cos
 
 from collections.abc import Callable
 
-from unskew.deploy.invitation import hello, invitation, is_public
-from unskew.deploy.protocol import Close, Work
-from unskew.deploy.remote import work_packet
-from unskew.deploy.site import Site
-from unskew.deploy.wire import Packet
+from unskew.deploy.coordinator.remote import work_packet
+from unskew.deploy.protocol.invitation import hello, invitation, is_public
+from unskew.deploy.protocol.packets import Close, Work
+from unskew.deploy.protocol.wire import Packet
+from unskew.deploy.site.site import Site
 from unskew.engine.messages import PERSONALISE, Request
 from unskew.methods.dfl_linear import is_closed_form
 from unskew.randomness import generator

@@ -15,10 +15,10 @@ from flwr.supercore.constant import TaskType
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
 
-from unskew.deploy.address import Address
 from unskew.deploy.flower.login import SECRET_FILE
-from unskew.deploy.keys import write_secret
 from unskew.deploy.processes import Process, supervised
+from unskew.deploy.study.address import Address
+from unskew.deploy.study.keys import write_secret
 
 HEARTBEAT_SECONDS = 10
 PROBE = b"probe"
@@ -33,7 +33,7 @@ try:
         from unskew.deploy.flower.login import require_login
         require_login()
     else:
-        from unskew.deploy.flower.pace import quicken
+        from unskew.deploy.flower.polling import quicken
         quicken()
     flower_{0}()
 except Exception:

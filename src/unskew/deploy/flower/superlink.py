@@ -20,14 +20,14 @@ from flwr.supercore.run import RunNotRunningException
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 
-from unskew.deploy.address import Address
 from unskew.deploy.flower.inbox import Inbox
 from unskew.deploy.flower.login import SigningIn
-from unskew.deploy.flower.pace import Pace
+from unskew.deploy.flower.polling import Polling
+from unskew.deploy.flower.proxy import check_free, find_nginx, proxy
 from unskew.deploy.flower.runtime import PROBE, Server, flower_server, wrap
-from unskew.deploy.folders import Deployment
-from unskew.deploy.keys import parse_public_key
-from unskew.deploy.proxy import check_free, find_nginx, proxy
+from unskew.deploy.study.address import Address
+from unskew.deploy.study.folders import Deployment
+from unskew.deploy.study.keys import parse_public_key
 from unskew.errors import InputError, UnskewError
 from unskew.progress import log
 
@@ -74,7 +74,7 @@ class FlowerTransport:
         checks: Sequence[Callable[[], None]],
     ) -> None:
         self.deployment, self.control, self.grid, self.checks = deployment, control, grid, checks
-        self.inbox, self._pace = inbox, Pace()
+        self.inbox, self._polling = inbox, Polling()
         self._keys = {site: key for site, key in deployment.sites.items() if site in sites}
         self._nodes: dict[str, int] = {}
         for site, text in self._keys.items():
@@ -105,11 +105,11 @@ class FlowerTransport:
         session = self._sessions.get(site)
         self._waiting[ticket] = _Sent(site, session, time.monotonic(), content == PROBE)
         if content != PROBE:
-            self._pace.restart()
+            self._polling.restart()
         return ticket
 
     def receive(self) -> dict[str, bytes | None]:
-        self._pace.wait(POLL_SECONDS)
+        self._polling.wait(POLL_SECONDS)
         answers = self.inbox.collect(self._waiting)
         overtaken: set[str] = set()
         for ticket, sent in reversed(self._waiting.items()):

@@ -16,10 +16,10 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
-from unskew.deploy.flower.pace import Pace, quicken_retries
+from unskew.deploy.flower.polling import Polling, quicken_retries
 from unskew.deploy.flower.runtime import PROBE, Server, flower_server, unwrap, wrap
-from unskew.deploy.folders import Kit
-from unskew.deploy.keys import read_site_key
+from unskew.deploy.study.folders import Kit
+from unskew.deploy.study.keys import read_site_key
 from unskew.errors import InputError, UnskewError
 from unskew.progress import log
 
@@ -36,7 +36,7 @@ def serve(kit: Kit, key: Path, answer: Callable[[bytes], bytes], done: Callable[
         *("--superlink", kit.address, "--root-certificates", kit.authority),
         *("--auth-supernode-private-key", key, "--max-retries", 2),
     ]
-    node_id, pace = None, Pace()
+    node_id, polling = None, Polling()
     quicken_retries()
     while not done():
         node_id = _wait_for_admission(kit, key, node_id)
@@ -46,17 +46,17 @@ def serve(kit: Kit, key: Path, answer: Callable[[bytes], bytes], done: Callable[
             # The node has stopped, or lost the coordinator halfway through a message.
             with suppress(httpx.HTTPError, ObjectPullError, ObjectPushError, RuntimeError):
                 while node.process.running and not done():
-                    _answer_next(node, answer, pace)
+                    _answer_next(node, answer, polling)
                 # The last answer may yet be lost, and asked for again. The node stops when the
                 # coordinator does.
                 deadline = time.monotonic() + LINGER_SECONDS
                 while node.process.running and time.monotonic() < deadline:
-                    _answer_next(node, answer, pace)
+                    _answer_next(node, answer, polling)
 
 
-def _answer_next(node: Server, answer: Callable[[bytes], bytes], pace: Pace) -> None:
+def _answer_next(node: Server, answer: Callable[[bytes], bytes], polling: Polling) -> None:
     if (token := node.take_task(TaskType.CLIENT_APP)) is None:
-        pace.wait(POLL_SECONDS)
+        polling.wait(POLL_SECONDS)
         return
     with node.working_on(token) as client:
         message, context, _, _ = pull_task_input(client)
@@ -64,7 +64,7 @@ def _answer_next(node: Server, answer: Callable[[bytes], bytes], pace: Pace) -> 
         reply = PROBE if content == PROBE else answer(content)
         push_message(client, Message(wrap(reply), reply_to=message), context)
         push_task_output(client, context, SubStatus.COMPLETED, "")
-    pace.restart()
+    polling.restart()
 
 
 def _wait_for_admission(kit: Kit, key_file: Path, node_id: int | None) -> int:

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unskew.answers.estimate import CROSS_VALIDATION, TEST, Estimate, estimate
-from unskew.answers.familiarity import Familiarity
-from unskew.answers.performance import performance
-from unskew.answers.promises import Cases
-from unskew.answers.rule import Answer, HeldOut, Rule
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import Client, Examples, Federation, appearance, concatenate, group_numbers
 from unskew.engine.client.folds import FOLDS, fit_to, head_outputs, scorable
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.scoring import raw_outputs
-from unskew.methods.closed_form.solver import Company
+from unskew.evaluation.estimate import CROSS_VALIDATION, TEST, Estimate, estimate
+from unskew.evaluation.out_of_distribution import TrainingDistribution
+from unskew.evaluation.performance import performance
+from unskew.evaluation.rule import Answer, HeldOut, Rule
+from unskew.evaluation.thresholds import Cases
+from unskew.heads.head import Company
 from unskew.metrics import metric_key
 from unskew.objectives import Array
 from unskew.randomness import generator
@@ -149,5 +149,5 @@ def remember_appearance(folder: Path, train: Examples) -> None:
     """From one example of each group, since new patients differ more than one patient's visits."""
     shuffled = train.take(generator(0, "familiar").permutation(len(train))[: 50 * MOST_DESCRIBED])
     firsts = np.sort(np.unique(group_numbers(shuffled), return_index=True)[1])
-    if familiarity := Familiarity.of(appearance(shuffled.take(firsts[:MOST_DESCRIBED]))):
+    if familiarity := TrainingDistribution.of(appearance(shuffled.take(firsts[:MOST_DESCRIBED]))):
         write_familiarity(folder, familiarity)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 
 MOST_WEIGHT = 5
 """In a batch of up to 32, one example that weighs more throws the network far off in a step."""

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import Examples
 from unskew.engine.client.augmentation import (
     draw_colours,

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import Examples, Federation, concatenate, group_keys, group_numbers
 from unskew.engine.client.inputs import Hardware, chunks
-from unskew.methods.closed_form import stacking
-from unskew.methods.closed_form.solver import Company
+from unskew.heads import stacking
+from unskew.heads.head import Company
 from unskew.objectives import Array
 
 FOLDS = 5

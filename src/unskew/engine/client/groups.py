@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import vmap
 
+from unskew.encoders.networks import call_with
 from unskew.engine.client.stacked_norm import FoldedBatchNorm
-from unskew.models.networks import call_with
 from unskew.tensors import Tensors, names_of_weights, prefixed, weights_of
 
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import Examples, Indices
+from unskew.encoders.bfloat16 import InBfloat16, has_bfloat16
 from unskew.errors import InputError
-from unskew.models.bfloat16 import InBfloat16, has_bfloat16
 from unskew.tensors import Tensors
 
 CHUNK_VALUES = 800_000

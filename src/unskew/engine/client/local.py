@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
+from unskew.encoders.normalisation import frozen_mode
 from unskew.engine.client.balance import ClassBalance
 from unskew.engine.client.batches import Batches
 from unskew.engine.client.groups import ClientGroup
 from unskew.engine.client.inputs import Hardware
 from unskew.errors import InputError
-from unskew.methods.contract import Batch, Phase
-from unskew.methods.mistakes import tensors_from
-from unskew.models.normalisation import frozen_mode
+from unskew.methods.method_checks import tensors_from
+from unskew.methods.phase import Batch, Phase
 from unskew.tensors import Tensors
 
 

@@ -11,7 +11,7 @@ from unskew.engine.client.balance import ClassBalance
 from unskew.engine.client.inputs import Hardware, chunks
 from unskew.errors import InputError
 from unskew.methods.exchange import Measure
-from unskew.methods.mistakes import tensors_from
+from unskew.methods.method_checks import tensors_from
 from unskew.methods.phase import Batch
 from unskew.tensors import Tensors, sections_in
 

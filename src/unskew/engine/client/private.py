@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import Examples
 from unskew.data.identities import units_of
 from unskew.engine.client.inputs import Hardware, chunks

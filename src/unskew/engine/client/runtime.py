@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from unskew.answers.rule import Rule
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import Examples, Federation, concatenate, group_numbers
 from unskew.data.identities import units_of
 from unskew.engine.client.answering import Answering, remember_appearance
@@ -39,14 +38,15 @@ from unskew.engine.messages import (
 )
 from unskew.engine.schedule import Schedule
 from unskew.errors import InputError
+from unskew.evaluation.rule import Rule
 from unskew.methods.dfl_linear import company_of
 from unskew.methods.exchange import HELD_OUT, LocalResult, TrainingData
-from unskew.methods.mistakes import tensors_from
+from unskew.methods.method_checks import tensors_from
 from unskew.randomness import generator, seeded_torch
-from unskew.runs.files import write_tensors
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import InitialModel
 from unskew.runs.snapshots import CLOSED, START, Snapshots
+from unskew.runs.storage import write_tensors
 from unskew.tensors import Tensors, copied, section, weights_in, weights_of
 
 

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import Examples
+from unskew.encoders.normalisation import reestimate
 from unskew.engine.client.inputs import Hardware, chunks
 from unskew.metrics import metric_key
-from unskew.models.normalisation import reestimate
 from unskew.objectives import OBJECTIVES
 from unskew.randomness import generator
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.data import Examples
 from unskew.engine.client.augmentation import measure_style
 from unskew.engine.client.balance import ClassBalance, class_balance
@@ -23,8 +23,8 @@ from unskew.engine.client.local import Job, LocalTraining
 from unskew.engine.client.scoring import fit_statistics
 from unskew.engine.messages import POOL
 from unskew.errors import Diverged, UnskewWarning
-from unskew.methods.contract import Phase
-from unskew.methods.mistakes import check_type
+from unskew.methods.method_checks import check_type
+from unskew.methods.phase import Phase
 from unskew.randomness import generator, seeded_torch
 from unskew.tensors import Tensors, Transform, all_finite, section, sections_in, weights_of
 

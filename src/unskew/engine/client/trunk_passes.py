@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from unskew.data import Examples
+from unskew.encoders.folding import quickened, sharing_weights
+from unskew.encoders.pretrained import Standardised
 from unskew.engine.client.inputs import Hardware, chunks
-from unskew.models.folding import quickened, sharing_weights
-from unskew.models.pretrained import Standardised
 
 MOST_THREADS = 4
 SMALL_BATCH = 16

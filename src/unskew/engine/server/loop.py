@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.engine.exchanges import ScheduledExchange
 from unskew.engine.messages import (
     PERSONALISE,
@@ -22,9 +22,9 @@ from unskew.engine.schedule import Schedule
 from unskew.engine.server.costs import CostMeter, total_cost
 from unskew.engine.server.selection import better_round, choose, has_stalled
 from unskew.errors import Diverged, UnskewError
-from unskew.methods.contract import Method, Update
-from unskew.methods.exchange import POOLED
-from unskew.methods.mistakes import tensors_from
+from unskew.methods.contract import Method
+from unskew.methods.exchange import POOLED, Update
+from unskew.methods.method_checks import tensors_from
 from unskew.methods.styles import MOST_STYLES
 from unskew.metrics import mean_of_defined
 from unskew.progress import advance

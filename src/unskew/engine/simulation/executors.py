@@ -10,7 +10,7 @@ from itertools import groupby
 import numpy as np
 import torch
 
-from unskew.config.training import Settings
+from unskew.config.settings import Settings
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import Executor, Reply, Request
 from unskew.engine.simulation.workers import Workers

@@ -2,7 +2,7 @@
 
 from unskew.reporting import charts
 from unskew.reporting.blocks import Topic
-from unskew.reporting.sections.training import by_method, curves_figure
+from unskew.reporting.sections.curves import by_method, curves_figure
 from unskew.reporting.stored import Json
 
 GRADIENT = {

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from unskew.answers.estimate import CROSS_VALIDATION
+from unskew.evaluation.estimate import CROSS_VALIDATION
 from unskew.metrics import PARTIAL, mean_of_defined
 from unskew.reporting.blocks import Card, Fact
 from unskew.reporting.charts import class_colours
 from unskew.reporting.disclosure import FEWEST_SHOWN
-from unskew.reporting.sections.answers import (
+from unskew.reporting.sections.operating_points import (
     MOST_DESCRIBED,
     THRESHOLD_RATES,
     UNSHOWN,

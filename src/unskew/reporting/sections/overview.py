@@ -7,14 +7,14 @@ from unskew.metrics import PARTIAL, mean_of_defined
 from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Table, Topic
 from unskew.reporting.disclosure import FEWEST_SHOWN
-from unskew.reporting.sections.answers import (
+from unskew.reporting.sections.opening import scored_sites
+from unskew.reporting.sections.operating_points import (
     MOST_DESCRIBED,
     THRESHOLD_RATES,
     UNSHOWN,
     lacks_classes,
     weakest_first,
 )
-from unskew.reporting.sections.opening import scored_sites
 from unskew.reporting.stored import Json
 from unskew.reporting.wording import UNDEFINED, in_range, metric_name, percent, rate_in_range
 

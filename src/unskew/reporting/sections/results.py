@@ -4,6 +4,7 @@ from functools import partial
 
 from unskew.analysis.summary import KINDS, explain_partial
 from unskew.metrics import PARTIAL
+from unskew.metrics.uncertainty import verdict_of
 from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Table, Topic
 from unskew.reporting.disclosure import counts_table
@@ -20,7 +21,6 @@ from unskew.reporting.wording import (
     percent,
     with_interval,
 )
-from unskew.uncertainty import verdict_of
 
 MOST_NAMED_CLIENTS = 24
 MEANINGS = {

@@ -1,0 +1,104 @@
+"""A table whose rows are the examples, as each client's raw cells."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unskew.data.patients.words import is_identifier
+from unskew.data.sheets.hints import check_missed_roles
+from unskew.data.sheets.sheet import Sheet
+from unskew.data.sources.raw import RawDataset
+from unskew.errors import InputError
+from unskew.inputs.images.decoding import ExampleInfo
+from unskew.inputs.tables.encoding import Cells, Field
+from unskew.names import key_of, warn
+from unskew.text import some
+
+Rows = NDArray[np.int64]
+
+
+def read_table(sheet: Sheet, client: str | None) -> dict[str, RawDataset]:
+    by_client = sheet.by_client(client)
+    cells, unused = cells_of(sheet, by_client)
+    check_missed_roles(sheet)
+    clues = sheet.clues(by_client)
+    if unused and sheet.naming.is_own:
+        warn(f"{sheet.where}: left out as identifiers: {some(unused)}.")
+    datasets = {}
+    for name, rows in by_client.items():
+        annotations = sheet.annotations(rows, map(sheet.row_name.format, sheet.rows[rows].tolist()))
+        infos = infos_of(cells[name])
+        where = f"{sheet.where}, client {name}" if "client" in sheet.roles else sheet.where
+        values, fields = cells[name].values, cells[name].fields
+        datasets[name] = RawDataset(where, annotations, values, infos, fields, unused, clues[name])
+    return datasets
+
+
+def infos_of(cells: Cells) -> list[ExampleInfo]:
+    return [ExampleInfo(digest, "", "table") for digest in _digests(cells)]
+
+
+def cells_of(sheet: Sheet, parts: Mapping[str, Rows]) -> tuple[dict[str, Cells], list[str]]:
+    """Also gives the columns that are left out by their name.
+
+    A part has only the fields in which it has a value, as if it came from a file of its own.
+    """
+    found: dict[str, list[tuple[Field, NDArray[np.float32]]]] = {name: [] for name in parts}
+    unused, kept = [], set(map(key_of, sheet.naming.features))
+    for column in sheet.others.values():
+        numbers, codes = column.take_out(len(sheet.rows))
+        if is_identifier(column.name) and key_of(column.name) not in kept:
+            unused.append(column.name)
+            continue
+        for row in np.flatnonzero(np.isinf(numbers)).tolist():
+            raise InputError(
+                f"{sheet.at(row)}: {column.name} is infinite or too large. Correct it."
+            )
+        if column.levels and (~np.isnan(codes)).sum() < (~np.isnan(numbers)).sum():
+            row = int(np.argmin(np.isnan(codes)))
+            warn(
+                f"{sheet.at(row)}: {column.name} holds numbers, but here the text "
+                f"{[*column.levels][int(codes[row])]!r}. Such a cell counts as a gap in the number."
+            )
+        for name, rows in parts.items():
+            for levels, values in ((None, numbers[rows]), _held([*column.levels], codes[rows])):
+                if not np.isnan(values).all():
+                    found[name].append((Field(column.name, levels), values))
+    return {name: _stacked(found.pop(name), len(parts[name])) for name in parts}, unused
+
+
+def _held(
+    levels: Sequence[str], codes: NDArray[np.float32]
+) -> tuple[tuple[str, ...], NDArray[np.float32]]:
+    """Only the categories that occur, so that no client's records name another's."""
+    filled = ~np.isnan(codes)
+    held, codes[filled] = np.unique(codes[filled], return_inverse=True)
+    return tuple(levels[int(code)] for code in held), codes
+
+
+def _stacked(columns: Sequence[tuple[Field, NDArray[np.float32]]], rows: int) -> Cells:
+    values = np.stack([each for _, each in columns], 1) if columns else np.empty((rows, 0), "f")
+    return Cells(values, tuple(field for field, _ in columns))
+
+
+def _digests(cells: Cells) -> list[str]:
+    """They depend on a row's filled cells alone, and not on the file or the order of columns."""
+    total = np.zeros(len(cells.values), np.uint64)
+    for field, values in zip(cells.fields, cells.values.T, strict=True):
+        values = np.ascontiguousarray(values)
+        bits = values.view(np.uint32).astype(np.uint64)
+        if field.levels:
+            bits = np.array([*map(_hash, field.levels)], np.uint64)[
+                np.nan_to_num(values).astype(int)
+            ]
+        bits ^= np.uint64(_hash(key_of(field.column)))
+        for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64 spreads the bits
+            bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(factor)
+        total += (bits ^ (bits >> np.uint64(31))) * ~np.isnan(values)
+    return [f"{digest:016x}" for digest in total.tolist()]
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(ascii(text).encode()).digest()[:8])

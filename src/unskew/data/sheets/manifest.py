@@ -1,0 +1,91 @@
+"""A manifest: a table whose `path` column names image files."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from unskew.data.patients.paths import clues_in
+from unskew.data.sheets.hints import check_missed_roles
+from unskew.data.sheets.sheet import Sheet
+from unskew.data.sources.raw import Annotation, Listing
+from unskew.data.sources.walking import Walk
+from unskew.errors import InputError
+from unskew.names import key_of, split_in
+from unskew.text import printable, some
+
+
+class Manifest:
+    def __init__(self, file: Path, sheet: Sheet, edition: int) -> None:
+        self.file, self.sheet, self.edition = file, sheet, edition
+        self.written = [path.replace("\\", "/") for path in sheet.roles["path"]]
+
+    def listings(self, client: str | None) -> dict[str, Listing]:
+        sheet, listings = self.sheet, {}
+        by_client = sheet.by_client(client)
+        check_missed_roles(sheet)
+        clues = sheet.clues(by_client)
+        for name, rows in by_client.items():
+            sheet.check_filled("path", rows)
+            listing = listings[name] = Listing(f"{self.file}, client {name}")
+            listing.unused = [column.name for column in sheet.others.values()]
+            listing.clues = [*clues[name], *clues_in([self.written[row] for row in rows])]
+            annotations = sheet.annotations(rows, (printable(self.written[row]) for row in rows))
+            for row, annotation in zip(rows, annotations, strict=True):
+                listing.add(self.path(row), annotation)
+            if "split" not in sheet.roles and self.edition > 1:
+                _split_by_folders(annotations, [self.written[row] for row in rows])
+        return listings
+
+    def path(self, row: int) -> str:
+        """As it is written, or else the one image below the manifest that has this name or ID."""
+        path = self.file.parent / self.written[row]
+        if _is_file(path):
+            return str(path)
+        found = self._images.get(key_of(self.written[row]), []) if self.edition > 1 else []
+        if len(found) > 1 and "client" in self.sheet.roles:
+            client = key_of(self.sheet.roles["client"][row])
+            found = [each for each in found if client in map(key_of, Path(each).parts)] or found
+        if len(found) > 1:
+            raise InputError(
+                f"{self.sheet.at(row)}: {self.written[row]!r} may mean any of {some(found, 3)}. "
+                "Give its whole path."
+            )
+        if not (found or self.sheet.naming.skip_missing):
+            raise InputError(
+                f"{self.sheet.at(row)}: there is no file {path}, and no image of that name below "
+                "the manifest's folder. Correct the path (it is absolute, or relative to the "
+                "manifest), or set skip_unreadable."
+            )
+        return found[0] if found else str(path)
+
+    @cached_property
+    def _images(self) -> dict[str, list[str]]:
+        images = defaultdict(list)
+        for image in Walk().images(self.file.parent):
+            path = Path(image).relative_to(self.file.parent)
+            for key in set(map(key_of, (path.name, path.stem, path.with_suffix("").as_posix()))):
+                images[key].append(image)
+        return images
+
+
+def _split_by_folders(annotations: Sequence[Annotation], paths: Sequence[str]) -> None:
+    """Folders such as `train` and `test` may keep patients apart that nothing else shows."""
+    names = [path.split("/")[:-1] for path in paths]
+    known = {name: split_in(name) for name in set().union(*names)}
+    # A class may well be called "valid", and a folder above all the images "dev".
+    known |= dict.fromkeys(set(known).intersection(*names))
+    splits = [
+        next((split for n in reversed(folders) if n != each.label and (split := known[n])), "")
+        for each, folders in zip(annotations, names, strict=True)
+    ]
+    if "train" in splits and len(set(splits) - {""}) > 1:
+        for annotation, split in zip(annotations, splits, strict=True):
+            annotation.split = split
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # a name too long to be one
+        return False

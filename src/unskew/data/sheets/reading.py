@@ -1,0 +1,133 @@
+"""The ways in: a file, a folder with a file per client, and data frames."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from unskew.data.federation import Examples, InputSpec
+from unskew.data.sheets.batches import Batch, frame_batch
+from unskew.data.sheets.features import cells_of, read_table
+from unskew.data.sheets.hints import refuse_manifest
+from unskew.data.sheets.manifest import Manifest
+from unskew.data.sheets.sheet import Sheet, check_ignored
+from unskew.data.sources.in_memory import is_frame, parts_by_split, read_labels
+from unskew.data.sources.raw import Naming, RawDataset
+from unskew.errors import InputError
+from unskew.inputs.tables.encoding import Encoded, check_cells
+from unskew.names import by_tidy_name, tidy, unknown_client
+
+_IN_MEMORY = Path("The data frame")
+"""Stands for a manifest's file, so that its paths start from the working folder."""
+_ADDED = {"label": "\0label", "split": "\0split"}
+"""The columns that a pair `(frame, y)` and its split become, under names that no frame has."""
+
+
+def read_files(
+    source: Path, files: Sequence[Path], spec: InputSpec, naming: Naming, client: str | None
+) -> dict[str, RawDataset]:
+    """`source` is the one file, or the folder in which each file is named after its client."""
+    owners: dict[Any, Path] = {client: source}
+    if source.is_dir():
+        owners = by_tidy_name({file: file.stem for file in files}, spec.edition)
+        if client is not None and client not in owners:
+            raise unknown_client(client, owners, source)
+        owners = {name: file for name, file in owners.items() if client in (None, name)}
+    sheets = {
+        name: Sheet.of_file(file, naming, spec.table_columns) for name, file in owners.items()
+    }
+    check_ignored(list(sheets.values()), naming, client is None)
+    datasets: dict[str, RawDataset] = {}
+    for name, sheet in sheets.items():
+        datasets |= _read_sheet(sheet, owners[name].absolute(), spec, name)
+    return datasets
+
+
+def read_frames(
+    source: Any, spec: InputSpec, naming: Naming, client: str | None
+) -> dict[str, RawDataset]:
+    """One frame with a column of clients, or each client's frames by its name."""
+    if is_frame(source):
+        sheets = {client: _open(source, spec, naming)}
+    else:
+        sheets = {name: _client_sheet(name, data, spec, naming) for name, data in source.items()}
+    check_ignored(list(sheets.values()), naming, client is None)
+    datasets: dict[str, RawDataset] = {}
+    for name, sheet in sheets.items():
+        datasets |= _read_sheet(sheet, _IN_MEMORY.absolute(), spec, name)
+    return datasets
+
+
+def unlabelled_rows(source: Any, spec: InputSpec, naming: Naming) -> Examples:
+    sheet = _open(source, spec, replace(naming, features=tuple(spec.table_columns)))
+    rows = np.arange(len(sheet.rows))
+    cells = cells_of(sheet, {"": rows})[0][""]
+    check_cells(cells, spec.table, sheet.where, header=sheet.header)
+    names = np.array([sheet.row_name.format(row) for row in sheet.rows], object)
+    return Examples(Encoded(cells, spec.table), rows, np.full(len(rows), -1), names)
+
+
+def listed_images(source: Any, spec: InputSpec, naming: Naming) -> list[tuple[str, str]]:
+    """The path of each image of a manifest, and its name there."""
+    sheet = _open(source, spec, naming)
+    sheet.require("path")
+    sheet.check_filled("path", rows := np.arange(len(sheet.rows)))
+    manifest = Manifest(_IN_MEMORY if is_frame(source) else Path(source), sheet, spec.edition)
+    return [(manifest.path(row), manifest.written[row]) for row in rows.tolist()]
+
+
+def _open(source: Any, spec: InputSpec, naming: Naming) -> Sheet:
+    if is_frame(source):
+        sheet = Sheet("The data frame", naming, "[{}]").filled([frame_batch(source)])
+    else:
+        sheet = Sheet.of_file(Path(source), naming, spec.table_columns)
+    sheet.check_rows()
+    return sheet
+
+
+def _read_sheet(
+    sheet: Sheet, file: Path, spec: InputSpec, client: str | None
+) -> dict[str, RawDataset]:
+    if "path" not in sheet.roles:
+        if not spec.table:
+            refuse_manifest(sheet)
+        return read_table(sheet, client)
+    listings = Manifest(file, sheet, spec.edition).listings(client)
+    return {
+        name: listing.decode(f"{file.resolve()}\0{name}", spec.of_client(name))
+        for name, listing in listings.items()
+    }
+
+
+def _client_sheet(name: str, data: Any, spec: InputSpec, naming: Naming) -> Sheet:
+    where, parts = f"Client {name}", parts_by_split(data, f"Client {name}")
+    has_pairs = not all(map(is_frame, parts.values()))
+    added = {"label": has_pairs, "split": isinstance(data, Mapping)}
+    columns = naming.columns | {role: _ADDED[role] for role in added if added[role]}
+
+    def batches() -> Iterator[Batch]:
+        done = 0
+        for split, part in parts.items():
+            is_pair = isinstance(part, tuple | list) and len(part) == 2 and is_frame(part[0])
+            if has_pairs and not is_pair:
+                raise InputError(
+                    f"{where} is no pair (frame, y), as other data here is. Make it one."
+                )
+            batch = frame_batch(part[0] if is_pair else part)
+            count = len(batch.rows)
+            extra = {"split": [split] * count} if split else {}
+            if is_pair:
+                extra["label"] = read_labels(part[1], count, where, spec)
+            yield Batch(
+                [*batch.header, *(_ADDED[role] for role in extra)],
+                [*batch.columns, *(pa.array(cells, pa.string()) for cells in extra.values())],
+                range(done, done + count),
+                indices=batch.indices,
+            )
+            done += count
+
+    row_name = tidy(name).replace("{", "{{").replace("}", "}}") + "[{}]"
+    return Sheet(where, replace(naming, columns=columns), row_name).filled(batches())

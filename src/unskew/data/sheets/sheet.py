@@ -1,0 +1,240 @@
+"""A whole table, with its columns sorted into those that have a role and the others."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from unskew.config.layers import suggest
+from unskew.data.patients import paths
+from unskew.data.patients.clues import Clue
+from unskew.data.patients.words import meaning_of, names_site
+from unskew.data.sheets.batches import Batch, read_batches
+from unskew.data.sheets.columns import Column, as_text, distinct
+from unskew.data.sources.raw import NONE, Annotation, Naming
+from unskew.data.targets import joined_labels
+from unskew.errors import InputError
+from unskew.names import CONTROL, GAPS, flag, key_of, split_named, tidy, unknown_client, warn
+from unskew.text import some
+
+_NAMELESS = re.compile(r"|unnamed: \d+|__index_level_\d+__")
+_INDEX = "index"
+"""What a frame's index without a name is called, also where it was saved as a first column."""
+
+
+@dataclass
+class Sheet:
+    where: str
+    naming: Naming
+    row_name: str
+    """What an example is called, with {} for its row's number."""
+    site: str = "site"
+    """The name of the only client, where neither a column nor the user gives one."""
+    header: dict[str, str] = field(default_factory=dict)
+    """Each column's name as it is spelt, by its key."""
+    roles: dict[str, NDArray[Any]] = field(default_factory=dict)
+    others: dict[str, Column] = field(default_factory=dict)
+    rows: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    _written: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
+    """The cells that may be IDs, batch by batch. Single precision would merge long ones."""
+
+    @classmethod
+    def of_file(cls, file: Path, naming: Naming, features: Sequence[str] = ()) -> Self:
+        known = [*features, *(name for names in naming.candidates().values() for name in names)]
+        name = file.name.replace("{", "{{").replace("}", "}}")
+        return cls(str(file), naming, f"{name}:{{}}", tidy(file.stem)).filled(
+            read_batches(file, known)
+        )
+
+    def filled(self, batches: Iterable[Batch]) -> Self:
+        texts: dict[str, list[tuple[int, NDArray[Any]]]] = {}
+        rows, start = [self.rows], 0
+        for batch in batches:
+            cells, aside = self._by_key(batch)
+            try:
+                for role, values in self._take_roles(cells, batch.rows):
+                    texts.setdefault(role, []).append((start, values))
+                for key in cells.keys() - aside:
+                    column = self.others.setdefault(key, Column(self.header[key]))
+                    column.add(start, cells[key], batch.decimal_comma)
+            except pa.ArrowException as error:
+                raise InputError(
+                    f"{self.where} has a column of neither numbers nor text ({error}). Remove it."
+                ) from None
+            self._keep_written(start, cells)
+            rows.append(np.array(batch.rows, np.int64))
+            start += len(batch.rows)
+        self.rows, self.others = np.concatenate(rows), dict(sorted(self.others.items()))
+        for role, parts in texts.items():
+            self.roles[role] = np.full(start, "", object)
+            for first, values in parts:
+                self.roles[role][first : first + len(values)] = values
+            self._check_text(role)
+        return self
+
+    def clues(self, parts: Mapping[str, NDArray[np.int64]]) -> dict[str, list[Clue]]:
+        """For each part of the rows, the columns without a role that may say who a patient is."""
+        found: dict[str, list[Clue]] = {name: [] for name in parts}
+        for key in sorted(self._written):
+            texts, codes = {"": 0}, np.zeros(len(self.rows), np.int32)
+            for start, cells in self._written.pop(key):
+                with suppress(pa.ArrowException):  # an ignored column may hold anything
+                    values, places = distinct(cells)
+                    own = [texts.setdefault(tidy(text), len(texts)) for text in values.to_pylist()]
+                    codes[start : start + len(places)] = np.array(own, np.int32)[places]
+            written = list(texts)
+            for name, rows in parts.items():
+                clue = Clue.of_codes(self.header[key], "column", written, codes[rows])
+                found[name] += [clue] if clue.values else []
+        return found
+
+    def at(self, index: int) -> str:
+        return f"{self.where}, row {self.rows[index]}"
+
+    def require(self, role: str) -> None:
+        if role not in self.roles:
+            name, names = self.naming.columns.get(role, role), list(self.header.values())
+            raise InputError(
+                f"{self.where} has no `{name}` column.{suggest(name, names)} Its header has: "
+                f"{some(names, 30) or 'nothing'}. Say which is the {role}, as in "
+                f"--column {role}=NAME."
+            )
+
+    def by_client(self, client: str | None) -> dict[str, NDArray[np.int64]]:
+        """The rows of every client, or only those of `client`. One site needs no column."""
+        self.require("label")
+        if client is None and "client" not in self.roles and not self.naming.is_one_site:
+            self._check_one_site()
+        for role in self.naming.columns.keys() & {"group", "split"} if self.naming.is_own else ():
+            is_in_paths = "path" in self.roles and paths.NAMES.fullmatch(self.naming.group)
+            if role == "split" or not (self.naming.group == NONE or is_in_paths):
+                self.require(role)
+        self.check_rows()
+        parts = self._parts(client)
+        if self.naming.task != "multi-label":
+            self.check_filled("label", np.sort(np.concatenate([*parts.values()])))
+        return parts
+
+    def _check_one_site(self) -> None:
+        if "client" in self.naming.columns:
+            self.require("client")
+        settled = set(map(key_of, (*self.naming.ignored, *self.naming.features)))
+        for key, parts in self._written.items():
+            if key in settled or not names_site(name := self.header[key]):
+                continue
+            if len({text for _, cells in parts for text in as_text(cells)} - {""}) > 1:
+                raise InputError(
+                    f"{self.where} has no `client` column, but {name!r} seems to name the site. "
+                    f"If it does, pass {flag('--column', f'client={name}')}. To take all rows as "
+                    f"one site, pass --column client={NONE}."
+                )
+
+    def _parts(self, client: str | None) -> dict[str, NDArray[np.int64]]:
+        if "client" not in self.roles:
+            return {client or self.site: np.arange(len(self.rows))}
+        self.check_filled("client", np.arange(len(self.rows)))
+        names = sorted(set(self.roles["client"]))
+        if client not in (None, *names):
+            raise unknown_client(client or "", names, self.where)
+        return {n: np.flatnonzero(self.roles["client"] == n) for n in names if client in (None, n)}
+
+    def annotations(self, rows: NDArray[np.int64], names: Iterable[str]) -> list[Annotation]:
+        nothing = np.full(len(self.rows), "", object)
+        labels, splits, groups = (
+            self.roles.get(role, nothing)[rows] for role in ("label", "split", "group")
+        )
+        meant = {"": ""}
+        for row, split in zip(rows, splits, strict=True) if "split" in self.roles else ():
+            meant[split] = meant.get(split) or (split and split_named(split, self.at(row)))
+        return list(map(Annotation, names, labels, map(meant.__getitem__, splits), groups))
+
+    def check_rows(self) -> None:
+        if not len(self.rows):
+            raise InputError(f"{self.where} has no rows below its header. Add one per example.")
+
+    def check_filled(self, role: str, rows: NDArray[np.int64]) -> None:
+        def advice(faulty: NDArray[np.int64]) -> str:
+            later = " `unskew predict` can label them afterwards." * (role == "label")
+            return (
+                f"In all, {len(faulty)} of the {len(rows)} rows lack a {role}. Fill those in, or "
+                f"remove those rows.{later}"
+            )
+
+        if len(empty := rows[self.roles[role][rows] == ""]):
+            raise InputError(f"{self.at(empty[0])}: the {role} is empty. {advice(empty)}")
+        if role != "path" and (gaps := [v for v in set(self.roles[role][rows]) if _is_gap(v)]):
+            row = (empty := rows[np.isin(self.roles[role][rows], gaps)])[0]
+            said = f"{self.at(row)}: the {role} is {self.roles[role][row]!r}, which means a gap"
+            if role == "label" and "path" not in self.roles:
+                raise InputError(f"{said}. {advice(empty)}")
+            warn(f"{said} in other columns. Here it counts as a name.")
+
+    def _keep_written(self, start: int, cells: Mapping[str, Any]) -> None:
+        for key, values in cells.items():
+            column = self.others.get(key)
+            if column and column.has_fractions and not (column.levels or meaning_of(column.name)):
+                self._written.pop(key, None)
+            else:
+                self._written.setdefault(key, []).append((start, values))
+
+    def _by_key(self, batch: Batch) -> tuple[dict[str, Any], set[str]]:
+        """Also gives the keys of those that are no features: the ignored ones, and an index."""
+        keys = list(map(key_of, batch.header))
+        cells: dict[str, Any] = {}
+        is_manifest = self.naming.column_for("path", keys)
+        named = {key_of(name) for names in self.naming.candidates().values() for name in names}
+        aside = set(map(key_of, (*self.naming.ignored, *batch.indices)))
+        for place, (name, values) in enumerate(zip(batch.header, batch.columns, strict=True)):
+            if _NAMELESS.fullmatch(key := keys[place]):
+                if (place and key != "__index_level_0__") or _INDEX in (*keys, *cells):
+                    continue
+                aside.add(name := (key := _INDEX))
+            if key in cells and (key in named or not is_manifest):
+                raise InputError(f"{self.where} has two `{key}` columns. Rename or remove one.")
+            self.header.setdefault(key, tidy(name))
+            cells[key] = values
+        return cells, aside
+
+    def _take_roles(
+        self, cells: dict[str, Any], rows: Sequence[int]
+    ) -> Iterator[tuple[str, NDArray[Any]]]:
+        found = {role: self.naming.column_for(role, cells) for role in self.naming.candidates()}
+        for role, keys in found.items():
+            if len(keys) > 1:
+                marks = {self.header[key]: as_text(cells[key]) for key in keys}
+                yield role, joined_labels(marks, lambda row: f"{self.where}, row {rows[row]}")
+            elif keys:
+                yield role, as_text(cells[keys[0]])
+        for key in {key for keys in found.values() for key in keys}:
+            del cells[key]
+
+    def _check_text(self, role: str) -> None:
+        values = self.roles[role]
+        held = set(values)
+        for odd in filter(CONTROL.search, held):
+            where = self.at(int(np.argmax(values == odd)))
+            fault = "a line break, or lacks a quote" if "\n" in odd else "a control character"
+            raise InputError(f"{where}: {odd[:80]!r} holds {fault}. Correct it.")
+        if role != "path" and (untidy := {v: tidy(v) for v in held if v != tidy(v)}):
+            self.roles[role] = np.array([untidy.get(value, value) for value in values], object)
+
+
+def _is_gap(text: str) -> bool:
+    """A dash may well be the negative of a `+`."""
+    return key_of(text) in GAPS - {"-"}
+
+
+def check_ignored(sheets: Sequence[Sheet], naming: Naming, is_whole: bool) -> None:
+    """A misspelt name would leave a column among the features, and it may give the label away."""
+    names = {key: name for sheet in sheets for key, name in sheet.header.items()}
+    for name in (n for n in naming.ignored if key_of(n) not in names and naming.is_own):
+        near = suggest(name, names.values())
+        if is_whole or near:  # a real site may simply lack it
+            raise InputError(f"There is no column {name!r} to ignore.{near}")
+        warn(f"There is no column {name!r} to ignore.")

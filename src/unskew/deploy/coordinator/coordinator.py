@@ -1,0 +1,249 @@
+"""The coordinator's side of a run: the handshake, the round loop, and the farewell."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from unskew.data import InputSpec
+from unskew.data.scaling import agreed
+from unskew.deploy.coordinator.handshake import agree, describe_sites
+from unskew.deploy.coordinator.remote import Quorum, RemoteSites
+from unskew.deploy.coordinator.transport import Dialogue, Transport, send_and_receive
+from unskew.deploy.protocol.invitation import invitation, is_public
+from unskew.deploy.protocol.packets import Close, Terms
+from unskew.deploy.protocol.reply_schema import ReplySchema
+from unskew.deploy.protocol.wire import Packet
+from unskew.deploy.study.settings import differing, stored_terms, terms_of
+from unskew.encoders.architecture import preferred_input
+from unskew.engine.server.loop import Callback, Outcome, RoundLoop
+from unskew.errors import InputError
+from unskew.progress import log
+from unskew.runs.folder import RunFolder
+from unskew.runs.run_config import RunConfig
+from unskew.runs.storage import read_json, read_tensors, write_json
+from unskew.workflows.lifecycle import finish_run, restore_initial_model, start_run
+from unskew.workflows.preparation import check_classes, check_secure_sum, resolve
+
+FAREWELL_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Coordinator:
+    study: RunConfig
+    sites: Sequence[str]
+    folder: RunFolder
+    quorum: Quorum
+    classes: Sequence[str] = ()
+    keys: str | None = None
+    """The fingerprint of the sites' keys, for a secure sum."""
+    new_run: Callable[[Terms], str] = lambda _: secrets.token_hex(16)
+    sends_trunk: bool = True
+
+    def run(
+        self,
+        connect: Callable[[], AbstractContextManager[Transport]],
+        overwrite: bool = False,
+        callback: Callback | None = None,
+    ) -> None:
+        """Start a run, or go on from wherever an earlier call stopped."""
+        terms = terms_of(self.study)
+        self._check_arguments()
+        with self.folder.locked():
+            latest = self._at_latest()
+            is_over = latest.folder.finished and not latest._farewell.exists()
+            resumes = latest.folder.started and (
+                not overwrite or (not is_over and latest._is_repeat(terms))
+            )
+            if resumes:
+                latest._check_unchanged(terms)
+            else:
+                self.folder.check_vacant(overwrite)
+                self._check_edition()
+            if resumes and is_over:
+                return
+            with connect() as transport:
+                gone = frozenset() if resumes else self._begin(transport, terms, overwrite)
+                self._at_latest()._finish(transport, terms, gone, callback)
+                self.folder.take_over()
+                if untold := self._close(transport, read_json(self._farewell)):
+                    write_json(self._farewell, untold)
+                else:
+                    self._farewell.unlink()
+
+    def _at_latest(self) -> "Coordinator":
+        return replace(self, folder=self.folder.latest())
+
+    def _finish(
+        self, transport: Transport, terms: Terms, gone: frozenset[str], callback: Callback | None
+    ) -> None:
+        if self.folder.finished:
+            return
+        spec = InputSpec.in_manifest(self.folder.read_manifest())
+        run_config = resolve(self.study, spec, len(self.sites))
+        outcome = self._train(transport, run_config, terms, gone, callback)
+        # Sites keep their snapshots until they hear that the run is safely over.
+        write_json(self._farewell, self._farewells(outcome))
+        finish_run(self.folder, run_config.settings, outcome, {})
+
+    def _check_arguments(self) -> None:
+        count, quorum = len(self.sites), self.quorum.sites
+        if not count:
+            raise InputError("There are no sites. Add them with `unskew deploy add`.")
+        if not 1 <= quorum <= count:
+            raise InputError(f"--quorum must be between 1 and the number of sites, {count}.")
+        per_round = self.study.settings.clients_per_round or count
+        if not count - quorum < per_round <= count:
+            raise InputError(
+                f"With {count} sites and a quorum of {quorum}, clients_per_round must be between "
+                f"{count - quorum + 1} and {count}, so that some site trains in every round."
+            )
+        check_secure_sum(self.study.settings, count)
+        if self.study.settings.secure_sum and quorum < count:
+            raise InputError("A secure sum needs every site, so leave out --quorum.")
+        if len(set(self.classes)) < len(self.classes) or not all(self.classes):
+            raise InputError("Name each class once with --class, and none with empty text.")
+
+    def _check_edition(self) -> None:
+        if self.study.settings.edition == 1:
+            raise InputError(
+                "settings.toml has the first release's rules, which have since been corrected. For "
+                "a new run, put `edition = 2` at its top, at the coordinator and at every site."
+            )
+
+    def _is_repeat(self, terms: Terms) -> bool:
+        """Whether this `--overwrite` is the very command that began the run, and was cut short."""
+        try:
+            if not self.folder.read_manifest()["data"].get("overwrite") or self._changes(terms):
+                return False
+        except InputError:  # a damaged run is there to be replaced
+            return False
+        log.info("Going on with the run that this command began. For a new one, change --out.")
+        return True
+
+    def _check_unchanged(self, terms: Terms) -> None:
+        if "deployment" not in self.folder.read_manifest()["data"]:
+            self.folder.check_vacant(overwrite=False)
+        for key, new, old in self._changes(terms):
+            raise InputError(
+                f"{self.folder.path} holds a run in which {key} was {old!r}, not {new!r}. "
+                "Put that back, or start anew with another --out or with --overwrite."
+            )
+
+    def _changes(self, terms: Terms) -> list[tuple[str, Any, Any]]:
+        classes = self.folder.read_manifest()["classes"]
+        now = terms.model_dump() | {"classes": list(self.classes or classes)}
+        then = stored_terms(self.folder, self.study).model_dump() | {"classes": classes}
+        return list(differing(now, then))
+
+    def _begin(self, transport: Transport, terms: Terms, overwrite: bool) -> frozenset[str]:
+        """Returns the sites that did not come."""
+        settings, run = self.study.settings, self.new_run(terms)
+        descriptions = describe_sites(transport, run, terms, self.quorum)
+        data = agree(descriptions, self.classes)
+        check_classes(settings, data.classes)
+        spec = InputSpec(
+            data.shape,
+            preferred_input(settings)[1],
+            settings.edition,
+            columns=data.columns,
+            window=settings.window,
+            task=settings.task,
+        )
+        sums = [each.sums for each in descriptions.values() if each.sums]
+        spec = agreed(spec, sums, is_table=data.shape == (0,))
+        origin = {
+            **dict.fromkeys(["source", "fingerprint", "benchmark"]),
+            "skipped": 0,
+            "deployment": {"run": run, "terms": terms.model_dump()},
+            "overwrite": overwrite,
+        }
+        if settings.epsilon:
+            units = {each.unit for each in descriptions.values()}
+            origin["unit"] = "group" if "group" in units else "example"
+        run_config = resolve(self.study, spec, len(self.sites))
+        start_run(self.folder.for_new_run(), run_config, spec, data.classes, self.sites, origin)
+        return frozenset(self.sites) - descriptions.keys()
+
+    def _train(
+        self,
+        transport: Transport,
+        run_config: RunConfig,
+        terms: Terms,
+        gone: frozenset[str],
+        callback: Callback | None,
+    ) -> Outcome:
+        folder, settings = self.folder, run_config.settings
+        manifest = folder.read_manifest() | {"clients": list(self.sites)}
+        write_json(folder.manifest, manifest)  # sites may have been added or revoked
+        spec, classes = InputSpec.in_manifest(manifest), manifest["classes"]
+        initial_model = restore_initial_model(folder, run_config)
+        schema = ReplySchema.of(initial_model, settings, spec, len(classes))
+
+        initial = read_tensors(folder.initial)
+        trunk = None if initial_model.trunk is None else read_tensors(folder.trunk)
+        sends_trunk = self.sends_trunk or not is_public(settings)
+        invitations = {
+            site: invitation(
+                self._run_id,
+                terms.model_copy(update={"site": site}),
+                *(spec, classes, self.sites, initial, trunk, sends_trunk),
+            )
+            for site in self.sites
+        }
+        sites = RemoteSites(
+            transport,
+            self._run_id,
+            invitations,
+            schema,
+            self.quorum,
+            self._incidents,
+            gone,
+            self.keys,
+        )
+        loop = RoundLoop(initial_model.method, settings, self.sites, sites, folder, schema.initial)
+        return loop.run(callback)
+
+    def _farewells(self, outcome: Outcome) -> dict[str, Any]:
+        choices = {
+            site: {key: scores[key] for key in outcome.facts["choice"]}
+            for site, scores in outcome.clients.items()
+        }
+        return {"facts": outcome.facts, "choices": choices}
+
+    def _close(self, transport: Transport, farewells: dict[str, Any]) -> dict[str, Any] | None:
+        """Returns the farewells that are still owed. A site that has no model is owed none."""
+        history, choices = self.folder.read_history(), farewells["choices"]
+
+        def dialogue(site: str) -> Dialogue[None]:
+            facts, choice = farewells["facts"], choices.get(site, {})
+            close = Close(run=self._run_id, history=history, facts=facts, choice=choice)
+            yield Packet("close", close.model_dump())
+
+        dialogues = {site: dialogue(site) for site in self.sites}
+        timeout = min(self.quorum.timeout, FAREWELL_SECONDS)
+        responses = send_and_receive(
+            transport, dialogues, 0, timeout, frozenset(self.sites) - choices.keys()
+        )
+        untold = (responses.absent | responses.objections.keys()) & choices.keys()
+        for site in sorted(untold):
+            log.warning(
+                "Site %r did not confirm the end of the run. If it is still waiting, "
+                "repeat this command.",
+                site,
+            )
+        return farewells | {"choices": {s: choices[s] for s in untold}} if untold else None
+
+    @property
+    def _run_id(self) -> str:
+        return str(self.folder.read_manifest()["data"]["deployment"]["run"])
+
+    @property
+    def _farewell(self) -> Path:
+        return self.folder.path / ".farewell.json"
+
+    @property
+    def _incidents(self) -> Path:
+        return self.folder.path / "incidents.jsonl"

@@ -1,0 +1,228 @@
+"""Each member's part in a study, whether that is one run or a comparison."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from unskew.config.layers import Config, gather
+from unskew.data import Source
+from unskew.deploy import gains, launch
+from unskew.deploy.files import Awaiting
+from unskew.deploy.files.messages import Mailbox
+from unskew.deploy.local import rehearsing
+from unskew.deploy.site.consent import Consent
+from unskew.deploy.site.preview import preview
+from unskew.deploy.study import trials as comparison
+from unskew.deploy.study.address import LOOPBACK
+from unskew.deploy.study.folders import Deployment, Kit, check_transport
+from unskew.deploy.study.setting_up import Place
+from unskew.deploy.study.settings import OWN_SETTINGS
+from unskew.errors import InputError, explaining_failures
+from unskew.runs.folder import RunFolder
+from unskew.runs.ledger import Ledger
+from unskew.workflows.assess import Assessment, check_replaceable
+from unskew.workflows.run import Run
+
+TIMEOUT = 1800
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a member has come.
+
+    Attributes:
+        path: Its run folder, or the folder of a comparison.
+        runs: The runs that have finished.
+        remaining: In words, which files are awaited, or what a dry run would send. It is empty
+            once the work is done.
+    """
+
+    path: Path
+    runs: list[Run]
+    remaining: str
+
+
+@explaining_failures()
+def coordinate(
+    folder: Place,
+    *,
+    out: Place | None = None,
+    transport: str | None = None,
+    mailbox: Place | None = None,
+    wait: bool = False,
+    listen: str = LOOPBACK,
+    quorum: int | None = None,
+    timeout: float = TIMEOUT,
+    classes: Sequence[str] = (),
+    overwrite: bool = False,
+    **settings: Any,
+) -> Progress:
+    """Do the coordinator's part, as `unskew deploy coordinator` does. Call it again to go on."""
+    deployment = Deployment(Path(folder))
+    root = Path(out or deployment.run)
+    boxes = _boxes(deployment, transport, mailbox, wait)
+    if boxes and quorum is not None:
+        raise InputError("Over files every site must answer. To go on without one, revoke it.")
+    if deployment.trials:
+        comparison.check_vacant(root, deployment.trials)
+
+    def run(trial: str | None, out: Path, box: Mailbox | None) -> Run:
+        patience = timeout if wait or not box else 0
+        options: dict[str, Any] = {"quorum": quorum, "listen": listen, "classes": classes}
+        options |= {"timeout": patience, "overwrite": overwrite, "trial": trial, "mailbox": box}
+        return launch.run_coordinator(deployment, out, _own(settings), **options)
+
+    progress = _each_run(
+        deployment.trials, root, boxes, lambda box: launch.coordinator_mailbox(deployment, box), run
+    )
+    if deployment.trials and not progress.remaining:
+        comparison.tabulate(root, deployment.trials)
+    return progress
+
+
+@explaining_failures()
+def take_part(
+    kit: Place,
+    data: Source,
+    *,
+    out: Place | None = None,
+    key: Place | None = None,
+    share: Sequence[str] = (),
+    min_count: int = Consent.min_count,
+    max_epsilon: float | None = None,
+    ledger: Place | None = None,
+    transport: str | None = None,
+    mailbox: Place | None = None,
+    wait: bool = False,
+    timeout: float = TIMEOUT,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Progress:
+    """Do a site's part, as `unskew deploy site` does. Call it again to go on."""
+    folder, own_key = Kit(Path(kit)), Path(key) if key else None
+    root, boxes = Path(out or folder.run), _boxes(folder, transport, mailbox, wait)
+    others = tuple(sorted(set(share) - {"extractor", "statistics"}))
+    consent = Consent("extractor" in share, "statistics" in share, min_count, others)
+    book = Ledger(Path(ledger)) if ledger else launch.usual_ledger(folder.name)
+    if max_epsilon is not None and not dry_run:
+        book.set_ceiling(max_epsilon)
+
+    def open_site(trial: str | None, out: Path) -> Any:
+        return launch.open_site(folder, data, out, consent, _own(settings), own_key, book, trial)
+
+    def run(trial: str | None, out: Path, box: Mailbox | None) -> Run:
+        if trial and not (box or overwrite) and RunFolder(out).latest().finished:
+            return Run(out)
+        site, key = open_site(trial, out), own_key or folder.key
+        return launch.run_site(site, folder, key, overwrite, box, timeout * wait)
+
+    if dry_run:
+        methods = {trial.partition("/")[0]: trial for trial in folder.trials}
+        sites = [open_site(trial, root) for trial in methods.values() or [None]]
+        text = "\n\n".join("\n".join(preview(site)) for site in sites)
+        try:
+            for site in sites:
+                site.check_consent()
+        except InputError as error:
+            error.add_note(text)
+            raise
+        return Progress(root, [], text)
+    return _each_run(
+        folder.trials, root, boxes, lambda box: launch.site_mailbox(folder, own_key, box), run
+    )
+
+
+@explaining_failures()
+def rehearse(
+    source: Place,
+    *,
+    out: Place,
+    transport: str = "flower",
+    share_extractor: bool = True,
+    share_statistics: bool = True,
+    min_count: int = Consent.min_count,
+    timeout: float = TIMEOUT,
+    overwrite: bool = False,
+    config: Config = None,
+    **settings: Any,
+) -> Run:
+    """Run a whole deployment on this machine, as `unskew deploy local` does."""
+    values, consent = (
+        gather(config, settings),
+        Consent(share_extractor, share_statistics, min_count),
+    )
+    by_files = check_transport(transport) == "files"
+    with rehearsing(str(source), Path(out), values, consent, overwrite, transport) as rehearsal:
+        deployment = rehearsal.deployment
+        box = launch.coordinator_mailbox(deployment, deployment.mailbox) if by_files else None
+        options: dict[str, Any] = {"timeout": timeout, "checks": [rehearsal.check], "mailbox": box}
+        launch.run_coordinator(deployment, rehearsal.out, rehearsal.own, **options)
+        for site in rehearsal.sites if by_files else ():
+            site.watchdog.wait(timeout)  # nothing confirms the last message
+    return Run(out, *rehearsal.code)
+
+
+@explaining_failures()
+def assess(
+    folder: Place,
+    data: Source | None = None,
+    *,
+    run: Place | None = None,
+    out: Place | None = None,
+    key: Place | None = None,
+    mailbox: Place | None = None,
+) -> Assessment:
+    """After a run of `dfl-linear`: assess a site from its kit and `data`, or gather all sites'."""
+    member = Deployment(Path(folder)) if data is None else Kit(Path(folder))
+    root, box = Path(out or member.path / "assessment"), Path(mailbox or member.mailbox)
+    finished = RunFolder(run or member.run)
+    check_replaceable(root)
+    if isinstance(member, Deployment):
+        return gains.gather(finished, root, launch.coordinator_mailbox(member, box))
+    own_key = Path(key) if key else None
+    messages = launch.site_mailbox(member, own_key, box) if member.keys.exists() else None
+    assert data is not None
+    return gains.assess_site(finished, data, root, messages)
+
+
+def _own(settings: dict[str, Any]) -> dict[str, Any]:
+    for key in sorted(settings.keys() - OWN_SETTINGS - {"method", "backbone"}):
+        raise InputError(f"{key} is the same for all members, so it belongs in settings.toml.")
+    return settings
+
+
+def _boxes(
+    member: Deployment | Kit, transport: str | None, box: Place | None, wait: bool
+) -> Path | None:
+    """The folder of the messages, or None on Flower."""
+    if check_transport(transport or member.transport) == "files":
+        return Path(box or member.mailbox)
+    if box or wait:
+        raise InputError("--mailbox and --wait go with --transport files.")
+    return None
+
+
+def _each_run(
+    trials: Sequence[str],
+    root: Path,
+    boxes: Path | None,
+    mailbox_in: Callable[[Path], Mailbox],
+    run: Callable[[str | None, Path, Mailbox | None], Run],
+) -> Progress:
+    """Over files, a comparison's runs go side by side, with a suffix for each one's messages."""
+    runs, awaited, refusals = [], [], []
+    every: Sequence[str | None] = trials or [None]
+    for trial in every:
+        box = mailbox_in(boxes) if boxes else None
+        if box and trial:
+            box.suffix = f".{trial.replace('/', '.')}{box.suffix}"
+        try:
+            runs.append(run(trial, root / "runs" / trial if trial else root, box))
+        except Awaiting as waiting:
+            awaited.append(str(waiting))
+            refusals += box.refusals if box and not box.has_news else []
+    if refusals:
+        raise InputError(" ".join([*refusals, "Ask for the right file, and repeat this command."]))
+    return Progress(root, runs, "\n".join(awaited))

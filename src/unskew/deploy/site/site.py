@@ -1,0 +1,383 @@
+"""A site's side of a run: it answers the coordinator's packets from its own data and folder."""
+
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+from pydantic import TypeAdapter
+
+from unskew.config.layers import read_toml
+from unskew.data import Federation, InputSpec, Source, load_federation
+from unskew.data.scaling import Sums, in_form, sums_of
+from unskew.deploy.protocol.invitation import hash_of
+from unskew.deploy.protocol.packets import Answer, Close, Description, Join, Joined, Terms, Work
+from unskew.deploy.protocol.reply_schema import ReplySchema, check_tensors
+from unskew.deploy.protocol.wire import Packet, ProtocolError, as_bytes, as_tensor, quoted
+from unskew.deploy.site.consent import Consent, fewest_scored
+from unskew.deploy.site.masks import Masks
+from unskew.deploy.study.settings import check_terms, stored_terms, terms_of
+from unskew.engine.client.features import embed
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.runtime import ClientRuntime
+from unskew.engine.messages import SHARED, Request
+from unskew.engine.server.loop import Outcome
+from unskew.errors import Diverged, InputError, UnskewError
+from unskew.methods.dfl_linear import is_closed_form
+from unskew.methods.exchange import POOLED, Update
+from unskew.progress import log
+from unskew.runs.checkpoint import write_history
+from unskew.runs.folder import RunFolder
+from unskew.runs.ledger import Ledger
+from unskew.runs.run_config import RunConfig
+from unskew.runs.snapshots import START, Snapshots
+from unskew.runs.storage import read_json, read_tensors, write_json, write_tensors, write_text
+from unskew.tensors import Tensors, all_finite, prefixed, section, weights_in, weights_of
+from unskew.text import some
+from unskew.workflows import leaks, privacy
+from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
+from unskew.workflows.preparation import check_secure_sum, load_data, resolve
+
+OTHERS = "others.safetensors"
+_SUMS = TypeAdapter(Sums)
+
+
+@dataclass(frozen=True)
+class _Membership:
+    runtime: ClientRuntime
+    schema: ReplySchema
+
+
+class Site:
+    """All its state is in its run folder, so it may be killed at any moment and made anew."""
+
+    def __init__(
+        self,
+        name: str,
+        study: RunConfig,
+        source: Source,
+        consent: Consent,
+        out: Path,
+        audit_log: Path,
+        masks: Masks | None = None,
+        ledger: Ledger | None = None,
+        classes: Sequence[str] = (),
+    ) -> None:
+        """`classes` are the run's, where the kit names them."""
+        self.masks, self.classes = masks, tuple(classes)
+        self.name, self.consent, self.audit_log = name, consent, audit_log
+        self.home = self.folder = RunFolder(out)
+        """`folder` lies in `home` while the site's earlier model still answers there."""
+        self.terms, self.source = terms_of(study, name), describe_source(source)
+        self.data: Federation = load_data(source, study.settings, client=name)
+        self.run_config = resolve(study, self.data.spec, 1)
+        self.closed = False
+        """Whether the coordinator has ended the run."""
+        self.run: str | None = None
+        """The run that the site has joined."""
+        self._overwrite = False
+
+        settings, spec = self.run_config.settings, self.data.spec
+        self.is_private = settings.epsilon is not None
+        study_and_data = sorted(self.terms.settings.items()), self.data.fingerprint
+        self.account = privacy.account_in(
+            ledger or Ledger(audit_log.parent / "ledger"), study_and_data, settings
+        )
+        count = len(self.classes or self.data.classes)
+        self.preview = ReplySchema.of(self.run_config.build(spec, count), settings, spec, count)
+        """The replies' form, if the run has the kit's classes, or else just this site's."""
+        self._labels = self.data.clients[name].train.labels
+
+    @cached_property
+    def description(self) -> Description:
+        spec, train, sums = self.data.spec, self.data.clients[self.name].train, None
+        if self.preview.agrees_on_scale:
+            sums = (
+                self._noisy_sums()
+                if self.is_private
+                else sums_of(train, spec.task, self.consent.min_count)
+            )
+        # A table's own features rest on counts that may be too small to send.
+        shape, columns = ((0,), ()) if spec.table else (spec.shape, spec.columns)
+        classes = (self.is_private and self.classes) or self.data.classes
+        unit = privacy.unit_of(self.data) if self.is_private else None
+        return Description(shape=shape, classes=classes, columns=columns, sums=sums, unit=unit)
+
+    @property
+    def schema(self) -> ReplySchema:
+        """The replies' form in the run that the site has joined."""
+        return self._member.schema
+
+    def check_consent(self) -> None:
+        settings = self.run_config.settings
+        self.account.ledger.check(self.account.study, settings.epsilon)
+        if self.is_private and not self.classes and settings.task != "regression":
+            raise InputError(
+                "Under --epsilon a site must not tell which classes it has. Name all of them with "
+                "`unskew deploy init --class`."
+            )
+        if self.classes and (unknown := [c for c in self.data.classes if c not in self.classes]):
+            raise InputError(
+                f"The study's classes are {some(self.classes)}, but this site also has "
+                f"{some(unknown)}. Correct the names, or pass --class-map."
+            )
+        if settings.secure_sum:
+            check_secure_sum(settings, len(self.masks.public_keys.sites) if self.masks else 0)
+        self.consent.check(self.preview, np.bincount(self._labels).tolist())
+
+    def claim_folder(self, overwrite: bool, may_be_over: bool = False) -> None:
+        """Take up the run in the folder, if there is one. `overwrite` lets a new one replace it."""
+        self.check_consent()
+        self.folder = folder = self.home.latest()
+        self._overwrite = overwrite
+        earlier = folder.read_manifest()["data"] if folder.started else {}
+        if (folder.finished and not may_be_over) or "deployment" not in earlier:
+            self.home.check_vacant(overwrite)
+            return
+        try:
+            check_terms(self.terms, stored_terms(folder, self.run_config), "in the run")
+            if earlier["fingerprint"] != self.data.fingerprint:
+                raise ProtocolError("the data has changed")
+            self.run = earlier["deployment"]["run"]
+        except ProtocolError as error:
+            if not overwrite:
+                raise InputError(
+                    f"Cannot go on with the run in {folder.path}: {error}. Put that back, or pass "
+                    "--overwrite to join a new run. A finished model answers until that is done."
+                ) from None
+
+    @property
+    def joined_before_upgrade(self) -> bool:
+        """Whether its unfinished run was last joined under another release."""
+        joined = self.folder.read_manifest()["data"]["deployment"]["terms"]
+        is_other = (joined["version"], joined["code"]) != (self.terms.version, self.terms.code)
+        return is_other and not self.folder.finished
+
+    def answer(self, content: bytes) -> bytes:
+        began = time.monotonic()
+        try:
+            packet = self._dispatch(Packet.decode(content))
+            encoded = packet.encode()
+        except Exception as error:
+            packet = Packet("objection", {"reason": self._explain(error)})
+            encoded = packet.encode()
+        self._record(packet, encoded, time.monotonic() - began)
+        return encoded
+
+    def _dispatch(self, packet: Packet) -> Packet:
+        match packet.kind:
+            case "hello":
+                check_terms(self.terms, Terms.of(packet.body))
+                return Packet("hello", self.description.model_dump(exclude_none=True))
+            case "join":
+                self._join(Join.of(packet.body), packet.tensors)
+                return Packet(
+                    "join",
+                    Joined(examples=1 if self.is_private else len(self._labels)).model_dump(),
+                )
+            case "work":
+                return self._work(Work.of(packet.body), packet.tensors)
+            case "close":
+                self._close(Close.of(packet.body))
+                return Packet("close")
+        raise ProtocolError("the message is of an unknown kind")
+
+    def _join(self, join: Join, tensors: Tensors) -> None:
+        check_terms(self.terms, join.terms)
+        agreed = replace(
+            self.data.spec, table=join.table, columns=join.data.columns, target=join.target
+        )
+        spec, classes = in_form(self.data, agreed).spec, join.data.classes
+        if (bool(join.table), bool(join.target)) != (bool(spec.table), bool(self.data.spec.target)):
+            raise ProtocolError("its data is of another kind than the run's")
+        if join.data.shape != spec.shape:
+            raise ProtocolError(f"its inputs have the shape {spec.shape}, not {join.data.shape}")
+        if join.data.columns != spec.columns:
+            raise ProtocolError("its table has other columns than the run, or another order")
+        if unknown := [name for name in self.data.classes if name not in classes]:
+            raise ProtocolError(f"it has classes that the run lacks: {some(unknown)}")
+        # Any file of weights lies at the coordinator.
+        run_config = self.run_config.with_settings(weights=None)
+        initial_model = run_config.build(spec, len(classes), load_weights=bool(join.trunk))
+        expected = prefixed(weights_of(initial_model.network), "initial/")
+        trunk = {} if initial_model.trunk is None else weights_of(initial_model.trunk)
+        check_tensors(tensors, expected | ({} if join.trunk else prefixed(trunk, "trunk/")))
+        if join.trunk not in (None, hash_of(trunk)):
+            raise ProtocolError("its copy of the backbone is not the coordinator's")
+
+        # Over files, the site may have joined ahead, with a wrong guess of the classes.
+        guessed = self.run == join.run and self.folder.read_manifest()["classes"] != [*classes]
+        if self.run is None or guessed or (self._overwrite and self.run != join.run):
+            data = {
+                "source": self.source,
+                "fingerprint": self.data.fingerprint,
+                "benchmark": self.data.benchmark,
+                "skipped": len(self.data.skipped),
+                "deployment": {"run": join.run, "terms": self.terms.model_dump()},
+            }
+            data |= {"unit": privacy.unit_of(self.data)} if self.is_private else {}
+            untrained = run_config.with_settings(pretrained=False)
+            self.folder = self.home.for_new_run()
+            start_run(self.folder, untrained, spec, classes, [self.name], data)
+            self.run, self._overwrite = join.run, False
+        self._check_run(join.run)
+        if self.joined_before_upgrade:
+            manifest = self.folder.read_manifest()
+            manifest["data"]["deployment"]["terms"] = self.terms.model_dump()
+            write_json(self.folder.manifest, manifest)
+        leaks.record(self.folder, self.data.clients)  # each time, as the first may have been killed
+        # Not from today's settings, to which an upgrade may have added.
+        config = read_toml(self.folder.config) | {"pretrained": run_config.settings.pretrained}
+        write_text(self.folder.config, tomli_w.dumps(config))
+        write_tensors(self.folder.initial, section(tensors, "initial/"))
+        if trunk:
+            write_tensors(self.folder.trunk, section(tensors, "trunk/") or trunk)
+        vars(self).pop("_member", None)
+        log.info("Joined a run of the sites %s.", quoted(some(join.sites)))
+
+    def _work(self, work: Work, tensors: Tensors) -> Packet:
+        self._check_run(work.run)
+        if self.folder.finished:
+            raise ProtocolError("it has finished this run; start a new one")
+        runtime, schema = self._member.runtime, self._member.schema
+        request = Request(
+            self.name,
+            validate=work.validates,
+            tensors=tensors,
+            **work.model_dump(exclude={"run", "validates"}),
+        )
+        _check_request(request, schema)
+        (reply,) = runtime.handle([request])
+        if "test" in reply.values:
+            write_tensors(self.folder.shared, section(tensors, SHARED))
+            write_json(self._scores, reply.values["test"])
+        if is_closed_form(runtime.method) and section(tensors, POOLED):
+            self._keep_others(tensors)
+        if schema.schedule.trains(work.task):
+            log.info("Trained round %d of %d.", work.round, schema.schedule.rounds)
+        fewest = fewest_scored(reply.values, runtime.federation, self.name)
+        answer = Answer(
+            run=work.run,
+            task=work.task,
+            round=work.round,
+            examples=reply.examples,
+            version=reply.version,
+            values=self.consent.values(reply.values, self.is_private, fewest),
+            keys=self.masks and self.masks.public_keys.fingerprint,
+        )
+        sent = self.consent.tensors(schema, work.task, reply.tensors)
+        if self.masks and sent:
+            update, sites = (
+                Update(self.name, reply.examples, sent),
+                len(self.masks.public_keys.sites),
+            )
+            encoded = schema.schedule.steps[work.task].in_fixed_point(update, sites)
+            sent = self.masks.cover(
+                encoded, work.run, runtime.federation.classes, work.task, work.round
+            )
+        return Packet("work", answer.model_dump(exclude_defaults=True), sent)
+
+    def _keep_others(self, message: Tensors) -> None:
+        """The other sites' moments, against which `unskew deploy assess` scores this one."""
+        folder = self.folder.client(self.name)
+        own, totals = (
+            section(Snapshots(folder).read(START), "sent/"),
+            section(message, f"{POOLED}totals/"),
+        )
+        others = {n: v.double() - own.get(n, 0) for n, v in totals.items() if n != "examples"}
+        write_tensors(folder / OTHERS, others)
+
+    def _noisy_sums(self) -> Sums:
+        def release() -> Tensors:
+            sums = privacy.sums_of(self.data, self.name, self.run_config.settings)
+            return {"json": as_tensor(_SUMS.dump_json(sums))}
+
+        return _SUMS.validate_json(as_bytes(self.account.once("scale", b"", release)["json"]))
+
+    def _close(self, close: Close) -> None:
+        self._check_run(close.run)
+        if close.choice and self._scores.exists():
+            scores = {self.name: close.choice | read_json(self._scores)}
+            shared, history = read_tensors(self.folder.shared), tuple(close.history)
+            write_history(self.folder, history)
+            outcome = Outcome(shared, scores, history, close.facts)
+            finish_run(self.folder, self.run_config.settings, outcome, {})
+            self.home.take_over()
+            self.folder = self.home
+            vars(self).pop("_member", None)
+        self.closed = True
+
+    @property
+    def _scores(self) -> Path:
+        return self.folder.checkpoint / "scores.json"
+
+    def _check_run(self, run: str) -> None:
+        if self.run is None:
+            raise ProtocolError("it has not joined this run; give it the run folder that it began")
+        if self.run != run:
+            raise ProtocolError("it holds another run; restart it with --overwrite or a new --out")
+
+    @cached_property
+    def _member(self) -> _Membership:
+        manifest, settings = self.folder.read_manifest(), self.run_config.settings
+        initial_model = restore_initial_model(self.folder, self.run_config)
+        classes = manifest["classes"]
+        data = load_federation(self.data, settings, classes=classes)
+        data = as_read = in_form(data, InputSpec.in_manifest(manifest))
+        schema = ReplySchema.of(initial_model, settings, data.spec, len(classes))
+        if initial_model.embedder is not None:
+            data = embed(data, initial_model.embedder, Hardware.for_trunk(settings))
+        releases = privacy.releases_of(self.folder, initial_model, {self.name: self.account})
+        runtime = ClientRuntime(
+            initial_model, data, settings, self.folder, self.consent.min_count, as_read, releases
+        )
+        return _Membership(runtime, schema)
+
+    def _explain(self, error: Exception) -> str:
+        """Only our own words leave the site: any other error may hold a path or a value."""
+        if isinstance(error, ProtocolError):
+            log.warning("Refused the coordinator's request: %s.", error)
+            return str(error)
+        if isinstance(error, Diverged):
+            log.warning("%s", error)
+            return "its training diverged; start again with a lower lr"
+        log.warning("Could not answer the coordinator: %s: %s", type(error).__name__, error)
+        return "it failed, and its own output says why"
+
+    def _record(self, packet: Packet, encoded: bytes, seconds: float) -> None:
+        """Written before the packet leaves, so that nothing is ever sent unrecorded."""
+        entry: dict[str, Any] = {
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "seconds": round(seconds, 3),
+            "kind": packet.kind,
+            "body": packet.body,
+            "tensors": {name: list(value.shape) for name, value in packet.tensors.items()},
+            "bytes": len(encoded),
+            "sha256": hashlib.sha256(encoded).hexdigest(),
+        }
+        try:
+            with self.audit_log.open("a") as file:
+                file.write(json.dumps(entry) + "\n")
+        except OSError as error:
+            raise UnskewError(f"Cannot write {self.audit_log}: {error.strerror}.") from error
+
+
+def _check_request(request: Request, schema: ReplySchema) -> None:
+    if not schema.schedule.allows(request):
+        raise ProtocolError(
+            f"there is no {quoted(request.task)} of round {request.round} from {request.version}"
+        )
+    if not -1 <= request.candidate < schema.candidates:
+        raise ProtocolError(f"there is no candidate {request.candidate}")
+    for weights in (weights_in(request.tensors), section(request.tensors, SHARED)):
+        known = weights.keys() & schema.initial.keys()
+        check_tensors({n: weights[n] for n in known}, {n: schema.initial[n] for n in known})
+    if not all_finite(request.tensors):
+        raise ProtocolError("a tensor is not finite")

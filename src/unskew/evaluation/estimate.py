@@ -1,0 +1,88 @@
+"""A site's headline: its score with an interval, beside training alone and a constant answer."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, cast
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from unskew.evaluation.rule import Answer, is_one_class
+from unskew.metrics import metric_key
+from unskew.metrics.uncertainty import (
+    NORMAL_95,
+    TRAINING_NOISE,
+    Tested,
+    score_interval,
+    standard_error,
+)
+from unskew.objectives import Array, Objective
+
+CROSS_VALIDATION, TEST = "cross-validation", "test"
+
+
+class Estimate(TypedDict):
+    """The run's metric at one client, as well as its data can tell. Intervals are of 95%."""
+
+    by: Literal["cross-validation", "test"]
+    examples: int
+    """The number that were scored."""
+    groups: int
+    """The number of patients or other groups among them. An example without a group is one."""
+    score: float | None
+    interval: list[float] | None
+    constant: float | None
+    """The score of always giving the commonest answer."""
+    alone: float | None
+    """The score of the closed form from this client's data alone. None for a trained method."""
+    gain_interval: list[float] | None
+    """Of `score` less `alone`."""
+
+
+def estimate(
+    by: Any,
+    objective: Objective,
+    metric: str,
+    answers: tuple[Answer, Answer | None],
+    truth: Array,
+    groups: Array,
+    constant: float | None,
+) -> Estimate:
+    """`answers` are those of the site's model, and of the one that it would have had alone."""
+    score, alone = (each and objective.score(metric_key(metric), *each, truth) for each in answers)
+    if metric == "balanced-accuracy" and is_one_class(truth):
+        score = alone = constant = None
+    tested = [
+        None if value is None or each is None else Tested.of(metric, *each, truth, groups)
+        for each, value in zip(answers, (score, alone), strict=True)
+    ]
+    interval = gain_interval = None
+    if score is not None and tested[0]:
+        interval = score_interval(metric, score, tested[0], refitted=by == CROSS_VALIDATION)
+    if score is not None and alone is not None and tested[0] and tested[1]:
+        half = NORMAL_95 * TRAINING_NOISE * standard_error(metric, [(tested[0], tested[1])])
+        most = math.inf if metric == "r2" else 1.0
+        gain_interval = [max(score - alone - half, -most), min(score - alone + half, most)]
+    return {
+        "by": by,
+        "examples": len(truth),
+        "groups": len(np.unique(groups)),
+        "score": score,
+        "interval": interval,
+        "constant": constant,
+        "alone": alone,
+        "gain_interval": gain_interval,
+    }
+
+
+def estimate_of(scores: Mapping[str, Any], metric: str) -> Estimate:
+    """From a client's scores in results.json. Where they hold none, it is the bare test score."""
+    lacking = dict.fromkeys(["interval", "constant", "alone", "gain_interval"])
+    tested = {"by": TEST, "examples": scores["test"], "groups": scores["test"], **lacking}
+    return cast(Estimate, scores.get("estimate") or tested | {"score": scores[metric_key(metric)]})
+
+
+def beats_a_constant(found: Estimate) -> bool:
+    """Beyond chance, where there is an interval to tell that by."""
+    low = found["interval"][0] if found["interval"] else found["score"]
+    return low is None or found["constant"] is None or low > found["constant"]

@@ -1,0 +1,118 @@
+"""The rule by which one model's outputs become probabilities and a decision."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from unskew.evaluation.thresholds import Cases, one_per_group
+from unskew.metrics.calibration import fit_classes, fit_label
+from unskew.objectives import OBJECTIVES, Array, Objective
+
+MOST_KEPT = 5000
+"""Of the held-out examples' strangeness, from which conformal answers are made."""
+
+
+class Answer(NamedTuple):
+    predicted: Array
+    decided: Array
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Outputs on examples that the model which gave them did not train on."""
+
+    outputs: Array
+    truth: Array
+    groups: Array
+    final: Array
+    """The outputs of the model that will answer. Under cross-validation that is another one."""
+
+    def __add__(self, other: "HeldOut") -> "HeldOut":
+        return HeldOut(*(np.concatenate([v, vars(other)[key]]) for key, v in vars(self).items()))
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The decision goes by `outputs * scale + shift`, unless a threshold overrules it."""
+
+    task: str
+    scale: list[float] = field(default_factory=lambda: [1.0])
+    shift: list[float] = field(default_factory=lambda: [0.0])
+    prevalence: list[float] = field(default_factory=lambda: [0.0])
+    """Added for the probabilities alone. It undoes the class weights, which the decision keeps."""
+    operating_points: list[dict[str, Any]] = field(default_factory=list)
+    """Each has a `class` number, the `sensitivity` asked for, the held-out `examples` that there
+    were and those `needed`, and the `threshold`. In format 2 that is None if they were too few."""
+    strangeness: list[float] | None = None
+    """One value for each held-out group. None for a model that belongs to no site."""
+
+    @classmethod
+    def plain(cls, task: str, target: tuple[float, float] | None) -> Self:
+        """It only brings a regression back to its units, from the `target`'s mean and deviation."""
+        return cls(task, [target[1]], [target[0]]) if target else cls(task)
+
+    @property
+    def objective(self) -> Objective:
+        return OBJECTIVES[self.task]
+
+    @property
+    def thresholds(self) -> dict[int, float]:
+        points = self.operating_points
+        return {p["class"]: p["threshold"] for p in points if p["threshold"] is not None}
+
+    def answer(self, outputs: Array) -> Answer:
+        with np.errstate(invalid="ignore"):
+            outputs = outputs * self.scale + self.shift
+        predicted = self.objective.predicted(outputs + self.prevalence)
+        for place, threshold in self.thresholds.items():
+            outputs[:, place] = np.where(predicted[:, place] >= threshold, 1e30, -1e30)
+        return Answer(predicted, self.objective.decided(outputs))
+
+    def scores(self, outputs: Array, truth: Array) -> dict[str, Any]:
+        predicted, decided = self.answer(outputs)
+        confusion = self.objective.confusion(decided, truth, outputs.shape[1])
+        scores = self.objective.scores(predicted, decided, truth) | {"confusion": confusion}
+        return scores | {"balanced_accuracy": None} if is_one_class(truth) else scores
+
+    def calibrated(self, held_out: HeldOut, weights: Array) -> Self:
+        """`weights` are those that the classes had in training."""
+        outputs, rule = held_out.outputs, self
+        if not np.isfinite(outputs).all():
+            return self
+        if self.task == "multi-label":
+            columns = zip(outputs.T, held_out.truth.T > 0, strict=True)
+            scales, shifts = zip(*(fit_label(*column) for column in columns), strict=True)
+            rule = replace(self, scale=list(scales), shift=list(shifts))
+        elif self.task == "classification":
+            offsets = -np.log(weights)
+            scale, shift = fit_classes(outputs, held_out.truth, offsets)
+            # Under class weights, the rare classes' few examples must not move the decision.
+            kind = "prevalence" if np.ptp(weights) else "shift"
+            changes: dict[str, Any] = {kind: (offsets + shift).tolist()}
+            rule = replace(self, scale=[scale], **changes)
+        strangeness = self.objective.strangeness(rule.answer(outputs).predicted, held_out.truth)
+        strangeness = one_per_group(strangeness, held_out.groups)
+        stride = -(-len(strangeness) // MOST_KEPT) or 1
+        return replace(rule, strangeness=strangeness[::-stride].tolist())
+
+    def cases(self, held_out: HeldOut) -> Cases:
+        """Each gets the lower of its two probabilities.
+
+        Where inputs take few values, a slight difference between the two models would otherwise
+        carry all the cases of one value across the threshold.
+        """
+        (predicted, decided), count = self.answer(held_out.outputs), held_out.outputs.shape[1]
+        held, said = (self.objective.marked(each, count) for each in (held_out.truth, decided))
+        lower = np.minimum(predicted, self.answer(held_out.final).predicted)
+        return Cases.of(lower, held, said, held_out.groups)
+
+    def operating_at(self, sensitivities: Mapping[int, float], cases: Cases) -> Self:
+        points = [cases.operating_point(*asked) for asked in sensitivities.items()]
+        return replace(self, operating_points=points)
+
+
+def is_one_class(truth: Array) -> bool:
+    """There a constant answer would have a perfect balanced accuracy, so none is given."""
+    return truth.ndim == 1 and len(np.unique(truth)) < 2

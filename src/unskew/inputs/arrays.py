@@ -1,0 +1,168 @@
+"""Arrays of inputs, checked and brought to the form that a model takes."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from unskew.data.federation import InputSpec
+from unskew.errors import InputError, UnskewWarning
+from unskew.inputs.images import plain_pillow
+from unskew.inputs.images.decoding import ExampleInfo, digest, render
+from unskew.inputs.images.formats import (
+    Pixels,
+    from_pillow,
+    read_file,
+    reading,
+    refuse_unchosen_frame,
+)
+from unskew.inputs.images.raster import MODES, Raster
+from unskew.inputs.images.scales import UNIT, Levels
+
+_CHANNELS = (1, 3, 4)
+
+
+def read_inputs(x: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list[ExampleInfo]]:
+    """Images become uint8 in the spec's shape, each at its own scale. Vectors become float32."""
+    if (
+        isinstance(x, list | tuple)
+        and x
+        and (isinstance(x[0], Image.Image) or _is_series(x[0]) or np.ndim(x[0]) > 1)
+    ):
+        return stack(
+            [read_item(item, spec, f"{where}, item {i}") for i, item in enumerate(x)], where
+        )
+    values = to_numpy(x, where)
+    if values.dtype.kind not in "buif" or values.ndim == 0 or 0 in values.shape[1:]:
+        raise InputError(
+            f"{where}: x has type {values.dtype} and shape {values.shape}. Give numbers, with one "
+            "row per example."
+        )
+    if values.ndim <= 2:
+        return _read_vectors(values, tuple(map(str, getattr(x, "columns", ()))), where)
+    _refuse_non_finite(values, where)
+    return _read_images(_channels_last(values, spec.edition, where), spec, where)
+
+
+def read_item(item: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list[ExampleInfo]]:
+    if isinstance(item, Image.Image):
+        with reading(where):
+            pixels, info = _read_pillow(item, spec)
+        inputs = pixels[None]
+    else:
+        inputs, (info,) = read_inputs(to_numpy(item, where)[None], spec, where)
+    if _is_series(item):
+        info = info._replace(columns=tuple(map(str, item.index)))
+    # Most data sets yield floats from 0 to 1, and all of those at full size would fill the memory.
+    return inputs, [info._replace(read_at=None) if info.scale == UNIT else info]
+
+
+def stack(
+    read: list[tuple[NDArray[Any], list[ExampleInfo]]], where: str
+) -> tuple[NDArray[Any], list[ExampleInfo]]:
+    return join([inputs for inputs, _ in read], where), [infos for _, (infos,) in read]
+
+
+def join(parts: list[NDArray[Any]], where: str) -> NDArray[Any]:
+    if len(shapes := {part.shape[1:] for part in parts}) > 1:
+        raise InputError(f"{where} mixes inputs of shapes {sorted(shapes)}. Give them one shape.")
+    return np.concatenate(parts) if parts else np.empty(0)
+
+
+def to_numpy(values: Any, where: str) -> NDArray[Any]:
+    if hasattr(values, "detach"):  # a torch tensor, wherever it lies
+        values = values.detach().cpu()
+        return np.asarray((values.float() if values.is_floating_point() else values).numpy())
+    if any(map(np.ma.is_masked, values if isinstance(values, list | tuple) else [values])):
+        raise InputError(f"{where} holds masked values. Fill them in, or drop those rows.")
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError(f"{where} has rows of different lengths. Give them one shape.") from None
+
+
+def _is_series(item: Any) -> bool:
+    """A row of a pandas table."""
+    return hasattr(item, "iloc") and item.ndim == 1
+
+
+def _refuse_non_finite(values: NDArray[Any], where: str) -> None:
+    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        row = np.unravel_index(finite.argmin(), finite.shape)[0]
+        raise InputError(f"{where}: x[{row}] holds NaN or infinity. Fill it in, or drop that row.")
+
+
+def _read_vectors(
+    values: NDArray[Any], columns: tuple[str, ...], where: str
+) -> tuple[NDArray[Any], list[ExampleInfo]]:
+    with np.errstate(over="ignore"):
+        vectors = (values[:, None] if values.ndim == 1 else values).astype(np.float32)
+    _refuse_non_finite(vectors, where)
+    size = str(vectors.shape[1])
+    return vectors, [
+        ExampleInfo(digest(row.tobytes()), size, "vector", columns=columns) for row in vectors
+    ]
+
+
+def _channels_last(images: NDArray[Any], edition: int, where: str) -> NDArray[Any]:
+    if images.ndim == 3:
+        return images[..., None]
+    _, first, middle, last, *more = images.shape
+    if more or (first not in _CHANNELS and last not in _CHANNELS):
+        raise InputError(
+            f"{where}: x has shape {images.shape}, and 3-D data is not supported yet, nor are "
+            "other numbers of channels than 1, 3 and 4. Give 2-D images as (N, H, W), "
+            "(N, H, W, C) or (N, C, H, W)."
+        )
+    is_last = last in _CHANNELS
+    if is_last and first in _CHANNELS and edition > 1:
+        if (first == middle) != (middle == last):  # only one reading gives a square
+            is_last = first == middle
+        else:
+            message = (
+                f"Images of shape {images.shape[1:]} may have their channels first or last, and "
+                "were read as (H, W, C). If that is wrong, move the channels to the end."
+            )
+            warnings.warn(message, UnskewWarning, stacklevel=2)
+    return images if is_last else images.transpose(0, 2, 3, 1)
+
+
+def _read_images(
+    images: NDArray[Any], spec: InputSpec, where: str
+) -> tuple[Pixels, list[ExampleInfo]]:
+    scale = plain_pillow.array_scale(images, where) if spec.edition == 1 else None
+    pixels, infos = np.empty((len(images), *spec.shape), np.uint8), []
+    for row, samples in enumerate(images):
+        pixels[row], info = _render(Raster(samples, MODES[samples.shape[-1]]), spec, "", scale)
+        infos.append(info)
+    return pixels, infos
+
+
+def _read_pillow(image: Image.Image, spec: InputSpec) -> tuple[Pixels, ExampleInfo]:
+    path = getattr(image, "filename", "")
+    is_unread = path and getattr(image, "tile", None) and not image.tell()
+    if spec.edition > 1 and is_unread and image.format in ("PNG", "TIFF"):
+        # Pillow would misread some of these. The user's image stays unread, for the next time.
+        raster, scale = read_file(path, spec.edition)
+        with Image.open(path) as copy:
+            return _render(raster, spec, digest(copy.tobytes()), scale)
+    refuse_unchosen_frame(image)
+    stored = digest(image.tobytes())
+    raster, scale = (
+        (from_pillow(image), None) if spec.edition > 1 else plain_pillow.from_pillow(image)
+    )
+    return _render(raster, spec, stored, scale)
+
+
+def _render(
+    raster: Raster, spec: InputSpec, stored: str, scale: Levels | None
+) -> tuple[Pixels, ExampleInfo]:
+    """Without a `stored` digest, that of the image in bytes is taken."""
+    pixels, info = render(raster, spec, scale)
+    return pixels, info._replace(
+        digest=stored or digest(raster.in_bytes(info.scale).tobytes()),
+        read_at=info.extent and partial(_render, raster, spec, stored),
+    )

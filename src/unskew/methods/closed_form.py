@@ -1,0 +1,162 @@
+"""The closed form as exchanges: sites send their moments, and each then solves for its own head."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unskew.encoders.networks import Classifier
+from unskew.errors import InputError
+from unskew.heads.head import Company, Solver
+from unskew.heads.moments import Moments, Totals
+from unskew.heads.noisy_moments import noisy_contribution
+from unskew.methods.contract import ModelSpec
+from unskew.methods.exchange import HELD_OUT, POOLED, Exchange, LocalResult, Part, Update
+from unskew.methods.phase import Batch
+from unskew.privacy.frame import Sample
+from unskew.tensors import Tensors, prefixed, section, weights_in
+
+MOST_FEATURES = 8192
+"""Time grows with the cube of the features, and memory with their square."""
+MOMENTS = "moments"
+"""The consent for a site's class sums and second moments."""
+
+
+def zero_head(features: int, classes: int) -> Classifier:
+    """A linear head that is solved for, and never trained."""
+    branch = Classifier(nn.Identity(), features, classes).requires_grad_(False)
+    for weight in branch.parameters():
+        weight.zero_()
+    return branch
+
+
+@dataclass(frozen=True)
+class ClosedForm:
+    """Where a network takes the solution. A client's own head is the sum of the two."""
+
+    task: ModelSpec
+    features: Callable[[Any, Tensor], Tensor]
+    """From the model and some inputs."""
+    invariant: str
+    """The name of the linear layer that the server solves for."""
+    specific: str
+    """The name of the one that each client solves for, and keeps."""
+    whole: str | None = None
+    """The name of one that gets a copy of the client's whole head."""
+    name: str = ""
+    """Tells the exchanges from those of another closed form in the same method."""
+    optional: bool = False
+    """Whether a site may withhold its moments. All the heads then stay zero."""
+    is_final: bool = False
+    """Whether nothing else learns from the client's examples, so that folds hold them out."""
+
+    def exchanges(self) -> list[Exchange]:
+        parts = {"moments/": Part("sum", MOMENTS, self.optional)}
+        moments = Exchange(
+            f"{self.name}moments", parts, None, self._measure, self._contribute, self._pool
+        )
+        if self.task.settings.epsilon:
+            moments = replace(moments, measure=None, reply=self._contribute_with_noise)
+        return [moments, self.solving()]
+
+    def solving(self) -> Exchange:
+        return Exchange(f"{self.name}solve", {}, self._send_totals, reply=self._solve)
+
+    def company(self, private: Tensors) -> Company | None:
+        """From a client's private state, if its solution was the last word."""
+        if "solved/" not in private:
+            return None
+        return Company(self._solver, Totals.of_others(section(private, "others/")))
+
+    @property
+    def _pooled(self) -> str:
+        return f"{POOLED}{self.name}totals/"
+
+    @property
+    def _solver(self) -> Solver:
+        settings = self.task.settings
+        return Solver(settings.task, self.task.classes, settings.class_weights == "balanced")
+
+    def _measure(self, model: Any, batch: Batch) -> Tensors:
+        moments = self._solver.moments(self.features(model, batch.x), batch.y, batch.targets)
+        return {"counts": moments.counts, "sums": moments.sums, "squares": moments.squares}
+
+    def _contribute(self, result: LocalResult) -> tuple[Tensors, Tensors]:
+        """The client keeps what it sends, to take that out of the totals again."""
+        contribution = Moments(**result.measured).contribution()
+        return prefixed(contribution, "sent/"), prefixed(contribution, "moments/")
+
+    def _contribute_with_noise(self, result: LocalResult) -> tuple[Tensors, Tensors]:
+        data = result.data()
+        assert data.units is not None and data.budget is not None
+
+        def batches() -> Iterator[Tensor]:
+            targets = data.targets
+            for x in data.inputs(torch.arange(len(data.labels))):
+                x = self.features(data.model, x).cpu()
+                yield x if targets is None else torch.cat([x, targets[: len(x)].to(x)], 1)
+                targets = None if targets is None else targets[len(x) :]
+
+        classes = self.task.classes if data.targets is None else 1
+        sample = Sample(batches, data.labels, data.units)
+        contribution = noisy_contribution(sample, classes, data.budget)
+        return prefixed(contribution, "sent/"), prefixed(contribution, "moments/")
+
+    def _pool(
+        self, server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
+    ) -> Tensors:
+        state = {name: value for name, value in server.items() if not name.startswith("member/")}
+        if not (totals := section(total, "moments/")):
+            zeros = torch.zeros(self.task.classes, self.task.input_shape[0] + 1)
+            return state | _as_layer(zeros, self.invariant, server)
+        if not totals["counts"].any():
+            raise InputError(
+                "No site has enough examples to show through the noise. Raise --epsilon."
+            )
+        head = self._solver.shared_head(Totals(totals))
+        state |= {f"member/{update.client}": torch.tensor(True) for update in each}
+        return state | prefixed(totals, self._pooled) | _as_layer(head, self.invariant, server)
+
+    def _send_totals(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
+        message = weights_in(server) | prefixed(section(server, self._pooled), self._pooled)
+        return message | {"member/": torch.tensor(f"member/{client}" in server)}
+
+    def _solve(self, result: LocalResult) -> tuple[Tensors, Tensors]:
+        if not (totals := section(result.message, self._pooled)) and self.optional:
+            return {}, {}
+        data = result.data()
+        sent = [section(result.private, "sent/")] if result.message["member/"] else []
+        fit = self._solver.fit(
+            lambda rows: (self.features(data.model, x).cpu() for x in data.inputs(rows)),
+            data.labels,
+            data.targets,
+            data.groups,
+            data.class_weights,
+        )
+        others = Totals.of_others(totals, *sent)
+        mixture = fit.cross_validate(others)
+        weight, bias = (result.weights[f"{self.invariant}.{n}"] for n in ("weight", "bias"))
+        own = fit.head(others, mixture)
+        kept = _as_layer(own - torch.cat([weight, bias[:, None]], 1), self.specific, result.weights)
+        if self.is_final:
+            kept |= prefixed(others.tensors() if others else {}, "others/")
+            kept["solved/"] = torch.tensor(True)
+            kept |= prefixed(mixture.held_out(), HELD_OUT)
+        return kept | (_as_layer(own, self.whole, result.weights) if self.whole else {}), {}
+
+
+def check_features(count: int) -> None:
+    if count > MOST_FEATURES:
+        raise InputError(
+            f"The closed form takes at most {MOST_FEATURES:,} features, and here there are "
+            f"{count:,}. Use fewer `layers` or columns, or a trained method such as dfl."
+        )
+
+
+def _as_layer(head: Tensor, name: str, like: Tensors) -> Tensors:
+    dtype = next((value.dtype for value in like.values() if value.is_floating_point()), None)
+    head = head.to(dtype or torch.float32)
+    return {f"{name}.weight": head[:, :-1].contiguous(), f"{name}.bias": head[:, -1].contiguous()}
