@@ -21,11 +21,13 @@ import unskew
 from unskew.data import concatenate, group_numbers
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
-from unskew.heads.head import Solver
+from unskew.heads.discriminants import Discriminants
 from unskew.heads.moments import Totals
-from unskew.heads.stacking import deal
+from unskew.heads.stacking import LocalData, deal
 from unskew.metrics import score
-from unskew.workflows.preparation import load_data, make_run_config, prepare
+from unskew.tasks import TASKS
+from unskew.workflows.choose_settings import choose_settings
+from unskew.workflows.preparation import load_data, prepare
 
 FOLDS = 4
 RESNET, DINO = "resnet18.tv_in1k", "hf:facebook/dinov2-small"
@@ -45,7 +47,7 @@ def features(source: str, encoder: str, most: int, device: str) -> list[tuple[to
     """Each site's features, labels and groups, less its test split."""
     names = ("backbone", "layers", "deviations", "image_size")
     values = dict(zip(names, ENCODERS[encoder], strict=True))
-    config = make_run_config(values | {"device": device, "feature_precision": "bfloat16"})
+    config = choose_settings(values | {"device": device, "feature_precision": "bfloat16"})
     data = load_data(source, config.with_settings(examples_per_client=most).settings)
     untested = {name: replace(c, test=c.test.take(slice(0))) for name, c in data.clients.items()}
     config = prepare(config, data)
@@ -57,17 +59,20 @@ def features(source: str, encoder: str, most: int, device: str) -> list[tuple[to
 
 def cross_validated(sites: list[tuple[torch.Tensor, ...]]) -> tuple[float, float]:
     classes = max(int(y.max()) for _, y, _ in sites) + 1
-    solver = Solver("classification", classes, is_balanced=True)
+    solver = Discriminants(TASKS["classification"], classes, is_balanced=True)
     folds = [deal(y, groups, FOLDS) for _, y, groups in sites]
     logits = [torch.zeros(2, len(y), classes).double() for _, y, _ in sites]
     for fold in range(FOLDS):
         kept = [[part[f != fold] for part in site] for site, f in zip(sites, folds, strict=True)]
-        fits = [solver.fit(partial(_rows, x), y, None, g, torch.ones(0)) for x, y, g in kept]
+        fits = [
+            solver.personalise(LocalData(partial(_rows, x), y, None, g, torch.ones(0)))
+            for x, y, g in kept
+        ]
         sent = [fit.moments.contribution() for fit in fits]
         total = {name: reduce(add, (each[name].double() for each in sent)) for name in sent[0]}
         for (x, _, _), f, fit, own, found in zip(sites, folds, fits, sent, logits, strict=True):
             others = Totals.of_others(total, own)
-            heads = torch.stack([fit.head(others), solver.shared_head(others)])
+            heads = torch.stack([fit.head(others), solver.solve(others)])
             found[:, f == fold] = x[f == fold].double() @ heads[..., :-1].mT + heads[:, None, :, -1]
     scores = [
         [score("balanced_accuracy", each.numpy(), y.numpy()) for each in found]

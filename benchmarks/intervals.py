@@ -19,7 +19,8 @@ import numpy as np
 import torch
 
 import unskew
-from unskew.data import Client, Examples, Federation, InputSpec
+from unskew.data import Client, Examples, Federation
+from unskew.inputs import INPUTS, InputSpec
 from unskew.metrics import score
 
 FRESH = 4000
@@ -55,7 +56,7 @@ def federation(seed: int) -> tuple[Federation, dict[str, tuple[np.ndarray, np.nd
         y = rng.choice(classes, groups.max() + 1, p=shares)[groups]
         x = means[y] + 0.95 * noise(groups.max() + 1)[groups] + 0.31 * noise(len(y))
         keys, rows = np.fromiter(((f"{site} {g}",) for g in groups), object), np.arange(len(y))
-        train = Examples(x.astype(np.float32), rows, y, rows, identities=keys)
+        train = Examples(INPUTS["vectors"], x.astype(np.float32), rows, y, rows, identities=keys)
         clients[site] = Client(train, train.take(slice(0)), train.take(slice(0)))
         # A class of one patient cannot be held out, so `train` and `assess` do not score it.
         y = rng.choice(np.flatnonzero(np.bincount(y) > copies), FRESH)

@@ -27,14 +27,15 @@ from unskew.data import Federation
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.trunk_passes import forward_passes
-from unskew.workflows.preparation import load_data, make_run_config
+from unskew.workflows.choose_settings import choose_settings
+from unskew.workflows.preparation import load_data
 
 CPU = torch.device("cpu")
 SAMPLE = 128
 
 
 def load(source: str, preset: str, seed: int) -> tuple[Federation, torch.nn.Module]:
-    run_config = make_run_config({"preset": preset, "split_seed": seed})
+    run_config = choose_settings({"preset": preset, "split_seed": seed})
     data = load_data(source, run_config.settings)
     return data, run_config.build(data.spec, len(data.classes), load_weights=True).embedder
 

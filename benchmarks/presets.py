@@ -27,7 +27,8 @@ import pandas as pd
 import torch
 
 import unskew
-from unskew.data import Client, Examples, Federation, InputSpec, concatenate
+from unskew.data import Client, Examples, Federation, concatenate
+from unskew.inputs import InputSpec
 from unskew.metrics import score
 from unskew.runs.features_file import read_features
 from unskew.runs.folder import RunFolder

@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 import unskew
-from unskew.evaluation.thresholds import reach_for
+from unskew.evaluation.conformal import reach_for
 from unskew.metrics import calibration_error
 from unskew.runs.answers_file import ANSWERS, read_rule
 from unskew.runs.folder import RunFolder

@@ -8,13 +8,13 @@ from unskew.data import load_federation
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import Request
 from unskew.runs.folder import RunFolder
-from unskew.runs.run_config import RunConfig
+from unskew.workflows.choose_settings import choose_settings
 from unskew.workflows.preparation import prepare
 
 
 def make_runtime(out, source=None, **settings):
     """The client half alone, with every example used for training."""
-    run_config = RunConfig.from_values(QUICK | {"validation_share": 0, "test_share": 0} | settings)
+    run_config = choose_settings(QUICK | {"validation_share": 0, "test_share": 0} | settings)
     federation = load_federation(vectors() if source is None else source, run_config.settings)
     run_config = prepare(run_config, federation)
     initial_model = run_config.build(federation.spec, len(federation.classes))
@@ -30,4 +30,4 @@ def play_round(runtime, server, round):
         [Request(name, "train", round, version, tensors=sent) for name, sent in messages.items()]
     )
     updates = [unskew.Update(reply.client, reply.examples, reply.tensors) for reply in replies]
-    return messages, replies, runtime.schedule.round.update(server, updates, rng)
+    return messages, replies, runtime.stages.round.update(server, updates, rng)

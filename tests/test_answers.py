@@ -12,9 +12,10 @@ from scipy.stats import binomtest, norm
 from toy import assert_same, stored_weights
 
 import unskew
+from unskew.evaluation.conformal import reach_for
 from unskew.evaluation.performance import performance
 from unskew.evaluation.rule import HeldOut, Rule
-from unskew.evaluation.thresholds import Cases, needed_for_sensitivity, reach_for
+from unskew.evaluation.thresholds import Cases, needed_for_sensitivity
 
 
 def test_rates_by_hand():

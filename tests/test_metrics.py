@@ -7,12 +7,12 @@ from sklearn import metrics as reference
 import unskew
 from unskew.evaluation.rule import Rule
 from unskew.metrics import cells_of, confusion, matrix_of, mean_of_defined
-from unskew.objectives import OBJECTIVES
 from unskew.runs.records import prediction_rows
+from unskew.tasks import TASKS
 
 
 def all_scores(predicted, labels):
-    return OBJECTIVES["classification"].scores(predicted, predicted.argmax(1), labels)
+    return TASKS["classification"].scores(predicted, predicted.argmax(1), labels)
 
 
 def test_scores_by_hand():

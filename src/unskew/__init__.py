@@ -3,11 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from unskew import progress as progress  # now, since it notes the time
 from unskew.errors import InputError, UnskewError, UnskewWarning
 
 if TYPE_CHECKING:
     from unskew import deploy as deploy
     from unskew.analysis.inspection import inspect as inspect
+    from unskew.heads import Head as Head
+    from unskew.inputs import Input as Input
     from unskew.methods.contract import Method as Method
     from unskew.methods.contract import ModelSpec as ModelSpec
     from unskew.methods.exchange import Exchange as Exchange
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from unskew.research.comparison import compare as compare
     from unskew.research.reproduction import reproduce as reproduce
     from unskew.research.tables import table as table
+    from unskew.tasks import Task as Task
     from unskew.tensors import prefixed as prefixed
     from unskew.tensors import section as section
     from unskew.tensors import weights_in as weights_in
@@ -35,17 +39,21 @@ if TYPE_CHECKING:
     from unskew.workflows.train import resume as resume
     from unskew.workflows.train import train as train
 
+
 # Imported on first use, because PyTorch takes seconds and `unskew --help` must not wait for it.
 _HOMES = {
     "Batch": "methods.phase",
     "Exchange": "methods.exchange",
     "Exchanges": "methods.exchange",
+    "Head": "heads",
+    "Input": "inputs",
     "LocalResult": "methods.exchange",
     "Method": "methods.contract",
     "ModelSpec": "methods.contract",
     "Part": "methods.exchange",
     "Phase": "methods.phase",
     "Run": "workflows.run",
+    "Task": "tasks",
     "Update": "methods.exchange",
     "adapt": "workflows.adaptation",
     "assess": "workflows.assess",

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from unskew.data.federation import Indices
 from unskew.errors import InputError, UnskewWarning
 from unskew.text import printable, some
 
@@ -62,11 +62,11 @@ def refuse_unprintable(names: Iterable[str], kind: str, where: str) -> None:
         raise InputError(f"{printable(where)}: the {kind} {odd!r} {fault}. Rename it.")
 
 
-def by_tidy_name(names: Mapping[Path, str], edition: int) -> dict[str, Path]:
-    """Each client's folder or file. Of two with one name, the first edition kept the last."""
+def by_tidy_name(names: Mapping[Path, str]) -> dict[str, Path]:
+    """Each client's folder or file."""
     paths: dict[str, Path] = {}
     for path, name in names.items():
-        if edition > 1 and (twin := paths.get(tidy(name))):
+        if twin := paths.get(tidy(name)):
             raise InputError(
                 f"{printable(path.parent)}: {twin.name!a} and {path.name!a} give one client's "
                 "name. Join them, or rename one."
@@ -95,7 +95,7 @@ def order_classes(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(classes)
 
 
-def index_labels(labels: Sequence[str], classes: Sequence[str], where: str) -> Indices:
+def index_labels(labels: Sequence[str], classes: Sequence[str], where: str) -> NDArray[np.int64]:
     indices = {name: index for index, name in enumerate(classes)}
     if unknown := sorted(set(labels) - indices.keys()):
         twin = next((name for name in classes if likeness(name) == likeness(unknown[0])), None)

@@ -5,9 +5,14 @@ A model's weights keep their PyTorch names. Anything else lies in a section, as 
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
+
+from unskew.errors import InputError
 
 Tensors = dict[str, Tensor]
 Transform = Callable[[Tensor], Tensor]
@@ -91,3 +96,15 @@ def all_finite(tensors: Mapping[str, Tensor]) -> bool:
 
 def size_in_bytes(tensors: Mapping[str, Tensor]) -> int:
     return sum(value.nbytes for value in tensors.values())
+
+
+def to_numpy(values: Any, where: str) -> NDArray[Any]:
+    if hasattr(values, "detach"):  # a torch tensor, wherever it lies
+        values = values.detach().cpu()
+        return np.asarray((values.float() if values.is_floating_point() else values).numpy())
+    if any(map(np.ma.is_masked, values if isinstance(values, list | tuple) else [values])):
+        raise InputError(f"{where} holds masked values. Fill them in, or drop those rows.")
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError(f"{where} has rows of different lengths. Give them one shape.") from None

@@ -1,8 +1,9 @@
 """Users' text in a message or on a terminal."""
 
+import difflib
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 # Control characters, the marks that reverse or break a line, and Python's stand-ins for bytes that
 # are not UTF-8.
@@ -21,3 +22,8 @@ def some(names: Sequence[str], most: int = 12) -> str:
 
 def short_hash(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

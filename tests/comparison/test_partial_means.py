@@ -11,7 +11,7 @@ from unskew.cli.tables import print_test_scores
 from unskew.errors import Diverged
 from unskew.reporting.pages import read_page
 from unskew.research import comparison
-from unskew.runs.score_warnings import cautions, weak_spots
+from unskew.runs.score_warnings import score_warnings, weak_spots
 
 
 def row(method, own, seed=0, hold_out="", without=()):
@@ -123,4 +123,4 @@ def test_a_loss_far_above_a_uniform_guess_warns_without_a_report(tmp_path):
         results = train(tmp_path, source, method="fedavg").results
     for last, expected in ((2.1, []), (2.3, ["divergence"])):
         history = [{"validation_loss": 9.0}, {"validation_loss": last}]
-        assert list(cautions(results | {"validation_loss": 1.0}, history, 3)) == expected
+        assert list(score_warnings(results | {"validation_loss": 1.0}, history, 3)) == expected

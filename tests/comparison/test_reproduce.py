@@ -8,7 +8,7 @@ from toy import images, save_npz, vectors
 import unskew
 from unskew.config.layers import override
 from unskew.research.protocol import BUILT_IN, is_edited_copy, read_protocol
-from unskew.runs.run_config import RunConfig
+from unskew.workflows.choose_settings import choose_settings
 
 MACHINE = {"workers": 1, "device": "cpu"}
 
@@ -137,9 +137,7 @@ def test_built_in_protocols_hold_valid_settings_for_every_published_method(table
         assert set(benchmark.published) <= set(methods)
         for method in methods:
             textbook = method in ("fedavg", "fedprox", "fedgen", "fedbn")
-            assert (
-                RunConfig.from_values(values | {"method": method}).settings.reestimate != textbook
-            )
+            assert choose_settings(values | {"method": method}).settings.reestimate != textbook
 
 
 def test_unknown_names_are_refused(tmp_path):

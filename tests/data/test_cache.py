@@ -13,8 +13,9 @@ from typer.testing import CliRunner
 import unskew
 from unskew.cli import app
 from unskew.config.data import DataSettings
-from unskew.data import InputSpec, load_federation, load_unlabelled
+from unskew.data import load_federation, load_unlabelled
 from unskew.errors import InputError, UnskewError
+from unskew.inputs import InputSpec
 from unskew.inputs.images import cache as cache_module
 from unskew.inputs.images.decoding import decode_files
 from unskew.inputs.images.on_demand import ImagesOnDemand

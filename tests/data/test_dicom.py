@@ -11,8 +11,9 @@ from using.sites import images, probabilities, train
 
 import unskew
 from unskew.config.data import DataSettings
-from unskew.data import InputSpec, group_numbers, load_federation, load_unlabelled
+from unskew.data import group_numbers, load_federation, load_unlabelled
 from unskew.errors import InputError, UnskewWarning
+from unskew.inputs import InputSpec
 
 pytestmark = pytest.mark.filterwarnings(
     "error::unskew.UnskewWarning", "ignore:.*(a constant answer|one or two test examples)"

@@ -8,8 +8,8 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from unskew.data import InputSpec
 from unskew.errors import InputError
+from unskew.inputs import InputSpec
 from unskew.inputs.arrays import read_inputs
 from unskew.inputs.images.decoding import decode_files
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from unskew.data import InputSpec, has_labels, load_unlabelled
+from unskew.data import has_labels, load_unlabelled
 from unskew.errors import InputError, UnskewWarning
+from unskew.inputs import InputSpec
 
 SPEC = InputSpec((16, 16, 3))
 GREY = np.arange(256, dtype=np.uint8).reshape(16, 16)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from unskew.data import InputSpec
+from unskew.inputs import InputSpec
 from unskew.inputs.images.decoding import decode_files
 from unskew.inputs.images.on_demand import ImagesOnDemand
 

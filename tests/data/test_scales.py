@@ -13,9 +13,10 @@ from torch.utils.data import ConcatDataset
 from torchvision.datasets import ImageFolder
 
 from unskew.config.data import DataSettings
-from unskew.data import InputSpec, load_federation, load_unlabelled
+from unskew.data import load_federation, load_unlabelled
 from unskew.errors import InputError, UnskewWarning
-from unskew.inputs.images.scales import Levels
+from unskew.inputs import InputSpec
+from unskew.inputs.example import Levels
 
 pytestmark = pytest.mark.filterwarnings("error::unskew.errors.UnskewWarning")
 

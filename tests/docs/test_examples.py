@@ -20,7 +20,7 @@ from unskew.config.layers import parse_assignments
 from unskew.config.plugins import is_plugin
 from unskew.config.settings import Settings
 from unskew.research.options import read_options
-from unskew.runs.run_config import RunConfig
+from unskew.workflows.choose_settings import choose_settings
 
 COMMAND = typer.main.get_command(app)
 RUN_FROM_TOP_TO_BOTTOM = {"own-data.md", "new-method.md"}
@@ -45,9 +45,7 @@ def commands_in_sentences(page):
 
 def check_settings(values):
     """The code of a user's own method or backbone is not at hand."""
-    RunConfig.from_values(
-        {k: v for k, v in values.items() if not (isinstance(v, str) and is_plugin(v))}
-    )
+    choose_settings({k: v for k, v in values.items() if not (isinstance(v, str) and is_plugin(v))})
 
 
 def check_command(line):

@@ -7,10 +7,9 @@ from docs.pages import DOCS
 import unskew
 from unskew.config.layers import parse_assignments
 from unskew.config.settings import Settings
-from unskew.data import InputSpec
+from unskew.inputs import InputSpec
 from unskew.methods import METHODS
-from unskew.runs.run_config import RunConfig
-from unskew.workflows.preparation import resolve
+from unskew.workflows.choose_settings import choose_settings
 
 
 def column(page, first_heading, number=1):
@@ -27,10 +26,12 @@ def value_in(cell):
 
 def test_every_setting_is_listed_with_its_default():
     defaults = Settings().model_dump(mode="json", exclude={"methods"}) | {"hold_out": None}
-    trained = RunConfig.from_values({"method": "dfl"})
-    for_images = resolve(trained, InputSpec((32, 32, 3)), clients=2).settings
+    trained = choose_settings({"method": "dfl"})
+    for_images = choose_settings(
+        trained.given, InputSpec((32, 32, 3), kind="images"), clients=2
+    ).settings
     defaults |= for_images.model_dump(include={"lr", "class_weights"})
-    defaults["preset"] = RunConfig.from_values({}).settings.preset
+    defaults["preset"] = choose_settings({}).settings.preset
     assert column("settings.md", "Setting") == defaults
 
 

@@ -4,7 +4,8 @@ import torch
 from toy import QUICK, assert_same, changed, images, stored_weights, train, vectors
 
 import unskew
-from unskew.engine.client.augmentation import draw_colours, recolour, transformed
+from unskew.engine.client.augmentation import transformed
+from unskew.inputs.images.augmentation import draw_colours, recolour
 
 SMALL = {"method": "fedavg", "backbone": "tiny", "image_size": 8}
 

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from unskew.config.settings import Settings
 from unskew.data import Examples
-from unskew.engine.client.augmentation import draw_motions, measure_style, move, style_changes
+from unskew.engine.client.augmentation import measure_style, style_changes
 from unskew.engine.client.batches import Batches
 from unskew.engine.client.inputs import Hardware
+from unskew.inputs.images.augmentation import draw_motions, move
 
 CPU = Hardware(torch.device("cpu"))
 

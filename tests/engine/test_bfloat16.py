@@ -17,7 +17,7 @@ from unskew.encoders.layers import SeveralLayers
 from unskew.encoders.pretrained import timm_backbone
 from unskew.engine.client import features
 from unskew.engine.client.inputs import Hardware
-from unskew.runs.run_config import RunConfig
+from unskew.workflows.choose_settings import choose_settings
 
 CPU = torch.device("cpu")
 IS_OFFERED = has_bfloat16(CPU)
@@ -69,7 +69,7 @@ def test_each_precision_has_a_cache_of_its_own_and_they_nearly_agree(trunk):
 )
 def test_it_takes_the_setting_and_the_hardware(monkeypatch, values, is_offered, expected):
     offer(monkeypatch, is_offered)
-    settings = RunConfig.from_values(values | {"device": "cpu"}).settings
+    settings = choose_settings(values | {"device": "cpu"}).settings
     assert Hardware.for_trunk(settings).precision == expected
 
 

@@ -11,7 +11,7 @@ import unskew
 from unskew.config.settings import Settings
 from unskew.data import Examples
 from unskew.engine.client.scoring import WORST_LOSS, validation_scores
-from unskew.engine.server.selection import better_round, choose
+from unskew.engine.stages.selection import better_round, choose
 from unskew.runs.checkpoint import ServerState
 from unskew.runs.trained import StoredRun
 

@@ -4,7 +4,7 @@ from by_hand import make_runtime, play_round
 from toy import assert_same, stored_weights, train, vectors
 
 import unskew
-from unskew.engine.server.selection import has_stalled
+from unskew.engine.stages.selection import has_stalled
 
 
 def history(*scores):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from unskew.heads.discriminants import shared_head
+from unskew.heads.gaussians import shared_head
 from unskew.heads.moments import Moments, Totals
 from unskew.heads.stacking import LocalFit, deal
 

@@ -4,15 +4,15 @@ import torch
 from toy import assert_same, changed, images, stored_weights, train, vectors
 
 import unskew
-from unskew.data import InputSpec
 from unskew.encoders.adapters import Adapted
 from unskew.encoders.normalisation import standardise_images
+from unskew.inputs import InputSpec
 from unskew.methods import styles
 from unskew.methods.exchange import LocalResult
 from unskew.methods.information import CKA, whitened_cka
-from unskew.runs.run_config import RunConfig
 from unskew.runs.storage import read_tensors
 from unskew.tensors import section
+from unskew.workflows.choose_settings import choose_settings
 
 
 def batch_of(x, noise=None, **fields):
@@ -104,7 +104,7 @@ def test_merging_an_adapter_keeps_the_standardising():
 )
 def test_fine_tuning_takes_half_of_the_rounds_unless_told(rounds, given, expected):
     values = {"backbone": "mlp", "rounds": rounds, "methods": {"dfl": {"personal_rounds": given}}}
-    built = RunConfig.from_values(values).build(InputSpec((6,)), 3)
+    built = choose_settings(values).build(InputSpec((6,)), 3)
     assert built.method.personal_rounds == expected
 
 
@@ -114,7 +114,7 @@ def test_fine_tuning_takes_half_of_the_rounds_unless_told(rounds, given, expecte
 def test_a_specific_branch_follows_its_peers_as_far_as_the_shared_one_explains_its_data(
     share_of_guessing, moved
 ):
-    run_config = RunConfig.from_values({"backbone": "mlp"})
+    run_config = choose_settings({"backbone": "mlp"})
     built = run_config.build(InputSpec((6,)), 3)
     weights = {name: torch.zeros_like(value) for name, value in built.network.state_dict().items()}
     losses = {"train/invariant": share_of_guessing * np.log(3)}

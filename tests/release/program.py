@@ -10,9 +10,9 @@ from pydantic import Field
 from toy import QUICK, images, vectors
 
 import unskew
-from unskew.config.data import Task
 from unskew.encoders.networks import Classifier
 from unskew.methods.phase import classification_loss
+from unskew.tasks import Task
 from unskew.tensors import prefixed, section, weighted_mean, weights_in
 
 

@@ -13,7 +13,7 @@ from using.sites import stdout
 import unskew
 from unskew.config.plugins import BUILT_IN_BACKBONES
 from unskew.encoders.backbones import BACKBONES
-from unskew.runs.run_config import RunConfig
+from unskew.workflows.choose_settings import choose_settings
 
 
 def estimates(run):
@@ -35,7 +35,7 @@ def estimates(run):
     ],
 )
 def test_it_solves_unless_asked_to_train(given, method, backbone):
-    settings = RunConfig.from_values(given).settings
+    settings = choose_settings(given).settings
     assert (settings.method, settings.backbone) == (method, backbone)
 
 

@@ -13,12 +13,13 @@ from unskew.analysis import probes
 from unskew.analysis.attribution import grad_cam
 from unskew.analysis.heads import NO_HEAD, find_heads, trace
 from unskew.analysis.sampling import HeldOutSample, draw, of_classes, spread
-from unskew.data import Examples, Indices
+from unskew.data import Examples
 from unskew.encoders.networks import TwoBranch
 from unskew.engine.client.groups import ReusedModel
-from unskew.engine.client.inputs import chunks, read
+from unskew.engine.client.inputs import chunks
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.client.scoring import fit_statistics, outputs
+from unskew.inputs.example import Indices
 from unskew.methods.information import CKA
 from unskew.metrics import mean_of_defined, predicted_classes
 from unskew.runs.storage import read_tensors
@@ -47,7 +48,7 @@ class BranchAnalysis:
     def __init__(self, runtime: ClientRuntime, sample: HeldOutSample) -> None:
         self.runtime, self.sample, self.labels = runtime, sample, sample.examples.labels
         self.reused = ReusedModel(copy.deepcopy(runtime.reused.network))
-        x = runtime.hardware.network_input(read(sample.examples, slice(2)))
+        x = runtime.hardware.network_input(sample.examples, slice(2))
         self.branches = find_heads(self._load(sample.clients[0]), x)
         self.views = {client: self._view(client) for client in sample.clients}
         self.probed = [self.views[client] for client in spread(sample.clients, PROBED_MODELS)]
@@ -92,7 +93,7 @@ class BranchAnalysis:
         if "specific" in self.branches:
             invariant = nn.Sequential(model.extractor, model.head)
             networks = {"invariant": invariant, "specific": model.specific}
-        x = hardware.network_input(read(examples, slice(1)))
+        x = hardware.network_input(examples, slice(1))
         for name, branch in networks.items():
             if (heat := grad_cam(branch, x, hardware.place(examples.labels[:1]))) is not None:
                 tensors[f"heat/{name}"] = heat[0].float().cpu()

@@ -13,7 +13,6 @@ from unskew.analysis.sampling import draw, spread
 from unskew.encoders.networks import TwoBranch
 from unskew.encoders.normalisation import batch_norms
 from unskew.engine.client.groups import ReusedModel
-from unskew.engine.client.inputs import read
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import VALIDATE, Request
 from unskew.methods.exchange import Update
@@ -104,7 +103,7 @@ class ConvergenceWatcher:
     def _batch(self, client: str) -> tuple[Tensor, Tensor]:
         examples = draw(self.runtime.federation.clients[client].train, EXAMPLES)
         hardware = self.runtime.hardware
-        return hardware.network_input(read(examples)), hardware.place(examples.labels)
+        return hardware.network_input(examples), hardware.place(examples.labels)
 
     def _gradient(self, value: Tensor, names: list[str]) -> Tensor:
         if not value.requires_grad:  # an extractor without weights

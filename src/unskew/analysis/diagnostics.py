@@ -22,7 +22,7 @@ from unskew.engine.client.runtime import ClientRuntime
 from unskew.errors import UnskewWarning
 from unskew.methods.exchange import Update
 from unskew.runs.checkpoint import Record, ServerState
-from unskew.runs.folder import FORMAT
+from unskew.runs.migrate import FORMAT
 from unskew.runs.storage import write_json, write_tensors
 
 EXAMPLES_FILE = "examples.safetensors"
@@ -92,7 +92,7 @@ class Diagnostics:
             originals = HeldOutSample.of(replace(self.federation, clients=members))
         for client in analysis.sample.clients:
             tensors = analysis.per_example(client)
-            if originals and self.federation.spec.is_image:
+            if originals and self.federation.spec.input.has_pixels:
                 shown = originals.examples.take(originals.rows(client)[:IMAGES_PER_CLIENT])
                 tensors["images"] = _thumbnails(shown)
             write_tensors(self.runtime.folder.client(client) / EXAMPLES_FILE, tensors)

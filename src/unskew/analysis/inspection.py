@@ -15,6 +15,7 @@ from unskew.data import Examples, Federation, Source, appearance
 from unskew.data.load import survey
 from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError, explaining_failures
+from unskew.tasks import TASKS
 
 _PROBE_EXAMPLES_PER_CLIENT = 200
 _PROBE_EXAMPLES = 4000
@@ -63,6 +64,7 @@ def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
         "differences": list(differences(columns)),
         "benchmark": federation.benchmark,
         "attribute": federation.attribute,
+        "input": federation.spec.kind,
         "input_shape": list(federation.spec.shape),
         "fingerprint": federation.fingerprint,
         "examples": sum(client["examples"] for client in clients.values()),
@@ -109,7 +111,7 @@ def _describe_client(
 
 
 def _class_counts(examples: Examples, federation: Federation) -> NDArray[np.int64]:
-    if federation.spec.task == "multi-label":
+    if TASKS[federation.spec.task].is_multi_label:
         return np.asarray(examples.truth.sum(0), np.int64)
     return np.bincount(examples.labels, minlength=len(federation.classes))
 
@@ -136,7 +138,7 @@ def _label_skew(train: Mapping[str, Examples], federation: Federation) -> dict[s
     if len(train) < 2:
         return None
     counts = np.array([_class_counts(each, federation) for each in train.values()])
-    if federation.spec.task == "regression":  # its quarters stand in for classes
+    if not TASKS[federation.spec.task].has_classes:  # its quarters stand in for classes
         cuts = np.quantile(np.concatenate([e.truth for e in train.values()]), [0.25, 0.5, 0.75])
         counts = np.array(
             [np.bincount(cuts.searchsorted(e.truth[:, 0]), None, 4) for e in train.values()]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data import Indices
+from unskew.inputs.example import Indices
 
 Features = NDArray[np.float64]
 

@@ -6,7 +6,8 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from unskew.data import Examples, Federation, Indices, concatenate
+from unskew.data import Examples, Federation, concatenate
+from unskew.inputs.example import Indices
 from unskew.randomness import generator
 
 MOST_CLIENTS = 10

@@ -8,7 +8,7 @@ import typer
 import unskew
 from unskew.cli.flags import DATA_FLAGS, DEALING_FLAGS, ConfigOption, SourceArgument, with_settings
 from unskew.cli.train import mention_report
-from unskew.research.options import MOST_SPLITS
+from unskew.config.data import MOST_SPLITS
 from unskew.text import printable
 
 if TYPE_CHECKING:

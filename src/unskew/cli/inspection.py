@@ -41,11 +41,13 @@ def inspect(
 
 def _print_counts(found: Mapping[str, Any]) -> None:
     from unskew.cli.tables import print_table
+    from unskew.inputs import INPUTS
+    from unskew.tasks import TASKS
 
     clients, classes, shape = found["clients"], found["classes"], found["input_shape"]
-    kind = f"images, read at {shape[0]} px" if len(shape) == 3 else f"vectors of {shape[0]}"
+    kind = INPUTS[found["input"]].describe(tuple(shape))
     kind = f"rows of {len(found['columns'])} columns" if found["columns"] else kind
-    classes = {} if found["task"] == "regression" else classes
+    classes = classes if TASKS[found["task"]].has_classes else {}
     kinds = f"{len(classes)} classes, " * bool(classes)
     print(f"{len(clients)} clients, {kinds}{found['examples']:,} {kind}.\n")
     counts = ["examples", "train", "validation", "test"]

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from unskew.metrics import PARTIAL, metric_key
-from unskew.objectives import OBJECTIVES
+from unskew.tasks import TASKS
 from unskew.text import some
 
 UNDEFINED = "-"
@@ -35,7 +35,7 @@ def print_table(columns: Sequence[str], *sections: Iterable[Sequence[Any]]) -> N
 
 
 def headings(task: str) -> list[str]:
-    return [HEADINGS[metric] for metric in OBJECTIVES[task].shown]
+    return [HEADINGS.get(metric, metric) for metric in TASKS[task].shown]
 
 
 def score_cell(metric: str, value: float | None) -> str:
@@ -43,11 +43,11 @@ def score_cell(metric: str, value: float | None) -> str:
 
 
 def score_cells(scores: Mapping[str, Any], task: str) -> list[str]:
-    return [score_cell(metric, scores[metric]) for metric in OBJECTIVES[task].shown]
+    return [score_cell(metric, scores[metric]) for metric in TASKS[task].shown]
 
 
 def in_units(task: str) -> str:
-    return "in %" + ", and RMSE in the label's units" * (task == "regression")
+    return "in %" + ", and RMSE in the label's units" * ("rmse" in TASKS[task].shown)
 
 
 def switches(settings: Mapping[str, Any]) -> str:
@@ -71,9 +71,7 @@ def print_test_scores(results: Mapping[str, Any]) -> None:
         for kind in ("own", "worst", "shared", "unseen")
         if kind == "own" or results[metric_key(results["metric"])][kind] is not None
     ]
-    summary = [
-        [kind, *(figure(metric, kind) for metric in OBJECTIVES[task].shown)] for kind in kinds
-    ]
+    summary = [[kind, *(figure(metric, kind) for metric in TASKS[task].shown)] for kind in kinds]
     on = switches(results)
     stage = f"round {results['selected_round']} of {results['rounds']}"
     stage = stage if results["rounds"] else "without rounds"

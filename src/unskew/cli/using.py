@@ -191,12 +191,12 @@ def _print_evaluation(scores: Mapping[str, Any]) -> None:
     from unskew.cli.headline import print_rates
     from unskew.cli.tables import headings, in_units, print_table, score_cell, score_cells
     from unskew.metrics import PARTIAL
-    from unskew.objectives import OBJECTIVES
+    from unskew.tasks import TASKS
 
     task, mean = scores["task"], scores["mean"]
     rows = [[name, s["examples"], *score_cells(s, task)] for name, s in scores["clients"].items()]
     means = [
-        score_cell(m, mean[m]) + PARTIAL * (m in scores["left_out"]) for m in OBJECTIVES[task].shown
+        score_cell(m, mean[m]) + PARTIAL * (m in scores["left_out"]) for m in TASKS[task].shown
     ]
     print_table(
         ["client", "examples", *headings(task)], rows, [["mean", "", *means]] * (len(rows) > 1)

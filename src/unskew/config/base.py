@@ -1,7 +1,6 @@
 """What all groups of settings share."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -16,9 +15,6 @@ class Options(BaseModel):
         coerce_numbers_to_str=True,
         defer_build=True,  # `unskew --help` reads the fields and validates nothing
     )
-
-    when_not_stored: ClassVar[Mapping[str, Any]] = {}
-    """What an option means in a run folder that is older than the option."""
 
 
 def one_or_many(value: Any) -> Any:

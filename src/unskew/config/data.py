@@ -6,10 +6,11 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from unskew.config.base import Options, listed, one_or_many, pairs
 
-Task = Literal["classification", "multi-label", "regression"]
 Corruption = Literal["none", "noise", "blur", "pixelate", "jpeg", "dark", "faded", "grey", "tint"]
 ROLES = ("path", "label", "client", "group", "split")
 
+MOST_SPLITS = 100
+"""Of an assessment."""
 NAMING_SETTINGS = frozenset({"column", "ignore_column", "class_map"})
 """These say what a file calls things, so each real site and each later file may have its own."""
 
@@ -21,7 +22,9 @@ Window = Annotated[tuple[float, Annotated[float, Field(ge=1)]], BeforeValidator(
 class DataSettings(Options):
     """How a source is read and split. None leaves the choice to the source."""
 
-    task: Task = Field("classification", description="What a label is: a class, several, a number.")
+    task: str = Field(
+        "classification", description="What a label is: classification, multi-label or regression."
+    )
     column: Pairs | None = Field(
         None, description="ROLE=NAME: the column for path, label, client, group, split or feature."
     )
@@ -73,10 +76,6 @@ class DataSettings(Options):
     domainnet_classes: int = Field(10, description="DomainNet: 10 or 345 classes.")
     domainnet_cache_gb: float = Field(
         8, ge=0, description="DomainNet: past this decoded size, decode while training."
-    )
-
-    edition: Literal[1, 2] = Field(
-        2, description="The rules of reading, splitting and training. A stored run keeps its own."
     )
 
     @property

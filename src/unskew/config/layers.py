@@ -1,6 +1,5 @@
 """Settings as users write them: a TOML file, KEY=VALUE pairs, and the layers they make."""
 
-import difflib
 import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from unskew.config.base import Options
 from unskew.errors import InputError
+from unskew.text import suggest
 
 Values = dict[str, Any]
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -120,8 +120,3 @@ def _typed_keys(values: Any, location: Iterable[str | int]) -> Iterator[str]:
             return
         values = values[key]
         yield str(key)
-
-
-def suggest(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""

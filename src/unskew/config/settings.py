@@ -7,7 +7,6 @@ from pydantic import BeforeValidator, Field
 from unskew.config.base import listed, one_or_many, pairs_or_none
 from unskew.config.data import DataSettings
 
-Metric = Literal["accuracy", "balanced-accuracy", "auroc", "average-precision", "r2", "rmse"]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Augmentation = Literal["shift", "flip", "rotate", "colour"]
 
@@ -73,8 +72,9 @@ class Settings(DataSettings):
     restyle: bool = Field(False, description="Give training inputs other clients' statistics.")
     reestimate: bool = Field(True, description="Re-estimate BatchNorm statistics at each client.")
 
-    metric: Metric = Field(
-        "balanced-accuracy", description="What every choice on validation data goes by."
+    metric: str = Field(
+        "balanced-accuracy",
+        description="What to choose by: balanced-accuracy, accuracy, auroc, average-precision, r2.",
     )
     sensitivity: Annotated[dict[str, Share], BeforeValidator(pairs_or_none)] | None = Field(
         None, description="CLASS=0.9: each site's threshold finds this share of the class."

@@ -2,7 +2,7 @@
 
 from unskew.data.appearance import appearance
 from unskew.data.benchmarks import BENCHMARKS
-from unskew.data.federation import SPLITS, Client, Examples, Federation, Indices, InputSpec, Store
+from unskew.data.federation import SPLITS, Client, Examples, Federation, Store
 from unskew.data.identities import group_keys, group_numbers
 from unskew.data.load import load_federation
 from unskew.data.sources.kinds import Source
@@ -16,8 +16,6 @@ __all__ = [
     "Client",
     "Examples",
     "Federation",
-    "Indices",
-    "InputSpec",
     "Source",
     "Store",
     "Streamed",

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from unskew.data.sources.raw import RawDataset
-from unskew.data.targets import VALUE, labels_in
 from unskew.errors import InputError
 from unskew.names import check_twins, find_twins, flag, order_classes, warn
+from unskew.tasks import Task
 from unskew.text import some
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -16,11 +16,11 @@ _MANY_CLASSES = 20
 
 
 def settle_classes(
-    datasets: Mapping[str, RawDataset], known: Sequence[str] | None, task: str
+    datasets: Mapping[str, RawDataset], known: Sequence[str] | None, task: Task
 ) -> tuple[str, ...]:
     """The `known` classes of a trained model, or else those that the data holds."""
-    if task == "regression":
-        return (VALUE,)
+    if not task.has_classes:
+        return task.outputs
     _warn_of_conflicts(datasets)
     if known is not None:
         return tuple(known)
@@ -28,15 +28,13 @@ def settle_classes(
     counts: Counter[str] = Counter()
     for dataset in datasets.values():
         for annotation in (dataset.annotations[row] for row in dataset.readable):
-            for name in (
-                labels_in(annotation.label) if task == "multi-label" else [annotation.label]
-            ):
+            for name in task.classes_in(annotation.label):
                 places.setdefault(name, annotation.name)
                 counts[name] += 1
     if not places:
         raise InputError("No example has any label. Check the column of labels.")
     check_twins(places, "classes")
-    if task == "multi-label":
+    if task.is_multi_label:
         return order_classes(places)
     _warn_of_measurements(counts)
     _warn_of_lists(places)
@@ -44,7 +42,7 @@ def settle_classes(
 
 
 def doubtful_classes(
-    datasets: Mapping[str, RawDataset], classes: Sequence[str], task: str
+    datasets: Mapping[str, RawDataset], classes: Sequence[str], task: Task
 ) -> Iterator[str]:
     """A sentence for each sign that the classes are not what the user means."""
     for first, second in find_twins(classes):
@@ -52,7 +50,7 @@ def doubtful_classes(
             f"The classes {first!r} and {second!r} look alike. If they are the same, pass "
             f"{flag('--class-map', f'{second}={first}')}. If not, give one another name that way."
         )
-    if task != "classification":
+    if not task.is_single_label:
         return
     if len(fractions := [*filter(_is_fraction, classes)]) >= _MANY_FRACTIONS:
         yield (

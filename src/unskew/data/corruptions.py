@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageEnhance, ImageFilter
 
-from unskew.data.federation import Indices, Store
+from unskew.data.federation import Store
+from unskew.inputs.example import Indices
 from unskew.randomness import generator
 
 Corruption = Callable[[Image.Image, np.random.Generator], Any]

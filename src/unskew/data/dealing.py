@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks.partition import numbered, share_out
 from unskew.data.corruptions import Corrupted
-from unskew.data.federation import SPLITS, Client, Examples, Federation, Indices
+from unskew.data.federation import SPLITS, Client, Examples, Federation
 from unskew.data.fingerprint import fingerprint
 from unskew.data.identities import group_numbers
 from unskew.data.stores import concatenate
 from unskew.errors import InputError
+from unskew.inputs.example import Indices
 from unskew.randomness import generator
+from unskew.tasks import TASKS
 
 MOST_DRAWS = 100
 FEWEST_TO_TRAIN_ON = 2
@@ -53,9 +55,9 @@ def deal(whole: Federation, settings: DataSettings) -> Federation:
 
 
 def _check(whole: Federation, settings: DataSettings) -> None:
-    if settings.corruptions and not whole.spec.is_image:
+    if settings.corruptions and not whole.spec.input.has_pixels:
         raise InputError("Corruptions are for images. Leave them out.")
-    if settings.label_skew and settings.task != "classification":
+    if settings.label_skew and not TASKS[settings.task].is_single_label:
         raise InputError(f"label_skew needs classes, which {settings.task} lacks. Leave it out.")
     if settings.epsilon:
         raise InputError(

@@ -2,83 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from typing import Any, Protocol, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
-from unskew.inputs.images.scales import Levels
+from unskew.inputs import Input, InputSpec
+from unskew.inputs.example import Indices
 
-Indices = NDArray[np.int64]
 SPLITS = ("train", "validation", "test")
-
-
-class Feature(NamedTuple):
-    """One input of a model of tables: a column's number, one of its categories, or its gaps."""
-
-    column: str
-    is_text: bool
-    level: str
-    marks_gap: bool
-    centre: float
-    deviation: float
-    optional: bool
-    """Whether some client trained without the column."""
-
-    @property
-    def name(self) -> str:
-        return self.column + (f"={self.level}" if self.level else " is missing" * self.marks_gap)
-
-
-@dataclass(frozen=True)
-class InputSpec:
-    """The form of one example, and how an image file is brought to it."""
-
-    shape: tuple[int, ...]
-    """(height, width, 3) for images, which are uint8; (features,) for vectors, float32."""
-    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
-    edition: int = 2
-    """The rules by which pixels are read."""
-    scales: tuple[tuple[str, Levels], ...] = ()
-    """What was black and white at each client whose images are not bytes."""
-    columns: tuple[str, ...] = ()
-    """The names of a vector's features, if they came from a table."""
-    window: tuple[float, float] | None = None
-    """The centre and the width that grey DICOM images are shown at, in place of their own."""
-    task: str = "classification"
-    table: tuple[Feature, ...] = ()
-    """How a table's raw cells become the features."""
-    target: tuple[float, float] | None = None
-    """The mean and the deviation of a regression's values. Networks learn them standardised."""
-
-    @classmethod
-    def in_manifest(cls, manifest: Mapping[str, Any]) -> Self:
-        """The spec that a run's run.json records. Format 1 has only the first two fields."""
-        stored = manifest["input"]
-        return cls(
-            tuple(stored["shape"]),
-            stored["interpolation"],
-            stored.get("edition", 1),
-            tuple((client, Levels(*scale)) for client, scale in stored.get("scales", ())),
-            tuple(stored.get("columns", ())),
-            stored.get("window") and tuple(stored["window"]),
-            stored.get("task", "classification"),
-            tuple(Feature(*feature) for feature in stored.get("table", ())),
-            stored.get("target") and tuple(stored["target"]),
-        )
-
-    def of_client(self, client: str | None) -> Self:
-        """With only that client's scales, if it has any."""
-        own = tuple(entry for entry in self.scales if entry[0] == client)
-        return replace(self, scales=own or self.scales)
-
-    @property
-    def is_image(self) -> bool:
-        return len(self.shape) == 3
-
-    @property
-    def table_columns(self) -> list[str]:
-        return list(dict.fromkeys(feature.column for feature in self.table))
 
 
 class Store(Protocol):
@@ -91,6 +22,7 @@ class Store(Protocol):
 class Examples:
     """Some rows of a store, with their labels."""
 
+    input: Input
     store: Store
     rows: Indices
     labels: Indices

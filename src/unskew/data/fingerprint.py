@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from unskew.data.federation import Client, Examples, InputSpec
+from unskew.data.federation import Client, Examples
+from unskew.inputs import InputSpec
 
 
 def fingerprint(

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.federation import Examples, Indices
+from unskew.data.federation import Examples
 from unskew.data.patients.words import NOBODY
 from unskew.data.sources.raw import Annotation, RawDataset
-from unskew.inputs.images.decoding import digest
+from unskew.inputs.example import Indices, digest
 from unskew.names import likeness
 
 _UNLIKELY = 1e-4
@@ -35,7 +35,7 @@ def identities_of(dataset: RawDataset) -> NDArray[Any]:
 
 def copy_keys(dataset: RawDataset) -> list[tuple[str, ...]]:
     """For each row, what it shares with its copies."""
-    if dataset.inputs.ndim == 2:
+    if dataset.input.is_features:
         return _vector_keys(dataset)
     return [(info.picture or info.digest,) for info in dataset.infos]
 

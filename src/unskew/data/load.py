@@ -15,7 +15,7 @@ from unskew.config.data import DataSettings
 from unskew.data.benchmarks import BENCHMARKS, load_benchmark
 from unskew.data.classes import doubtful_classes, settle_classes
 from unskew.data.dealing import deal
-from unskew.data.federation import Client, Examples, Federation, Indices, InputSpec
+from unskew.data.federation import Client, Examples, Federation
 from unskew.data.fingerprint import fingerprint
 from unskew.data.identities import identities_of
 from unskew.data.patients.grouping import summary
@@ -25,14 +25,16 @@ from unskew.data.sources.columns import align_columns, first_columns
 from unskew.data.sources.kinds import Source, read_datasets
 from unskew.data.sources.raw import Naming, RawDataset
 from unskew.data.splits import split_datasets, torn_groups
-from unskew.data.targets import renamed, stratified, targets_of
 from unskew.errors import InputError, UnskewWarning
+from unskew.inputs import InputSpec
+from unskew.inputs.example import Indices
 from unskew.inputs.images.decoding import refuse_unreadable
 from unskew.inputs.images.rescaling import rescale, scales_in
 from unskew.inputs.images.scale_checks import check_scales
 from unskew.inputs.tables.encoding import Cells, check_cells
 from unskew.names import UnknownClient, index_labels, tidy, unknown_client
 from unskew.progress import log
+from unskew.tasks import TASKS, Task
 from unskew.text import printable
 
 DEFAULT_SIZE = 32
@@ -124,7 +126,7 @@ def survey(
     if isinstance(source, Federation):
         return Survey(_narrow(source, classes, client))
     if isinstance(source, str) and source in BENCHMARKS:
-        if settings.task != "classification":
+        if not TASKS[settings.task].is_single_label:
             raise InputError(
                 f"The benchmark {source} has one class per image, so leave out --task."
             )
@@ -132,7 +134,7 @@ def survey(
         return Survey(_narrow(benchmark, classes, client))
     _check_settings(settings)
     shape = (side or DEFAULT_SIZE, side or DEFAULT_SIZE, 3)
-    like = like or InputSpec(shape, edition=settings.edition)
+    like = like or InputSpec(shape)
     spec = replace(like.of_client(client), shape=shape, interpolation=interpolation)
     spec = replace(spec, window=settings.window or spec.window, task=settings.task)
     naming = Naming.of(settings, is_own=classes is None)
@@ -141,7 +143,7 @@ def survey(
     if client is not None:
         datasets = {client: datasets[tidy(client)]}
     if settings.class_map:
-        datasets = {n: renamed(d, settings.class_map, spec.task) for n, d in datasets.items()}
+        datasets = {n: d.renamed(settings.class_map, TASKS[spec.task]) for n, d in datasets.items()}
     spec = replace(spec, columns=first_columns(datasets.values(), spec))
     for name, dataset in datasets.items():
         if dataset.fields is None:
@@ -154,8 +156,8 @@ def survey(
     for dataset in datasets.values():
         if dataset.fields is not None and federation.spec.table:
             check_cells(Cells(dataset.inputs, dataset.fields), federation.spec.table, dataset.where)
-    if spec.edition > 1 and classes is None:
-        doubts += doubtful_classes(datasets, federation.classes, spec.task)
+    if classes is None:
+        doubts += doubtful_classes(datasets, federation.classes, TASKS[spec.task])
     if federation.spec.table:
         doubts += disguised_labels(datasets, naming)
     return Survey(federation, datasets, tuple(dict.fromkeys(map(printable, doubts))))
@@ -181,17 +183,19 @@ def _assemble(
     spec = replace(
         spec,
         shape=first.inputs.shape[1:] if first.fields is None else (0,),
+        kind=first.input.name,
         table=(),
         scales=tuple((name, s) for name in datasets for s in scales_in(datasets[name].infos, spec)),
     )
-    classes = settle_classes(datasets, classes, spec.task)
+    task = TASKS[spec.task]
+    classes = settle_classes(datasets, classes, task)
 
     identities = {name: identities_of(dataset) for name, dataset in datasets.items()}
     strata = datasets
-    if spec.task != "classification" and settings.epsilon is None:
-        strata = {name: stratified(dataset, spec.task) for name, dataset in datasets.items()}
+    if not task.is_single_label and settings.epsilon is None:
+        strata = {name: dataset.stratified(task) for name, dataset in datasets.items()}
     clients = {
-        name: _client(datasets[name], splits, identities[name], classes, spec.task)
+        name: _client(datasets[name], splits, identities[name], classes, task)
         for name, splits in split_datasets(strata, identities, settings, trains).items()
     }
 
@@ -216,20 +220,26 @@ def _client(
     splits: Mapping[str, Indices],
     identities: NDArray[Any],
     classes: Sequence[str],
-    task: str,
+    task: Task,
 ) -> Client:
-    store = dataset.inputs if dataset.fields is None else Cells(dataset.inputs, dataset.fields)
-    targets = None if task == "classification" else targets_of(dataset, classes, task)
-    parts = {}
+    parts, store = (
+        {},
+        dataset.inputs if dataset.fields is None else Cells(dataset.inputs, dataset.fields),
+    )
     for split, rows in splits.items():
         annotations = [dataset.annotations[row] for row in rows.tolist()]
-        labels = np.zeros(len(rows), np.int64)
-        if targets is None:
-            labels = index_labels([each.label for each in annotations], classes, dataset.where)
-        names = np.array([annotation.name for annotation in annotations], object)
-        own = None if targets is None else targets[rows]
+        names = [annotation.name for annotation in annotations]
+        truth = task.truth_of([each.label for each in annotations], names, classes, dataset.where)
+        labels, targets = (truth, None) if task.is_single_label else (np.zeros_like(rows), truth)
         parts[split] = Examples(
-            store, rows, labels, names, identities=identities[rows], targets=own
+            dataset.input,
+            store,
+            rows,
+            labels,
+            np.array(names, object),
+            None,
+            identities[rows],
+            targets,
         )
     return Client(**parts)
 
@@ -255,7 +265,8 @@ def _check_datasets(datasets: Mapping[str, RawDataset], skip_unreadable: bool) -
             raise InputError(
                 f"Of {first.where} and {dataset.where}, only one is a table of features."
             )
-        if dataset.fields is None and dataset.inputs.shape[1:] != first.inputs.shape[1:]:
+        forms = [(each.input, each.inputs.shape[1:]) for each in (first, dataset)]
+        if dataset.fields is None and forms[0] != forms[1]:
             raise InputError(
                 f"{first.where} has inputs of shape {first.inputs.shape[1:]}, but {dataset.where} "
                 f"has {dataset.inputs.shape[1:]}. Give all clients images, or the same features."

@@ -14,6 +14,7 @@ from unskew.data.federation import Examples
 from unskew.data.identities import units_of
 from unskew.data.scaling import Spread, Sums, cells_in, commonest
 from unskew.privacy.gaussian import Budget
+from unskew.tasks import TASKS
 
 BINS_PER_OCTAVE = 2
 _ROWS, _TARGET = "\0rows", "\0target"
@@ -32,10 +33,10 @@ def noisy_sums_of(train: Examples, task: str, mu: float, delta: float) -> Sums:
         values = values[~np.isnan(values)]
         keys = [field.levels[int(code)] for code in values] if field.levels else _binned(values)
         bins.update((field.column, key) for key in keys)
-    if task == "regression":
+    if has_target := TASKS[task].is_standardised:
         bins.update((_TARGET, key) for key in _binned(train.truth[firsts].ravel()))
 
-    columns = 1 + (task == "regression") + len({f.column for f in (cells.fields if cells else ())})
+    columns = 1 + has_target + len({f.column for f in (cells.fields if cells else ())})
     budget, length = Budget(mu), columns**0.5
     noisy = budget.release(torch.tensor([*bins.values()]).double() / length, 1) * length
     least = 1 - length * budget.deviation(1) * ndtri(delta / columns)

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.federation import Client, Examples, Feature, Federation, InputSpec
+from unskew.data.federation import Client, Examples, Federation
 from unskew.errors import InputError
+from unskew.inputs import InputSpec
+from unskew.inputs.spec import Feature
 from unskew.inputs.tables.encoding import Cells, Encoded
 from unskew.names import key_of
+from unskew.tasks import TASKS
 
 FEWEST = 5
 """A category, or a column's gaps, must occur this often in all to get a feature."""
@@ -72,12 +75,12 @@ def sums_of(train: Examples, task: str, min_count: int = 1) -> Sums:
         counts = np.bincount(values[~np.isnan(values)].astype(int))
         common = {field.levels[c]: int(counts[c]) for c in np.flatnonzero(counts >= min_count)}
         categories[field.column] = dict(commonest(common))
-    target = Spread.of(train.truth, min_count) if task == "regression" else Spread()
+    target = Spread.of(train.truth, min_count) if TASKS[task].is_standardised else Spread()
     return Sums(len(train), numbers, categories, target)
 
 
 def agreed(spec: InputSpec, sums: Sequence[Sums], is_table: bool) -> InputSpec:
-    if spec.task == "regression":
+    if TASKS[spec.task].is_standardised:
         target = Spread.pooled([each.target for each in sums])
         spec = replace(spec, target=(target.mean, target.deviation or 1.0))
     if not is_table:
@@ -110,7 +113,7 @@ def in_form(federation: Federation, spec: InputSpec) -> Federation:
 def scaled_anew(federation: Federation) -> Federation:
     trains, spec = [client.train for client in federation.clients.values()], federation.spec
     is_table = any(map(cells_in, trains))
-    if not (is_table or spec.task == "regression"):
+    if not (is_table or TASKS[spec.task].is_standardised):
         return federation
     return in_form(federation, agreed(spec, [sums_of(t, spec.task) for t in trains], is_table))
 

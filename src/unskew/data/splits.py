@@ -17,9 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
-from unskew.data.federation import SPLITS, Indices
+from unskew.data.federation import SPLITS
 from unskew.data.identities import group_of
 from unskew.data.sources.raw import Annotation, RawDataset
+from unskew.inputs.example import Indices
 from unskew.names import find_twins, likeness, warn
 
 NUMBERED_ALIKE = "If each site numbers its own patients, pass --column group=per-client."
@@ -44,7 +45,7 @@ def split_datasets(
 
     Where a model `trains`, the copies of its training examples are in no split.
     """
-    units = related = _find_units(datasets, identities, settings.edition)
+    units = related = _find_units(datasets, identities)
     if settings.epsilon is not None:
         units = {name: _lone_units(name, dataset) for name, dataset in datasets.items()}
     settled = _given_splits(datasets, units)
@@ -55,16 +56,15 @@ def split_datasets(
             # All that it holds is held out by other clients, and it must train on something.
             splits = {"train": dataset.readable, "validation": [], "test": []}
         chosen[name] = splits
-    if settings.edition > 1:
-        _clear_tests(datasets, units, chosen)
-        if trains:
-            _leave_out_trained(datasets, related, chosen, "test", ("train", "validation"))
-        if trains and settings.epsilon is None:  # or one unit could take another out of training
-            _leave_out_trained(datasets, related, chosen, "validation", ("train",))
-        groups = {group_of(each) for dataset in datasets.values() for each in dataset.annotations}
-        if twins := find_twins(sorted(groups - {""})):
-            first, second = twins[0]
-            warn(f"Groups that look alike, such as {first!r} and {second!r}, share a split.")
+    _clear_tests(datasets, units, chosen)
+    if trains:
+        _leave_out_trained(datasets, related, chosen, "test", ("train", "validation"))
+    if trains and settings.epsilon is None:  # or one unit could take another out of training
+        _leave_out_trained(datasets, related, chosen, "validation", ("train",))
+    groups = {group_of(each) for dataset in datasets.values() for each in dataset.annotations}
+    if twins := find_twins(sorted(groups - {""})):
+        first, second = twins[0]
+        warn(f"Groups that look alike, such as {first!r} and {second!r}, share a split.")
     if settings.examples_per_client is not None:
         for name, splits in chosen.items():
             splits |= _cap(
@@ -148,7 +148,7 @@ def _place(key: str, seed: int) -> float:
 
 
 def _find_units(
-    datasets: Mapping[str, RawDataset], identities: Mapping[str, NDArray[Any]], edition: int
+    datasets: Mapping[str, RawDataset], identities: Mapping[str, NDArray[Any]]
 ) -> dict[str, dict[int, str]]:
     """The unit of each readable row. Rows that share a key, or a chain of keys, are one unit."""
     parents: dict[str, str] = {}
@@ -163,10 +163,8 @@ def _find_units(
     firsts: dict[str, str] = {}
     for name, dataset in datasets.items():
         for row, key in keys[name].items():
-            group, copies = dataset.annotations[row].group, []
-            if edition > 1:  # the first tied only equal bytes, and took NA for a group's name
-                group = group_of(dataset.annotations[row])
-                copies = [firsts.setdefault(identity, key) for identity in identities[name][row]]
+            group = group_of(dataset.annotations[row])
+            copies = [firsts.setdefault(identity, key) for identity in identities[name][row]]
             for other in [*copies, f"#{group}"] if group else copies:
                 if other is key:
                     continue
@@ -188,7 +186,7 @@ def _lone_units(client: str, dataset: RawDataset) -> dict[int, str]:
         annotation, key = dataset.annotations[row], dataset.infos[row].digest
         if group := group_of(annotation):
             key = f"#{likeness(group)}"
-        elif dataset.inputs.ndim == 2:
+        elif dataset.input.is_features:
             seen[key := f"{key} {client} {annotation.label!a} {annotation.split}"] += 1
             key = f"{key} {seen[key]}"
         units[row] = key
@@ -198,7 +196,7 @@ def _lone_units(client: str, dataset: RawDataset) -> dict[int, str]:
 def _content_keys(client: str, dataset: RawDataset) -> dict[int, str]:
     """What gives a row its place. Equal vectors get places of their own, unless they are copies."""
     keys = {row: dataset.infos[row].digest for row in dataset.readable}
-    if dataset.inputs.ndim == 2:
+    if dataset.input.is_features:
         seen: dict[str, int] = {}
         for row, key in keys.items():
             seen[key] = count = seen.get(key, 0) + 1

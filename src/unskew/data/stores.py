@@ -8,7 +8,8 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.federation import Examples, Indices, Store
+from unskew.data.federation import Examples, Store
+from unskew.inputs.example import Indices
 
 RESIDENT_BYTES = 16 << 20
 
@@ -64,6 +65,7 @@ def concatenate(parts: Sequence[Examples]) -> Examples:
     identities = [part.identities for part in parts if part.identities is not None]
     targets = [part.targets for part in parts if part.targets is not None]
     return Examples(
+        input=parts[0].input,
         store=Chain(tuple(parts)),
         rows=np.arange(sum(map(len, parts))),
         labels=np.concatenate([part.labels for part in parts]),

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from unskew.data.benchmarks import BENCHMARKS
-from unskew.data.federation import Examples, Federation, InputSpec, Store
+from unskew.data.federation import Examples, Federation, Store
 from unskew.data.sources.columns import align_columns
 from unskew.data.sources.in_memory import is_frame
 from unskew.data.sources.kinds import TABLE_SUFFIXES, npz_files, table_files
@@ -21,17 +20,16 @@ from unskew.data.sources.raw import Naming
 from unskew.data.sources.walking import contents, images_under
 from unskew.data.stores import concatenate
 from unskew.errors import InputError, UnskewWarning
-from unskew.inputs.arrays import read_inputs
-from unskew.inputs.images.cache import cached_images
-from unskew.inputs.images.decoding import ExampleInfo, decode_files, refuse_unreadable
-from unskew.inputs.images.formats import is_image_name, refuse_unsupported
+from unskew.inputs import InputSpec
+from unskew.inputs.arrays import check_is_batch, input_of_array, read_inputs
+from unskew.inputs.example import ExampleInfo, Levels
+from unskew.inputs.files import input_of_files, is_input_name
+from unskew.inputs.images.decoding import refuse_unreadable
 from unskew.inputs.images.rescaling import rescale, scales_in
 from unskew.inputs.images.scale_checks import check_scales
-from unskew.inputs.images.scales import UNIT, Levels, common_scales
+from unskew.inputs.images.scales import UNIT, common_scales
 from unskew.names import key_of
 from unskew.text import some
-
-_MOST_BYTES_IN_MEMORY = 256 << 20
 
 _Part = tuple[Examples, list[ExampleInfo]]
 
@@ -50,7 +48,7 @@ def has_labels(source: Any, label: str = "label") -> bool:
             return any("y" in array_names(file) for file in files)
         if path.is_dir() and not table_files(path):
             return any(next(images_under(subfolder), None) for subfolder in contents(path)[0])
-        return not is_image_name(path.name)
+        return not is_input_name(path.name)
     if hasattr(source, "shape") or _are_paths(source):
         return False
     if isinstance(source, list):
@@ -74,7 +72,7 @@ def read_unlabelled(
         inputs = [inputs]
     if spec.table:
         return _from_tables(inputs, spec, naming), []
-    if _are_paths(inputs) or (is_frame(inputs) and spec.is_image):
+    if _are_paths(inputs) or (is_frame(inputs) and spec.input.suffixes):
         given = [inputs] if is_frame(inputs) else list(map(os.fspath, inputs))
         where = "The data frame" if is_frame(inputs) else some(given, most=1)
         paths, names = zip(*(pair for g in given for pair in _listed(g, spec, naming)), strict=True)
@@ -85,7 +83,7 @@ def read_unlabelled(
                 examples.names[:] = [known.get(name, name) for name in examples.names]
     else:
         where = "The array"
-        _check_is_batch(inputs, spec)
+        check_is_batch(inputs, spec)
         parts = [_from_array(inputs, spec, where, "")]
     infos = [info for _, part_infos in parts for info in part_infos]
     if not skip_unreadable:
@@ -100,22 +98,6 @@ def read_unlabelled(
     check_scales({where: (examples.names, infos, spec)})
     readable = np.flatnonzero([not info.problem for info in infos])
     return examples.take(readable), scales_in(infos, spec)
-
-
-def _check_is_batch(inputs: Any, spec: InputSpec) -> None:
-    """The pixel rows or the channels of one image would pass for several grey images."""
-    shape = list(getattr(inputs, "shape", ()))
-    is_stack = spec.is_image and len(shape) == 3
-    if isinstance(inputs, Image.Image) or (is_stack and shape[-1] in (1, 3, 4)):
-        raise InputError(
-            "This is a single image. Give its path, or an array with an image per row, "
-            "such as numpy.asarray(image)[None]."
-        )
-    if is_stack and shape[0] == 3 and hasattr(inputs, "detach"):
-        raise InputError(
-            f"The tensor of shape {tuple(shape)} may be one colour image or three grey ones. Give "
-            "x[None] for the first, or x[:, None] for the second."
-        )
 
 
 def _are_paths(inputs: Any) -> bool:
@@ -151,10 +133,8 @@ def _listed(given: Any, spec: InputSpec, naming: Naming) -> list[tuple[str, str]
     if is_frame(given) or (given.lower().endswith(TABLE_SUFFIXES) and Path(given).is_file()):
         from unskew.data.sheets.reading import listed_images
 
-        if not spec.is_image:
-            raise InputError(
-                f"{given}: the model takes {_kind(spec.shape)}. Give an .npz with `x`."
-            )
+        if not spec.input.suffixes:
+            raise _other_kind(given, spec)
         return listed_images(given, spec, naming)
     return [(path, path) for path in _expand(given)]
 
@@ -177,12 +157,12 @@ def _from_paths(paths: list[str], spec: InputSpec) -> list[_Part]:
             if is_npz:
                 parts += (_from_array(read_array(Path(p), "x"), spec, p, p) for p in group)
             else:
-                parts.append(_from_images(list(group), spec))
+                parts.append(_from_files(list(group), spec))
         return parts
 
     parts = read(spec)
     infos = [info for _, part_infos in parts for info in part_infos if info.extent]
-    if spec.edition > 1 and len(parts) > 1 and not spec.scales:  # each found a scale by itself
+    if len(parts) > 1 and not (spec.scales or spec.plain_reading):  # each found its own scale
         common = common_scales([info.extent for info in infos if info.extent])
         if common != [info.scale for info in infos]:
             return read(replace(spec, scales=tuple(("", s) for s in sorted(set(common) - {UNIT}))))
@@ -191,36 +171,36 @@ def _from_paths(paths: list[str], spec: InputSpec) -> list[_Part]:
 
 def _from_array(x: Any, spec: InputSpec, where: str, prefix: str) -> _Part:
     # A model of vectors has no image size, but images must be read before they can be refused.
-    values, infos = read_inputs(x, spec if spec.is_image else replace(spec, shape=(8, 8, 3)), where)
+    values, infos = read_inputs(
+        x, spec if spec.input.has_pixels else replace(spec, shape=(8, 8, 3)), where
+    )
     if not len(values):
         raise InputError(f"{where} is empty. Give at least one example.")
     infos = align_columns(values, infos, spec.columns, where)
     if values.shape[1:] != spec.shape:
         raise InputError(
-            f"{where} holds {_kind(values.shape[1:])}, but the model takes {_kind(spec.shape)}. "
-            "Give it those, one per row."
+            f"{where} holds {input_of_array(values).describe(values.shape[1:])}, but the model "
+            f"takes {spec.input.describe(spec.shape)}. Give it those, one per row."
         )
     names = [f"{prefix}[{row}]" for row in range(len(values))]
-    return _without_labels(values, names), rescale(values, infos, spec)
+    return _without_labels(values, names, spec), rescale(values, infos, spec)
 
 
-def _from_images(paths: list[str], spec: InputSpec) -> _Part:
-    if not spec.is_image:
-        raise InputError(f"{paths[0]}: the model takes {_kind(spec.shape)}. Give an .npz with `x`.")
-    for path in paths:
-        refuse_unsupported(path)
-    if len(paths) * np.prod(spec.shape) > _MOST_BYTES_IN_MEMORY:
-        pixels, infos = cached_images(f"unlabelled {Path(paths[0]).resolve().parent}", paths, spec)
-    else:
-        batches = list(decode_files(paths, spec))
-        pixels = np.concatenate([batch for batch, _ in batches])
-        infos = rescale(pixels, [info for _, some_infos in batches for info in some_infos], spec)
-    return _without_labels(pixels, paths), infos
+def _from_files(paths: list[str], spec: InputSpec) -> _Part:
+    if input_of_files(paths) is not spec.input:
+        raise _other_kind(paths[0], spec)
+    values, infos = spec.input.read_files(paths, spec)
+    if values.shape[1:] != spec.shape and not all(info.problem for info in infos):
+        raise _other_kind(paths[0], spec)
+    return _without_labels(values, paths, spec), infos
 
 
-def _without_labels(store: Store, names: list[str]) -> Examples:
-    return Examples(store, np.arange(len(names)), np.full(len(names), -1), np.array(names, object))
+def _other_kind(where: str, spec: InputSpec) -> InputError:
+    advice = "Give it those" if spec.input.suffixes else "Give an .npz with `x`"
+    return InputError(f"{where}: the model takes {spec.input.describe(spec.shape)}. {advice}.")
 
 
-def _kind(shape: tuple[int, ...]) -> str:
-    return "images" if len(shape) == 3 else f"vectors of {shape[0]} features"
+def _without_labels(store: Store, names: list[str], spec: InputSpec) -> Examples:
+    return Examples(
+        spec.input, store, np.arange(len(names)), np.full(len(names), -1), np.array(names, object)
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from unskew.data import InputSpec, Source, load_federation
+from unskew.data import Source, load_federation
 from unskew.deploy.files.messages import Mailbox
 from unskew.deploy.protocol.wire import Packet
 from unskew.deploy.site.site import OTHERS
@@ -14,6 +14,7 @@ from unskew.deploy.study.public_keys import COORDINATOR
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.errors import InputError
+from unskew.inputs import InputSpec
 from unskew.progress import log
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
@@ -37,11 +38,10 @@ def assess_site(run: RunFolder, source: Source, out: Path, mailbox: Mailbox | No
     spec = replace(InputSpec.in_manifest(manifest), scales=())
     data = load_data(source, settings, client=name, like=spec)
     data = load_federation(data, settings, classes=manifest["classes"])
-    if (embedder := restore_initial_model(run, run_config).embedder) is not None:
-        data = embed(data, embedder, Hardware.for_trunk(settings))
-    found = judge(
-        predict_splits(data, settings, SPLITS, read_tensors(others)), data, settings.metric
-    )
+    model = restore_initial_model(run, run_config)
+    if model.embedder is not None:
+        data = embed(data, model.embedder, Hardware.for_trunk(settings))
+    found = judge(predict_splits(model, data, SPLITS, read_tensors(others)), data, settings.metric)
     if mailbox and not settings.epsilon:
         content, run_id = (
             Packet("assessment", dict(found[name])),

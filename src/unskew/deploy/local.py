@@ -19,7 +19,7 @@ from unskew.deploy.study.folders import Deployment, Kit
 from unskew.deploy.study.settings import draft
 from unskew.errors import InputError
 from unskew.runs.folder import RunFolder
-from unskew.runs.run_config import RunConfig
+from unskew.workflows.choose_settings import choose_settings
 from unskew.workflows.preparation import load_data, prepare
 
 REHEARSAL = "rehearsal"
@@ -56,7 +56,7 @@ def rehearsing(
 
     The sites give every consent that the method asks for, but for the two that have a flag.
     """
-    settings, run_config, home = draft(values), RunConfig.from_values(values), RunFolder(out)
+    settings, run_config, home = draft(values), choose_settings(values), RunFolder(out)
     earlier = Deployment(out / REHEARSAL)
     if transport == "flower":
         find_nginx()

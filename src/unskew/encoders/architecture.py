@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from unskew.config.plugins import hub_location, is_plugin, is_published
 from unskew.config.presets import PRESETS
 from unskew.config.settings import Settings
-from unskew.data.federation import InputSpec
 from unskew.encoders.adapters import Adapted
 from unskew.encoders.backbones import BACKBONES, mlp
 from unskew.encoders.checks import check_sees_all
@@ -29,6 +28,8 @@ from unskew.encoders.pretrained import (
     timm_config,
 )
 from unskew.errors import InputError
+from unskew.inputs import INPUTS, Input, InputSpec
+from unskew.inputs.vectors import Vectors
 from unskew.tensors import Tensors
 
 OwnBackbone = nn.Module | Callable[[], nn.Module]
@@ -98,8 +99,12 @@ class Architecture:
     @property
     def input_shape(self) -> tuple[int, ...]:
         """Of one input to an extractor."""
-        shape = self.spec.shape
-        return (self._backbone_features,) if self.settings.freeze else (shape[-1], *shape[:-1])
+        return (self._backbone_features,) if self.settings.freeze else self.spec.network_shape
+
+    @property
+    def input(self) -> Input:
+        """What an extractor takes."""
+        return INPUTS[Vectors.name] if self.settings.freeze else self.spec.input
 
     @cached_property
     def features(self) -> int:
@@ -118,8 +123,12 @@ class Architecture:
         shape = self.spec.shape
         backbone = self._backbone() if self.trunk is None else self.trunk
         try:
-            length = _output_length(backbone, (shape[-1], *shape[:-1]))
-            if (self.is_new or self.load_weights) and self.spec.is_image and self.own is None:
+            length = _output_length(backbone, self.spec.network_shape)
+            if (
+                (self.is_new or self.load_weights)
+                and self.spec.input.has_pixels
+                and self.own is None
+            ):
                 check_sees_all(backbone, str(self.settings.backbone), shape[0])
             return length
         except InputError:
@@ -136,9 +145,12 @@ class Architecture:
         if self.own is not None:
             backbone = copy.deepcopy(self.own) if isinstance(self.own, nn.Module) else self.own()
             backbone.register_forward_pre_hook(_contiguous)
-        elif self.spec.is_image == (name == "mlp"):
-            kind, fit = ("images", "small") if self.spec.is_image else ("vectors", "mlp")
-            raise InputError(f"Backbone {name!r} cannot take {kind}. Use --backbone {fit}.")
+        elif not (kind := self.spec.input).takes(name):
+            raise InputError(
+                f"Backbone {name!r} cannot take {kind.name}. Use --backbone {kind.backbone}."
+            )
+        elif name == kind.name:
+            backbone = kind.network(self.spec.shape, settings.width)
         elif name in BACKBONES:
             backbone = BACKBONES[name](self.spec.shape, settings.width)
         else:

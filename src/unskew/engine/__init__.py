@@ -1,1 +1,1 @@
-"""The one round loop, what a client does on request, and the executors between them."""
+"""A run's stages, what a client does in each, and the simulation that carries their messages."""

@@ -12,7 +12,7 @@ from unskew.tensors import Tensors, prefixed
 POOL = "\0pooled"
 """The client that holds everybody's data, under a name that no source can give."""
 
-# The tasks that are not a method's exchange. Their replies hold scores and no tensor.
+# The stages that are not a method's exchange. Their replies hold scores and no tensor.
 VALIDATE, PERSONALISE, FINISH = "validate", "personalise", "finish"
 
 SHARED = "shared/"
@@ -25,7 +25,7 @@ LOSS_WEIGHT = 0.05
 @dataclass(frozen=True)
 class Request:
     client: str
-    task: str
+    stage: str
     """The name of an exchange, or one of the three above."""
     round: int = 0
     version: int = 0
@@ -40,13 +40,13 @@ class Request:
 
     @property
     def validates(self) -> bool:
-        return self.validate or self.task in (VALIDATE, PERSONALISE)
+        return self.validate or self.stage in (VALIDATE, PERSONALISE)
 
     def final(self, personal_rounds: int, candidate: int, shared: Tensors) -> Self:
         """The test that follows this request to personalise, of the model that was chosen."""
         version = self.round + personal_rounds if personal_rounds else self.version
         tensors = self.tensors | prefixed(shared, SHARED)
-        return replace(self, task=FINISH, version=version, candidate=candidate, tensors=tensors)
+        return replace(self, stage=FINISH, version=version, candidate=candidate, tensors=tensors)
 
 
 @dataclass(frozen=True)

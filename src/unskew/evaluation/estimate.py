@@ -1,6 +1,5 @@
 """A site's headline: its score with an interval, beside training alone and a constant answer."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, Literal, cast
 
@@ -8,15 +7,12 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from unskew.evaluation.rule import Answer, is_one_class
-from unskew.metrics import metric_key
+from unskew.metrics import Array, metric_key
 from unskew.metrics.uncertainty import (
-    NORMAL_95,
-    TRAINING_NOISE,
-    Tested,
+    gain_interval,
     score_interval,
-    standard_error,
 )
-from unskew.objectives import Array, Objective
+from unskew.tasks import Task
 
 CROSS_VALIDATION, TEST = "cross-validation", "test"
 
@@ -41,7 +37,7 @@ class Estimate(TypedDict):
 
 def estimate(
     by: Any,
-    objective: Objective,
+    task: Task,
     metric: str,
     answers: tuple[Answer, Answer | None],
     truth: Array,
@@ -49,20 +45,19 @@ def estimate(
     constant: float | None,
 ) -> Estimate:
     """`answers` are those of the site's model, and of the one that it would have had alone."""
-    score, alone = (each and objective.score(metric_key(metric), *each, truth) for each in answers)
+    key = metric_key(metric)
+    score, alone = (each and task.scores(*each, truth, key)[key] for each in answers)
     if metric == "balanced-accuracy" and is_one_class(truth):
         score = alone = constant = None
     tested = [
-        None if value is None or each is None else Tested.of(metric, *each, truth, groups)
+        None if value is None or each is None else task.tested(metric, *each, truth, groups)
         for each, value in zip(answers, (score, alone), strict=True)
     ]
-    interval = gain_interval = None
+    interval = gain = None
     if score is not None and tested[0]:
         interval = score_interval(metric, score, tested[0], refitted=by == CROSS_VALIDATION)
     if score is not None and alone is not None and tested[0] and tested[1]:
-        half = NORMAL_95 * TRAINING_NOISE * standard_error(metric, [(tested[0], tested[1])])
-        most = math.inf if metric == "r2" else 1.0
-        gain_interval = [max(score - alone - half, -most), min(score - alone + half, most)]
+        gain = gain_interval(metric, score - alone, tested[0], tested[1])
     return {
         "by": by,
         "examples": len(truth),
@@ -71,7 +66,7 @@ def estimate(
         "interval": interval,
         "constant": constant,
         "alone": alone,
-        "gain_interval": gain_interval,
+        "gain_interval": gain,
     }
 
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from unskew.objectives import Array
+from unskew.metrics import Array
 from unskew.randomness import generator
 
 DIRECTIONS = 32

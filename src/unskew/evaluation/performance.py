@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from unskew.evaluation.rule import Answer
+from unskew.metrics import Array
 from unskew.metrics.uncertainty import wilson
-from unskew.objectives import OBJECTIVES, Array
+from unskew.tasks import Task
 
 RATES = ("sensitivity", "specificity", "ppv", "npv")
 COUNTS = ("true_positives", "false_negatives", "false_positives", "true_negatives")
@@ -18,7 +19,7 @@ BINS = 10
 
 
 def performance(
-    task: str,
+    task: Task,
     answer: Answer,
     truth: Array,
     groups: Array,
@@ -30,28 +31,22 @@ def performance(
 
     The commonest classes get curves, and so do those that are `watched`.
     """
-    objective, (predicted, decided) = OBJECTIVES[task], answer
-    if task == "classification":
-        commonest = np.bincount(trained, minlength=len(classes)).argmax()
-        guess = np.eye(len(classes))[[commonest]]
-    else:
-        guess = trained.mean(0, keepdims=True)
-    always = objective.decided(guess - 0.5 * (task != "regression"))
-    constant = objective.scores(guess.repeat(len(truth), 0), always.repeat(len(truth), 0), truth)
+    (predicted, decided), (guess, always) = answer, task.constant(trained, len(classes))
+    constant = task.scores(guess.repeat(len(truth), 0), always.repeat(len(truth), 0), truth)
     found = {
         "examples": len(truth),
-        "scores": objective.scores(predicted, decided, truth),
-        "always": {"answer": objective.texts(always, tuple(classes))[0], **constant},
+        "scores": task.scores(predicted, decided, truth),
+        "always": {"answer": task.texts(always, tuple(classes))[0], **constant},
     }
     if not len(truth) or not np.isfinite(predicted).all():
         return found | {"classes": {}, "reliability": []}
-    if task == "regression":
+    if not task.has_classes:
         order = np.array_split(predicted[:, 0].argsort(), min(BINS, len(truth)))
         return found | {"classes": {}, "reliability": [_bin(predicted[r], truth[r]) for r in order]}
 
-    held = objective.marked(truth, len(classes))
+    held = task.marked(truth, len(classes))
     drawn = {*watched, *np.argsort(-held.sum(0), kind="stable")[:MOST_CURVES]}
-    by_class = class_rates(held, objective.marked(decided, len(classes)), groups, classes)
+    by_class = class_rates(held, task.marked(decided, len(classes)), groups, classes)
     for place in (place for place in drawn if classes[place] in by_class):
         by_class[classes[place]] |= _curves(held[:, place], predicted[:, place])
     bins = np.minimum(predicted * BINS, BINS - 1).astype(int)

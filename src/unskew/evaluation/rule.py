@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from unskew.evaluation.thresholds import Cases, one_per_group
-from unskew.metrics.calibration import fit_classes, fit_label
-from unskew.objectives import OBJECTIVES, Array, Objective
+from unskew.evaluation.conformal import one_per_group
+from unskew.evaluation.thresholds import Cases
+from unskew.metrics import Array, confusion
+from unskew.tasks import TASKS, Task
+from unskew.tasks.classification import CERTAIN
 
 MOST_KEPT = 5000
 """Of the held-out examples' strangeness, from which conformal answers are made."""
@@ -54,8 +56,8 @@ class Rule:
         return cls(task, [target[1]], [target[0]]) if target else cls(task)
 
     @property
-    def objective(self) -> Objective:
-        return OBJECTIVES[self.task]
+    def kind(self) -> Task:
+        return TASKS[self.task]
 
     @property
     def thresholds(self) -> dict[int, float]:
@@ -65,34 +67,25 @@ class Rule:
     def answer(self, outputs: Array) -> Answer:
         with np.errstate(invalid="ignore"):
             outputs = outputs * self.scale + self.shift
-        predicted = self.objective.predicted(outputs + self.prevalence)
+        predicted = self.kind.predicted(outputs + self.prevalence)
         for place, threshold in self.thresholds.items():
-            outputs[:, place] = np.where(predicted[:, place] >= threshold, 1e30, -1e30)
-        return Answer(predicted, self.objective.decided(outputs))
+            outputs[:, place] = np.where(predicted[:, place] >= threshold, CERTAIN, -CERTAIN)
+        return Answer(predicted, self.kind.decided(outputs))
 
     def scores(self, outputs: Array, truth: Array) -> dict[str, Any]:
         predicted, decided = self.answer(outputs)
-        confusion = self.objective.confusion(decided, truth, outputs.shape[1])
-        scores = self.objective.scores(predicted, decided, truth) | {"confusion": confusion}
+        matrix = confusion(decided, truth, outputs.shape[1]) if self.kind.is_single_label else None
+        scores = self.kind.scores(predicted, decided, truth) | {"confusion": matrix}
         return scores | {"balanced_accuracy": None} if is_one_class(truth) else scores
 
     def calibrated(self, held_out: HeldOut, weights: Array) -> Self:
         """`weights` are those that the classes had in training."""
-        outputs, rule = held_out.outputs, self
+        outputs = held_out.outputs
         if not np.isfinite(outputs).all():
             return self
-        if self.task == "multi-label":
-            columns = zip(outputs.T, held_out.truth.T > 0, strict=True)
-            scales, shifts = zip(*(fit_label(*column) for column in columns), strict=True)
-            rule = replace(self, scale=list(scales), shift=list(shifts))
-        elif self.task == "classification":
-            offsets = -np.log(weights)
-            scale, shift = fit_classes(outputs, held_out.truth, offsets)
-            # Under class weights, the rare classes' few examples must not move the decision.
-            kind = "prevalence" if np.ptp(weights) else "shift"
-            changes: dict[str, Any] = {kind: (offsets + shift).tolist()}
-            rule = replace(self, scale=[scale], **changes)
-        strangeness = self.objective.strangeness(rule.answer(outputs).predicted, held_out.truth)
+        changes: dict[str, Any] = self.kind.calibration(outputs, held_out.truth, weights)
+        rule = replace(self, **changes)
+        strangeness = self.kind.nonconformity(rule.answer(outputs).predicted, held_out.truth)
         strangeness = one_per_group(strangeness, held_out.groups)
         stride = -(-len(strangeness) // MOST_KEPT) or 1
         return replace(rule, strangeness=strangeness[::-stride].tolist())
@@ -104,7 +97,7 @@ class Rule:
         carry all the cases of one value across the threshold.
         """
         (predicted, decided), count = self.answer(held_out.outputs), held_out.outputs.shape[1]
-        held, said = (self.objective.marked(each, count) for each in (held_out.truth, decided))
+        held, said = (self.kind.marked(each, count) for each in (held_out.truth, decided))
         lower = np.minimum(predicted, self.answer(held_out.final).predicted)
         return Cases.of(lower, held, said, held_out.groups)
 

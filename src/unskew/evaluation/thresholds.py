@@ -1,4 +1,4 @@
-"""What held-out examples let a site promise of later ones, whatever the model is.
+"""Thresholds that reach a sensitivity, from a site's held-out cases.
 
 A group, such as a patient, counts once however many examples it has.
 """
@@ -9,7 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from unskew.objectives import Array
+from unskew.evaluation.conformal import one_per_group
+from unskew.metrics import Array
 
 CONFIDENCE = 0.95
 """That a threshold's true sensitivity is at least the one asked for."""
@@ -75,27 +76,6 @@ class Cases:
 def needed_for_sensitivity(sensitivity: float) -> int:
     """With fewer cases, even a threshold that finds them all may be lucky."""
     return math.ceil(math.log(1 - CONFIDENCE) / math.log(sensitivity))
-
-
-def needed_for_coverage(coverage: float) -> int:
-    return math.ceil(coverage / (1 - coverage) - 1e-9)
-
-
-def reach_for(coverage: float, strangeness: Array) -> float:
-    """The quantile of split conformal prediction. It is infinite with too few examples."""
-    rank = math.ceil((len(strangeness) + 1) * coverage - 1e-9)
-    return float(np.sort(strangeness)[rank - 1]) if rank <= len(strangeness) else math.inf
-
-
-def one_per_group(values: Array, groups: Array) -> Array:
-    """As many quantiles as there are groups, up to the highest value, with equal groups' weights.
-
-    This is the hierarchical conformal prediction of Lee, Barber and Willett (2023).
-    """
-    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    order = values.argsort()
-    reached = np.cumsum(1 / sizes[groups[order]])
-    return np.asarray(values[order][reached.searchsorted(np.arange(1, len(sizes) + 1) - 1e-6)])
 
 
 def _log_odds(probabilities: Array) -> Array:

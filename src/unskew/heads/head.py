@@ -1,52 +1,57 @@
-"""The closed form of each task: what a site measures, and how heads follow from that."""
+"""What a head must say: how linear weights follow from the sites' moments."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from unskew.heads.discriminants import shared_head
-from unskew.heads.moments import Moments, Totals
-from unskew.heads.ridge import RidgeFit, shared_ridge
-from unskew.heads.stacking import FOLDS, LocalFit
+from unskew.heads.moments import Totals
+from unskew.heads.stacking import FOLDS, LocalData, LocalFit
+from unskew.registry import Registry
+from unskew.tasks import Task
 
 
 @dataclass(frozen=True)
-class Solver:
-    task: str
+class Head:
+    """The base of every head. A subclass with a `name` and a `solve` is one.
+
+    A task names its usual head, and `methods.dfl-linear.head` chooses another. Weights have a row
+    per output, whose last value is the bias.
+
+    Attributes:
+        task: What the outputs stand for.
+        outputs: Their number.
+        is_balanced: Whether the classes count equally.
+    """
+
+    name: ClassVar[str]
+    fit: ClassVar[type[LocalFit]] = LocalFit
+    """How a site comes to its own weights. By default it pools its moments with the others'."""
+
+    task: Task
     outputs: int
     is_balanced: bool
 
-    def moments(self, x: Tensor, labels: Tensor, targets: Tensor | None) -> Moments:
-        if targets is None:
-            return Moments.of(x, labels, self.outputs)
-        return Moments.of(torch.cat([x, targets.to(x)], 1), labels, 1)
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            HEADS.add(cls.name, cls)
 
-    def shared_head(self, totals: Totals) -> Tensor:
-        if self.task == "classification":
-            return shared_head(totals, self.is_balanced)
-        return shared_ridge(totals, self.outputs, self.task == "multi-label")
+    @property
+    def classes(self) -> int:
+        """How many the moments tell apart."""
+        return self.outputs if self.task.is_single_label else 1
 
-    def fit(
-        self,
-        features: Callable[[Tensor], Iterable[Tensor]],
-        labels: Tensor,
-        targets: Tensor | None,
-        groups: Tensor,
-        class_weights: Tensor,
-        folds: int = FOLDS,
-    ) -> LocalFit:
-        """`features` gives those of some rows, in batches."""
-        if targets is None:
-            weights = None if self.is_balanced else class_weights
-            return LocalFit(features, labels, groups, weights, self.outputs, folds)
-        return RidgeFit(features, targets, groups, self.task == "multi-label", folds)
+    def columns(self, features: Tensor, targets: Tensor | None) -> Tensor:
+        """What the moments are of."""
+        return features if targets is None else torch.cat([features, targets.to(features)], 1)
+
+    def solve(self, totals: Totals) -> Tensor:
+        """The shared weights."""
+        raise NotImplementedError
+
+    def personalise(self, data: LocalData, folds: int = FOLDS) -> LocalFit:
+        return self.fit(self, data, folds)
 
 
-@dataclass(frozen=True)
-class Company:
-    """What a site needs to solve again for itself, with the other sites' help or without it."""
-
-    solver: Solver
-    others: Totals | None
+HEADS: Registry[type[Head]] = Registry("head", "unskew.heads")

@@ -3,13 +3,14 @@
 Its moments are those of one class, over the features with the targets after them.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from unskew.heads.discriminants import factorised, standardising
+from unskew.heads.gaussians import factorised, standardising
+from unskew.heads.head import Head
 from unskew.heads.moments import Moments, Totals
 from unskew.heads.stacking import EVEN_MIXTURE, LocalFit, Mixture, Trial
 
@@ -21,34 +22,16 @@ MOST_EXPLAINED = 0.9
 
 
 class RidgeFit(LocalFit):
-    def __init__(
-        self,
-        features: Callable[[Tensor], Iterable[Tensor]],
-        targets: Tensor,
-        groups: Tensor,
-        as_logits: bool,
-        folds: int,
-    ) -> None:
-        """`as_logits` says that the targets are labels."""
+    def candidates(self, others: Totals | None) -> Tensor:
+        return _heads(self.moments, others, self.solver.outputs)
 
-        def with_targets(rows: Tensor) -> Iterator[Tensor]:
-            for x in features(rows):
-                batch, rows = rows[: len(x)], rows[len(x) :]
-                yield torch.cat([x, targets[batch].to(x)], 1)
-
-        super().__init__(with_targets, torch.zeros_like(groups), groups, None, 1, folds)
-        self.outputs, self.as_logits = targets.shape[1], as_logits
-
-    def _candidates(self, others: Totals | None) -> Tensor:
-        return _heads(self.moments, others, self.outputs)
-
-    def _mixed(self, candidates: Tensor, mixture: Mixture, others: Totals | None) -> Tensor:
+    def mixed(self, candidates: Tensor, mixture: Mixture, others: Totals | None) -> Tensor:
         slopes, shifts = self._line(others, mixture.temperature)
         head: Tensor = torch.tensordot(mixture.weights, candidates, 1) * slopes[:, None]
         head[:, -1] += shifts
         return head
 
-    def _choose(self, trials: Sequence[Trial], others: Totals | None) -> Mixture:
+    def choose(self, trials: Sequence[Trial], others: Totals | None) -> Mixture:
         """The mixture's temperature is the share of the variance that it explains."""
         from scipy.optimize import nnls
 
@@ -56,12 +39,12 @@ class RidgeFit(LocalFit):
         if len(trials) < 2:
             return Mixture(torch.full([count], 1 / count).double(), 0.0)
         predicted = torch.cat([trial.outputs() for trial in trials], 1)
-        y = torch.cat([trial.fold.held_out[:, -self.outputs :] for trial in trials]).double()
+        y = torch.cat([trial.fold.held_out[:, -self.solver.outputs :] for trial in trials]).double()
         deviations = y.std(0).clamp(min=0.1 * float(y.std(0).max()) + 1e-9)
         errors = ((predicted - y) / deviations).flatten(1).T.numpy()
 
         # Least squares with weights that add up to 1, and a pull toward an even mixture.
-        pull = (EVEN_MIXTURE * self.outputs * np.square(errors).mean(0).min() + 1e-9) ** 0.5
+        pull = (EVEN_MIXTURE * self.solver.outputs * np.square(errors).mean(0).min() + 1e-9) ** 0.5
         root = np.asarray(np.linalg.qr(np.vstack([errors, pull * np.eye(count)]), "r"))
         system = np.vstack([root / np.abs(root).max(), np.ones(count)])
         found = nnls(system, np.eye(count + 1)[-1], maxiter=1000)[0]
@@ -74,27 +57,36 @@ class RidgeFit(LocalFit):
         return Mixture(weights, explained, rows, mixed * slopes + shifts)
 
     def _line(self, others: Totals | None, explained: float) -> tuple[Tensor, Tensor]:
-        if not self.as_logits:
-            return torch.ones(self.outputs).double(), torch.zeros(self.outputs).double()
-        own, last = self.moments, slice(-self.outputs, None)
+        if not self.solver.task.has_classes:
+            return torch.ones(self.solver.outputs).double(), torch.zeros(
+                self.solver.outputs
+            ).double()
+        own, last = self.moments, slice(-self.solver.outputs, None)
         squares = own.scatter.diag()[last] + (others.scatter.diag()[last] if others else 0)
         size = own.counts.sum() + (others.counts.sum() if others else 0)
         return _to_logits(own.sums[0, last], float(own.counts), squares / size, explained)
 
 
-def shared_ridge(totals: Totals, outputs: int, as_logits: bool) -> Tensor:
-    """Its slopes hold within sites, so a difference between sites is not taken for a cause."""
-    size, means, last = float(totals.counts), totals.means[0], slice(-outputs, None)
-    head = _solved(totals.scatter, size, means, outputs, (1.0,))[0]
-    if not as_logits:
+class Ridge(Head):
+    name = "ridge"
+    fit = RidgeFit
+
+    def solve(self, totals: Totals) -> Tensor:
+        """Its slopes hold within sites, so a difference between sites is not taken for a cause."""
+        outputs = self.outputs
+        size, means, last = float(totals.counts), totals.means[0], slice(-outputs, None)
+        head = _solved(totals.scatter, size, means, outputs, (1.0,))[0]
+        if not self.task.has_classes:
+            return head
+        squares = totals.scatter.diag()[last]
+        fitted = (head[:, :-1] * totals.scatter[last, :-outputs]).sum() / squares.sum().clamp(
+            min=1e-9
+        )
+        explained = float(fitted) * size / (size + len(means))
+        slopes, shifts = _to_logits(means[last] * size, size, squares / size, explained)
+        head = head * slopes[:, None]
+        head[:, -1] += shifts
         return head
-    squares = totals.scatter.diag()[last]
-    fitted = (head[:, :-1] * totals.scatter[last, :-outputs]).sum() / squares.sum().clamp(min=1e-9)
-    explained = float(fitted) * size / (size + len(means))
-    slopes, shifts = _to_logits(means[last] * size, size, squares / size, explained)
-    head = head * slopes[:, None]
-    head[:, -1] += shifts
-    return head
 
 
 def _heads(own: Moments, others: Totals | None, outputs: int) -> Tensor:

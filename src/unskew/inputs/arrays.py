@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from unskew.data.federation import InputSpec
 from unskew.errors import InputError, UnskewWarning
-from unskew.inputs.images import plain_pillow
-from unskew.inputs.images.decoding import ExampleInfo, digest, render
+from unskew.inputs.example import ExampleInfo, Levels, digest
+from unskew.inputs.images import Images, plain_pillow
+from unskew.inputs.images.decoding import render
 from unskew.inputs.images.formats import (
     Pixels,
     from_pillow,
@@ -20,7 +20,11 @@ from unskew.inputs.images.formats import (
     refuse_unchosen_frame,
 )
 from unskew.inputs.images.raster import MODES, Raster
-from unskew.inputs.images.scales import UNIT, Levels
+from unskew.inputs.images.scales import UNIT
+from unskew.inputs.input import INPUTS, Input
+from unskew.inputs.spec import InputSpec
+from unskew.inputs.vectors import Vectors
+from unskew.tensors import to_numpy
 
 _CHANNELS = (1, 3, 4)
 
@@ -44,7 +48,28 @@ def read_inputs(x: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list
     if values.ndim <= 2:
         return _read_vectors(values, tuple(map(str, getattr(x, "columns", ()))), where)
     _refuse_non_finite(values, where)
-    return _read_images(_channels_last(values, spec.edition, where), spec, where)
+    return _read_images(_channels_last(values, spec.plain_reading, where), spec, where)
+
+
+def input_of_array(inputs: NDArray[Any]) -> Input:
+    """Of what `read_inputs` gives."""
+    return INPUTS[Images.name if inputs.ndim == 4 else Vectors.name]
+
+
+def check_is_batch(inputs: Any, spec: InputSpec) -> None:
+    """The pixel rows or the channels of one image would pass for several grey images."""
+    shape = list(getattr(inputs, "shape", ()))
+    is_stack = spec.input.has_pixels and len(shape) == 3
+    if isinstance(inputs, Image.Image) or (is_stack and shape[-1] in (1, 3, 4)):
+        raise InputError(
+            "This is a single image. Give its path, or an array with an image per row, "
+            "such as numpy.asarray(image)[None]."
+        )
+    if is_stack and shape[0] == 3 and hasattr(inputs, "detach"):
+        raise InputError(
+            f"The tensor of shape {tuple(shape)} may be one colour image or three grey ones. Give "
+            "x[None] for the first, or x[:, None] for the second."
+        )
 
 
 def read_item(item: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list[ExampleInfo]]:
@@ -72,18 +97,6 @@ def join(parts: list[NDArray[Any]], where: str) -> NDArray[Any]:
     return np.concatenate(parts) if parts else np.empty(0)
 
 
-def to_numpy(values: Any, where: str) -> NDArray[Any]:
-    if hasattr(values, "detach"):  # a torch tensor, wherever it lies
-        values = values.detach().cpu()
-        return np.asarray((values.float() if values.is_floating_point() else values).numpy())
-    if any(map(np.ma.is_masked, values if isinstance(values, list | tuple) else [values])):
-        raise InputError(f"{where} holds masked values. Fill them in, or drop those rows.")
-    try:
-        return np.asarray(values)
-    except ValueError:
-        raise InputError(f"{where} has rows of different lengths. Give them one shape.") from None
-
-
 def _is_series(item: Any) -> bool:
     """A row of a pandas table."""
     return hasattr(item, "iloc") and item.ndim == 1
@@ -107,7 +120,7 @@ def _read_vectors(
     ]
 
 
-def _channels_last(images: NDArray[Any], edition: int, where: str) -> NDArray[Any]:
+def _channels_last(images: NDArray[Any], is_plain: bool, where: str) -> NDArray[Any]:
     if images.ndim == 3:
         return images[..., None]
     _, first, middle, last, *more = images.shape
@@ -118,7 +131,7 @@ def _channels_last(images: NDArray[Any], edition: int, where: str) -> NDArray[An
             "(N, H, W, C) or (N, C, H, W)."
         )
     is_last = last in _CHANNELS
-    if is_last and first in _CHANNELS and edition > 1:
+    if is_last and first in _CHANNELS and not is_plain:
         if (first == middle) != (middle == last):  # only one reading gives a square
             is_last = first == middle
         else:
@@ -133,7 +146,7 @@ def _channels_last(images: NDArray[Any], edition: int, where: str) -> NDArray[An
 def _read_images(
     images: NDArray[Any], spec: InputSpec, where: str
 ) -> tuple[Pixels, list[ExampleInfo]]:
-    scale = plain_pillow.array_scale(images, where) if spec.edition == 1 else None
+    scale = plain_pillow.array_scale(images, where) if spec.plain_reading else None
     pixels, infos = np.empty((len(images), *spec.shape), np.uint8), []
     for row, samples in enumerate(images):
         pixels[row], info = _render(Raster(samples, MODES[samples.shape[-1]]), spec, "", scale)
@@ -144,15 +157,15 @@ def _read_images(
 def _read_pillow(image: Image.Image, spec: InputSpec) -> tuple[Pixels, ExampleInfo]:
     path = getattr(image, "filename", "")
     is_unread = path and getattr(image, "tile", None) and not image.tell()
-    if spec.edition > 1 and is_unread and image.format in ("PNG", "TIFF"):
+    if not spec.plain_reading and is_unread and image.format in ("PNG", "TIFF"):
         # Pillow would misread some of these. The user's image stays unread, for the next time.
-        raster, scale = read_file(path, spec.edition)
+        raster, scale = read_file(path)
         with Image.open(path) as copy:
             return _render(raster, spec, digest(copy.tobytes()), scale)
     refuse_unchosen_frame(image)
     stored = digest(image.tobytes())
     raster, scale = (
-        (from_pillow(image), None) if spec.edition > 1 else plain_pillow.from_pillow(image)
+        plain_pillow.from_pillow(image) if spec.plain_reading else (from_pillow(image), None)
     )
     return _render(raster, spec, stored, scale)
 

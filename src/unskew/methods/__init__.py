@@ -1,8 +1,5 @@
 """The federated methods. They touch no file, start no process and print nothing."""
 
-from collections.abc import Collection
-
-from unskew.config.layers import suggest
 from unskew.config.plugins import import_plugin, is_plugin, plugin_name
 from unskew.errors import InputError
 from unskew.methods.contract import Method
@@ -22,6 +19,7 @@ from unskew.methods.fedrod import FedRoD
 from unskew.methods.fedyogi import FedYogi
 from unskew.methods.fenda import FENDA
 from unskew.methods.scaffold import Scaffold
+from unskew.text import suggest
 
 METHODS: dict[str, type[Method]] = {
     "dfl": JointDFL,
@@ -63,16 +61,3 @@ def find_method(method: str | type[Method]) -> type[Method]:
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise InputError(f"{plugin_name(method)} is not a subclass of unskew.Method.")
     return found
-
-
-def recipe_of(method: str | type[Method], options: Collection[str], edition: int) -> type[Method]:
-    """In the first release `dfl` was the alternating recipe, and it still is for that release's
-    runs and for settings that only that recipe has.
-    """
-    is_older = edition == 1 or bool(alternating_only(options))
-    return DFL if method == "dfl" and is_older else find_method(method)
-
-
-def alternating_only(options: Collection[str]) -> list[str]:
-    only = DFL.Options.model_fields.keys() - JointDFL.Options.model_fields.keys()
-    return sorted(only & set(options))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,13 +10,15 @@ from torch import Tensor, nn
 
 from unskew.encoders.networks import Classifier
 from unskew.errors import InputError
-from unskew.heads.head import Company, Solver
+from unskew.heads.head import HEADS, Head
 from unskew.heads.moments import Moments, Totals
 from unskew.heads.noisy_moments import noisy_contribution
-from unskew.methods.contract import ModelSpec
+from unskew.heads.stacking import LocalData
+from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.exchange import HELD_OUT, POOLED, Exchange, LocalResult, Part, Update
 from unskew.methods.phase import Batch
 from unskew.privacy.frame import Sample
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors, prefixed, section, weights_in
 
 MOST_FEATURES = 8192
@@ -38,6 +40,7 @@ class ClosedForm:
     """Where a network takes the solution. A client's own head is the sum of the two."""
 
     task: ModelSpec
+    head: Head
     features: Callable[[Any, Tensor], Tensor]
     """From the model and some inputs."""
     invariant: str
@@ -59,29 +62,21 @@ class ClosedForm:
             f"{self.name}moments", parts, None, self._measure, self._contribute, self._pool
         )
         if self.task.settings.epsilon:
-            moments = replace(moments, measure=None, reply=self._contribute_with_noise)
+            moments = replace(
+                moments, send=lambda *_: {}, measure=None, reply=self._contribute_with_noise
+            )
         return [moments, self.solving()]
 
     def solving(self) -> Exchange:
         return Exchange(f"{self.name}solve", {}, self._send_totals, reply=self._solve)
 
-    def company(self, private: Tensors) -> Company | None:
-        """From a client's private state, if its solution was the last word."""
-        if "solved/" not in private:
-            return None
-        return Company(self._solver, Totals.of_others(section(private, "others/")))
-
     @property
     def _pooled(self) -> str:
         return f"{POOLED}{self.name}totals/"
 
-    @property
-    def _solver(self) -> Solver:
-        settings = self.task.settings
-        return Solver(settings.task, self.task.classes, settings.class_weights == "balanced")
-
     def _measure(self, model: Any, batch: Batch) -> Tensors:
-        moments = self._solver.moments(self.features(model, batch.x), batch.y, batch.targets)
+        columns = self.head.columns(self.features(model, batch.x), batch.targets)
+        moments = Moments.of(columns, batch.y, self.head.classes)
         return {"counts": moments.counts, "sums": moments.sums, "squares": moments.squares}
 
     def _contribute(self, result: LocalResult) -> tuple[Tensors, Tensors]:
@@ -97,12 +92,11 @@ class ClosedForm:
             targets = data.targets
             for x in data.inputs(torch.arange(len(data.labels))):
                 x = self.features(data.model, x).cpu()
-                yield x if targets is None else torch.cat([x, targets[: len(x)].to(x)], 1)
+                yield self.head.columns(x, None if targets is None else targets[: len(x)])
                 targets = None if targets is None else targets[len(x) :]
 
-        classes = self.task.classes if data.targets is None else 1
         sample = Sample(batches, data.labels, data.units)
-        contribution = noisy_contribution(sample, classes, data.budget)
+        contribution = noisy_contribution(sample, self.head.classes, data.budget)
         return prefixed(contribution, "sent/"), prefixed(contribution, "moments/")
 
     def _pool(
@@ -116,7 +110,7 @@ class ClosedForm:
             raise InputError(
                 "No site has enough examples to show through the noise. Raise --epsilon."
             )
-        head = self._solver.shared_head(Totals(totals))
+        head = self.head.solve(Totals(totals))
         state |= {f"member/{update.client}": torch.tensor(True) for update in each}
         return state | prefixed(totals, self._pooled) | _as_layer(head, self.invariant, server)
 
@@ -129,14 +123,14 @@ class ClosedForm:
             return {}, {}
         data = result.data()
         sent = [section(result.private, "sent/")] if result.message["member/"] else []
-        fit = self._solver.fit(
+        local = LocalData(
             lambda rows: (self.features(data.model, x).cpu() for x in data.inputs(rows)),
             data.labels,
             data.targets,
             data.groups,
             data.class_weights,
         )
-        others = Totals.of_others(totals, *sent)
+        fit, others = self.head.personalise(local), Totals.of_others(totals, *sent)
         mixture = fit.cross_validate(others)
         weight, bias = (result.weights[f"{self.invariant}.{n}"] for n in ("weight", "bias"))
         own = fit.head(others, mixture)
@@ -146,6 +140,28 @@ class ClosedForm:
             kept["solved/"] = torch.tensor(True)
             kept |= prefixed(mixture.held_out(), HELD_OUT)
         return kept | (_as_layer(own, self.whole, result.weights) if self.whole else {}), {}
+
+
+@dataclass(frozen=True)
+class Company:
+    """What a site needs to solve again for itself, with the other sites' help or without it."""
+
+    head: Head
+    others: Totals | None
+
+    @classmethod
+    def of(cls, method: Method, private: Tensors) -> Self | None:
+        """None unless the client's model is the closed form, which is cheap to make again."""
+        if method.final_head is None or "solved/" not in private:
+            return None
+        return cls(method.final_head, Totals.of_others(section(private, "others/")))
+
+
+def head_for(spec: ModelSpec, name: str | None = None) -> Head:
+    task = TASKS[spec.settings.task]
+    if not (name := name or task.head):
+        raise InputError(f"The task {task.name} has no closed form. Use a method such as dfl.")
+    return HEADS[name](task, spec.classes, spec.settings.class_weights == "balanced")
 
 
 def check_features(count: int) -> None:

@@ -1,6 +1,6 @@
 """What a federated method is: a server half and a client half over named tensors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from unskew.config import base
 from unskew.config.settings import Settings
 from unskew.encoders.networks import Classifier
+from unskew.heads.head import Head
+from unskew.inputs import Input
+from unskew.inputs.vectors import Vectors
 from unskew.methods.exchange import Exchange, Exchanges, Part, Update, reduce
 from unskew.methods.phase import Phase, classification_loss
 from unskew.tensors import Tensors, weights_in
-
-TASKS = ("classification", "multi-label", "regression")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class ModelSpec:
         input_shape: Of one input to the network: (3, side, side) for images, and (length,) for
             vectors and for the features of a frozen backbone.
         settings: The run's settings, as attributes such as `settings.momentum`.
+        input: The kind of input that the network takes.
     """
 
     extractor: Callable[[], nn.Module]
@@ -35,6 +37,7 @@ class ModelSpec:
     classes: int
     input_shape: tuple[int, ...] = ()
     settings: Settings = field(default_factory=Settings)
+    input: Input = field(default_factory=Vectors)
 
 
 class Method:
@@ -58,8 +61,12 @@ class Method:
     """Whether one client trains on everybody's data. Such a method cannot be deployed."""
     freezes: ClassVar[bool] = False
     """Whether a pretrained backbone is frozen unless the user says otherwise."""
-    tasks: ClassVar[tuple[str, ...]] = ("classification",)
+    tasks: ClassVar[Collection[str]] = ("classification",)
     """Add `multi-label` and `regression` if every loss goes through `Batch.loss`."""
+    takes_epsilon: ClassVar[bool] = False
+    """Whether it can run under differential privacy. A subclass does not inherit this."""
+    final_head: Head | None = None
+    """The head, if the models follow from the clients' features alone, without any training."""
     personal_rounds: int = 0
     """Local rounds of `personal_phases` after the federation. Validation says how many count."""
 
@@ -160,3 +167,13 @@ class Method:
     def adopt(self, candidate: int) -> Tensors:
         """The weights to overwrite so that a client's model is that candidate."""
         return {}
+
+
+def overrides(method: Method, hook: str, since: str | None = None) -> bool:
+    """Whether a class defines `hook` below `Method`, or below the class that defines `since`."""
+    classes = type(method).__mro__
+
+    def depth(name: str) -> int:
+        return next(index for index, each in enumerate(classes) if name in vars(each))
+
+    return depth(hook) < (depth(since) if since else classes.index(Method))

@@ -76,7 +76,7 @@ class JointDFL(TwoBranchMethod):
 
     def _invariant_extractor(self) -> nn.Module:
         extractor = self.task.extractor()
-        if self.options.standardise and len(self.task.input_shape) == 3:
+        if self.options.standardise and self.task.input.has_pixels:
             extractor.register_forward_pre_hook(standardise_images, prepend=True)
         return extractor
 

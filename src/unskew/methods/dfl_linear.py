@@ -5,14 +5,15 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from unskew.encoders.networks import Classifier
-from unskew.heads.head import Company
-from unskew.methods.closed_form import ClosedForm, check_features, zero_head
-from unskew.methods.contract import TASKS, Method, ModelSpec
+from unskew.methods.closed_form import ClosedForm, check_features, head_for, zero_head
+from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, Part
 from unskew.methods.phase import Phase
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors, prefixed
 
 
@@ -53,18 +54,25 @@ class LinearDFL(Method):
     rounds start from the closed form, and each client's validation says whether to keep them.
     """
 
+    class Options(Method.Options):
+        head: str | None = Field(
+            None, description="The head to solve, in place of the task's usual one."
+        )
+
     defaults: ClassVar[Mapping[str, Any]] = {"reestimate": False}
-    freezes = True
+    freezes = takes_epsilon = True
     tasks = TASKS
 
     def __init__(self, options: Any, task: ModelSpec) -> None:
         super().__init__(options, task)
         self.tunes = task.settings.trains_part
-        self.trains = self.tunes or len(task.input_shape) == 3
+        self.trains = self.tunes or not task.input.is_features
         self.features = task.features if self.trains else task.input_shape[0]
         check_features(self.features)
+        head = head_for(task, options.head)
+        self.final_head = None if self.trains else head
         self.closed_form = ClosedForm(
-            task, _features, "head", "specific.head", is_final=not self.trains
+            task, head, _features, "head", "specific.head", is_final=not self.trains
         )
 
     def network(self) -> nn.Module:
@@ -121,16 +129,6 @@ class LinearLocal(LinearDFL):
 
     def _solution(self, closed_form: ClosedForm) -> list[Exchange]:
         return [closed_form.solving()]
-
-
-def is_closed_form(method: Method) -> bool:
-    """Whether its models follow from the clients' features alone, without any training."""
-    return isinstance(method, LinearDFL) and not method.trains
-
-
-def company_of(method: Method, private: Tensors) -> Company | None:
-    """None unless the client's model is the closed form, which is cheap to make again."""
-    return method.closed_form.company(private) if isinstance(method, LinearDFL) else None
 
 
 def _features(model: Any, x: Tensor) -> Tensor:

@@ -1,8 +1,5 @@
 """DFL's switches, and the two presets that they make."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
-
 from pydantic import Field
 
 from unskew.config.base import Options
@@ -47,12 +44,6 @@ class DFLOptions(Options):
     personal_rounds: int = Field(5, ge=0, description="Most rounds of fine-tuning at the end.")
     personal_lr: float = Field(0.3, gt=0, description="Factor on `lr` while fine-tuning.")
     closed_form: bool = Field(True, description="On a frozen backbone, start from dfl-linear.")
-
-    when_not_stored: ClassVar[Mapping[str, Any]] = {
-        "peer_blend": 0,
-        "server_momentum": 0,
-        "closed_form": False,
-    }
 
 
 class PaperOptions(DFLOptions):

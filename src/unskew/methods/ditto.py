@@ -7,8 +7,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from unskew.encoders.networks import Classifier
-from unskew.methods.contract import TASKS, Method, ModelSpec
+from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.phase import Batch, Phase
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors, prefixed, weights_in
 
 

@@ -14,9 +14,10 @@ from torch import Tensor, nn
 from unskew.encoders.backbones import BACKBONES
 from unskew.encoders.normalisation import is_statistic
 from unskew.errors import InputError
-from unskew.methods.contract import TASKS, Method, ModelSpec
+from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, Part, Update, section_name
 from unskew.methods.phase import Batch, Phase, classification_loss
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in
 
 

@@ -6,8 +6,9 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from unskew.methods.contract import TASKS, Method, ModelSpec
+from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, Part, Update
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 
 

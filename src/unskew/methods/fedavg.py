@@ -5,14 +5,15 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from unskew.methods.contract import TASKS, Method, ModelSpec
+from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.phase import Phase, classification_loss
+from unskew.tasks import TASKS
 
 
 class FedAvg(Method):
     """`w = sum_k (n_k / N) w_k`, over all weights and buffers."""
 
-    tasks = TASKS
+    tasks, takes_epsilon = TASKS, True
 
 
 class Local(FedAvg):
@@ -32,6 +33,8 @@ class Pooled(FedAvg):
 
 class FineTunedFedAvg(FedAvg):
     """FedAvg, after which each client fine-tunes the whole model on its own data."""
+
+    takes_epsilon = True
 
     class Options(Method.Options):
         personal_rounds: int = Field(5, ge=0, description="Most rounds of fine-tuning.")

@@ -2,7 +2,8 @@
 
 from unskew.encoders.normalisation import batch_norms
 from unskew.errors import InputError
-from unskew.methods.contract import TASKS, Method, ModelSpec
+from unskew.methods.contract import Method, ModelSpec
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 
 

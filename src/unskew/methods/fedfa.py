@@ -10,9 +10,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from unskew.errors import InputError
-from unskew.methods.contract import TASKS, Method, ModelSpec
+from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part, Update
 from unskew.methods.phase import Batch, Phase
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors, prefixed, section, weights_in
 
 ACTIVATIONS = (nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Hardswish)

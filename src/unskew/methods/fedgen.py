@@ -1,8 +1,7 @@
 """FedGen (Zhu, Hong and Zhou, 2021)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -55,11 +54,9 @@ class FedGen(Method):
         generator_lr: float = Field(3e-4, gt=0, description="The server's first rate.")
         follow_authors: bool = Field(True, description="Take the details of the authors' code.")
 
-        when_not_stored: ClassVar[Mapping[str, Any]] = {"follow_authors": False}
-
     def __init__(self, options: Options, task: ModelSpec) -> None:
         super().__init__(options, task)
-        self.follows_authors = options.follow_authors and task.settings.edition > 1
+        self.follows_authors = options.follow_authors
         self.generator = Generator(task).eval()  # only its form: the weights come in messages
 
     def exchanges(self) -> Exchanges:

@@ -6,8 +6,9 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from unskew.methods.contract import TASKS, Method
+from unskew.methods.contract import Method
 from unskew.methods.phase import Batch, Phase, classification_loss
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 
 

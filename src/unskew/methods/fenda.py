@@ -3,7 +3,8 @@
 from torch import nn
 
 from unskew.encoders.networks import Classifier, TwoBranch
-from unskew.methods.contract import TASKS, Method
+from unskew.methods.contract import Method
+from unskew.tasks import TASKS
 
 
 class FENDA(Method):

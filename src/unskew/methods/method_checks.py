@@ -52,7 +52,7 @@ def warn_of_unused(method: type, base: type) -> None:
         if isinstance(value, FunctionType)
     }
     every = (v for each in method.__mro__ for v in vars(each).values() if hasattr(v, "__code__"))
-    named = {name for function in every for name in _names_in(function.__code__)}
+    named = {name for function in every for name in names_in(function.__code__)}
     hooks = [name for name in vars(base) if not name.startswith("_")]
     advice = {name: f"Did you mean `{name}`?" for name in hooks}
     advice |= dict.fromkeys(["measure", "update"], "Pass it to an Exchange in `exchanges`.")
@@ -63,8 +63,8 @@ def warn_of_unused(method: type, base: type) -> None:
             warnings.warn(message, UnskewWarning, stacklevel=1)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)

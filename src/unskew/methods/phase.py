@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unskew.errors import InputError
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 
 
@@ -27,7 +27,7 @@ class Batch:
         class_offsets: What `cross_entropy` adds to the logits, to balance very rare classes.
         targets: For multi-label data, 1 for each label of each example. For regression, a column
             of standardised values. Otherwise it is None.
-        task: `classification`, `multi-label` or `regression`.
+        task: The name of the run's task.
     """
 
     x: Tensor
@@ -43,24 +43,19 @@ class Batch:
 
     def loss(self, outputs: Tensor) -> Tensor:
         """The task's mean loss: cross-entropy, binary cross-entropy, or half the squared error."""
-        if self.targets is None:
-            return self.cross_entropy(outputs)
-        outputs = outputs + self.class_offsets
-        if self.task == "regression":
-            return (outputs - self.targets).square().mean() / 2
-        return (F.softplus(outputs) - outputs * self.targets).mean()
+        truth = self.y if self.targets is None else self.targets
+        return TASKS[self.task].loss(outputs + self.class_offsets, truth, self.class_weights)
 
     @property
     def loss_name(self) -> str:
         """What `loss` is logged as."""
-        return "squared_error" if self.task == "regression" else "cross_entropy"
+        return TASKS[self.task].loss_name
 
     def cross_entropy(self, logits: Tensor) -> Tensor:
         """The mean cross-entropy of `logits` against `y`, with the run's class weights."""
         if self.targets is not None:
             raise InputError(f"`cross_entropy` needs classes. For {self.task}, call `batch.loss`.")
-        losses = F.cross_entropy(logits + self.class_offsets, self.y, reduction="none")
-        return (losses * self.class_weights[self.y]).mean()
+        return self.loss(logits)
 
 
 Loss = Callable[[Any, Batch], Tensors]

@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 from unskew.errors import InputError
-from unskew.methods.contract import TASKS, Method, ModelSpec
+from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part, Update
 from unskew.methods.phase import Batch, Phase, classification_loss
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors, prefixed, section, weights_in
 
 

@@ -48,20 +48,21 @@ def restyled(batch: Batch, share: float) -> tuple[Tensor, Tensor | None]:
     means, roots = (torch.cat([own[name][None], others[name]]) for name in ("mean", "root"))
     pick, coin = torch.special.ndtr(batch.noise).unbind(1)
     drawn = (1 + (pick * (len(means) - 1)).long()).clamp(max=len(means) - 1) * (coin <= share)
-    if batch.x.ndim == 2:
+    if own["root"].ndim == 1:
         x = torch.addcmul(means[drawn], batch.x - own["mean"], (roots / own["root"])[drawn])
         return x, means[drawn]
     maps = roots @ own["inverse"]
-    x = (means - maps @ own["mean"])[drawn][..., None, None]
+    places = (..., *[None] * (batch.x.ndim - 2))
+    x = (means - maps @ own["mean"])[drawn][places]
     # Channel by channel, which keeps the images' layout in memory.
     for channel, column in zip(batch.x.split(1, 1), maps[drawn].unbind(2), strict=True):
-        x = torch.addcmul(x, channel, column[..., None, None])
+        x = torch.addcmul(x, channel, column[places])
     return x, F.normalize(roots, dim=2).flatten(1)[drawn]
 
 
 def _measure(model: Any, batch: Batch) -> Tensors:
     x = batch.x.double().movedim(1, -1).flatten(0, -2)
-    squares = x.square().sum(0) if batch.x.ndim == 2 else x.T @ x
+    squares = x.T @ x if batch.x.shape[2:] else x.square().sum(0)
     return {"count": torch.tensor(len(x)), "sum": x.sum(0), "squares": squares}
 
 

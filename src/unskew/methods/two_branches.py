@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from unskew.encoders.networks import TwoBranch
-from unskew.methods.contract import TASKS, Method, ModelSpec
+from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.warm_start import WarmStart
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 
 

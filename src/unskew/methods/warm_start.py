@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from unskew.encoders.networks import Classifier, TwoBranch
-from unskew.methods.closed_form import MOST_FEATURES, ClosedForm, zero_head
+from unskew.methods.closed_form import MOST_FEATURES, ClosedForm, head_for, zero_head
 from unskew.methods.contract import ModelSpec
 from unskew.methods.exchange import Exchange
 from unskew.methods.phase import Batch, Loss
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 
 
@@ -50,8 +51,8 @@ class WarmStart:
 
     @classmethod
     def of(cls, task: ModelSpec) -> Self | None:
-        """Only a frozen backbone's features suit it. Runs of edition 1 keep to training alone."""
-        suits = task.settings.freeze and task.settings.edition > 1
+        """Only a frozen backbone's features suit it."""
+        suits = task.settings.freeze and TASKS[task.settings.task].head
         return cls(task) if suits and task.input_shape[0] <= MOST_FEATURES else None
 
     def network(self, network: TwoBranch) -> TwoBranch:
@@ -63,7 +64,9 @@ class WarmStart:
     def exchanges(self) -> list[Exchange]:
         """If a site withholds its moments, training starts from nothing."""
         layers = "solved_invariant.head", "solved_specific.head"
-        return ClosedForm(self.task, lambda _, x: x, *layers, optional=True).exchanges()
+        return ClosedForm(
+            self.task, head_for(self.task), lambda _, x: x, *layers, optional=True
+        ).exchanges()
 
     def loss(self, loss: Loss) -> Loss:
         def above_start(model: Any, batch: Batch) -> Tensors:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from unskew.objectives import OBJECTIVES, Array
+from unskew.metrics import Array
 
 SCALE_DOUBT = 0.7
 """The prior deviation of the scale's logarithm. It decides where there are few examples."""
@@ -21,7 +21,7 @@ def fit_classes(logits: Array, labels: Array, offsets: Array) -> tuple[float, Ar
     classes = logits.shape[1]
     stride = -(-logits.size // MOST_LOGITS) or 1
     logits, labels = logits[::stride], labels[::stride]
-    held = OBJECTIVES["classification"].marked(labels, classes)
+    held = labels[:, None] == np.arange(classes)
 
     def loss(z: Array) -> tuple[float, Array]:
         logs = log_softmax(z + offsets, 1)
@@ -36,11 +36,15 @@ def fit_label(logits: Array, held: Array) -> tuple[float, float]:
     """For `sigmoid(scale * logits + shift)`, as in Platt (1999)."""
 
     def loss(z: Array) -> tuple[float, Array]:
-        errors = OBJECTIVES["multi-label"].predicted(z) - held[:, None]
+        errors = sigmoid(z) - held[:, None]
         return np.logaddexp(0, z).sum() - z[held].sum(), errors
 
     _, scale, shifts = _fit(loss, logits[:, None], True)
     return scale, float(shifts[0])
+
+
+def sigmoid(logits: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
 
 
 def _fit(

@@ -1,20 +1,18 @@
 """How far a score, or the difference of two, may be the luck of which examples were tested."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from unskew.objectives import OBJECTIVES
+from unskew.metrics import Array
 
-Array = NDArray[Any]
 NORMAL_95 = 1.96
 TRAINING_NOISE = 1.2
 """Errors are not independent where the folds share their training examples."""
-UNSEEN_DISAGREEMENT = {"accuracy": 0.5, "balanced-accuracy": 0.5, "auroc": 0.125, "r2": 0.5}
-"""The squared difference that one more example might be expected to show."""
+UNSEEN_DISAGREEMENT = {"auroc": 0.125}
+"""The squared difference that one more example might be expected to show, if not a half."""
 
 
 @dataclass(frozen=True)
@@ -25,26 +23,6 @@ class Tested:
     groups: Array
     influences: Array
     """To first order, the score's error is the sum of these."""
-
-    @classmethod
-    def of(
-        cls, metric: str, predicted: Array, decided: Array, truth: Array, groups: Array
-    ) -> Self | None:
-        """None for a metric whose error is not worked out."""
-        if metric not in UNSEEN_DISAGREEMENT:
-            return None
-        if truth.ndim == 1:
-            return cls(truth, groups, _influences(metric, predicted, decided, truth))
-        if metric == "r2":
-            strata = OBJECTIVES["regression"].strata(truth)
-            return cls(strata, groups, _r2_influences(predicted[:, 0], truth[:, 0]))
-        by_label = [
-            _influences(metric, np.stack([-p, p], 1), said, held.astype(int))
-            for p, said, held in zip(predicted.T, decided.T, truth.T, strict=True)
-            if held.any() or metric == "accuracy"
-        ]
-        influences = np.mean(by_label or [np.zeros(len(truth))], 0)
-        return cls(OBJECTIVES["multi-label"].strata(truth), groups, influences)
 
 
 def standard_error(metric: str, pairs: Sequence[tuple[Tested, Tested]]) -> float:
@@ -63,8 +41,17 @@ def standard_error(metric: str, pairs: Sequence[tuple[Tested, Tested]]) -> float
     observed = np.square(np.bincount(groups, differences) / len(pairs)).sum()
     strata, _ = np.unique([_strata(metric, labels), groups], axis=1)
     _, sizes = np.unique(strata, return_counts=True)
-    unseen = UNSEEN_DISAGREEMENT[metric] * np.sum(1 / (sizes * (sizes + 1))) / len(sizes) ** 2
+    unseen = (
+        UNSEEN_DISAGREEMENT.get(metric, 0.5) * np.sum(1 / (sizes * (sizes + 1))) / len(sizes) ** 2
+    )
     return float(np.sqrt(observed + unseen))
+
+
+def gain_interval(metric: str, gain: float, ours: Tested, theirs: Tested) -> list[float]:
+    """Of two models whose folds share their training examples."""
+    half = NORMAL_95 * TRAINING_NOISE * standard_error(metric, [(ours, theirs)])
+    most = math.inf if metric == "r2" else 1.0
+    return [max(gain - half, -most), min(gain + half, most)]
 
 
 def score_interval(metric: str, score: float, tested: Tested, refitted: bool) -> list[float]:
@@ -94,20 +81,13 @@ def _strata(metric: str, labels: Array) -> Array:
     return np.zeros_like(labels) if metric == "accuracy" else labels
 
 
-def _influences(metric: str, probabilities: Array, decided: Array, labels: Array) -> Array:
+def class_influences(metric: str, probabilities: Array, decided: Array, labels: Array) -> Array:
     if metric == "auroc":
         return _auroc_influences(probabilities, labels)
     correct = (decided == labels).astype(float)
     _, strata, sizes = np.unique(_strata(metric, labels), False, True, True)
     means = np.bincount(strata, correct, len(sizes)) / sizes
     return np.asarray((correct - means[strata]) / sizes[strata] / max(len(sizes), 1))
-
-
-def _r2_influences(predicted: Array, truth: Array) -> Array:
-    if not len(truth) or not np.ptp(truth):
-        return np.zeros(len(truth))
-    errors, spread = np.square(predicted - truth), np.square(truth - truth.mean())
-    return np.asarray((spread * errors.sum() / spread.sum() - errors) / spread.sum())
 
 
 def _auroc_influences(probabilities: Array, labels: Array) -> Array:

@@ -78,6 +78,6 @@ class Guarantee:
     def scaling_mu(self) -> float:
         return self.mu * math.sqrt(SCALING_SHARE)
 
-    def budget(self) -> Budget:
-        """What is left for the method."""
-        return Budget(self.mu, 1 - SCALING_SHARE * self.scales)
+    def budget(self, parts: int = 1) -> Budget:
+        """One of so many equal parts of what is left for the stages."""
+        return Budget(self.mu / math.sqrt(parts), 1 - SCALING_SHARE * self.scales)

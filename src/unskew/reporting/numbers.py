@@ -26,8 +26,9 @@ from unskew.reporting.disclosure import (
 )
 from unskew.reporting.sites import describe_sites
 from unskew.reporting.stored import Json, Methods, ReportedRun, diverged_runs, planned_runs
-from unskew.runs.folder import FORMAT, RunFolder
-from unskew.runs.score_warnings import cautions
+from unskew.runs.folder import RunFolder
+from unskew.runs.migrate import FORMAT
+from unskew.runs.score_warnings import score_warnings
 
 ALONE = ("local", "local-linear")
 COSTS = ("steps", "seconds", "megabytes")
@@ -64,7 +65,7 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
     return {
         "format": FORMAT,
         "metric": first.config["metric"],
-        "task": first.config.get("task", "classification"),
+        "task": first.config["task"],
         **sites,
         "coordinator": bool(deployment) and not deployment["terms"]["site"],
         "federated": first.config["method"] not in (*ALONE, "pooled"),
@@ -116,7 +117,7 @@ def _troubles(methods: Methods) -> list[str]:
     def of(run: ReportedRun) -> dict[str, str]:
         classes = len(run.manifest["classes"])
         found = symptoms(run.history, run.diagnostics)
-        return found | cautions(run.results, run.history, classes) if run.results else found
+        return found | score_warnings(run.results, run.history, classes) if run.results else found
 
     found = {label: [of(run) for run in runs] for label, runs in methods.items()}
     every = [each for runs in found.values() for each in runs]

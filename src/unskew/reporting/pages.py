@@ -24,8 +24,10 @@ from unskew.reporting.sections import (
 )
 from unskew.reporting.stored import Json, read_methods
 from unskew.reporting.wording import MARKED, amount, bracketed, counted
-from unskew.runs.folder import ASSESSMENT, FORMAT, REPORT, REPRODUCTION, check_format, safe_name
+from unskew.runs.folder import ASSESSMENT, REPORT, REPRODUCTION, check_format, safe_name
+from unskew.runs.migrate import FORMAT
 from unskew.runs.storage import read_json
+from unskew.tasks import TASKS
 
 
 def read_page(root: Path) -> tuple[Json, Page]:
@@ -69,7 +71,7 @@ def _facts(numbers: Json) -> list[str]:
     facts = [
         counted(len(numbers["clients"]), "site"),
         counted(len(numbers["classes"]), "class", "classes")
-        if numbers["task"] == "classification"
+        if TASKS[numbers["task"]].is_single_label
         else numbers["task"],
     ]
     if numbers["backbone"]:

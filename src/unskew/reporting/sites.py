@@ -3,17 +3,17 @@
 from unskew.evaluation.estimate import beats_a_constant, estimate_of
 from unskew.metrics import metric_key
 from unskew.metrics.uncertainty import verdict_of
-from unskew.objectives import OBJECTIVES
 from unskew.reporting.disclosure import FEWEST_SHOWN, shown_answers
 from unskew.reporting.stored import Json, ReportedRun
 from unskew.runs.answers_file import best_known, read_answers, unmet_sensitivities
+from unskew.tasks import TASKS
 
 
 def describe_sites(run: ReportedRun) -> tuple[Json, list[str]]:
     """Also returns a warning for each sensitivity that a site cannot promise."""
     results = run.results
     stored = {name: read_answers(run.folder.client(name)) or {} for name in results["clients"]}
-    metrics = OBJECTIVES[results["task"]].shown
+    metrics = TASKS[results["task"]].shown
     numbers = {
         "sites": {
             name: _site(scores, stored[name], results["metric"], metrics)

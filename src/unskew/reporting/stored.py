@@ -17,6 +17,7 @@ from unskew.metrics import Cells
 from unskew.runs.folder import COMPARISON, RunFolder, command_behind, safe_name
 from unskew.runs.results_file import read_confusions, read_scores
 from unskew.runs.storage import read_json, read_tensors
+from unskew.tasks import TASKS
 
 Json = dict[str, Any]
 
@@ -64,7 +65,7 @@ class ReportedRun:
         )
         if "sample" in self.diagnostics or "not_probed" in self.diagnostics or not is_due:
             return self.diagnostics.get("not_probed")
-        if self.config.get("task", "classification") != "classification":
+        if not TASKS[self.config["task"]].is_single_label:
             return "A probe looks within a class, and this task has no single class per example."
         return "Probing failed, as a warning said at the end of the run."
 

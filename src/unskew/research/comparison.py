@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from unskew.config.layers import Config
 from unskew.data import Source
-from unskew.engine.server.loop import Callback
+from unskew.engine.server import Callback
 from unskew.errors import Diverged, InputError, UnskewWarning, explaining_failures
 from unskew.progress import log
 from unskew.research.integrity import damage, seal, unseal

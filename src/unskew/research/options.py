@@ -13,7 +13,6 @@ from unskew.errors import InputError
 
 MOST_SEEDS = 1000
 MOST_RUNS = 10_000
-MOST_SPLITS = 100
 PRESET_METHODS = ["local-linear", "fedavg-ft", "dfl-linear"]
 
 Grid = dict[str, list[Any]]
@@ -108,8 +107,3 @@ def check_shard(shard: tuple[int, int] | None) -> tuple[int, int]:
     if not 1 <= index <= count:
         raise InputError(f"There is no shard {index}/{count}: shards count from 1 to N.")
     return index, count
-
-
-def check_splits(splits: int) -> None:
-    if not (isinstance(splits, int) and 1 <= splits <= MOST_SPLITS):
-        raise InputError(f"The number of splits must be from 1 to {MOST_SPLITS}, not {splits!r}.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unskew.analysis.summary import Draw
-from unskew.config.layers import Values, suggest
+from unskew.config.layers import Values
 from unskew.config.plugins import plugin_name
 from unskew.data import Source
 from unskew.errors import InputError, UnskewWarning
@@ -16,7 +16,8 @@ from unskew.methods import BASELINES, METHODS
 from unskew.research.options import ComparisonOptions, check_size, read_options
 from unskew.research.trials import COMMON_GROUND, Trial, TrialMaker
 from unskew.research.tuning import Ablation, TunedMethod
-from unskew.workflows.preparation import make_run_config
+from unskew.text import suggest
+from unskew.workflows.choose_settings import choose_settings
 
 
 class Plan:
@@ -136,5 +137,5 @@ class Plan:
         maker = self._maker
         if maker.common.hold_out != ("each",):
             return [maker.common.hold_out]
-        settings = make_run_config(maker.values | {"method": self.options.methods[0]}).settings
+        settings = choose_settings(maker.values | {"method": self.options.methods[0]}).settings
         return [(client,) for client in maker.data(settings).clients]

@@ -8,9 +8,10 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from unskew.config.base import Options
-from unskew.config.layers import Values, merge, override, read_toml, suggest, validate
+from unskew.config.layers import Values, merge, override, read_toml, validate
 from unskew.errors import InputError
 from unskew.research.options import check_size, comparison_values, read_options
+from unskew.text import suggest
 
 BUILT_IN = Path(__file__).parents[1] / "protocols"
 

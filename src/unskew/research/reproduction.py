@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from unskew.config.layers import Values, gather, override, suggest, validate
+from unskew.config.layers import Values, gather, override, validate
 from unskew.config.plugins import plugin_name
 from unskew.config.settings import MACHINE_SETTINGS, Settings
 from unskew.data import Source
@@ -21,6 +21,7 @@ from unskew.research.protocol import Benchmark, Protocol, is_edited_copy, read_p
 from unskew.research.results_index import Findings, ResultsIndex
 from unskew.research.side_by_side import curves_of, data_of, scores_of, sweep_of, table_of
 from unskew.runs.folder import safe_name
+from unskew.text import suggest
 
 CHANGED = "The protocol was shortened or changed."
 

@@ -10,7 +10,8 @@ from filelock import FileLock
 
 from unskew.research.protocol import Protocol
 from unskew.research.tabulation import RESULT_COLUMNS, TUNING_COLUMNS
-from unskew.runs.folder import FORMAT, REPORT, REPORT_NUMBERS, REPRODUCTION, safe_name
+from unskew.runs.folder import REPORT, REPORT_NUMBERS, REPRODUCTION, safe_name
+from unskew.runs.migrate import FORMAT
 from unskew.runs.storage import read_json, write_csv, write_json
 from unskew.workflows.preparation import check_tables_vacant
 from unskew.workflows.train import leave_report

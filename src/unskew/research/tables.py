@@ -12,7 +12,6 @@ from typing import Any
 
 from unskew.analysis.summary import KINDS, Summary, explain_partial, summarise
 from unskew.config.base import one_or_many
-from unskew.config.layers import suggest
 from unskew.data.sheets.batches import read_records
 from unskew.errors import InputError, explaining_failures
 from unskew.methods import BASELINES
@@ -20,6 +19,7 @@ from unskew.metrics import PARTIAL
 from unskew.reporting.blocks import Table
 from unskew.reporting.formats import latex, markdown
 from unskew.reporting.wording import PLUS_MINUS, UNDEFINED, metric_name, with_interval
+from unskew.text import suggest
 
 FORMATS = {"latex": latex, "markdown": markdown}
 MEANINGS = {

@@ -6,11 +6,12 @@ from typing import Any, TypedDict, cast
 from unskew.analysis.pairing import mean_error
 from unskew.analysis.summary import KINDS, Draw, MethodScores, figures_of, summarise
 from unskew.data import SPLITS
-from unskew.objectives import OBJECTIVES
 from unskew.research.plan import Plan
 from unskew.research.trials import Trial
-from unskew.runs.folder import COMPARISON, FORMAT, RunFolder
+from unskew.runs.folder import COMPARISON, RunFolder
+from unskew.runs.migrate import FORMAT
 from unskew.runs.storage import write_csv, write_json
+from unskew.tasks import TASKS
 
 TABLES = ("results.csv", "clients.csv", "tuning.csv", COMPARISON)
 RUN = ("method", "seed", "hold_out")
@@ -78,7 +79,7 @@ class ComparisonSummary(TypedDict):
 def tabulate(plan: Plan) -> tuple[list[ResultRow], ComparisonSummary]:
     """Write the tables, and return the rows of results.csv and the content of comparison.json."""
     settings = plan.tuned_methods[0].first_run().run_config.settings
-    metric, metrics = settings.metric, OBJECTIVES[settings.task].shown
+    metric, metrics = settings.metric, TASKS[settings.task].shown
     tuning: list[dict[str, Any]] = []
     finals: list[Trial] = []
     for tuned in plan.tuned_methods:

@@ -11,17 +11,16 @@ from typing import Any
 from unskew.config.data import DataSettings
 from unskew.config.layers import Values, validate
 from unskew.config.plugins import plugin_name
-from unskew.config.presets import TRAINED_METHOD, with_preset
 from unskew.config.settings import MACHINE_SETTINGS, Settings
 from unskew.data import Federation, Source
 from unskew.encoders.architecture import hub_model
 from unskew.errors import InputError
-from unskew.methods.fedavg import FedAvg
 from unskew.research.integrity import checksums, damage, file_hash
 from unskew.runs.folder import RunFolder, safe_name
 from unskew.runs.results_file import read_scores
-from unskew.runs.run_config import RunConfig, settled_for_task
-from unskew.workflows.preparation import inherited_from_init, load_data, make_run_config, prepare
+from unskew.runs.run_config import RunConfig
+from unskew.workflows.choose_settings import choose_settings
+from unskew.workflows.preparation import load_data, prepare
 
 COMMON_GROUND = {*DataSettings.model_fields, "seed", "metric", "hold_out"} - {"image_size"}
 """These decide what is scored and how, so every run of a comparison must share them."""
@@ -74,11 +73,10 @@ class TrialMaker:
         if values.get("preset") and "init" not in values:  # the trained rivals need all of it
             values = {"validation_share": DataSettings().validation_share} | values
         self.source, self.root, self.values = source, root, values
-        named = with_preset({"method": TRAINED_METHOD} | values)  # every trial names its method
-        general = {key: value for key, value in named.items() if key in COMMON_GROUND}
-        tables = {"methods": values.get("methods", {})}
-        common = validate(Settings, inherited_from_init(values) | general | tables)
-        self.common = settled_for_task(common, FedAvg)
+        general = {key: value for key, value in values.items() if key != "methods"}
+        tables = validate(Settings, {"methods": values.get("methods", {})}).methods
+        common = choose_settings(general | {"method": "fedavg"})
+        self.common = common.with_settings(methods=tables).settings
         self._data: dict[str, Federation] = {}
         self._weights: dict[tuple[str | None, ...], list[Any]] = {}
 
@@ -93,7 +91,12 @@ class TrialMaker:
         label = plugin_name(method)
         tables = self.values.get("methods", {}) | {label: table}
         own = {"method": method, "methods": tables, "hold_out": hold_out}
-        run_config = make_run_config(self.values | own)
+        run_config = choose_settings(self.values | own)
+        if run_config.settings.method != label and "method" not in table:
+            raise InputError(
+                f"These options of {label} belong to {run_config.settings.method}. Compare that "
+                "method, or leave them out."
+            )
         self._check_comparable(run_config.settings, label, hold_out)
         federation = self.data(run_config.settings)
         return self._filed(label, point, prepare(run_config, federation), federation)

@@ -1,9 +1,10 @@
 """The server's progress, and its checkpoint. Clients' states are snapshots that it names."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from unskew.runs import migrate
 from unskew.runs.folder import RunFolder
 from unskew.runs.storage import (
     damaged,
@@ -37,37 +38,40 @@ class Checkpoint:
     best: ServerState | None = None
     history: tuple[Record, ...] = ()
 
-    def stages(self) -> list[ServerState]:
+    def states(self) -> list[ServerState]:
         return [self.now] if self.best is None else [self.now, self.best]
 
 
 def save_checkpoint(folder: RunFolder, progress: Checkpoint) -> None:
-    """Writes only the stages that are new. Replacing progress.json is what commits them."""
-    files = {folder.checkpoint / f"server-{s.round}.safetensors": s for s in progress.stages()}
+    """Writes only the states that are new. Replacing progress.json is what commits them."""
+    files = {folder.checkpoint / f"server-{s.round}.safetensors": s for s in progress.states()}
     committed = _committed_rounds(folder)
-    for path, stage in files.items():
-        if stage.round not in committed:
-            write_tensors(path, stage.server)
+    for path, state in files.items():
+        if state.round not in committed:
+            write_tensors(path, state.server)
     write_history(folder, progress.history)
-    stages = [
-        {"round": s.round, "versions": s.versions, "scores": s.scores} for s in progress.stages()
+    states = [
+        {"round": s.round, "versions": s.versions, "scores": s.scores} for s in progress.states()
     ]
-    write_json(folder.checkpoint / "progress.json", stages)
+    write_json(folder.checkpoint / "progress.json", states)
     for path in set(folder.checkpoint.glob("server-*")) - set(files):
         path.unlink()
 
 
 def load_checkpoint(folder: RunFolder) -> Checkpoint | None:
-    stages = [
+    states = [
         ServerState(
             server=read_tensors(folder.checkpoint / f"server-{s['round']}.safetensors"), **s
         )
         for s in _committed(folder)
     ]
-    if not stages:
+    if not states:
         return None
-    now, *best = stages
+    now, *best = states
     history = folder.read_history(at_least=now.round)[: now.round]
+    if best and not best[0].scores and history[best[0].round - 1]["validation_loss"] is not None:
+        scores = migrate.best_scores(history[best[0].round - 1], folder.read_manifest()["clients"])
+        best = [replace(best[0], scores=scores)]
     return Checkpoint(now, best[0] if best else None, tuple(history))
 
 
@@ -79,11 +83,11 @@ def _committed(folder: RunFolder) -> list[dict[str, Any]]:
     path = folder.checkpoint / "progress.json"
     if not path.exists():
         return []
-    match stages := read_json(path):
+    match states := read_json(path):
         case [{"round": int(), "versions": dict()}, *_]:
-            return list(stages)
+            return list(states)
     raise damaged(path, "it names no round")
 
 
 def _committed_rounds(folder: RunFolder) -> set[int]:
-    return {stage["round"] for stage in _committed(folder)}
+    return {state["round"] for state in _committed(folder)}

@@ -10,7 +10,10 @@ import numpy as np
 from unskew.data import SPLITS, Client, Examples, Streamed
 from unskew.data.scaling import cells_in
 from unskew.errors import UnskewError
+from unskew.inputs import INPUTS
+from unskew.inputs.tables import Tables
 from unskew.inputs.tables.encoding import Cells, Field
+from unskew.inputs.vectors import Vectors
 from unskew.runs.storage import damaged, read_json, write_text
 
 VALUES, INDEX = "features.f32", "features.json"
@@ -55,6 +58,7 @@ def read_features(folder: Path, features: int) -> Client:
         fields = [Field(name, levels and tuple(levels)) for name, levels in index["fields"] or ()]
         values = np.memmap(folder / VALUES, "<f4", "r").reshape(-1, len(fields) or features)
         store = Cells(np.asarray(values), tuple(fields)) if fields else Streamed(np.asarray(values))
+        kind = INPUTS[Tables.name if fields else Vectors.name]
         for split in SPLITS:
             labels, names, keys = (index[split][key] for key in ("labels", "names", "identities"))
             rows, start = np.arange(start, start + len(labels)), start + len(labels)
@@ -62,7 +66,7 @@ def read_features(folder: Path, features: int) -> Client:
             labels, names = np.array(labels, np.int64), np.array(names, object)
             width = np.shape(index["train"]["targets"])[1:]
             targets = np.reshape(index[split]["targets"], (-1, *width)) if width else None
-            parts.append(Examples(store, rows, labels, names, None, identities, targets))
+            parts.append(Examples(kind, store, rows, labels, names, None, identities, targets))
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise damaged(folder / VALUES, error) from None
     if start != len(values):

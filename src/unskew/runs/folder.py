@@ -13,13 +13,12 @@ from typing import Any
 
 from unskew.config.layers import Values
 from unskew.errors import InputError
+from unskew.runs import migrate
 from unskew.runs.config_file import read_config
 from unskew.runs.lock import locked
+from unskew.runs.migrate import FORMAT
 from unskew.runs.results_file import read_results
 from unskew.runs.storage import PARTIAL, damaged, delete, link, read_json, write_json
-
-FORMAT = 2
-"""What this release writes. It also reads every earlier format."""
 
 # What marks a folder as holding each kind of work. Each can have a report.
 MANIFEST, COMPARISON, REPRODUCTION = "run.json", "comparison.json", "reproduction.json"
@@ -63,7 +62,7 @@ def safe_name(name: str) -> str:
 
 
 def folder_for(name: str, parent: Path) -> Path:
-    """The first release used a name that Windows reserves as it was."""
+    """A name that Windows reserves stays as it is, where such a folder exists."""
     is_older = _RESERVED_ON_WINDOWS.fullmatch(name) and (parent / name).is_dir()
     return parent / (name if is_older else safe_name(name))
 
@@ -124,7 +123,7 @@ class RunFolder:
         check_format(manifest, self.path)
         if missing := {"classes", "clients", "input", "data", "code"} - manifest.keys():
             raise damaged(self.manifest, f"it lacks `{min(missing)}`")
-        return manifest
+        return migrate.manifest(manifest)
 
     def read_config(self) -> Values:
         return read_config(self.config, self.read_manifest())

@@ -1,7 +1,6 @@
 """Single examples as rows of CSV: their splits, and what a model said of them."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,56 +8,44 @@ import numpy as np
 import torch
 
 from unskew.data import Client, group_keys
-from unskew.errors import UnskewWarning
 from unskew.evaluation.rule import Answer, Rule
+from unskew.metrics import Array
 from unskew.metrics.uncertainty import Tested
-from unskew.objectives import SEPARATOR, Array
+from unskew.names import warn
 from unskew.runs.storage import read_tensors, write_csv, write_tensors
 
 TESTED_FILE = "tested.safetensors"
 UNSURE = "The model's outputs are not finite for some examples, which get no label."
 
 
-def prediction_columns(task: str, classes: Sequence[str]) -> list[str]:
-    if task == "regression":
-        return ["path", "value"]
-    confidence = ["confidence"] * (task == "classification")
-    return ["path", "label", *confidence, *(f"p_{name}" for name in classes)]
-
-
 def prediction_rows(
     names: Array, classes: tuple[str, ...], rule: Rule, answer: Answer, reach: float | None = None
 ) -> Iterator[dict[str, Any]]:
     """With a conformal `reach`, each row ends with the `set`, or with `low` and `high`."""
-    columns, (predicted, decided) = prediction_columns(rule.task, classes), answer
+    task, (predicted, decided) = rule.kind, answer
+    columns, texts = task.columns(classes), task.texts(decided, classes)
     is_sound = np.asarray(np.isfinite(predicted).all(1))
     if not is_sound.all():
-        warnings.warn(UNSURE, UnskewWarning, stacklevel=1)
-    labels = rule.objective.texts(decided, classes)
-    for name, label, choice, row, sound in zip(
-        names, labels, decided, predicted, is_sound, strict=True
-    ):
-        if not sound:
-            label = {} if rule.task == "regression" else {"label": ""}
-            yield dict.fromkeys(columns, np.nan) | {"path": str(name), **label}
-        elif rule.task == "regression":
-            ends = {} if reach is None else {"low": label - reach, "high": label + reach}
-            values = {key: float(f"{v:.7g}") for key, v in ({"value": label} | ends).items()}
-            yield {"path": str(name), **values}
-        else:
-            shares = row.round(6).tolist()
-            confidence = [shares[choice]] if rule.task == "classification" else []
-            found = dict(zip(columns, [str(name), label, *confidence, *shares], strict=True))
-            if reach is not None:
-                found["set"] = SEPARATOR.join(classes[c] for c in np.flatnonzero(1 - row <= reach))
-            yield found
+        warn(UNSURE)
+    for row, name in enumerate(map(str, names)):
+        if not is_sound[row]:
+            yield {"path": name} | {
+                column: "" if column == "label" else np.nan for column in columns
+            }
+            continue
+        cells = dict(
+            zip(columns, task.cells(texts[row], predicted[row], decided[row]), strict=True)
+        )
+        yield {"path": name, **cells} | (
+            {} if reach is None else task.within(reach, predicted[row], classes)
+        )
 
 
 def write_client_records(
     folder: Path, client: Client, classes: tuple[str, ...], rule: Rule, answer: Answer, metric: str
 ) -> None:
     """Which split each example is in, and what the client's model said of each test example."""
-    texts, test = rule.objective.texts, client.test
+    texts, test = rule.kind.texts, client.test
     membership = (
         {"path": name, "label": label, "split": split}
         for split, examples in client.splits().items()
@@ -69,8 +56,8 @@ def write_client_records(
     rows = (
         row | {"true": true} for row, true in zip(rows, texts(test.truth, classes), strict=True)
     )
-    write_csv(folder / "predictions.csv", [*prediction_columns(rule.task, classes), "true"], rows)
-    if tested := Tested.of(metric, *answer, test.truth, group_keys(test)):
+    write_csv(folder / "predictions.csv", ["path", *rule.kind.columns(classes), "true"], rows)
+    if tested := rule.kind.tested(metric, *answer, test.truth, group_keys(test)):
         write_tensors(folder / TESTED_FILE, {k: torch.tensor(v) for k, v in vars(tested).items()})
 
 

@@ -6,9 +6,9 @@ from typing import Any, NotRequired, TypedDict
 from unskew.config.settings import Settings
 from unskew.evaluation.estimate import Estimate
 from unskew.metrics import LOWER_IS_BETTER, mean_of_defined
-from unskew.objectives import OBJECTIVES
 from unskew.runs.checkpoint import Record
-from unskew.runs.folder import FORMAT
+from unskew.runs.migrate import FORMAT
+from unskew.tasks import TASKS
 
 
 class Scores(TypedDict):
@@ -124,10 +124,7 @@ def assemble_results(
             include={"task", "method", "seed", "metric", "reestimate", "restyle"}
         ),
         **facts,
-        **{
-            metric: _figures(metric, clients, held_out)
-            for metric in OBJECTIVES[settings.task].stored
-        },
+        **{metric: _figures(metric, clients, held_out) for metric in TASKS[settings.task].stored},
         "clients": clients,
         "held_out": held_out,
         "rounds": len(history),

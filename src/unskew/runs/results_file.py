@@ -1,7 +1,7 @@
 """Reading and writing a run's results.
 
 results.json may go to strangers, so each confusion matrix lies in its client's private folder,
-as the cells that are not zero. Format 1 held them whole in results.json.
+as the cells that are not zero.
 """
 
 import warnings
@@ -12,8 +12,9 @@ from typing import Any, Protocol
 
 from unskew.errors import InputError, UnskewWarning
 from unskew.metrics import Cells, cells_of, matrix_of
+from unskew.runs import migrate
 from unskew.runs.answers_file import read_answers, unmet_sensitivities
-from unskew.runs.score_warnings import cautions, uncounted, weak_spots
+from unskew.runs.score_warnings import score_warnings, uncounted, weak_spots
 from unskew.runs.storage import read_json, write_json
 
 CONFUSION_FILE = "confusion.json"
@@ -37,7 +38,7 @@ def write_results(folder: Folder, results: dict[str, Any]) -> None:
         write_json(folder.client(name) / CONFUSION_FILE, cells)
     public = _with_matrices(results, {}) | weak_spots(results, manifest["clients"], confusions)
     write_json(folder.results, public)
-    for message in cautions(public, folder.read_history(), len(manifest["classes"])).values():
+    for message in score_warnings(public, folder.read_history(), len(manifest["classes"])).values():
         warnings.warn(message, UnskewWarning, stacklevel=1)
     for name in results["clients"]:
         for message in unmet_sensitivities(name, read_answers(folder.client(name)) or {}):
@@ -54,10 +55,8 @@ def read_scores(folder: Folder) -> dict[str, Any]:
     """The results with None for every confusion matrix."""
     results = read_json(folder.results)
     with _well_formed(folder.results):
-        if "left_out" not in results:
-            members = folder.read_manifest()["clients"]
-            results |= weak_spots(results, members, _inline_confusions(results))
-        return _with_matrices(results, {})
+        members = folder.read_manifest()["clients"]
+        return _with_matrices(migrate.results(results, members, _inline_confusions(results)), {})
 
 
 def read_confusions(folder: Folder) -> dict[str, Cells]:

@@ -4,30 +4,29 @@ import re
 import secrets
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import tomli_w
 from torch import nn
 
 from unskew.config.base import Options
-from unskew.config.layers import Values, override, suggest, validate
+from unskew.config.layers import Values, override, validate
 from unskew.config.plugins import import_plugin, is_plugin, plugin_name
-from unskew.config.presets import with_preset
 from unskew.config.settings import Settings
-from unskew.data import InputSpec
-from unskew.encoders.architecture import Architecture, OwnBackbone, hub_model, starts_trained
+from unskew.encoders.architecture import Architecture, OwnBackbone
 from unskew.errors import InputError, UnskewWarning
-from unskew.methods import METHODS, find_method, recipe_of
+from unskew.heads.head import HEADS
+from unskew.inputs import INPUTS, InputSpec
+from unskew.methods import find_method
 from unskew.methods.contract import Method, ModelSpec
-from unskew.objectives import OBJECTIVES
 from unskew.randomness import generator, seeded_torch
-from unskew.runs.code.hashing import code_hash, decisive_modules
-from unskew.runs.code.objects import Opaque
-from unskew.runs.config_file import incomplete
+from unskew.runs import migrate
+from unskew.runs.code_hash import Opaque, code_hash, own_source, source_hash
 from unskew.runs.folder import RunFolder
+from unskew.tasks import TASKS
 from unskew.tensors import Transform
-from unskew.text import some
+from unskew.text import short_hash, some, suggest
 
 
 @dataclass(frozen=True)
@@ -53,13 +52,13 @@ class RunConfig:
     options: Options
     own_backbone: OwnBackbone | None = None
     transform: Transform | None = None
+    given: Values = field(default_factory=dict, repr=False)
+    """What it was made from, in which a method or a backbone may be an object."""
 
     @classmethod
-    def from_values(cls, values: Mapping[str, Any]) -> Self:
-        """From what the user gave, in which a method or backbone may be an object."""
-        given = _expand_variant(with_preset(values))
-        named = given["method"]
-        find_method(named)
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """It checks what `choose_settings` or a folder gives, and finds the code that it names."""
+        given, method = dict(values), find_method(values["method"])
         backbone = given.get("backbone")
         if isinstance(backbone, str):
             backbone = import_plugin(backbone) if is_plugin(backbone) else None
@@ -76,14 +75,12 @@ class RunConfig:
         for name, table in general.methods.items():
             base = table.get("method", name)
             if name != general.method and not is_plugin(str(base)):
-                _split_table(recipe_of(base, table, general.edition), name, table)
+                _split_table(find_method(migrate.true_method(base, table)), name, table)
         table = general.methods.get(general.method, {})
-        method = recipe_of(named, table, general.edition)
         for_method, options = _split_table(method, general.method, table)
         layers = override(override(method.defaults, given), for_method)
         settings = validate(Settings, layers | {"methods": {}})
-        settings = _settle_backbone(settled_for_task(settings, method), method)
-        return cls(settings, method, options, backbone, transform)
+        return cls(settings, method, options, backbone, transform, dict(values))
 
     @classmethod
     def from_folder(
@@ -107,21 +104,17 @@ class RunConfig:
         table = values.get("methods", {}).get(recorded["method"], {})
         if "method" in table:  # it would name code in place of the method above
             raise InputError(f"{folder.config} must not set methods.{recorded['method']}.method.")
-        options = recipe_of(values["method"], table, values.get("edition", 2)).Options
-        older = options.when_not_stored
-        if values.get("edition") == 1 and not is_plugin(recorded["method"]):
-            for name, field in options.model_fields.items():
-                if name not in {*older, *table} and field.default is not None:
-                    raise incomplete(folder.config, name)
-        values["methods"] = {plugin_name(values["method"]): {**older, **table}}
-        return cls.from_values(values | {k: v for k, v in changes.items() if v is not None})
+        values["methods"] = {plugin_name(values["method"]): table}
+        return cls.of(values | {k: v for k, v in changes.items() if v is not None})
 
     def own_code(self) -> tuple[type[Method] | None, OwnBackbone | None]:
         """The method and the backbone where they are the user's, to open the run with."""
         return (self.method if is_plugin(self.settings.method) else None), self.own_backbone
 
     def with_settings(self, **changes: Any) -> Self:
-        return replace(self, settings=self.settings.model_copy(update=changes))
+        return replace(
+            self, settings=self.settings.model_copy(update=changes), given=self.given | changes
+        )
 
     def values(self) -> Values:
         """Every setting, presets expanded, so that it outlives a change of defaults."""
@@ -136,12 +129,12 @@ class RunConfig:
         return text
 
     def code_hash(self) -> str:
-        """Of all the loaded code that decides a result, to reuse a run by.
+        """Of all the code that decides a result, to reuse a run by.
 
         Code that cannot be compared gets a new hash at each call, and so is run again.
         """
         try:
-            return self._hash(decisive_modules(), self.transform)
+            return code_hash(own_source(), self.method, *self._other_code())
         except Opaque as error:
             message = f"Earlier runs are not reused, since {error}."
             warnings.warn(message, UnskewWarning, stacklevel=2)
@@ -150,29 +143,34 @@ class RunConfig:
     def portable_code_hash(self) -> str:
         """Like `code_hash`, for machines whose versions of Python and PyTorch may differ."""
         try:
-            return self._hash(decisive_modules(), portable=True)
+            return short_hash([own_source(), source_hash(self.method, *self._other_code())])
         except Opaque as error:
             raise InputError(
-                f"The code cannot be compared between machines, since {error}. Make such an "
-                "object inside the function that uses it, and import modules by their names."
+                f"The code cannot be compared between machines, since {error}. Put it in a "
+                "module, and name it as module:name."
             ) from None
 
     def method_hash(self) -> str | None:
         """Of the method and the user's backbone, for run.json. None if they cannot be compared."""
         try:
-            return self._hash(portable=True)
+            return source_hash(self.method, self.own_backbone)
         except Opaque:
             return None
+
+    def _other_code(self) -> tuple[Any, ...]:
+        return (
+            self.own_backbone,
+            self.transform,
+            TASKS[self.settings.task],
+            *INPUTS.values(),
+            *HEADS.values(),
+        )
 
     def same_code_as(self, manifest: Mapping[str, Any]) -> bool:
         """Whether the user's own code, if any, is known to be as when this run.json was written."""
         if self.own_code() == (None, None):
             return True  # what is built in goes on by a stored run's settings, in every release
         return manifest["code"] is not None and manifest["code"] == self.method_hash()
-
-    def _hash(self, *more: Any, portable: bool = False) -> str:
-        own = [base.__module__ for base in self.method.__mro__]
-        return code_hash(self.method, self.own_backbone, *more, portable=portable, own=own)
 
     def build(
         self, spec: InputSpec, classes: int, load_weights: bool = False, is_new: bool = False
@@ -188,72 +186,11 @@ class RunConfig:
                 classes,
                 architecture.input_shape,
                 self.settings,
+                architecture.input,
             )
             method = self.method(self.options, task)
         with seeded_torch(generator(seed, "weights")):
             return InitialModel(method, method.network(), trunk, self.transform)
-
-
-def settled_for_task(settings: Settings, method: type[Method]) -> Settings:
-    """Choose the metric, and refuse what the task has no use for."""
-    task, choices = settings.task, OBJECTIVES[settings.task].choices
-    if task not in method.tasks:
-        able = ", ".join(name for name, each in METHODS.items() if task in each.tasks)
-        raise InputError(
-            f"The method {settings.method} cannot do {task}. Use one of {able}. A method of your "
-            "own names what it can do in `tasks`."
-        )
-    metric = settings.metric if "metric" in settings.model_fields_set else choices[0]
-    metric = "r2" if metric == "rmse" else metric  # it ranks a site's models alike, and has no unit
-    if metric not in choices:
-        raise InputError(f"--metric {settings.metric} is not for {task}. Use {', '.join(choices)}.")
-    if task != "classification" and settings.class_weights not in (None, "none"):
-        raise InputError(f"class_weights are not for {task}. Leave them out.")
-    if settings.sensitivity and settings.edition == 1:
-        raise InputError("--sensitivity needs classes, and edition 2. Leave it out.")
-    check_sensitivity(settings.sensitivity or {}, task)
-    return settings.model_copy(update={"metric": metric})
-
-
-def check_sensitivity(asked: Mapping[str, float], task: str, classes: Sequence[str] = ()) -> None:
-    """`classes` are checked once they are known."""
-    if asked and task == "regression":
-        raise InputError("--sensitivity needs classes, and a regression has none. Leave it out.")
-    if len(asked) > 1 and task == "classification":
-        raise InputError("An example gets one class, so give --sensitivity for only one.")
-    check_named("sensitivity", asked if classes else (), classes)
-
-
-def check_named(setting: str, names: Iterable[str], classes: Sequence[str]) -> None:
-    for name in sorted(set(names) - set(classes)):
-        raise InputError(
-            f"{setting} names {name!r}, which is not a class.{suggest(name, classes)} "
-            f"The classes are {some(classes)}."
-        )
-
-
-def _settle_backbone(settings: Settings, method: type[Method]) -> Settings:
-    """Describe a hub's model, and decide whether the backbone is frozen."""
-    hub = hub_model(settings)
-    freeze = settings.freeze
-    if method.freezes and "freeze" not in settings.model_fields_set:
-        freeze = starts_trained(settings)
-    changes = {
-        "backbone_config": hub and hub.stored(),
-        "freeze": freeze and not settings.trains_part,
-    }
-    return settings.model_copy(update=changes)
-
-
-def _expand_variant(values: Values) -> Values:
-    """A table with a `method` key names a variant of that method, such as an ablation."""
-    tables = validate(Settings, {"methods": values.get("methods", {})}).methods
-    variant = tables.get(plugin_name(values["method"]), {})
-    if "method" not in variant:
-        return values
-    base = plugin_name(variant["method"])
-    table = override(tables.get(base, {}), variant)
-    return values | {"method": variant["method"], "methods": tables | {base: table}}
 
 
 def _split_table(method: type[Method], name: str, table: Values) -> tuple[Values, Options]:
@@ -267,3 +204,20 @@ def _split_table(method: type[Method], name: str, table: Values) -> tuple[Values
     validate(Settings, for_method, f"methods.{name}.")
     own = {key: value for key, value in table.items() if key not in {*general, "method"}}
     return for_method, validate(method.Options, own, f"methods.{name}.")
+
+
+def check_sensitivity(asked: Mapping[str, float], task: str, classes: Sequence[str] = ()) -> None:
+    """`classes` are checked once they are known."""
+    if asked and not TASKS[task].has_classes:
+        raise InputError(f"--sensitivity needs classes, and {task} has none. Leave it out.")
+    if len(asked) > 1 and TASKS[task].is_single_label:
+        raise InputError("An example gets one class, so give --sensitivity for only one.")
+    check_named("sensitivity", asked if classes else (), classes)
+
+
+def check_named(setting: str, names: Iterable[str], classes: Sequence[str]) -> None:
+    for name in sorted(set(names) - set(classes)):
+        raise InputError(
+            f"{setting} names {name!r}, which is not a class.{suggest(name, classes)} "
+            f"The classes are {some(classes)}."
+        )

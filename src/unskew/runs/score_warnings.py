@@ -7,7 +7,7 @@ from typing import Any
 
 from unskew.evaluation.estimate import CROSS_VALIDATION, beats_a_constant
 from unskew.metrics import Cells, metric_key
-from unskew.objectives import OBJECTIVES
+from unskew.tasks import TASKS
 from unskew.text import some
 
 Json = Mapping[str, Any]
@@ -25,7 +25,7 @@ def weak_spots(
 ) -> dict[str, Any]:
     """The last keys of `Results`. `members` are those of run.json."""
     left_out = {
-        metric: _left_out(results, metric, members) for metric in OBJECTIVES[results["task"]].shown
+        metric: _left_out(results, metric, members) for metric in TASKS[results["task"]].shown
     }
     rare, withheld = [], []
     for name, cells in confusions.items():
@@ -50,10 +50,10 @@ def uncounted(results: Json, name: str, cells: Cells) -> int:
     return _tested(_scores(results)[name]) - sum(count for *_, count in cells)
 
 
-def cautions(results: Json, history: Sequence[Json], classes: int) -> dict[str, str]:
+def score_warnings(results: Json, history: Sequence[Json], classes: int) -> dict[str, str]:
     """A plain sentence for each kind of trouble. Only validation data leads to advice."""
-    found, metric, task = {}, results["metric"], results["task"]
-    defined = OBJECTIVES[task].always_defined
+    found, metric, task = {}, results["metric"], TASKS[results["task"]]
+    defined = task.always_defined
     scored = _scores(results)
     tested = [name for name, scores in scored.items() if _tested(scores)]
     if broken := [name for name in tested if scored[name][defined] is None]:
@@ -80,12 +80,12 @@ def cautions(results: Json, history: Sequence[Json], classes: int) -> dict[str, 
             "use it there until more examples show that it does."
         )
     folded = {name for name, each in estimates.items() if each["by"] == CROSS_VALIDATION}
-    if task == "classification" and classes > 1:
+    if task.is_single_label and classes > 1:
         found |= _scarce_classes(results, [name for name in tested if name not in folded])
     # The last round's, and that of the models which were kept.
     losses = [record["validation_loss"] or 0.0 for record in [*history[-1:], results]]
     if (
-        task == "classification"
+        task.is_single_label
         and history
         and classes > 1
         and max(losses) > FAR_ABOVE_A_GUESS * math.log(classes)

@@ -10,12 +10,12 @@ from typing import Any
 
 from torch import nn
 
-from unskew.config.layers import suggest, validate
+from unskew.config.layers import validate
 from unskew.config.settings import Settings
-from unskew.data import InputSpec
 from unskew.encoders.adapters import merge_adapters
 from unskew.errors import InputError
 from unskew.evaluation.rule import Rule
+from unskew.inputs import InputSpec
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.answers_file import read_cases, read_rule
 from unskew.runs.folder import RunFolder
@@ -23,7 +23,7 @@ from unskew.runs.results_file import read_scores
 from unskew.runs.run_config import InitialModel, RunConfig, check_sensitivity
 from unskew.runs.storage import read_tensors
 from unskew.tensors import Tensors
-from unskew.text import some
+from unskew.text import some, suggest
 
 
 class NoSharedModel(InputError):

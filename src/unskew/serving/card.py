@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from unskew.evaluation.estimate import CROSS_VALIDATION, Estimate, beats_a_constant
 from unskew.evaluation.rule import Rule
-from unskew.objectives import OBJECTIVES
 from unskew.reporting.blocks import Table
 from unskew.reporting.disclosure import FEWEST_SHOWN, shown_answers
 from unskew.reporting.formats import markdown
@@ -13,6 +12,7 @@ from unskew.reporting.sections.operating_points import rates_table
 from unskew.runs.answers_file import best_known, named_points, read_answers, unmet_sensitivities
 from unskew.runs.trained import StoredRun
 from unskew.serving.description import preprocessing, provenance
+from unskew.tasks import TASKS
 
 
 def model_card(stored: StoredRun, client: str | None, rule: Rule, outputs: list[str]) -> str:
@@ -45,9 +45,7 @@ def _meaning(output: str, rule: Rule, classes: Sequence[str]) -> str:
         is_calibrated = rule.strangeness is not None
         return "They are calibrated for the site." if is_calibrated else "They are not calibrated."
     if output == "label":
-        form = (
-            "The number of the class." if rule.task == "classification" else "True for each label."
-        )
+        form = "The number of the class." if rule.kind.is_single_label else "True for each label."
         points = (
             f"{point['class']} is named from a probability of {point['threshold']:.4g} on, for a "
             f"sensitivity of {point['sensitivity']:g}."
@@ -55,13 +53,13 @@ def _meaning(output: str, rule: Rule, classes: Sequence[str]) -> str:
         )
         return " ".join([form, *points])
     if output == "logits":
-        is_label = rule.task == "classification" and not rule.thresholds
+        is_label = rule.kind.is_single_label and not rule.thresholds
         return "The highest is the label." if is_label else "The scores before any threshold."
     return "The prediction, in the label's units."
 
 
 def _over_sites(stored: StoredRun) -> Iterator[str]:
-    scores = {name: stored.results[name]["shared"] for name in OBJECTIVES[stored.spec.task].shown}
+    scores = {name: stored.results[name]["shared"] for name in TASKS[stored.spec.task].shown}
     rows = [[name.replace("_", " "), f"{v:.4g}"] for name, v in scores.items() if v is not None]
     yield markdown(Table("Mean test score of the sites that trained", ["metric", "score"], rows))
 

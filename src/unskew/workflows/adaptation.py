@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from unskew.config.layers import Values, gather, suggest, validate
+from unskew.config.layers import Values, gather, validate
 from unskew.config.settings import Settings
-from unskew.data import SPLITS, Client, Examples, Federation, InputSpec, concatenate, has_labels
+from unskew.data import SPLITS, Client, Examples, Federation, concatenate, has_labels
 from unskew.data.scaling import cells_in
 from unskew.data.sources.raw import Naming
 from unskew.data.unlabelled import read_unlabelled
@@ -19,23 +19,26 @@ from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.client.scoring import STATISTICS_FEWEST, STATISTICS_MOST, fit_statistics
 from unskew.engine.messages import PERSONALISE, Request
-from unskew.engine.server.loop import Outcome
-from unskew.engine.server.selection import FEWEST_EXAMPLES, choose
+from unskew.engine.stages import Outcome
+from unskew.engine.stages.selection import FEWEST_EXAMPLES, choose
 from unskew.errors import InputError, UnskewWarning, explaining_failures
-from unskew.inputs.images.scales import Levels
+from unskew.inputs import InputSpec
+from unskew.inputs.example import Levels
 from unskew.inputs.tables.encoding import allowing_for
-from unskew.objectives import OBJECTIVES
 from unskew.progress import log
 from unskew.randomness import generator
 from unskew.runs.folder import RunFolder
-from unskew.runs.run_config import RunConfig, settled_for_task
+from unskew.runs.run_config import RunConfig
 from unskew.runs.storage import read_tensors, write_tensors
 from unskew.runs.trained import NoSharedModel, RunOrPath, StoredRun, open_run
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors, weights_of
+from unskew.text import suggest
 from unskew.workflows import leaks
+from unskew.workflows.choose_settings import metric_for, usual_weights
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.prediction import load_labelled, reading_settings
-from unskew.workflows.preparation import check_classes, usual_weights
+from unskew.workflows.preparation import check_classes
 from unskew.workflows.run import Run
 from unskew.workflows.train import leave_report
 
@@ -152,20 +155,18 @@ def _run_config(origin: StoredRun, source: Any, given: Values) -> RunConfig:
     earlier = origin.run_config.settings
     if changes.get("metric", earlier.metric) != earlier.metric:
         changes["class_weights"] = usual_weights(earlier.task, changes["metric"])
-    if earlier.freeze or not origin.spec.is_image:
+    if earlier.freeze or origin.spec.input.is_features:
         changes["augment"] = ()
     Hardware.choose(changes["device"])
     run_config = origin.run_config.with_settings(**changes)
     check_classes(run_config.settings, origin.classes)
-    return run_config.with_settings(
-        metric=settled_for_task(run_config.settings, run_config.method).metric
-    )
+    return run_config.with_settings(metric=metric_for(run_config))
 
 
 def _is_stranger(origin: StoredRun, federation: Federation, client: str) -> bool:
     """Else the origin's sums hold some of its examples, and no fold could leave those out."""
     examples = concatenate(list(federation.clients[client].splits().values()))
-    is_known = leaks.trained_on(origin.folder, federation).includes(examples).any()
+    is_known = leaks.trained_on(origin.folder).includes(examples).any()
     return not is_known and client not in origin.manifest["clients"]
 
 
@@ -244,7 +245,7 @@ def _fit_statistics(
     fit_statistics(network, examples, hardware)
     write_tensors(folder.client_model(client), weights_of(network))
     scores = dict.fromkeys(
-        [*OBJECTIVES[origin.spec.task].stored, "confusion", "shared"]
+        [*TASKS[origin.spec.task].stored, "confusion", "shared"]
     ) | dict.fromkeys(SPLITS, 0)
     return scores | {"unlabelled": count}, {"validation": None, "validation_loss": None, "steps": 0}
 
@@ -262,7 +263,7 @@ def _train(
     method, shared, pooled = initial_model.method, *_server_state(origin)
     method.personal_rounds = settings.rounds if method.personal_phases() else 0
     runtime = ClientRuntime(initial_model, federation, settings, folder, as_read=as_read)
-    for step in runtime.schedule.for_newcomers():
+    for step in runtime.stages.for_newcomers():
         message = step.send(shared | pooled, client, generator(settings.seed, step.name))
         runtime.handle([Request(client, step.name, tensors=message)])
     request = Request(client, PERSONALISE, tensors=shared)

@@ -1,6 +1,5 @@
 """Should a site join? Its score alone against its score in the federation, with an interval."""
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any, Literal, NamedTuple, cast
 import numpy as np
 from typing_extensions import TypedDict
 
+from unskew.config.data import MOST_SPLITS
 from unskew.config.layers import Config, Values, gather
 from unskew.config.settings import Settings
 from unskew.data import Federation, Source, concatenate
@@ -17,14 +17,17 @@ from unskew.engine.client.features import embed
 from unskew.engine.client.folds import has_company
 from unskew.engine.client.inputs import Hardware
 from unskew.errors import InputError, explaining_failures
-from unskew.methods.dfl_linear import is_closed_form
 from unskew.metrics import mean_of_defined, metric_key
-from unskew.metrics.uncertainty import NORMAL_95, TRAINING_NOISE, Tested, standard_error, verdict_of
-from unskew.objectives import OBJECTIVES, Objective
+from unskew.metrics.uncertainty import (
+    Tested,
+    gain_interval,
+    verdict_of,
+)
 from unskew.reporting.disclosure import shown_counts
-from unskew.research.options import check_splits
-from unskew.runs.folder import ASSESSMENT, COMPARISON, FORMAT, REPORT, REPORT_NUMBERS
+from unskew.runs.folder import ASSESSMENT, COMPARISON, REPORT, REPORT_NUMBERS
+from unskew.runs.migrate import FORMAT
 from unskew.runs.storage import delete, read_json, write_json
+from unskew.tasks import TASKS, Task
 from unskew.workflows.assess_splits import (
     ALONE,
     JOINED,
@@ -33,13 +36,8 @@ from unskew.workflows.assess_splits import (
     Predictions,
     predict_splits,
 )
-from unskew.workflows.preparation import (
-    check_out,
-    check_tables_vacant,
-    load_data,
-    make_run_config,
-    prepare,
-)
+from unskew.workflows.choose_settings import choose_settings
+from unskew.workflows.preparation import check_out, check_tables_vacant, load_data, prepare
 from unskew.workflows.report import report
 
 
@@ -114,23 +112,23 @@ def assess(
         InputError: The data or a setting is wrong, there is only one site, or `out` holds other
             work.
     """
-    check_splits(splits)
+    _check_splits(splits)
     root = Path(out)
     check_out(root, source, None)
     check_replaceable(root)
-    run_config = make_run_config(_checked({"preset": "quick"} | gather(config, settings)))
+    run_config = choose_settings(_checked({"preset": "quick"} | gather(config, settings)))
     federation = load_data(source, run_config.settings)
     if len(federation.clients) < 2:
         raise InputError(f"There is only the site {min(federation.clients)}, so none to join.")
     run_config = prepare(run_config, federation)
     resolved = run_config.settings
     model = run_config.build(federation.spec, len(federation.classes), load_weights=True)
-    if not is_closed_form(model.method):
+    if not model.method.final_head:
         raise _needs_training()
     if model.embedder is not None:
         federation = embed(federation, model.embedder, Hardware.for_trunk(resolved))
 
-    clients = judge(predict_splits(federation, resolved, splits), federation, resolved.metric)
+    clients = judge(predict_splits(model, federation, splits), federation, resolved.metric)
     return store(Assessment(root, resolved.metric, splits, clients), federation.classes, resolved)
 
 
@@ -182,8 +180,8 @@ class _Scored(NamedTuple):
 def judge(
     found: dict[str, Predictions], federation: Federation, metric: str
 ) -> dict[str, SiteAssessment]:
-    objective = OBJECTIVES[federation.spec.task]
-    scores = {name: _scores(predictions, objective, metric) for name, predictions in found.items()}
+    task = TASKS[federation.spec.task]
+    scores = {name: _scores(predictions, task, metric) for name, predictions in found.items()}
 
     def of(site: str, model: Model) -> float | None:
         return scores[site][model].score if model in scores[site] else None
@@ -194,15 +192,12 @@ def judge(
     judged = {}
     for site, predictions in found.items():
         gain, interval = minus(of(site, JOINED), of(site, ALONE)), None
-        if gain is not None:
-            joined, alone = scores[site][JOINED].tested, scores[site][ALONE].tested
-            assert joined and alone
-            half = NORMAL_95 * TRAINING_NOISE * standard_error(metric, [(joined, alone)])
-            most = math.inf if metric == "r2" else 1.0
-            interval = [max(gain - half, -most), min(gain + half, most)]
+        joined, alone = (scores[site].get(m, _Scored(None, None)).tested for m in (JOINED, ALONE))
+        if gain is not None and joined and alone:
+            interval = gain_interval(metric, gain, joined, alone)
         held = concatenate(list(federation.clients[site].splits().values())).truth
         tested = np.concatenate([held[:0], *predictions.truth])
-        counts = (objective.marked(each, len(federation.classes)).sum(0) for each in (held, tested))
+        counts = (task.marked(each, len(federation.classes)).sum(0) for each in (held, tested))
         judged[site] = {
             "alone": of(site, ALONE),
             "joined": of(site, JOINED),
@@ -223,19 +218,23 @@ def judge(
     return cast(dict[str, SiteAssessment], judged)
 
 
-def _scores(predictions: Predictions, objective: Objective, metric: str) -> dict[Model, _Scored]:
+def _scores(predictions: Predictions, task: Task, metric: str) -> dict[Model, _Scored]:
     """All splits are scored as one, since a single split may lack a rare class."""
     if not predictions.truth:
         return {}
     truth, groups = np.concatenate(predictions.truth), np.concatenate(predictions.groups)
-    has_classes = objective is OBJECTIVES["classification"]
-    kept = has_company(truth, groups) if has_classes else np.full(len(truth), True)
+    kept = has_company(truth, groups) if task.is_single_label else np.full(len(truth), True)
     truth, groups, scores = truth[kept], groups[kept], {}
     for model, parts in predictions.outputs.items():
         # With fewer parts, some split had no other site to learn from.
         if len(parts) == len(predictions.truth) and kept.any():
             outputs = np.concatenate(parts, dtype=float)[kept]
-            answer = objective.predicted(outputs), objective.decided(outputs)
-            score = objective.score(metric_key(metric), *answer, truth)
-            scores[model] = _Scored(score, Tested.of(metric, *answer, truth, groups))
+            answer = task.predicted(outputs), task.decided(outputs)
+            score = task.scores(*answer, truth, metric_key(metric))[metric_key(metric)]
+            scores[model] = _Scored(score, task.tested(metric, *answer, truth, groups))
     return scores
+
+
+def _check_splits(splits: int) -> None:
+    if not (isinstance(splits, int) and 1 <= splits <= MOST_SPLITS):
+        raise InputError(f"The number of splits must be from 1 to {MOST_SPLITS}, not {splits!r}.")

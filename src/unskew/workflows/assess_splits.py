@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unskew.config.settings import Settings
-from unskew.data import Examples, Federation, Indices, concatenate, group_numbers
-from unskew.engine.client.inputs import Hardware, chunks
+from unskew.data import Examples, Federation, concatenate, group_numbers
+from unskew.data.federation import Client
+from unskew.engine.client.folds import local_data
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.client.scoring import outputs
-from unskew.heads.head import Solver
-from unskew.heads.moments import Moments, Totals
+from unskew.heads.head import Head
+from unskew.heads.moments import Totals
 from unskew.heads.stacking import applied, deal
-from unskew.objectives import OBJECTIVES
+from unskew.inputs.example import Indices
 from unskew.progress import advance
-from unskew.tensors import Tensors
+from unskew.runs.folder import RunFolder
+from unskew.runs.run_config import InitialModel
+from unskew.tasks import TASKS
+from unskew.tensors import Tensors, section
 
 CURVE_TENTHS = (1, 3)
 """The shares of a site's training examples on its learning curve, besides all of them."""
@@ -61,29 +68,50 @@ class _Share:
 
 
 def predict_splits(
-    federation: Federation, settings: Settings, splits: int, outside: Tensors | None = None
+    model: InitialModel, federation: Federation, splits: int, outside: Tensors | None = None
 ) -> dict[str, Predictions]:
     """`federation` holds features. Its own splits are set aside, so that all of it is tested.
 
     `outside` is the total of any sites whose examples are not at hand.
     """
-    found = {name: Predictions() for name in federation.clients}
+    found, settings = (
+        {name: Predictions() for name in federation.clients},
+        model.method.task.settings,
+    )
     before = torch.get_num_threads()
     by_name = settings.class_weights if isinstance(settings.class_weights, dict) else {}
     weights = torch.tensor([by_name.get(name, 1.0) for name in federation.classes])
-    solver = Solver(settings.task, len(weights), settings.class_weights == "balanced")
+    assert model.method.final_head
     try:
         torch.set_num_threads(1)
         with ThreadPoolExecutor(min(before, MOST_THREADS)) as threads:
             for done, shares in enumerate(_splits(federation, settings, splits)):
-                each = threads.map(partial(_contribution, solver), shares.values())
-                split = _Split(shares, dict(zip(shares, each, strict=True)), weights, solver)
+                split = _Split(
+                    shares, _sent(model, federation, shares), weights, model.method.final_head
+                )
                 split.total = {n: v + (outside or {}).get(n, 0) for n, v in split.total.items()}
-                for count, _ in enumerate(threads.map(lambda n: split.add(n, found[n]), shares), 1):  # noqa: B023
+                for count, _ in enumerate(
+                    threads.map(split.add, shares, [found[n] for n in shares]), 1
+                ):
                     advance("site and split", done * len(found) + count, splits * len(found))
     finally:
         torch.set_num_threads(before)
     return found
+
+
+def _sent(
+    model: InitialModel, federation: Federation, shares: dict[str, _Share]
+) -> dict[str, Tensors]:
+    """Each site's reply in the stage of a run that gathers the moments."""
+    clients = {name: Client(each.train, each.test, each.test) for name, each in shares.items()}
+    spec = replace(federation.spec, target=None)  # the shares are standardised already
+    settings = model.method.task.settings.model_copy(update={"device": "cpu"})
+    with TemporaryDirectory() as folder:
+        split = replace(federation, clients=clients, spec=spec)
+        runtime = ClientRuntime(model, split, settings, RunFolder(folder))
+        stage = next(stage for stage in runtime.stages.opening if stage.gathers)
+        requests = stage.requests(runtime.stages.start(), list(shares))
+        return {r.client: section(r.tensors, "moments/") for r in stage.reply(runtime, requests)}
 
 
 def _splits(federation: Federation, settings: Settings, count: int) -> Iterator[dict[str, _Share]]:
@@ -97,9 +125,7 @@ def _splits(federation: Federation, settings: Settings, count: int) -> Iterator[
     }
     everything = concatenate(list(sites.values()))
     owners = np.repeat(np.arange(len(sites)), [len(examples) for examples in sites.values()])
-    strata = owners * (len(federation.classes) + 1) + OBJECTIVES[settings.task].strata(
-        everything.truth
-    )
+    strata = owners * (len(federation.classes) + 1) + TASKS[settings.task].strata(everything.truth)
     groups = group_numbers(everything)
     parts = max(2, round(1 / settings.test_share))
     for split in range(count):
@@ -117,30 +143,16 @@ def _splits(federation: Federation, settings: Settings, count: int) -> Iterator[
         yield shares
 
 
-def _contribution(solver: Solver, share: _Share) -> Tensors:
-    moments: list[Moments] = []
-    rest = share.train
-    for x in chunks(share.train, _CPU):
-        batch, rest = rest.take(slice(len(x))), rest.take(slice(len(x), None))
-        moments = [reduce(add, moments, solver.moments(x, *_labels_and_targets(batch)))]
-    return moments[0].contribution()
-
-
-def _labels_and_targets(examples: Examples) -> tuple[Tensor, Tensor | None]:
-    targets = None if examples.targets is None else torch.tensor(examples.targets)
-    return torch.tensor(examples.labels), targets
-
-
 class _Split:
     def __init__(
         self,
         shares: dict[str, _Share],
         sent: dict[str, Tensors],
         class_weights: Tensor,
-        solver: Solver,
+        head: Head,
     ) -> None:
         self.shares, self.sent = shares, sent
-        self.class_weights, self.solver = class_weights, solver
+        self.class_weights, self.head = class_weights, head
         names = next(iter(sent.values()), {})
         self.total = {n: reduce(add, (each[n].double() for each in sent.values())) for n in names}
 
@@ -162,23 +174,16 @@ class _Split:
         for size in (*CURVE_TENTHS, 10):
             rows = (tenths < size).nonzero()[:, 0]
             kept = share.train.take(rows.numpy())
-            fit = self.solver.fit(
-                partial(_batches, kept),
-                *_labels_and_targets(kept),
-                share.train_groups[rows],
-                self.class_weights,
+            fit = self.head.personalise(
+                local_data(kept, share.train_groups[rows], self.class_weights)
             )
             mixture = fit.cross_validate(others)
             found.trained_on[size].append(len(rows))
             yield ("alone", size), (alone := fit.head(None))
             yield ("joined", size), fit.head(others, mixture)
         if others:
-            yield STRANGER, self.solver.shared_head(others)
+            yield STRANGER, self.head.solve(others)
         place = names.index(site)
         for dropped in (names[place + 1 :] + names[:place])[:MOST_DROPPED]:
             rest = Totals.of_others(self.total, self.sent[site], self.sent[dropped])
             yield ("without", dropped), fit.head(rest, mixture) if rest else alone
-
-
-def _batches(examples: Examples, rows: Tensor) -> Iterator[Tensor]:
-    return chunks(examples.take(rows.numpy()), _CPU)

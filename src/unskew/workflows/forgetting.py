@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from unskew.config.layers import suggest
 from unskew.config.settings import Settings
-from unskew.data import Client, Examples, Federation, InputSpec, concatenate
+from unskew.data import Client, Examples, Federation
 from unskew.data.fingerprint import fingerprint
 from unskew.data.scaling import scaled_anew
 from unskew.errors import InputError, explaining_failures
 from unskew.evaluation.estimate import CROSS_VALIDATION
+from unskew.inputs import InputSpec
 from unskew.methods import METHODS
-from unskew.methods.dfl_linear import is_closed_form
 from unskew.runs.answers_file import copy_familiarity
 from unskew.runs.features_file import has_features, read_features
 from unskew.runs.folder import RunFolder
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
-from unskew.text import some
+from unskew.tasks import TASKS
+from unskew.text import some, suggest
 from unskew.workflows import leaks
 from unskew.workflows.lifecycle import restore_initial_model, start_run
 from unskew.workflows.run import Run
@@ -112,14 +112,10 @@ def _without(origin: StoredRun, client: str) -> Federation:
     clients = {name: read_features(folder, features) for name, folder in folders.items()}
     parts = [examples for each in clients.values() for examples in each.splits().values()]
     task, truth = origin.spec.task, np.concatenate([examples.truth for examples in parts])
-    kept = (
-        np.flatnonzero(truth.any(0))
-        if task == "multi-label"
-        else np.unique(concatenate(parts).labels)
-    )
+    kept = np.flatnonzero(TASKS[task].marked(truth, len(origin.classes)).any(0))
 
     def renumbered(examples: Examples) -> Examples:
-        if task == "multi-label":
+        if examples.targets is not None:
             return replace(examples, targets=examples.truth[:, kept])
         return replace(examples, labels=kept.searchsorted(examples.labels))
 
@@ -140,7 +136,7 @@ def _check_forgets(origin: StoredRun, client: str) -> int:
     method = None
     if name in METHODS and METHODS[name].freezes:
         method = origin.run_config.build(origin.spec, len(origin.classes)).method
-    if not (method and is_closed_form(method)):
+    if not (method and method.final_head):
         raise InputError(
             f"{path} was trained in rounds of {name}. Every round mixed the data of {client} into "
             f"the weights that the others went on from, so it cannot be taken out. Train again "

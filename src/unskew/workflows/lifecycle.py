@@ -11,20 +11,21 @@ from typing import Any
 
 from torch import nn
 
-from unskew.config.presets import was_solved
 from unskew.config.settings import Settings
-from unskew.data import BENCHMARKS, InputSpec
-from unskew.engine.server.loop import Outcome
+from unskew.data import BENCHMARKS
+from unskew.engine.stages import Outcome
 from unskew.errors import InputError, explaining_failures
-from unskew.methods.dfl_linear import is_closed_form
+from unskew.inputs import InputSpec
 from unskew.runs.config_file import checksum
-from unskew.runs.folder import FORMAT, RunFolder
+from unskew.runs.folder import RunFolder
+from unskew.runs.migrate import FORMAT
 from unskew.runs.results import assemble_results
 from unskew.runs.results_file import write_results
 from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.runs.snapshots import START, Snapshots
 from unskew.runs.storage import read_tensors, write_json, write_tensors, write_text
 from unskew.tensors import Tensors, weights_of
+from unskew.workflows.choose_settings import is_solved
 
 
 @explaining_failures()
@@ -130,7 +131,7 @@ def _inherit(
             if name in state and (same_classes or "head" not in name.split(".")[:2])
         }
         if weights and (not kept or any(state[n].shape != v.shape for n, v in kept.items())):
-            if was_solved(earlier.read_config()) and not is_closed_form(initial_model.method):
+            if is_solved(earlier.read_config()) and not initial_model.method.final_head:
                 raise InputError(
                     f"{earlier.path} was solved in closed form, so it has no trained network to go "
                     "on from. To train in rounds, leave out --init. To solve it again, leave out "

@@ -18,7 +18,6 @@ from unskew.data import (
     BENCHMARKS,
     Examples,
     Federation,
-    InputSpec,
     Source,
     concatenate,
     group_numbers,
@@ -33,12 +32,13 @@ from unskew.engine.client.trunk_passes import forward_passes
 from unskew.errors import InputError, UnskewError, UnskewWarning, explaining_failures
 from unskew.evaluation.performance import class_rates
 from unskew.evaluation.rule import Answer, Rule
+from unskew.inputs import InputSpec
 from unskew.metrics import mean_of_defined
 from unskew.names import UnknownClient
-from unskew.objectives import OBJECTIVES
 from unskew.progress import advance, log
 from unskew.runs.records import prediction_rows
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
+from unskew.tasks import TASKS
 from unskew.text import some
 from unskew.workflows import leaks
 from unskew.workflows.lifecycle import describe_source
@@ -170,7 +170,7 @@ def evaluate(
             "`unskew predict` to label it."
         )
     federation = _load_sites(stored, source, settings, client)
-    trained = leaks.trained_on(stored.folder, federation)
+    trained = leaks.trained_on(stored.folder)
 
     rule = stored.rule(client, sensitivity)
     scores = {}
@@ -187,7 +187,7 @@ def evaluate(
             "rates": _rates(rule, outputs, examples, stored.classes),
         }
     _check_leaks(stored, source, scores)
-    metrics = OBJECTIVES[stored.spec.task].stored
+    metrics = TASKS[stored.spec.task].stored
     lacking = {m: [name for name in scores if scores[name][m] is None] for m in metrics}
     return {
         "client": client,
@@ -241,8 +241,9 @@ def load_labelled(
         )
     if federation.spec.shape != stored.spec.shape:
         raise InputError(
-            f"The data holds {_describe(federation.spec)}, but the models of {stored.folder.path} "
-            f"take {_describe(stored.spec)}. Give it those."
+            f"The data holds {federation.spec.input.describe(federation.spec.shape)}, but the "
+            f"models of {stored.folder.path} take {stored.spec.input.describe(stored.spec.shape)}. "
+            "Give it those."
         )
     return federation
 
@@ -285,9 +286,7 @@ def _outputs(
     stored: StoredRun, client: str | None, model: nn.Module, examples: Examples, hardware: Hardware
 ) -> Iterator[tuple[Examples, NDArray[np.float64]]]:
     for block, outputs in _blocks(stored, model, examples, hardware):
-        for name in block.names[
-            np.isnan(OBJECTIVES[stored.spec.task].predicted(outputs)).any(axis=1)
-        ]:
+        for name in block.names[np.isnan(TASKS[stored.spec.task].predicted(outputs)).any(axis=1)]:
             whose = "The shared model" if client is None else f"The model of {client}"
             raise UnskewError(
                 f"{whose} in {stored.folder.path} gives NaN for the input {name}, so there is no "
@@ -304,7 +303,7 @@ def _blocks(
         if len(examples) <= BLOCK:  # too few to repay the tuning of a backbone
             yield examples, raw_outputs(model, examples, len(stored.classes), hardware)
             return
-        with forward_passes(model, hardware, stored.spec.edition) as forward:
+        with forward_passes(model, hardware) as forward:
             for start in range(0, len(examples), BLOCK):
                 block = examples.take(slice(start, start + BLOCK))
                 outputs = forward(block).astype(np.float64)
@@ -326,10 +325,10 @@ def _placed_model(stored: StoredRun, client: str | None, device: str) -> tuple[n
 def _rates(
     rule: Rule, outputs: NDArray[np.float64], examples: Examples, classes: Sequence[str]
 ) -> dict[str, Any]:
-    if rule.task == "regression":
+    if not rule.kind.has_classes:
         return {}
     both = examples.truth, rule.answer(outputs).decided
-    held, said = (rule.objective.marked(each, len(classes)) for each in both)
+    held, said = (rule.kind.marked(each, len(classes)) for each in both)
     return class_rates(held, said, group_numbers(examples), classes)
 
 
@@ -359,8 +358,3 @@ def _is_own_source(stored: StoredRun, source: Source) -> bool:
     """True for a part of the run's source too, such as one site's folder."""
     place, origin = describe_source(source), stored.manifest["data"].get("source")
     return bool(place and origin and Path(place).is_relative_to(origin))
-
-
-def _describe(spec: InputSpec) -> str:
-    size = spec.shape[0]
-    return f"images of {size} px" if spec.is_image else f"vectors of {size} features"

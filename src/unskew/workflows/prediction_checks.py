@@ -8,8 +8,8 @@ import numpy as np
 
 from unskew.data import Examples, appearance
 from unskew.errors import InputError
+from unskew.evaluation.conformal import needed_for_coverage, reach_for
 from unskew.evaluation.rule import Rule
-from unskew.evaluation.thresholds import needed_for_coverage, reach_for
 from unskew.names import warn
 from unskew.runs.answers_file import named_points, read_familiarity, unmet_sensitivities
 from unskew.runs.trained import StoredRun

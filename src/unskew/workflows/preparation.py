@@ -1,9 +1,9 @@
-"""From what a user gave to settings and data that are checked and leave nothing to decide."""
+"""Before a run starts: its data is read, and checked against its settings and its folder."""
 
 import os
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -11,50 +11,26 @@ from typing import Any
 
 import numpy as np
 
-from unskew.config.layers import Values, suggest
-from unskew.config.plugins import is_plugin, is_published
-from unskew.config.presets import PRESET_BACKBONES, solved_again
 from unskew.config.settings import Settings
-from unskew.data import Federation, InputSpec, Source, load_federation
+from unskew.data import Federation, Source, load_federation
 from unskew.data.sources.kinds import npz_files
 from unskew.data.sources.walking import Walk
-from unskew.encoders.architecture import fetch_weights, preferred_input, starts_trained
+from unskew.encoders.architecture import fetch_weights, preferred_input
 from unskew.engine.client.augmentation import transformed
-from unskew.engine.client.inputs import Hardware, read
-from unskew.engine.simulation.executors import resolve_execution
+from unskew.engine.client.inputs import read
 from unskew.errors import InputError, UnskewWarning
-from unskew.methods import alternating_only
+from unskew.inputs import InputSpec
+from unskew.inputs.images.formats import is_image_name
 from unskew.names import likeness
 from unskew.runs.folder import ASSESSMENT, MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
 from unskew.runs.run_config import RunConfig, check_named
-from unskew.workflows import leaks, privacy
+from unskew.tasks import TASKS
+from unskew.text import suggest
+from unskew.workflows import leaks
+from unskew.workflows.choose_settings import SPLIT_SETTINGS, choose_settings
 from unskew.workflows.run import Run
 
 FEWEST_IN_A_SUM = 3
-FROZEN_ROUNDS = 10
-"""The default under `freeze`: small branches on good features converge quickly."""
-SPLIT_SETTINGS = ("split_seed", "validation_share", "test_share")
-
-
-def make_run_config(values: Mapping[str, Any]) -> RunConfig:
-    inherited = inherited_from_init(values)
-    if inherited:
-        inherited |= solved_again(values, RunFolder(Run(values["init"])).read_config())
-    run_config = RunConfig.from_values(inherited | dict(values))
-    Hardware.choose(run_config.settings.device)
-    return run_config
-
-
-def inherited_from_init(values: Mapping[str, Any]) -> Values:
-    """The earlier run's network, and its splits, so that what it trained on stays out of tests."""
-    if not isinstance(values.get("init"), str):
-        return {}
-    earlier = RunFolder(Run(values["init"])).read_config()
-    if is_plugin(str(earlier.get("backbone"))) and "backbone" not in values:
-        raise InputError(f"{values['init']} used your own backbone. Pass it again as --backbone.")
-    form = ["backbone", "backbone_config", "layers", "deviations", "width", "image_size"]
-    form += ["pretrained", "freeze", "unfreeze", "lora", "task", "window"]
-    return {key: earlier[key] for key in (*form, *SPLIT_SETTINGS) if key in earlier}
 
 
 def new_run_folder(source: Source) -> Path:
@@ -90,7 +66,7 @@ def fetch_before_decoding(source: Source, settings: Settings) -> None:
     if not isinstance(source, str | os.PathLike):
         return
     path = Path(source).expanduser()
-    if path.is_dir() and not npz_files(path) and any(Walk(settings.edition).images(path)):
+    if path.is_dir() and not npz_files(path) and any(map(is_image_name, Walk().images(path))):
         fetch_weights(settings)
 
 
@@ -98,51 +74,10 @@ def load_data(source: Source, settings: Settings, **options: Any) -> Federation:
     size, interpolation = preferred_input(settings)
     if settings.init:  # its weights expect a table's columns in its own order
         earlier = InputSpec.in_manifest(RunFolder(settings.init).read_manifest())
-        options["like"] = replace(earlier, edition=settings.edition, scales=())
+        options["like"] = replace(earlier, scales=(), plain_reading=False)
     return load_federation(
         source, settings, default_size=size, interpolation=interpolation, **options
     )
-
-
-def resolve(run_config: RunConfig, spec: InputSpec, clients: int) -> RunConfig:
-    """Fill in the settings that depend on the data, the backbone or the machine."""
-    settings = run_config.settings
-    is_presets = settings.preset and settings.backbone in PRESET_BACKBONES
-    if is_presets and not spec.is_image:  # vectors are features already
-        unset = ["backbone", "backbone_config", "layers", "deviations", "feature_precision"]
-        run_config = run_config.with_settings(freeze=False, **dict.fromkeys(unset))
-        settings = run_config.settings
-    backbone = settings.backbone or ("small" if spec.is_image else "mlp")
-    for flag in ("freeze", "unfreeze", "lora"):
-        if getattr(settings, flag) and not starts_trained(settings):
-            raise InputError(f"--{flag} needs a trained backbone, such as --backbone resnet18.")
-    if settings.transform and (settings.freeze or settings.epsilon):
-        raise InputError(
-            "A transform needs a backbone that trains, since a frozen one sees each input once. "
-            "Leave it out, or use --unfreeze or --lora without --epsilon."
-        )
-    is_tuned = is_published(backbone) and starts_trained(settings)
-    gentle = is_tuned and not (settings.freeze or settings.lora)
-    lr = {"sgd": 0.03, "adamw": 0.001}[settings.optimizer] / (10 if gentle else 1)
-    few_rounds = settings.freeze and "rounds" not in settings.model_fields_set
-    run_config = run_config.with_settings(
-        rounds=FROZEN_ROUNDS if few_rounds else settings.rounds,
-        backbone=backbone,
-        image_size=spec.shape[0] if spec.is_image else None,
-        lr=settings.lr or lr,
-        class_weights=settings.class_weights or usual_weights(settings.task, settings.metric),
-        augment=settings.augment if spec.is_image and not settings.freeze else (),
-    )
-    privacy.check(run_config.settings, spec)
-    per_round = (
-        1 if run_config.method.pools_data else min(clients, settings.clients_per_round or clients)
-    )
-    device = Hardware.choose(settings.device).device
-    return run_config.with_settings(**resolve_execution(run_config.settings, per_round, device))
-
-
-def usual_weights(task: str, metric: str) -> str:
-    return "balanced" if task == "classification" and metric != "accuracy" else "none"
 
 
 def check_classes(settings: Settings, classes: Sequence[str]) -> None:
@@ -185,15 +120,16 @@ def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
     if settings.init:
         _check_init(settings, Run(settings.init), training, federation.classes)
     if run_config.transform:  # so that a faulty one is refused before any run starts
-        transformed(read(federation.clients[training[0]].train, slice(8)), run_config.transform)
+        first = read(federation.clients[training[0]].train, slice(8))
+        transformed(federation.spec.input, first, run_config.transform)
     leaks.check(federation, settings)
     _warn_of_traps(run_config, federation, training)
-    return resolve(run_config, federation.spec, len(training))
+    return choose_settings(run_config.given, federation.spec, len(training))
 
 
 def _check_labels_differ(federation: Federation, training: list[str]) -> None:
     labels = np.concatenate([federation.clients[name].train.labels for name in training])
-    if federation.spec.task == "classification" and len(np.unique(labels)) == 1:
+    if TASKS[federation.spec.task].is_single_label and len(np.unique(labels)) == 1:
         raise InputError(
             f"All training examples have one class, {federation.classes[labels[0]]!r}, so there "
             "is nothing to learn. Check the labels, or add examples of another class."
@@ -226,14 +162,9 @@ def _check_init(
 
 def _warn_of_traps(run_config: RunConfig, federation: Federation, training: list[str]) -> None:
     settings = run_config.settings
-    older = alternating_only(run_config.options.model_fields_set)
-    if settings.method == "dfl" and settings.edition > 1 and older:
-        message = (
-            f"Only the recipe dfl-alternating has the option {older[0]}, so that runs in place of "
-            "dfl. Name it as the method, or leave the option out."
-        )
-        warnings.warn(message, UnskewWarning, stacklevel=1)
-    has_rounds = not run_config.method.freezes or (federation.spec.is_image and not settings.freeze)
+    has_rounds = not run_config.method.freezes or (
+        not (federation.spec.input.is_features or settings.freeze)
+    )
     clients = [federation.clients[name] for name in training]
     if skipped := federation.skipped:
         message = f"Skipped {len(skipped)} unreadable files, such as {skipped[0]}."

@@ -5,47 +5,57 @@ from dataclasses import asdict
 from typing import Any, Literal
 
 from unskew.config.settings import Settings
-from unskew.data import Federation, InputSpec
+from unskew.data import Federation
 from unskew.data.identities import has_groups
 from unskew.data.noisy_sums import noisy_sums_of
 from unskew.data.scaling import Sums, agreed
-from unskew.engine.client.private import Releases
+from unskew.engine.client.private import PrivateRuntime, Releases
+from unskew.engine.client.runtime import ClientRuntime
 from unskew.errors import InputError
+from unskew.inputs import InputSpec
+from unskew.methods import METHODS
+from unskew.methods.contract import Method
 from unskew.privacy.gaussian import Guarantee
+from unskew.runs import migrate
 from unskew.runs.folder import RunFolder
 from unskew.runs.ledger import Account, Ledger
 from unskew.runs.run_config import InitialModel
+from unskew.tasks import TASKS
 from unskew.tensors import fingerprint
 from unskew.text import short_hash
 
-METHODS = ("dfl-linear", "fedavg", "fedavg-ft")
 
-
-def check(settings: Settings, spec: InputSpec) -> None:
+def check(settings: Settings, method: type[Method], spec: InputSpec) -> None:
     """Refuse whatever would let one example change what the others release."""
     if settings.epsilon is None:
         if settings.delta is not None:
             raise InputError("--delta goes with --epsilon. Give both, or neither.")
         return
+    able = ", ".join(name for name, each in METHODS.items() if _takes_epsilon(each))
     reasons = {
-        f"It is for the methods {', '.join(METHODS)}, and not for {settings.method}.": (
-            settings.method not in METHODS
+        f"It is for the methods {able}, and not for {settings.method}.": not _takes_epsilon(method),
+        f"The task {settings.task} has no private training.": not TASKS[
+            settings.task
+        ].private_descent,
+        f"{spec.kind.capitalize()} need a frozen backbone, as with --preset quick.": (
+            not spec.input.is_features and not settings.freeze
         ),
-        "Images need a frozen backbone, as with --preset quick.": (
-            spec.is_image and not settings.freeze
-        ),
-        "It trains a linear head, so leave out --backbone.": (
-            not spec.is_image and settings.backbone != "mlp"
+        "It trains a linear head, so leave out --backbone, --unfreeze and --lora.": (
+            spec.input.is_features
+            and (settings.backbone != spec.input.backbone or settings.trains_part)
         ),
         "The range of these images is read off all of them. Save them with 8 bits.": spec.scales,
         "Leave out --init, whose weights it would not cover.": settings.init,
         "Leave out restyle and examples_per_client.": (
             settings.restyle or settings.examples_per_client
         ),
-        "It needs `edition = 2`.": settings.edition == 1,
     }
     for reason in filter(reasons.get, reasons):
         raise InputError(f"--epsilon cannot be used here. {reason}")
+
+
+def _takes_epsilon(method: type[Method]) -> bool:
+    return bool(vars(method).get("takes_epsilon"))
 
 
 def guarantee_of(settings: Settings, spec: InputSpec) -> Guarantee:
@@ -77,17 +87,24 @@ def account_in(ledger: Ledger, study: Any, settings: Settings) -> Account:
     return Account(ledger, short_hash(study), settings.epsilon or 0, settings.delta_or_usual)
 
 
-def releases_of(
-    folder: RunFolder, model: InitialModel, accounts: Mapping[str, Account] | None = None
-) -> Releases | None:
-    """Without `accounts`, each client has a ledger of its own in the run."""
+def runtime_for(
+    model: InitialModel,
+    federation: Federation,
+    folder: RunFolder,
+    as_read: Federation,
+    min_count: int = 0,
+    accounts: Mapping[str, Account] | None = None,
+) -> ClientRuntime:
+    """A private one under `epsilon`. Without `accounts`, each client has a ledger in the run."""
     manifest, settings = folder.read_manifest(), model.method.task.settings
+    arguments = model, federation, settings, folder, min_count, as_read
     if settings.epsilon is None:
-        return None
+        return ClientRuntime(*arguments)
     spec = InputSpec.in_manifest(manifest)
     accounts = accounts or {
         name: account_in(Ledger(folder.client(name) / "ledger"), name, settings)
         for name in manifest["clients"]
     }
-    form = [manifest["classes"], asdict(spec), model.trunk is not None and fingerprint(model.trunk)]
-    return Releases(guarantee_of(settings, spec), accounts, ascii(form))
+    trunk = model.trunk is not None and fingerprint(model.trunk)
+    form = [manifest["classes"], migrate.input_in_ledgers(asdict(spec)), trunk]
+    return PrivateRuntime(Releases(guarantee_of(settings, spec), accounts, ascii(form)), *arguments)

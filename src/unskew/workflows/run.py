@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from unskew.data.sources.in_memory import is_frame
 from unskew.errors import InputError
-from unskew.objectives import Array
+from unskew.metrics import Array
 from unskew.runs.results import Results
 from unskew.runs.results_file import read_confusions, with_confusions
 from unskew.runs.trained import OpenedRun, StoredRun
+from unskew.tasks import TASKS
 from unskew.workflows.prediction import answer_all
 
 
@@ -65,8 +66,7 @@ class Run(OpenedRun):
     @property
     def input_shape(self) -> tuple[int, ...]:
         """The shape of one input: (3, side, side) for images, and (features,) for vectors."""
-        shape = self._stored.spec.shape
-        return (shape[-1], *shape[:-1])
+        return self._stored.spec.network_shape
 
     @property
     def classes_(self) -> Array:
@@ -91,7 +91,7 @@ class Run(OpenedRun):
             or frame, with the index of your data frame or else the inputs' paths.
         """
         names, (_, decided) = answer_all(self._stored, inputs, client, **options)
-        if self._stored.spec.task == "multi-label":
+        if TASKS[self._stored.spec.task].is_multi_label:
             return _like(inputs, names, decided.astype(int), self.classes_)
         return _like(inputs, names, self.classes_[decided] if decided.ndim == 1 else decided[:, 0])
 
@@ -101,8 +101,8 @@ class Run(OpenedRun):
         It takes what `predict` takes. The likeliest class need not be the label, because labels
         weigh the classes equally and probabilities follow how common each is at the site.
         """
-        if self._stored.spec.task == "regression":
-            raise InputError("A regression has no probabilities. Use `predict`.")
+        if not TASKS[task := self._stored.spec.task].has_classes:
+            raise InputError(f"A model for {task} has no probabilities. Use `predict`.")
         options = {"sensitivity": {}} | options  # a threshold changes labels alone
         names, (predicted, _) = answer_all(self._stored, inputs, client, **options)
         return _like(inputs, names, predicted, self.classes_)

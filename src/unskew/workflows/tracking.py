@@ -7,11 +7,12 @@ from importlib.util import find_spec
 from typing import Any
 
 from unskew.config.base import one_or_many
-from unskew.config.layers import Values, suggest
+from unskew.config.layers import Values
 from unskew.errors import InputError, UnskewWarning
 from unskew.metrics import mean_of_defined
-from unskew.objectives import OBJECTIVES
 from unskew.runs.folder import RunFolder, safe_name
+from unskew.tasks import TASKS
+from unskew.text import suggest
 
 Event = dict[str, Any]
 Scores = Mapping[str, Mapping[str, Any]]
@@ -56,7 +57,7 @@ class Tracker:
 
     def tested(self, round: int, own: Scores, unseen: Scores, task: str) -> None:
         for kind, by_client in {"test": own, "unseen": unseen}.items():
-            names = {f"{kind}/{metric}": metric for metric in OBJECTIVES[task].shown}
+            names = {f"{kind}/{metric}": metric for metric in TASKS[task].shown}
             rows = {c: {name: s[m] for name, m in names.items()} for c, s in by_client.items()}
             for client, scores in rows.items():
                 self(round, client, scores)

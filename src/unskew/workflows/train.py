@@ -9,29 +9,30 @@ from pathlib import Path
 from typing import Any
 
 from unskew.config.layers import Config, Values, gather
-from unskew.config.presets import TRAINED_METHOD
 from unskew.config.settings import Settings
-from unskew.data import Client, Federation, InputSpec, Source, concatenate, load_federation
+from unskew.data import Client, Federation, Source, concatenate, load_federation
 from unskew.data.scaling import in_form
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
-from unskew.engine.server.loop import Callback, RoundLoop
+from unskew.engine.server import Callback, Server
 from unskew.engine.simulation.executors import simulate
 from unskew.errors import InputError, UnskewWarning, explaining_failures
-from unskew.methods.dfl_linear import is_closed_form
+from unskew.inputs import InputSpec
 from unskew.progress import log
+from unskew.runs.config_file import checksum
 from unskew.runs.features_file import write_features
 from unskew.runs.folder import RunFolder, command_behind
 from unskew.runs.run_config import InitialModel, RunConfig
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 from unskew.workflows import leaks, privacy
+from unskew.workflows.choose_settings import TRAINED_METHOD, choose_settings
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import (
     check_out,
     fetch_before_decoding,
     load_data,
-    make_run_config,
     new_run_folder,
     prepare,
 )
@@ -55,7 +56,8 @@ def train(
     """Give each client in `source` its own model, simulating them all on this machine.
 
     With no settings this solves the closed form, for images on a pretrained backbone. To train in
-    rounds, name a `method` or set something that only training uses, such as `rounds`.
+    rounds, name a `method` or set something that only training uses, such as `rounds`. To go on
+    with a run that was interrupted, repeat the call with the same `out`.
 
     Args:
         source: A benchmark's name, a folder, a manifest or a table, a data frame, or a mapping
@@ -76,7 +78,7 @@ def train(
     values, tracker, jobs = gather(config, settings), Tracker(track), Spread.parse(spread)
     if callback and "preset" not in values:  # it waits for rounds
         values = {"method": TRAINED_METHOD} | values
-    run_config = make_run_config(values)
+    run_config = choose_settings(values)
     out = new_run_folder(source) if out is None else out
     folder = RunFolder(out)
     check_out(folder.path, source, run_config.settings.init)
@@ -87,7 +89,9 @@ def train(
                 f"{out} holds a finished run without its report. Write that with `unskew resume "
                 f"{out}`. To start anew, choose another --out or pass --overwrite."
             )
-        folder.check_vacant(overwrite)
+        goes_on = not overwrite and _is_unfinished(folder)
+        if not goes_on:
+            folder.check_vacant(overwrite)
     fetch_before_decoding(source, run_config.settings)
     federation = load_data(source, run_config.settings)
     run_config = prepare(run_config, federation)
@@ -97,9 +101,12 @@ def train(
         precision = Hardware.for_trunk(run_config.settings).precision
         jobs.run(partial(_cache_features, source, values, precision))
     with folder.locked():
-        folder.check_vacant(overwrite)
-        new = folder.for_new_run()
-        begin(new, run_config, federation, source)
+        if goes_on and _is_unfinished(folder) and _is_repeat(folder, run_config, federation):
+            log.info("Going on with the unfinished run in %s.", folder.path)
+            new = folder
+        else:
+            folder.check_vacant(overwrite)
+            begin(new := folder.for_new_run(), run_config, federation, source)
         carry_on(new, run_config, federation, callback, tracker)
         folder.take_over()
         if run_config.settings.diagnostics:
@@ -198,7 +205,7 @@ def begin(folder: RunFolder, run_config: RunConfig, federation: Federation, sour
     clients = _members(federation, run_config.settings)
     spec = privacy.scaled(federation, run_config.settings)
     init = run_config.settings.init
-    earlier = leaks.trained_on(RunFolder(init), federation) if init else None
+    earlier = leaks.trained_on(RunFolder(init)) if init else None
     start_run(folder, run_config, spec, federation.classes, list(clients), data)
     leaks.record(folder, clients, earlier)
 
@@ -213,7 +220,7 @@ def carry_on(
     """Simulate a started run to its end. The caller holds the lock."""
     settings = run_config.settings
     earlier = leaks.recorded_earlier(folder)
-    if earlier is None:  # the folder has format 1, or its start was cut short
+    if earlier is None:  # it has no records yet
         earlier = leaks.check(federation, settings)
         leaks.record(folder, _members(federation, settings), earlier)
     federation = leaks.withhold(federation, settings.hold_out, earlier)
@@ -235,15 +242,14 @@ def simulate_run(
     tracker: Tracker | None = None,
 ) -> None:
     """`federation` holds what the network takes, and `as_read` what came before any trunk."""
-    if is_closed_form(initial_model.method):
+    if initial_model.method.final_head:
         for name, client in federation.clients.items():
             write_features(folder.client(name), client)
     members = _members(federation, settings)
     training = replace(federation, clients=members)
-    releases = privacy.releases_of(folder, initial_model)
-    runtime = ClientRuntime(initial_model, training, settings, folder, 0, as_read, releases)
+    runtime = privacy.runtime_for(initial_model, training, folder, as_read)
     diagnostics = None
-    if settings.diagnostics and settings.task == "classification":  # its probes need classes
+    if settings.diagnostics and TASKS[settings.task].is_single_label:  # its probes need classes
         from unskew.analysis.diagnostics import Diagnostics
 
         diagnostics = Diagnostics(runtime, as_read)
@@ -251,17 +257,7 @@ def simulate_run(
     tracker = tracker or Tracker(None)
     # In this order, since workers must not be forked beside a tracker's threads.
     with simulate(runtime) as executor, tracker.opened(folder):
-        loop = RoundLoop(
-            runtime.method,
-            settings,
-            list(members),
-            executor,
-            folder,
-            runtime.initial,
-            watcher,
-            tracker,
-        )
-        outcome = loop.run(callback)
+        outcome = runtime.stages.run(Server(members, executor, folder, callback, watcher, tracker))
         held_out = _score_held_out(runtime, federation, outcome.shared)
         tracker.tested(len(outcome.history), outcome.clients, held_out, settings.task)
         if diagnostics:
@@ -281,9 +277,25 @@ def leave_report(folder: Path) -> None:
 
 
 def _cache_features(source: Source, values: Values, precision: str, share: Share) -> None:
-    run_config = make_run_config(values)
+    run_config = choose_settings(values)
     federation = load_data(source, run_config.settings)
     cache_features(prepare(run_config, federation), federation, share, precision)
+
+
+def _is_unfinished(folder: RunFolder) -> bool:
+    has_begun = folder.started and folder.initial.exists() and folder.latest() is folder
+    return has_begun and not folder.finished and not command_behind(folder.read_manifest())
+
+
+def _is_repeat(folder: RunFolder, run_config: RunConfig, federation: Federation) -> bool:
+    """Whether the run in the folder began with the same settings, data and code."""
+    manifest, values = folder.read_manifest(), run_config.values()
+    is_same = checksum(folder.read_config()) == checksum(values) and not run_config.transform
+    return (
+        is_same
+        and manifest["data"]["fingerprint"] == federation.fingerprint
+        and run_config.same_code_as(manifest)
+    )
 
 
 def _lacks_report(folder: RunFolder) -> bool:

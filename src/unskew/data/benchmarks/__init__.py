@@ -8,7 +8,9 @@ from unskew.data.benchmarks.domainnet import load_domainnet
 from unskew.data.benchmarks.dsprites import load_dsprites
 from unskew.data.benchmarks.mnist import load_colored_mnist, load_demo
 from unskew.data.benchmarks.shapes3d import load_shapes3d
-from unskew.data.federation import Federation, InputSpec
+from unskew.data.federation import Federation
+from unskew.inputs import InputSpec
+from unskew.inputs.images import Images
 
 # Each loader, and the side of its images unless another is asked for.
 _LOADERS: dict[str, tuple[Callable[[DataSettings, InputSpec], Federation], int]] = {
@@ -29,4 +31,4 @@ def load_benchmark(
 ) -> Federation:
     load, native = _LOADERS[name]
     side = side or native
-    return load(settings, InputSpec((side, side, 3), interpolation, settings.edition))
+    return load(settings, InputSpec((side, side, 3), interpolation, Images.name))

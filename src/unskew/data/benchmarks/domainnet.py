@@ -12,14 +12,17 @@ import numpy as np
 
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks.published_files import data_folder
-from unskew.data.federation import Client, Examples, Federation, InputSpec, Store
+from unskew.data.federation import Client, Examples, Federation, Store
 from unskew.data.fingerprint import fingerprint
 from unskew.data.identities import identities_of
 from unskew.data.sources.raw import Annotation, RawDataset
 from unskew.data.splits import sample, split_datasets
 from unskew.errors import InputError, UnskewWarning
+from unskew.inputs import INPUTS, InputSpec
+from unskew.inputs.example import ExampleInfo, digest
+from unskew.inputs.images import Images
 from unskew.inputs.images.cache import cached_images
-from unskew.inputs.images.decoding import ExampleInfo, decode_files, digest, refuse_unreadable
+from unskew.inputs.images.decoding import decode_files, refuse_unreadable
 from unskew.inputs.images.on_demand import ImagesOnDemand
 from unskew.names import index_labels
 
@@ -59,6 +62,7 @@ def load_domainnet(settings: DataSettings, spec: InputSpec) -> Federation:
         paths = [f"{root}/{annotation.name}" for annotation in annotations]
         store, infos = _open(f"{root} {name}", paths, spec, fits_cache, settings.skip_unreadable)
         examples = Examples(
+            INPUTS[Images.name],
             store,
             np.arange(len(rows)),
             index_labels([annotation.label for annotation in annotations], classes, dataset.where),
@@ -110,7 +114,7 @@ def _list_domain(root: Path, name: str, settings: DataSettings) -> RawDataset:
                 infos.append(ExampleInfo(problem=f"{root / path} is missing. {advice}"))
     if not settings.skip_unreadable:
         refuse_unreadable(infos)
-    return RawDataset(str(root / name), annotations, np.empty(0), infos)
+    return RawDataset(str(root / name), INPUTS[Images.name], annotations, np.empty(0), infos)
 
 
 def read_list(path: Path) -> Iterable[tuple[str, str]]:

@@ -9,9 +9,10 @@ from unskew.config.data import DataSettings
 from unskew.data.benchmarks.factors import FactorData
 from unskew.data.benchmarks.partition import choose_skew
 from unskew.data.benchmarks.published_files import PublicFile
-from unskew.data.federation import Federation, InputSpec
+from unskew.data.federation import Federation
 from unskew.data.sources.npz import open_npz, read_array, read_header
 from unskew.errors import InputError
+from unskew.inputs import InputSpec
 from unskew.inputs.images.formats import Pixels
 
 _FILE = PublicFile(

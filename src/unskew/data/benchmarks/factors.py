@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks.partition import federate, partition
-from unskew.data.federation import Examples, Federation, Indices, InputSpec
+from unskew.data.federation import Examples, Federation
 from unskew.data.identities import identities_of_pixels
+from unskew.inputs import INPUTS, InputSpec
+from unskew.inputs.example import Indices
+from unskew.inputs.images import Images
 from unskew.inputs.images.formats import Pixels, resize_all
 
 DEFAULT_EXAMPLES_PER_CLIENT = 500
@@ -43,7 +46,15 @@ class FactorData:
         def examples(rows: Indices) -> Examples:
             names = np.array([f"{self.name.split()[0]}[{row}]" for row in rows], object)
             at = wanted.searchsorted(rows)
-            return Examples(images, at, self.labels[rows], names, factor[rows], identities[at])
+            return Examples(
+                INPUTS[Images.name],
+                images,
+                at,
+                self.labels[rows],
+                names,
+                factor[rows],
+                identities[at],
+            )
 
         members = [part.client(examples(part.rows)) for part in parts]
         return federate(members, self.classes, spec, self.name, skew.replace("-", " "))

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
-from unskew.data.federation import Client, Examples, Federation, Indices, InputSpec
+from unskew.data.federation import Client, Examples, Federation
 from unskew.data.fingerprint import fingerprint
 from unskew.errors import InputError
+from unskew.inputs import InputSpec
+from unskew.inputs.example import Indices
 
 DEFAULT_TEST_PER_CLIENT = 500
 

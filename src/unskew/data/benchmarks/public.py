@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from unskew.config.layers import suggest
 from unskew.data.benchmarks.mnist import read_idx
 from unskew.data.benchmarks.published_files import PublicFile, data_folder
 from unskew.errors import InputError
 from unskew.progress import log
+from unskew.text import suggest
 
 PREFIX = "public:"
 DOWNLOADS = "downloads"

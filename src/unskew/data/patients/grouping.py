@@ -58,10 +58,6 @@ def summary(datasets: Mapping[str, RawDataset], naming: Naming) -> str:
     )
 
 
-def by_dicom_header(dataset: RawDataset) -> RawDataset:
-    return _in_groups(dataset, patients_of(dataset.infos))
-
-
 class _Finder:
     """The clients are judged together, since a small one shows too little."""
 
@@ -80,7 +76,7 @@ class _Finder:
         is_given = any(each.group for each in dataset.annotations)
         if self.naming.group and not is_given and (clue := self._asked_for(dataset)):
             return _by_clue(dataset, clue)
-        dataset = by_dicom_header(dataset)
+        dataset = _in_groups(dataset, patients_of(dataset.infos))
         if is_given and not self.naming.group:
             dataset = self._checked(dataset)
         elif not is_given and not all(each.group for each in dataset.annotations):

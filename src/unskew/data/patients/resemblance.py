@@ -17,11 +17,10 @@ from unskew.data.identities import group_of
 from unskew.data.patients.clues import Clue
 from unskew.data.sources.raw import RawDataset
 from unskew.names import key_of
+from unskew.tasks import TASKS
 
 _MOST_PAIRS = 1000
 _MOST_COLUMNS = 64
-_GRID = 5
-"""An image is compared at this many points along each side."""
 _FEWEST_PAIRS = 5
 _CERTAIN = 4
 """In standard errors."""
@@ -59,7 +58,7 @@ class Traits:
     """What one client's examples are compared by. Nothing is worked out until it is needed."""
 
     def __init__(self, dataset: RawDataset, task: str) -> None:
-        self._dataset, self.task = dataset, task
+        self._dataset, self.task = dataset, TASKS[task]
 
     @cached_property
     def rows(self) -> NDArray[np.int64]:
@@ -76,15 +75,11 @@ class Traits:
     @cached_property
     def strata(self) -> NDArray[Any]:
         """Examples of one class are alike anyway."""
-        return np.asarray(self.labels.values * (self.task == "classification"))
+        return np.asarray(self.labels.values * self.task.is_single_label)
 
     @cached_property
     def inputs(self) -> list[_Trait]:
-        inputs, fields = self._dataset.inputs, self._dataset.fields
-        if inputs.ndim > 2:
-            rows, columns = (((np.arange(_GRID) + 0.5) * n // _GRID) for n in inputs.shape[1:3])
-            points = inputs[:, rows.astype(int)[:, None], columns.astype(int)]
-            inputs = points.mean(axis=-1).reshape(len(inputs), -1)
+        inputs, fields = self._dataset.input.traits(self._dataset.inputs), self._dataset.fields
         traits = []
         for place in range(0, inputs.shape[1], inputs.shape[1] // _MOST_COLUMNS + 1):
             values, name = inputs[:, place], key_of(fields[place].column) if fields else str(place)
@@ -111,7 +106,7 @@ def could_inflate(clients: Sequence[tuple[Clue, Traits]]) -> bool:
     labels = _of_labels(clients, _random_pairs)
     if _is_closer(*labels, share=_CLOSE_LABELS):
         return True
-    is_number = clients[0][1].task == "regression"  # whose labels may be near but never equal
+    is_number = not clients[0][1].task.has_classes  # whose labels may be near but never equal
     if not (is_number or _is_closer(*labels, share=_SOMEWHAT_CLOSE)):
         return False
     share = _CLOSE_INPUTS if is_number else _SOMEWHAT_CLOSE

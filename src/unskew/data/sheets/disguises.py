@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from unskew.data.identities import group_of
 from unskew.data.scaling import FEWEST
 from unskew.data.sources.raw import Naming, RawDataset
-from unskew.data.targets import labels_in, targets_of
 from unskew.inputs.tables.encoding import Field
 from unskew.names import flag, key_of
+from unskew.tasks import TASKS, Task
 
 _FEWEST_ROWS = 30
 _FEWEST_OF_A_CLASS = 10
@@ -28,11 +28,12 @@ _SAME_ORDER = 0.9999
 def disguised_labels(datasets: Mapping[str, RawDataset], naming: Naming) -> Iterator[str]:
     """A sentence for each column that gives the label away, over all clients or at one."""
     tables, kept = list(datasets.values()), set(map(key_of, naming.features))
+    task = TASKS[naming.task]
     for part in [tables, *([table] for table in tables if len(tables) > 1)]:
         rows = _one_per_patient(part)
-        truths = [truth[rows] for truth in _truths(part, naming.task)]
+        truths = [truth[rows] for truth in _truths(part, task)]
         for field, cells in _columns(part) if len(rows) >= _FEWEST_ROWS else ():
-            tells = _is_rescaled if naming.task == "regression" else _tells_classes
+            tells = _tells_classes if task.has_classes else _is_rescaled
             if field.key[0] not in kept and any(tells(cells[rows], t, field) for t in truths):
                 kept.add(field.key[0])
                 yield (
@@ -49,17 +50,17 @@ def _one_per_patient(tables: Sequence[RawDataset]) -> NDArray[np.int64]:
     return np.array([*{(group_of(each) or row, each.label): row for row, each in every}.values()])
 
 
-def _truths(tables: Sequence[RawDataset], task: str) -> Iterator[NDArray[Any]]:
+def _truths(tables: Sequence[RawDataset], task: Task) -> Iterator[NDArray[Any]]:
     """The value or the class, or for each of several labels whether a row has it."""
-    if task == "regression":
-        yield np.concatenate([targets_of(table, (), task)[:, 0] for table in tables])
+    if not task.has_classes:
+        yield np.concatenate([task.truth_of(*t.texts(), (), t.where)[:, 0] for t in tables])
         return
     every = [each.label for table in tables for each in table.annotations]
     labels, classes = np.unique(every, return_inverse=True)
-    if task == "classification":
+    if task.is_single_label:
         yield classes
         return
-    held = [labels_in(str(label)) for label in labels]
+    held = [task.classes_in(str(label)) for label in labels]
     for name in sorted({name for names in held for name in names}):
         yield np.array([name in names for names in held], np.int64)[classes]
 

@@ -11,7 +11,9 @@ from unskew.data.sheets.hints import check_missed_roles
 from unskew.data.sheets.sheet import Sheet
 from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError
-from unskew.inputs.images.decoding import ExampleInfo
+from unskew.inputs import INPUTS
+from unskew.inputs.example import ExampleInfo
+from unskew.inputs.tables import Tables
 from unskew.inputs.tables.encoding import Cells, Field
 from unskew.names import key_of, warn
 from unskew.text import some
@@ -32,7 +34,9 @@ def read_table(sheet: Sheet, client: str | None) -> dict[str, RawDataset]:
         infos = infos_of(cells[name])
         where = f"{sheet.where}, client {name}" if "client" in sheet.roles else sheet.where
         values, fields = cells[name].values, cells[name].fields
-        datasets[name] = RawDataset(where, annotations, values, infos, fields, unused, clues[name])
+        datasets[name] = RawDataset(
+            where, INPUTS[Tables.name], annotations, values, infos, fields, unused, clues[name]
+        )
     return datasets
 
 

@@ -16,8 +16,8 @@ from unskew.text import printable, some
 
 
 class Manifest:
-    def __init__(self, file: Path, sheet: Sheet, edition: int) -> None:
-        self.file, self.sheet, self.edition = file, sheet, edition
+    def __init__(self, file: Path, sheet: Sheet) -> None:
+        self.file, self.sheet = file, sheet
         self.written = [path.replace("\\", "/") for path in sheet.roles["path"]]
 
     def listings(self, client: str | None) -> dict[str, Listing]:
@@ -33,7 +33,7 @@ class Manifest:
             annotations = sheet.annotations(rows, (printable(self.written[row]) for row in rows))
             for row, annotation in zip(rows, annotations, strict=True):
                 listing.add(self.path(row), annotation)
-            if "split" not in sheet.roles and self.edition > 1:
+            if "split" not in sheet.roles:
                 _split_by_folders(annotations, [self.written[row] for row in rows])
         return listings
 
@@ -42,7 +42,7 @@ class Manifest:
         path = self.file.parent / self.written[row]
         if _is_file(path):
             return str(path)
-        found = self._images.get(key_of(self.written[row]), []) if self.edition > 1 else []
+        found = self._images.get(key_of(self.written[row]), [])
         if len(found) > 1 and "client" in self.sheet.roles:
             client = key_of(self.sheet.roles["client"][row])
             found = [each for each in found if client in map(key_of, Path(each).parts)] or found

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unskew.data.federation import Examples, InputSpec
+from unskew.data.federation import Examples
 from unskew.data.sheets.batches import Batch, frame_batch
 from unskew.data.sheets.features import cells_of, read_table
 from unskew.data.sheets.hints import refuse_manifest
@@ -17,6 +17,7 @@ from unskew.data.sheets.sheet import Sheet, check_ignored
 from unskew.data.sources.in_memory import is_frame, parts_by_split, read_labels
 from unskew.data.sources.raw import Naming, RawDataset
 from unskew.errors import InputError
+from unskew.inputs import InputSpec
 from unskew.inputs.tables.encoding import Encoded, check_cells
 from unskew.names import by_tidy_name, tidy, unknown_client
 
@@ -32,7 +33,7 @@ def read_files(
     """`source` is the one file, or the folder in which each file is named after its client."""
     owners: dict[Any, Path] = {client: source}
     if source.is_dir():
-        owners = by_tidy_name({file: file.stem for file in files}, spec.edition)
+        owners = by_tidy_name({file: file.stem for file in files})
         if client is not None and client not in owners:
             raise unknown_client(client, owners, source)
         owners = {name: file for name, file in owners.items() if client in (None, name)}
@@ -67,7 +68,7 @@ def unlabelled_rows(source: Any, spec: InputSpec, naming: Naming) -> Examples:
     cells = cells_of(sheet, {"": rows})[0][""]
     check_cells(cells, spec.table, sheet.where, header=sheet.header)
     names = np.array([sheet.row_name.format(row) for row in sheet.rows], object)
-    return Examples(Encoded(cells, spec.table), rows, np.full(len(rows), -1), names)
+    return Examples(spec.input, Encoded(cells, spec.table), rows, np.full(len(rows), -1), names)
 
 
 def listed_images(source: Any, spec: InputSpec, naming: Naming) -> list[tuple[str, str]]:
@@ -75,7 +76,7 @@ def listed_images(source: Any, spec: InputSpec, naming: Naming) -> list[tuple[st
     sheet = _open(source, spec, naming)
     sheet.require("path")
     sheet.check_filled("path", rows := np.arange(len(sheet.rows)))
-    manifest = Manifest(_IN_MEMORY if is_frame(source) else Path(source), sheet, spec.edition)
+    manifest = Manifest(_IN_MEMORY if is_frame(source) else Path(source), sheet)
     return [(manifest.path(row), manifest.written[row]) for row in rows.tolist()]
 
 
@@ -95,7 +96,7 @@ def _read_sheet(
         if not spec.table:
             refuse_manifest(sheet)
         return read_table(sheet, client)
-    listings = Manifest(file, sheet, spec.edition).listings(client)
+    listings = Manifest(file, sheet).listings(client)
     return {
         name: listing.decode(f"{file.resolve()}\0{name}", spec.of_client(name))
         for name, listing in listings.items()

@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from unskew.config.layers import suggest
 from unskew.data.patients import paths
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.words import meaning_of, names_site
 from unskew.data.sheets.batches import Batch, read_batches
 from unskew.data.sheets.columns import Column, as_text, distinct
 from unskew.data.sources.raw import NONE, Annotation, Naming
-from unskew.data.targets import joined_labels
 from unskew.errors import InputError
 from unskew.names import CONTROL, GAPS, flag, key_of, split_named, tidy, unknown_client, warn
-from unskew.text import some
+from unskew.tasks import TASKS
+from unskew.tasks.multi_label import joined_labels
+from unskew.text import some, suggest
 
 _NAMELESS = re.compile(r"|unnamed: \d+|__index_level_\d+__")
 _INDEX = "index"
@@ -117,7 +117,7 @@ class Sheet:
                 self.require(role)
         self.check_rows()
         parts = self._parts(client)
-        if self.naming.task != "multi-label":
+        if not TASKS[self.naming.task].is_multi_label:
             self.check_filled("label", np.sort(np.concatenate([*parts.values()])))
         return parts
 

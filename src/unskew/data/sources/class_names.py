@@ -21,12 +21,7 @@ class _Origin(NamedTuple):
     is_guess: bool = False
 
 
-def name_labels(data: Any, labels: list[str], where: str, edition: int) -> list[str]:
-    if edition == 1:
-        while not hasattr(data, "classes") and hasattr(data, "dataset"):
-            data = data.dataset
-        names = _numbered(getattr(data, "classes", ()))
-        return [names.get(label, label) for label in labels]
+def name_labels(data: Any, labels: list[str], where: str) -> list[str]:
     if not all(label.lstrip("-").isdigit() for label in labels):
         return labels
     origins = _origins(data, len(labels), where, frozenset())

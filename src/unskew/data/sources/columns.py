@@ -6,10 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from unskew.data.federation import InputSpec
 from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError
-from unskew.inputs.images.decoding import ExampleInfo, digest
+from unskew.inputs import InputSpec
+from unskew.inputs.example import ExampleInfo, digest
 from unskew.text import some
 
 Columns = tuple[str, ...]
@@ -17,7 +17,7 @@ Columns = tuple[str, ...]
 
 def first_columns(datasets: Iterable[RawDataset], spec: InputSpec) -> Columns:
     """The order that all tables are brought to: the model's, or else the first table's."""
-    if spec.columns or spec.edition == 1:
+    if spec.columns or spec.plain_reading:
         return spec.columns
     found = dict.fromkeys(info.columns for dataset in datasets for info in dataset.infos)
     return min(filter(None, found), key=_are_positions, default=())

@@ -12,7 +12,6 @@ from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError
 from unskew.inputs.images.formats import refuse_unsupported
 from unskew.names import (
-    SPLIT_NAMES,
     by_tidy_name,
     split_in,
     split_named,
@@ -25,24 +24,23 @@ from unskew.text import printable, some
 _LAYOUT = "Arrange images as CLIENT/CLASS/IMAGE or CLIENT/train|val|test/CLASS/IMAGE"
 
 
-def list_folder(root: Path, client: str | None, edition: int, naming: Naming) -> dict[str, Listing]:
+def list_folder(root: Path, client: str | None, naming: Naming) -> dict[str, Listing]:
     """Every client's images, or only those of `client`, whose own level may be left out."""
-    tree = _Tree(root, edition)
+    tree = _Tree(root)
     label = naming.columns.get("label", "")  # the level of the class folders, such as `folder2`
     if naming.is_one_site:
         folders = {client or tidy(root.resolve().name): root}
     else:
         folders = tree.clients(client, is_settled=bool(label))
     listings = {name: tree.list_client(name, path) for name, path in folders.items()}
-    if edition > 1:
-        level = level_of_classes(tree.classes, label)
-        doubts = () if label or level else tuple(check_nesting(tree.classes))
-        for listing in listings.values():
-            below = ["/".join(tree.routes[path]) for path in listing.paths]
-            listing.clues, listing.doubts = clues_in(below, level), doubts
-            if level:
-                _label_by_level(listing, [tree.routes[path] for path in listing.paths], level)
-                listing.clues[0] = replace(listing.clues[0], is_named=True)
+    level = level_of_classes(tree.classes, label)
+    doubts = () if label or level else tuple(check_nesting(tree.classes))
+    for listing in listings.values():
+        below = ["/".join(tree.routes[path]) for path in listing.paths]
+        listing.clues, listing.doubts = clues_in(below, level), doubts
+        if level:
+            _label_by_level(listing, [tree.routes[path] for path in listing.paths], level)
+            listing.clues[0] = replace(listing.clues[0], is_named=True)
     tree.walk.report()
     return listings
 
@@ -58,8 +56,8 @@ def _label_by_level(listing: Listing, routes: list[list[str]], level: int) -> No
 
 
 class _Tree:
-    def __init__(self, root: Path, edition: int) -> None:
-        self.root, self.edition, self.walk = root, edition, Walk(edition)
+    def __init__(self, root: Path) -> None:
+        self.root, self.walk = root, Walk()
         self.classes: list[ClassFolder] = []
         self.routes: dict[str, list[str]] = {}
         """For each image, the folders below its client other than splits, and then its name."""
@@ -67,10 +65,8 @@ class _Tree:
     def clients(self, client: str | None, is_settled: bool) -> dict[str, Path]:
         """`is_settled` says that the user named the level of the classes."""
         root = self.root
-        if (
-            client is not None
-            and self.edition > 1
-            and (self._has_splits_in_classes(client) or self._holds_patients(client))
+        if client is not None and (
+            self._has_splits_in_classes(client) or self._holds_patients(client)
         ):
             return {client: root}
         if self._is_one_client(root):
@@ -85,7 +81,7 @@ class _Tree:
                 "If it is one site, pass --column client=none. To simulate clients from it, add "
                 "--deal N."
             )
-        folders = by_tidy_name({path: path.name for path in self._folders(root)}, self.edition)
+        folders = by_tidy_name({path: path.name for path in self._folders(root)})
         if not folders:
             self.walk.report()
             raise InputError(f"{root} holds no images and no .npz files. {_LAYOUT}.")
@@ -100,7 +96,7 @@ class _Tree:
             return folders
         if client not in folders:
             raise unknown_client(client, folders, root)
-        self.walk = Walk(self.edition)  # what lies beside this client is not its business
+        self.walk = Walk()  # what lies beside this client is not its business
         return {client: folders[client]}
 
     def list_client(self, client: str, folder: Path) -> Listing:
@@ -139,24 +135,21 @@ class _Tree:
             splits = [(split_named(s.name, str(s)), s) for s in subfolders]
             splits.sort(key=lambda pair: SPLITS.index(pair[0]))
             return [(split, leaf) for split, sub in splits for leaf in self._folders(sub)]
-        if {"train", "test"} <= {self._split(sub.name) for sub in subfolders}:
+        if {"train", "test"} <= {split_in(sub.name) for sub in subfolders}:
             raise InputError(f"{folder} has splits with no class folders in them. {_LAYOUT}.")
         return [("", sub) for sub in subfolders]
-
-    def _split(self, name: str) -> str | None:
-        return split_in(name) if self.edition > 1 else SPLIT_NAMES.get(name.lower())
 
     def _splits_among(self, inner: set[str]) -> dict[str, str]:
         """Inside a class, `valid` or `dev` alone may mean something else."""
         splits = {name: split for name in inner if (split := split_in(name))}
-        return splits if self.edition > 1 and {"train", "test"} & set(splits.values()) else {}
+        return splits if {"train", "test"} & set(splits.values()) else {}
 
     def _is_one_client(self, folder: Path) -> bool:
-        subfolders, _ = Walk(self.edition).look(folder)
+        subfolders, _ = Walk().look(folder)
         if self._are_splits(subfolders):
             return True
         # Most decide, so that one stray image is reported as such and does not change the reading.
-        inside = [Walk(self.edition).look(subfolder) for subfolder in subfolders]
+        inside = [Walk().look(subfolder) for subfolder in subfolders]
         leaves = sum(bool(images and not folders) for folders, images in inside)
         return leaves > sum(bool(folders) for folders, _ in inside)
 
@@ -167,7 +160,7 @@ class _Tree:
         return (
             client not in {tidy(each.name) for each in classes}
             and bool(self._splits_among({folder.name for folder in inner}))
-            and all(self._split(folder.name) and not contents(folder)[0] for folder in inner)
+            and all(split_in(folder.name) and not contents(folder)[0] for folder in inner)
         )
 
     def _holds_patients(self, client: str) -> bool:
@@ -178,7 +171,7 @@ class _Tree:
         inner = [folder for each in outer for folder in contents(each)[0]]
         return are_patients({each.name for each in outer}) or (
             are_patients({each.name for each in inner})
-            and all(Walk(self.edition).look(folder)[1] for folder in inner)
+            and all(Walk().look(folder)[1] for folder in inner)
         )
 
     def _holds_clients(self, folder: Path) -> bool:
@@ -194,8 +187,8 @@ class _Tree:
 
     def _are_splits(self, folders: list[Path]) -> bool:
         # A class may well be called "valid" or "test", but then it holds images and not folders.
-        named = [folder for folder in folders if self._split(folder.name)]
-        has_train = any(self._split(folder.name) == "train" for folder in named)
+        named = [folder for folder in folders if split_in(folder.name)]
+        has_train = any(split_in(folder.name) == "train" for folder in named)
         return (has_train or len(named) == len(folders)) and any(contents(f)[0] for f in named)
 
     def _folders(self, folder: Path) -> list[Path]:

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.federation import SPLITS, InputSpec
+from unskew.data.federation import SPLITS
 from unskew.data.sources.class_names import name_labels
 from unskew.data.sources.columns import align_columns, first_columns
 from unskew.data.sources.image_folders import refuse_clipping
 from unskew.data.sources.raw import Annotation, RawDataset
-from unskew.data.targets import joined_labels
 from unskew.errors import InputError
-from unskew.inputs.arrays import join, read_inputs, read_item, stack, to_numpy
-from unskew.inputs.images.decoding import ExampleInfo
-from unskew.names import split_named, tidy
-from unskew.objectives import SEPARATOR
+from unskew.inputs import InputSpec
+from unskew.inputs.arrays import input_of_array, join, read_inputs, read_item, stack
+from unskew.inputs.example import ExampleInfo
+from unskew.names import split_named
+from unskew.tasks import TASKS
+from unskew.tensors import to_numpy
 
 
 def is_frame(value: Any) -> bool:
@@ -66,12 +67,9 @@ def read_arrays(data: Any, spec: InputSpec, where: str, prefix: str) -> RawDatas
     parts = [part for part in parts if part.annotations]
     columns = first_columns(parts, spec)
     infos = [i for p in parts for i in align_columns(p.inputs, p.infos, columns, p.where)]
-    return RawDataset(
-        where,
-        [annotation for part in parts for annotation in part.annotations],
-        join([part.inputs for part in parts], where),
-        infos,
-    )
+    inputs = join([part.inputs for part in parts], where)
+    annotations = [annotation for part in parts for annotation in part.annotations]
+    return RawDataset(where, input_of_array(inputs), annotations, inputs, infos)
 
 
 def _read_part(data: Any, spec: InputSpec, where: str, prefix: str, split: str) -> RawDataset:
@@ -81,7 +79,7 @@ def _read_part(data: Any, spec: InputSpec, where: str, prefix: str, split: str) 
     else:
         inputs, infos, labels = _read_data_set(data, spec, where)
     annotations = [Annotation(f"{prefix}[{row}]", label, split) for row, label in enumerate(labels)]
-    return RawDataset(where, annotations, inputs, infos)
+    return RawDataset(where, input_of_array(inputs), annotations, inputs, infos)
 
 
 def _read_data_set(
@@ -103,74 +101,16 @@ def _read_data_set(
         targets.append(to_numpy(item[1], where))
     refuse_clipping(data, where)
     labels = read_labels(targets, len(read), where, spec)
-    if spec.task == "classification":
-        labels = name_labels(data, labels, where, spec.edition)
+    if TASKS[spec.task].is_single_label:
+        labels = name_labels(data, labels, where)
     return *stack(read, where), labels
 
 
 def read_labels(y: Any, rows: int, where: str, spec: InputSpec) -> list[str]:
     """As the text that a manifest would hold."""
-    if spec.task == "multi-label":
-        labels = _several_labels(y, where)
-    elif spec.task == "regression":
-        values = to_numpy(y, where)
-        if values.ndim == 0 or values.size != len(values):
-            raise InputError(f"{where}: y has shape {values.shape}. Give one number per example.")
-        labels = list(map(str, values.ravel().tolist()))
-    else:
-        labels = _class_labels(y, where, spec.edition)
+    labels = TASKS[spec.task].texts_of_array(y, where)
     if len(labels) != rows:
         raise InputError(
             f"{where}: x has {rows} rows and y has {len(labels)}. Give one label per row."
         )
     return labels
-
-
-def _several_labels(y: Any, where: str) -> list[str]:
-    """From a column of 0 and 1 per class, or from each example's names."""
-    rows = [] if is_frame(y) or np.isscalar(y) else list(y)
-    groups = [[row] if isinstance(row, str) else row for row in rows]
-    if rows and all(
-        isinstance(g, list | tuple | set) and {*map(type, g)} <= {str, np.str_} for g in groups
-    ):
-        return [SEPARATOR.join(sorted(names)) for names in groups]
-    values = to_numpy(y, where)
-    if values.ndim != 2:
-        raise InputError(
-            f"{where}: y has shape {values.shape}. Give a column of 0 and 1 for each class, or a "
-            "list of names for each example."
-        )
-    names = map(str, y.columns if is_frame(y) else range(values.shape[1]))
-    marks = dict(zip(names, values.T, strict=True))
-    return list(joined_labels(marks, lambda row: f"{where}, y[{row}]"))
-
-
-def _class_labels(y: Any, where: str, edition: int) -> list[str]:
-    values = to_numpy(y, where)
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    if values.ndim != 1:
-        raise InputError(f"{where}: y has shape {values.shape}. {_advice_on_rows(values)}")
-    labels = []
-    for row, value in enumerate(values.tolist()):
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        elif isinstance(value, bytes):
-            value = value.decode(errors="surrogateescape" if edition > 1 else "replace")
-        if isinstance(value, float) and np.isfinite(value):
-            raise InputError(
-                f"{where}: y[{row}] is {value!r}. Give whole numbers or class names, or for "
-                "regression pass --task regression."
-            )
-        if not isinstance(value, int | np.integer | str) or not str(value).strip():
-            raise InputError(f"{where}: y[{row}] is {value!r}. Give whole numbers or class names.")
-        labels.append(tidy(str(value)))
-    return labels
-
-
-def _advice_on_rows(y: NDArray[Any]) -> str:
-    if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all():
-        if (y.sum(axis=1) == 1).all():
-            return "Give one label per example; for these one-hot rows, that is y.argmax(1)."
-        return "Some rows mark several classes or none. For that, pass --task multi-label."
-    return "Give one label per example. Several targets and masks are not supported yet."

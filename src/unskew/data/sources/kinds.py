@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from unskew.data.benchmarks import BENCHMARKS
-from unskew.data.federation import Federation, InputSpec
+from unskew.data.federation import Federation
 from unskew.data.patients.clues import Clue
-from unskew.data.patients.grouping import by_dicom_header, with_patients
+from unskew.data.patients.grouping import with_patients
 from unskew.data.patients.words import meaning_of
 from unskew.data.sources.folders import list_folder
 from unskew.data.sources.in_memory import are_tables, frames_in, is_frame, read_arrays
@@ -19,6 +19,7 @@ from unskew.data.sources.npz import array_names, read_array
 from unskew.data.sources.raw import NONE, Naming, RawDataset
 from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError, UnskewWarning
+from unskew.inputs import InputSpec
 from unskew.inputs.images.formats import refuse_unsupported
 from unskew.names import (
     SPLIT_NAMES,
@@ -45,17 +46,15 @@ def read_datasets(
         datasets = _read_path(Path(source).expanduser(), spec, client, naming)
     else:
         datasets = _read_memory(source, spec, client, naming)
-    if spec.edition > 1:
-        for name, dataset in datasets.items():
-            refuse_unprintable([name], "client", dataset.where)
-            refuse_unprintable({each.label for each in dataset.annotations}, "class", dataset.where)
+    for name, dataset in datasets.items():
+        refuse_unprintable([name], "client", dataset.where)
+        refuse_unprintable({each.label for each in dataset.annotations}, "class", dataset.where)
     check_twins({name: dataset.where for name, dataset in datasets.items()}, "clients")
     datasets = dict(sorted(datasets.items()))
     if naming.splits_anew:
         for annotation in (each for dataset in datasets.values() for each in dataset.annotations):
             annotation.split = ""
-    if spec.edition == 1:
-        return {name: by_dicom_header(dataset) for name, dataset in datasets.items()}
+
     datasets = with_patients(datasets, naming)
     if any(dataset.fields is None for dataset in datasets.values()):
         return datasets
@@ -90,7 +89,7 @@ def _read_path(
             f"({', '.join(BENCHMARKS)})."
         )
     if files := npz_files(path):
-        walk = Walk(spec.edition)
+        walk = Walk()
         subfolders = walk.look(path)[0] if path.is_dir() else []
         if any(next(walk.images(subfolder), None) for subfolder in subfolders):
             raise InputError(
@@ -109,7 +108,7 @@ def _read_path(
             f"{path} is not a source. Give a folder, .npz files, or a manifest or a table as CSV, "
             "xlsx or Parquet."
         )
-    listings = list_folder(path.absolute(), client, spec.edition, naming)
+    listings = list_folder(path.absolute(), client, naming)
     return {
         name: listing.decode(f"{path.resolve()}\0{name}", spec.of_client(name))
         for name, listing in listings.items()
@@ -119,8 +118,8 @@ def _read_path(
 def _read_npz(
     path: Path, files: list[Path], spec: InputSpec, client: str | None, naming: Naming
 ) -> dict[str, RawDataset]:
-    by_client = by_tidy_name({file: file.stem for file in files}, spec.edition)
-    if spec.edition > 1 and path.is_dir():
+    by_client = by_tidy_name({file: file.stem for file in files})
+    if path.is_dir():
         refuse_unprintable(by_client, "client", str(path))
     if client is None and not path.is_dir():
         raise InputError(f"{path} is one client. Give the folder that holds a CLIENT.npz for each.")
@@ -138,7 +137,7 @@ def _read_archive(file: Path, spec: InputSpec, naming: Naming) -> RawDataset:
     )
     others = sorted(set(array_names(file)) - {"x", "y"})
     roles = {naming.columns.get(role, role): role for role in ("group", "split")}
-    used = [name for name in others if spec.edition > 1 and (name in roles or meaning_of(name))]
+    used = [name for name in others if name in roles or meaning_of(name)]
     if ignored := [name for name in others if name not in used]:
         warn(f"{file}: these arrays are ignored: {some(ignored)}.")
     for name in used:
@@ -168,8 +167,7 @@ def _read_memory(
     elif not has_clients or not source:
         raise InputError('The data names no clients. Give it as {"CLIENT": (x, y), ...}.')
     by_client = {tidy(str(name)): data for name, data in source.items()}
-    if spec.edition > 1:
-        refuse_unprintable(by_client, "client", "The data")
+    refuse_unprintable(by_client, "client", "The data")
     if "" in by_client or len(by_client) < len(source):
         raise InputError(f"The clients {list(source)} need names that differ and are not empty.")
     if client is not None and client not in by_client:
@@ -177,7 +175,7 @@ def _read_memory(
     by_client = {name: data for name, data in by_client.items() if client in (None, name)}
     columns = {role for role, name in naming.columns.items() if name != NONE}
     is_asked_for = bool(spec.table or columns or naming.ignored)
-    if spec.edition > 1 and (
+    if not spec.plain_reading and (
         are_tables(by_client, is_asked_for)
         or (not spec.columns and _hold_more_than_features(by_client, spec, client, naming))
     ):

@@ -1,19 +1,20 @@
 """One client's own data between reading and splitting."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from unskew.config.data import ROLES, DataSettings
-from unskew.data.federation import InputSpec
 from unskew.data.patients.clues import Clue
-from unskew.inputs.images.cache import cached_images
-from unskew.inputs.images.decoding import ExampleInfo
-from unskew.inputs.images.formats import refuse_unsupported
+from unskew.inputs import Input, InputSpec
+from unskew.inputs.example import ExampleInfo
+from unskew.inputs.files import input_of_files
 from unskew.inputs.tables.encoding import Field
-from unskew.names import key_of
+from unskew.names import key_of, tidy
+from unskew.tasks import TASKS, Task
+from unskew.tasks.classification import SEPARATOR
 
 NONE = "none"
 """As a column's name, it sets aside the groups, splits or clients that the data seems to have."""
@@ -85,7 +86,7 @@ class Naming:
 
     @property
     def _marks(self) -> list[str]:
-        return self.columns.get("label", "").split(",") if self.task == "multi-label" else []
+        return self.columns.get("label", "").split(",") if TASKS[self.task].is_multi_label else []
 
 
 @dataclass(slots=True)
@@ -105,6 +106,7 @@ class RawDataset:
 
     where: str
     """How a message refers to this client's data."""
+    input: Input
     annotations: list[Annotation]
     inputs: NDArray[Any]
     infos: list[ExampleInfo]
@@ -132,10 +134,31 @@ class RawDataset:
     def described(self) -> Iterator[tuple[Annotation, ExampleInfo]]:
         return zip(self.annotations, self.infos, strict=True)
 
+    def texts(self) -> tuple[list[str], list[str]]:
+        """Each example's label, and each one's name."""
+        return [each.label for each in self.annotations], [each.name for each in self.annotations]
+
+    def renamed(self, class_map: Mapping[str, str], task: Task) -> Self:
+        spellings = {key_of(old): tidy(new) for old, new in class_map.items()}
+        labels = self.texts()[0]
+        new = {
+            label: SEPARATOR.join(spellings.get(key_of(n), n) for n in task.classes_in(label))
+            for label in set(labels)
+        }
+        return self._labelled([new[label] for label in labels])
+
+    def stratified(self, task: Task) -> Self:
+        """With the labels that the splits go by."""
+        return self._labelled(task.split_strata(*self.texts(), self.where))
+
+    def _labelled(self, labels: Sequence[str]) -> Self:
+        pairs = zip(self.annotations, labels, strict=True)
+        return replace(self, annotations=[replace(each, label=label) for each, label in pairs])
+
 
 @dataclass
 class Listing:
-    """A client's image files, not yet decoded."""
+    """A client's files, not yet decoded."""
 
     where: str
     annotations: list[Annotation] = field(default_factory=list)
@@ -145,11 +168,11 @@ class Listing:
     doubts: tuple[str, ...] = ()
 
     def add(self, path: str, annotation: Annotation) -> None:
-        refuse_unsupported(path)
         self.paths.append(path)
         self.annotations.append(annotation)
 
     def decode(self, owner: str, spec: InputSpec) -> RawDataset:
-        pixels, infos = cached_images(owner, self.paths, spec)
-        dataset = RawDataset(self.where, self.annotations, pixels, infos, None, self.unused)
+        kind = input_of_files(self.paths)
+        values, infos = kind.read_files(self.paths, spec, owner)
+        dataset = RawDataset(self.where, kind, self.annotations, values, infos, None, self.unused)
         return replace(dataset, clues=self.clues, doubts=self.doubts)

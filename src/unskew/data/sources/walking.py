@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from unskew.errors import InputError
+from unskew.inputs.files import claimed_by
 from unskew.inputs.images.dicom import is_dicom
-from unskew.inputs.images.formats import IMAGE_SUFFIXES, is_image_name
+from unskew.inputs.images.formats import is_image_name
 from unskew.names import CONTROL, tidy, warn
 from unskew.text import printable, some
 
@@ -53,8 +54,6 @@ def images_under(folder: Path) -> Iterator[str]:
 
 @dataclass
 class Walk:
-    edition: int = 2
-    """The first knew an image only by its suffix, and took any name."""
     others: list[Path] = field(default_factory=list)
     """The files that were passed over."""
     without_pixels: list[Path] = field(default_factory=list)
@@ -73,7 +72,7 @@ class Walk:
             elif kind == "other":
                 self.others.append(folder / name)
         names = [*(subfolder.name for subfolder in subfolders), *images]
-        if self.edition > 1 and (odd := next(filter(CONTROL.search, names), None)):
+        if odd := next(filter(CONTROL.search, names), None):
             raise InputError(f"{printable(folder / odd)} holds a control character. Rename it.")
         return subfolders, images
 
@@ -102,10 +101,9 @@ class Walk:
             warn(f"{len(empty)} DICOM files without pixels were left out: {some(empty)}.")
 
     def _kind(self, folder: Path, name: str) -> str:
-        if name.lower().endswith(IMAGE_SUFFIXES):  # the usual case, for which no file is opened
+        if claimed_by(name):  # the usual case, for which no file is opened
             return "image"
-        if self.edition == 1 and not is_image_name(name):
-            return "other"
+
         head = _head(folder / name)
         if head and is_dicom(name, head):
             from unskew.inputs.images.dicom.reader import kind_of

@@ -1,4 +1,4 @@
-"""The coordinator's side of a run: the handshake, the round loop, and the farewell."""
+"""The coordinator's side of a run: the handshake, the stages, and the farewell."""
 
 import secrets
 from collections.abc import Callable, Sequence
@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from unskew.data import InputSpec
 from unskew.data.scaling import agreed
 from unskew.deploy.coordinator.handshake import agree, describe_sites
 from unskew.deploy.coordinator.remote import Quorum, RemoteSites
@@ -18,14 +17,17 @@ from unskew.deploy.protocol.reply_schema import ReplySchema
 from unskew.deploy.protocol.wire import Packet
 from unskew.deploy.study.settings import differing, stored_terms, terms_of
 from unskew.encoders.architecture import preferred_input
-from unskew.engine.server.loop import Callback, Outcome, RoundLoop
+from unskew.engine.server import Callback, Server
+from unskew.engine.stages import Outcome
 from unskew.errors import InputError
+from unskew.inputs import InputSpec
 from unskew.progress import log
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.runs.storage import read_json, read_tensors, write_json
+from unskew.workflows.choose_settings import choose_settings
 from unskew.workflows.lifecycle import finish_run, restore_initial_model, start_run
-from unskew.workflows.preparation import check_classes, check_secure_sum, resolve
+from unskew.workflows.preparation import check_classes, check_secure_sum
 
 FAREWELL_SECONDS = 120
 
@@ -61,7 +63,7 @@ class Coordinator:
                 latest._check_unchanged(terms)
             else:
                 self.folder.check_vacant(overwrite)
-                self._check_edition()
+
             if resumes and is_over:
                 return
             with connect() as transport:
@@ -82,7 +84,7 @@ class Coordinator:
         if self.folder.finished:
             return
         spec = InputSpec.in_manifest(self.folder.read_manifest())
-        run_config = resolve(self.study, spec, len(self.sites))
+        run_config = choose_settings(self.study.given, spec, len(self.sites))
         outcome = self._train(transport, run_config, terms, gone, callback)
         # Sites keep their snapshots until they hear that the run is safely over.
         write_json(self._farewell, self._farewells(outcome))
@@ -105,13 +107,6 @@ class Coordinator:
             raise InputError("A secure sum needs every site, so leave out --quorum.")
         if len(set(self.classes)) < len(self.classes) or not all(self.classes):
             raise InputError("Name each class once with --class, and none with empty text.")
-
-    def _check_edition(self) -> None:
-        if self.study.settings.edition == 1:
-            raise InputError(
-                "settings.toml has the first release's rules, which have since been corrected. For "
-                "a new run, put `edition = 2` at its top, at the coordinator and at every site."
-            )
 
     def _is_repeat(self, terms: Terms) -> bool:
         """Whether this `--overwrite` is the very command that began the run, and was cut short."""
@@ -147,7 +142,7 @@ class Coordinator:
         spec = InputSpec(
             data.shape,
             preferred_input(settings)[1],
-            settings.edition,
+            data.kind,
             columns=data.columns,
             window=settings.window,
             task=settings.task,
@@ -163,7 +158,7 @@ class Coordinator:
         if settings.epsilon:
             units = {each.unit for each in descriptions.values()}
             origin["unit"] = "group" if "group" in units else "example"
-        run_config = resolve(self.study, spec, len(self.sites))
+        run_config = choose_settings(self.study.given, spec, len(self.sites))
         start_run(self.folder.for_new_run(), run_config, spec, data.classes, self.sites, origin)
         return frozenset(self.sites) - descriptions.keys()
 
@@ -203,8 +198,7 @@ class Coordinator:
             gone,
             self.keys,
         )
-        loop = RoundLoop(initial_model.method, settings, self.sites, sites, folder, schema.initial)
-        return loop.run(callback)
+        return schema.stages.run(Server(self.sites, sites, folder, callback))
 
     def _farewells(self, outcome: Outcome) -> dict[str, Any]:
         choices = {

@@ -44,15 +44,15 @@ def describe_sites(
 
 def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Description:
     """Without given `classes` the lists must be equal, or a misspelt name would become a class."""
-    shape = Counter(each.shape for each in sites.values()).most_common(1)[0][0]
+    kind, shape = Counter((each.kind, each.shape) for each in sites.values()).most_common(1)[0][0]
     agreed = tuple(classes) or Counter(e.classes for e in sites.values()).most_common(1)[0][0]
     columns = Counter(each.columns for each in sites.values()).most_common(1)[0][0]
     first = next(iter(sites.values()))
     for site, own in sites.items():
-        if own.shape != shape:
+        if (own.kind, own.shape) != (kind, shape):
             raise InputError(
-                f"Site {site!r} has inputs of shape {own.shape}, but others have {shape}. "
-                "Give all sites images, or the same features."
+                f"Site {site!r} has {quoted(own.kind)} of shape {own.shape}, but others have "
+                f"{quoted(kind)} of shape {shape}. Give all sites images, or the same features."
             )
         if own.columns != columns:
             raise InputError(
@@ -73,4 +73,4 @@ def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Descripti
                 f"The classes are {quoted(some(agreed))}, but site {site!r} {' and '.join(how)}. "
                 "Correct the names there, or name each of the run's classes with --class."
             )
-    return Description(shape=shape, classes=agreed, columns=columns)
+    return Description(kind=kind, shape=shape, classes=agreed, columns=columns)

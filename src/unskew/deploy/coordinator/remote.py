@@ -1,4 +1,4 @@
-"""The round loop's executor for real sites."""
+"""The stages' executor for real sites."""
 
 import json
 import math
@@ -47,7 +47,7 @@ class RemoteSites:
     def exchange(self, requests: Sequence[Request]) -> list[Reply]:
         spare = len(self.invitations) - self.quorum.sites
         # Only the sites that personalised are asked to finish, so some may be missing already.
-        needed = self.quorum.sites if requests[0].task == FINISH else len(requests) - spare
+        needed = self.quorum.sites if requests[0].stage == FINISH else len(requests) - spare
         dialogues = {request.client: self._dialogue(request) for request in requests}
         responses = send_and_receive(
             self.transport, dialogues, needed, self.quorum.timeout, self._gone
@@ -84,7 +84,7 @@ class RemoteSites:
 def work_packet(run: str, request: Request) -> Packet:
     work = Work(
         run=run,
-        task=request.task,
+        task=request.stage,
         round=request.round,
         version=request.version,
         keep=request.keep,

@@ -1,10 +1,10 @@
-"""What a site's reply must satisfy before the round loop sees it."""
+"""What a site's reply must satisfy before a stage sees it."""
 
-from unskew.deploy.protocol.packets import Answer, Scores, Values
+from unskew.deploy.protocol.packets import Answer, Values
 from unskew.deploy.protocol.reply_schema import ReplySchema
 from unskew.deploy.protocol.wire import Packet, ProtocolError, quoted
-from unskew.engine.messages import Reply, Request
-from unskew.objectives import OBJECTIVES
+from unskew.engine.messages import PERSONALISE, Reply, Request
+from unskew.tasks import TASKS
 
 
 def checked_reply(
@@ -14,17 +14,17 @@ def checked_reply(
     answer = Answer.of(packet.body)
     if answer.run != run:
         raise ProtocolError("it belongs to another run")
-    if (answer.task, answer.round) != (request.task, request.round):
+    if (answer.task, answer.round) != (request.stage, request.round):
         raise ProtocolError(
             f"it is for {quoted(answer.task)} in round {answer.round}, "
-            f"not {request.task} in round {request.round}"
+            f"not {request.stage} in round {request.round}"
         )
     if answer.examples != examples:
         raise ProtocolError(f"it counts {answer.examples} examples, but joined with {examples}")
-    if answer.version != schema.version_after(request.task, request.round):
+    if answer.version != schema.version_after(request.stage, request.round):
         raise ProtocolError(f"it names the wrong snapshot, {answer.version}")
-    schema.check(request.task, packet.tensors)
-    parts = schema.parts(request.task)
+    schema.check(request.stage, packet.tensors)
+    parts = schema.parts(request.stage)
     for name in (name for name in packet.tensors if name in parts and parts[name].counts):
         counts = packet.tensors[name].flatten().tolist()
         if not (min(counts) >= 0 and 0 < sum(counts) <= examples):
@@ -34,21 +34,21 @@ def checked_reply(
 
 
 def _check_values(values: Values, request: Request, schema: ReplySchema) -> None:
-    task = schema.schedule.method.task.settings.task
+    task = TASKS[schema.stages.method.task.settings.task]
     given = set(values.given()) - ({"validation"} if request.validates else set())
-    for key in sorted(given ^ schema.schedule.values_in_reply(request.task)):
+    for key in sorted(given ^ schema.stages.by_name[request.stage].values):
         raise ProtocolError(f"the value {key} is {'not asked for' if key in given else 'missing'}")
     if validation := values.validation:
-        stages = schema.schedule.validations(request.task)
-        if {len(validation.metric), len(validation.loss)} != {stages * schema.candidates}:
+        times = 1 + schema.stages.method.personal_rounds * (request.stage == PERSONALISE)
+        if {len(validation.metric), len(validation.loss)} != {times * schema.candidates}:
             raise ProtocolError("it validates the wrong number of candidates")
-        if task != "regression" and min(score or 0 for score in validation.metric) < 0:
+        if task.has_classes and min(score or 0 for score in validation.metric) < 0:
             raise ProtocolError("a validation metric is negative")
     if test := values.test:
         for scores in filter(None, [test, test.shared]):
-            if scores.model_fields_set & Scores.model_fields.keys() != {*OBJECTIVES[task].stored}:
-                raise ProtocolError(f"its scores are not those of {task}")
-        if (test.confusion is None) == (task == "classification"):
+            if scores.metrics != {*task.stored}:
+                raise ProtocolError(f"its scores are not those of {task.name}")
+        if (test.confusion is None) == task.is_single_label:
             raise ProtocolError("its confusion matrix does not fit the task")
     if test and test.confusion is not None:
         sides = {len(test.confusion), *map(len, test.confusion)}

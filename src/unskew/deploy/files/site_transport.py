@@ -6,8 +6,8 @@ from pathlib import Path
 
 from unskew.deploy.files import POLL_SECONDS, Awaiting
 from unskew.deploy.files.correspondence import Correspondence, run_id, ticket_of
-from unskew.deploy.files.foresight import answer_ahead
 from unskew.deploy.files.messages import Mailbox, Message
+from unskew.deploy.files.running_ahead import answer_ahead
 from unskew.deploy.protocol.wire import Packet, ProtocolError, as_bytes, as_tensor
 from unskew.deploy.site.preview import in_words
 from unskew.deploy.site.site import Site

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from unskew.config.plugins import hub_location, is_published
 from unskew.config.settings import Settings
-from unskew.data import InputSpec
 from unskew.deploy.protocol.packets import Description, Join, Terms
 from unskew.deploy.protocol.wire import Packet
+from unskew.inputs import InputSpec
 from unskew.tensors import Tensors, prefixed
 
 
@@ -30,7 +30,9 @@ def invitation(
     join = Join(
         run=run,
         terms=terms,
-        data=Description(shape=spec.shape, classes=tuple(classes), columns=spec.columns),
+        data=Description(
+            kind=spec.kind, shape=spec.shape, classes=tuple(classes), columns=spec.columns
+        ),
         sites=tuple(sites),
         table=spec.table,
         target=spec.target,

@@ -10,11 +10,11 @@ A site may answer any of them with an objection instead.
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictInt, model_validator
+from pydantic import ConfigDict, Field, StrictInt, model_validator
 
-from unskew.data.federation import Feature
 from unskew.data.scaling import Sums
 from unskew.deploy.protocol.wire import Schema
+from unskew.inputs.spec import Feature
 
 MOST_EXAMPLES = 100_000_000
 
@@ -37,7 +37,9 @@ class Terms(Schema):
 
 
 class Description(Schema):
-    shape: Annotated[tuple[Count, ...], Field(min_length=1, max_length=3)]
+    kind: Label
+    """The name of the kind of input."""
+    shape: Annotated[tuple[Count, ...], Field(min_length=1, max_length=5)]
     classes: Annotated[tuple[Label, ...], Field(min_length=1)]
     columns: tuple[Label, ...] = ()
     """The names of a vector's features."""
@@ -99,6 +101,10 @@ class Validation(Schema):
 
 
 class Scores(Schema):
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Loss | None] = Field(init=False)
+    """A task's own metrics."""
+
     accuracy: Score
     balanced_accuracy: Score
     macro_f1: Score
@@ -107,6 +113,10 @@ class Scores(Schema):
     average_precision: Score = None
     r2: R2 = None
     rmse: Annotated[float, Field(ge=0)] | None = None
+
+    @property
+    def metrics(self) -> set[str]:
+        return self.model_fields_set & Scores.model_fields.keys() | {*self.__pydantic_extra__}
 
 
 class Estimate(Schema):

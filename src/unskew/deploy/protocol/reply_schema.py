@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from unskew.config.settings import Settings
-from unskew.data import InputSpec
 from unskew.deploy.protocol.wire import ProtocolError, quoted
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.measuring import add_measurement
-from unskew.engine.exchanges import ScheduledExchange
-from unskew.engine.schedule import STATISTICS, Schedule
+from unskew.engine.stages import Stages
+from unskew.engine.stages.exchange import STATISTICS, ExchangeStage
 from unskew.errors import InputError
+from unskew.inputs import InputSpec
 from unskew.methods.exchange import LocalResult, Part, TrainingData, Update
 from unskew.methods.phase import Batch
 from unskew.privacy import fixed_point
@@ -27,6 +27,7 @@ from unskew.privacy.gaussian import Budget
 from unskew.randomness import generator
 from unskew.runs.run_config import InitialModel
 from unskew.runs.snapshots import START
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors, all_finite, copied, weights_of
 
 MADE_UP_EXAMPLES = 8
@@ -34,7 +35,7 @@ MADE_UP_EXAMPLES = 8
 
 @dataclass(frozen=True)
 class ReplySchema:
-    schedule: Schedule
+    stages: Stages
     initial: Tensors
     """The network's first weights, in the precision of training."""
     replies: dict[str, Tensors]
@@ -50,32 +51,32 @@ class ReplySchema:
         method, hardware = model.method, Hardware(torch.device("cpu"), settings.precision)
         network = copy.deepcopy(model.network).to(hardware.dtype).eval()
         initial, rng = weights_of(network), generator(0, "schema")
-        schedule = Schedule(method, settings, initial)
-        x = torch.from_numpy(rng.random((MADE_UP_EXAMPLES, spec.shape[-1], *spec.shape[:-1])))
+        stages = Stages(method, initial)
+        x = torch.from_numpy(rng.random((MADE_UP_EXAMPLES, *spec.network_shape)))
         with torch.no_grad():
             x = hardware.place(x if model.embedder is None else model.embedder(x.float()))
             candidates = len(method.candidates(network, x))
 
         # The server's half is played only as far as a reply may depend on it.
-        own = [*schedule.opening, *filter(None, [schedule.round]), *schedule.closing]
+        own = [*stages.opening, *filter(None, [stages.rounds]), *stages.closing]
         readers = [step for step in own if step.reads_message]
         server = method.start(copied(initial)) if readers else {}
         private: Tensors = {}
         replies, keeps_state = {}, False
-        for step in schedule.steps.values():
+        for step in stages.exchanges.values():
             message = copied(step.send(server, "site", rng)) if step in readers else {}
             result = _made_up_result(step, network, x, classes, private, message)
-            with torch.set_grad_enabled(step not in schedule.for_newcomers()):
-                kept, sent = step.reply(result)
+            with torch.set_grad_enabled(step not in stages.for_newcomers()):
+                kept, sent = step.kept_and_sent(result)
             _check_class_counts(step, sent, classes)
-            if step is schedule.round:
+            if step is stages.rounds:
                 keeps_state, private = bool(kept), {} if kept else private
             private, replies[step.name] = private | kept, sent
             readers = [each for each in readers if each is not step]
             if readers and step in own:
-                server = step.update(server, [Update("site", len(x), sent)], rng)
+                server = step.merge(server, [Update("site", len(x), sent)], rng)
         return cls(
-            schedule,
+            stages,
             initial,
             replies,
             keeps_state,
@@ -84,43 +85,43 @@ class ReplySchema:
             bool(spec.table or spec.target),
         )
 
-    def parts(self, task: str) -> dict[str, Part]:
+    def parts(self, stage: str) -> dict[str, Part]:
         """The part of each tensor in a reply."""
         return {
-            name: self.schedule.steps[task].part_of(name) for name in self.replies.get(task, {})
+            name: self.stages.exchanges[stage].part_of(name) for name in self.replies.get(stage, {})
         }
 
     def all_parts(self) -> set[Part]:
-        return {part for task in self.replies for part in self.parts(task).values()}
+        return {part for stage in self.replies for part in self.parts(stage).values()}
 
     def consents(self) -> list[str]:
         named = {part.consent for part in self.all_parts() if part.consent}
         return sorted(named | ({STATISTICS} if self.agrees_on_scale else set()))
 
-    def allowed(self, task: str, consents: Collection[str]) -> Tensors:
+    def allowed(self, stage: str, consents: Collection[str]) -> Tensors:
         """What is left of a reply under these consents."""
         return {
-            name: self.replies[task][name]
-            for name, part in self.parts(task).items()
+            name: self.replies[stage][name]
+            for name, part in self.parts(stage).items()
             if part.consent is None or part.consent in consents
         }
 
-    def version_after(self, task: str, round: int) -> int:
-        return round if self.schedule.trains(task) and self.keeps_state else START
+    def version_after(self, stage: str, round: int) -> int:
+        return round if self.stages.by_name[stage].trains and self.keeps_state else START
 
-    def check(self, task: str, tensors: Tensors) -> None:
+    def check(self, stage: str, tensors: Tensors) -> None:
         """The optional tensors under one consent must be all there or all absent."""
-        parts, names = self.parts(task), set(map(fixed_point.plain_name, tensors))
+        parts, names = self.parts(stage), set(map(fixed_point.plain_name, tensors))
         given = {p.consent or "" for name, p in parts.items() if name in names or not p.optional}
-        expected = self.allowed(task, given)
-        if expected and (step := self.schedule.steps[task]).is_summed:
+        expected = self.allowed(stage, given)
+        if expected and (step := self.stages.exchanges[stage]).is_summed:
             expected = step.in_fixed_point(Update("", 1, expected), 1)
         check_tensors(tensors, expected)
 
 
 @torch.no_grad()
 def _made_up_result(
-    step: ScheduledExchange,
+    step: ExchangeStage,
     network: nn.Module,
     x: Tensor,
     classes: int,
@@ -129,7 +130,7 @@ def _made_up_result(
 ) -> LocalResult:
     y, ones = torch.arange(len(x)) % classes, x.new_ones(classes)
     task, targets = step.method.task.settings.task, None
-    if task != "classification":
+    if not TASKS[task].is_single_label:
         y, targets = torch.zeros_like(y), torch.eye(len(x), classes).to(x)
     batch = Batch(x, y, ones, message, {}, x.new_empty(len(x), 0), private, 0.0, targets, task)
     measure = step.exchange.measure
@@ -146,7 +147,7 @@ def _made_up_result(
     )
 
 
-def _check_class_counts(step: ScheduledExchange, sent: Tensors, classes: int) -> None:
+def _check_class_counts(step: ExchangeStage, sent: Tensors, classes: int) -> None:
     for name, value in sent.items():
         part = step.part_of(name)
         if part.counts and part.consent is None and value.shape != (classes,):

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from unskew.config.layers import suggest
 from unskew.data import Federation, group_numbers
-from unskew.deploy.protocol.packets import Scores, Values
+from unskew.deploy.protocol.packets import Test, Values
 from unskew.deploy.protocol.reply_schema import ReplySchema
 from unskew.deploy.protocol.wire import ProtocolError
 from unskew.engine.client.folds import scorable
-from unskew.engine.schedule import STATISTICS
+from unskew.engine.stages.exchange import STATISTICS
 from unskew.errors import InputError, UnskewWarning
 from unskew.evaluation.estimate import CROSS_VALIDATION
 from unskew.methods.exchange import Part
-from unskew.objectives import OBJECTIVES
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors
+from unskew.text import suggest
 
 _DECIMALS = 2
 """Of an estimate. An exact score is a fraction, from which the counts can be worked out."""
@@ -58,7 +58,7 @@ class Consent:
                 f"With these settings the method cannot do without tensors that this site has not "
                 f"allowed to leave. Allow them with {flags}; --dry-run lists them first."
             )
-        measures = any(step.exchange.measure for step in schema.schedule.steps.values())
+        measures = any(step.exchange.measure for step in schema.stages.exchanges.values())
         by_class = measures or any(part.counts for part in parts)
         largest = max(class_counts) if by_class else sum(class_counts)
         if largest < self.min_count:
@@ -88,7 +88,7 @@ class Consent:
             del sent["validation"]
         if test := sent.get("test"):
             if test["test"] < self.min_count:
-                test |= dict.fromkeys([*test.keys() & Scores.model_fields, "shared"])
+                test |= dict.fromkeys([*Test.of(test).metrics, "shared"])
             if test["confusion"] is not None:
                 test["confusion"] = [list(map(self._count, row)) for row in test["confusion"]]
             test |= {split: self._count(test[split]) for split in ("validation", "test")}
@@ -116,9 +116,9 @@ def fewest_scored(values: dict[str, Any], federation: Federation, client: str) -
     if found["by"] == CROSS_VALIDATION and (rows := scorable(federation, client)):
         scored = rows[0].take(np.flatnonzero(rows[1]))
     groups = group_numbers(scored)
-    if task == "regression" or not len(scored):
+    if not TASKS[task].has_classes or not len(scored):
         return len(np.unique(groups))
-    held = OBJECTIVES[task].marked(scored.truth, len(federation.classes)).T
+    held = TASKS[task].marked(scored.truth, len(federation.classes)).T
     return min(len(np.unique(groups[rows])) for rows in (*held, *~held) if rows.any())
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from unskew.deploy.protocol.wire import Packet
 from unskew.deploy.site.site import Site
-from unskew.engine.exchanges import ScheduledExchange
+from unskew.engine.stages.exchange import ExchangeStage
 from unskew.methods.exchange import Part
 from unskew.tensors import Tensors, size_in_bytes
 from unskew.text import printable, some
@@ -25,7 +25,7 @@ _CONSENTS = {
 
 
 def preview(site: Site) -> Iterator[str]:
-    schedule, data = site.preview.schedule, site.data
+    stages, data = site.preview.stages, site.data
     examples = len(data.clients[site.name].train)
     yield f"Site {site.name!r} would send, for the method {site.run_config.settings.method}:"
     if site.masks:
@@ -43,8 +43,8 @@ def preview(site: Site) -> Iterator[str]:
             yield printable(f"  the count, mean and variance of {name}, under --share statistics")
         for name, counts in sums.categories.items():
             yield printable(f"  how often {name} is each of these: {some(list(counts), 100)}")
-    for step in schedule.steps.values():
-        if step is schedule.round:
+    for step in stages.exchanges.values():
+        if step is stages.rounds:
             yield f"\nEach round, in the exchange {step.name!r}"
             yield "  the mean of each term of the loss, and the number of steps"
             yield "  the size of its validation set, with the metric and the loss on it"
@@ -56,7 +56,7 @@ def preview(site: Site) -> Iterator[str]:
     yield "  test scores of its own and the shared model, and a confusion matrix"
     fewest = site.consent.min_count
     yield f"\nCounts below {fewest} are sent as 0, and scores on so few are withheld."
-    if any(step.exchange.measure for step in schedule.steps.values()):
+    if any(step.exchange.measure for step in stages.exchanges.values()):
         yield f"The method measures no class with fewer than {fewest} training examples."
 
 
@@ -85,7 +85,7 @@ def _held(site: Site, answer: Packet) -> Iterator[str]:
         yield f"the number of training examples, {body['examples']}"
     by_consent: dict[str | None, Tensors] = defaultdict(dict)
     for name, value in answer.tensors.items():
-        by_consent[site.schema.schedule.steps[body["task"]].part_of(name).consent][name] = value
+        by_consent[site.schema.stages.exchanges[body["task"]].part_of(name).consent][name] = value
     for consent, tensors in by_consent.items():
         what = _CONSENTS.get(consent, f"what --share {consent} allows")
         masked = ", masked so that only their sum over all sites can be read" * bool(site.masks)
@@ -105,7 +105,7 @@ def _private_preview(site: Site) -> Iterator[str]:
     yield "\nOn joining\n  its input shape, and whether its examples are in groups"
     if site.preview.agrees_on_scale:
         yield "  noisy counts, means and spreads of its columns, under --share statistics"
-    for step in site.preview.schedule.steps.values():
+    for step in site.preview.stages.exchanges.values():
         if site.preview.parts(step.name):
             yield f"\nIn the exchange {step.name!r}"
             yield from _tensors(site, step)
@@ -121,7 +121,7 @@ def _guarantee(site: Site) -> str:
     )
 
 
-def _tensors(site: Site, step: ScheduledExchange) -> Iterator[str]:
+def _tensors(site: Site, step: ExchangeStage) -> Iterator[str]:
     by_part: dict[Part, Tensors] = defaultdict(dict)
     for name, part in site.preview.parts(step.name).items():
         by_part[part][name] = site.preview.replies[step.name][name]

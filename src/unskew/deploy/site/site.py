@@ -15,7 +15,7 @@ import tomli_w
 from pydantic import TypeAdapter
 
 from unskew.config.layers import read_toml
-from unskew.data import Federation, InputSpec, Source, load_federation
+from unskew.data import Federation, Source, load_federation
 from unskew.data.scaling import Sums, in_form, sums_of
 from unskew.deploy.protocol.invitation import hash_of
 from unskew.deploy.protocol.packets import Answer, Close, Description, Join, Joined, Terms, Work
@@ -28,22 +28,25 @@ from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import SHARED, Request
-from unskew.engine.server.loop import Outcome
+from unskew.engine.stages import Outcome
 from unskew.errors import Diverged, InputError, UnskewError
-from unskew.methods.dfl_linear import is_closed_form
+from unskew.inputs import InputSpec
 from unskew.methods.exchange import POOLED, Update
 from unskew.progress import log
+from unskew.runs import migrate
 from unskew.runs.checkpoint import write_history
 from unskew.runs.folder import RunFolder
 from unskew.runs.ledger import Ledger
 from unskew.runs.run_config import RunConfig
 from unskew.runs.snapshots import START, Snapshots
 from unskew.runs.storage import read_json, read_tensors, write_json, write_tensors, write_text
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors, all_finite, prefixed, section, weights_in, weights_of
 from unskew.text import some
 from unskew.workflows import leaks, privacy
+from unskew.workflows.choose_settings import choose_settings
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
-from unskew.workflows.preparation import check_secure_sum, load_data, resolve
+from unskew.workflows.preparation import check_secure_sum, load_data
 
 OTHERS = "others.safetensors"
 _SUMS = TypeAdapter(Sums)
@@ -77,7 +80,7 @@ class Site:
         """`folder` lies in `home` while the site's earlier model still answers there."""
         self.terms, self.source = terms_of(study, name), describe_source(source)
         self.data: Federation = load_data(source, study.settings, client=name)
-        self.run_config = resolve(study, self.data.spec, 1)
+        self.run_config = choose_settings(study.given, self.data.spec)
         self.closed = False
         """Whether the coordinator has ended the run."""
         self.run: str | None = None
@@ -86,7 +89,7 @@ class Site:
 
         settings, spec = self.run_config.settings, self.data.spec
         self.is_private = settings.epsilon is not None
-        study_and_data = sorted(self.terms.settings.items()), self.data.fingerprint
+        study_and_data = migrate.settings_in_ledgers(self.terms.settings), self.data.fingerprint
         self.account = privacy.account_in(
             ledger or Ledger(audit_log.parent / "ledger"), study_and_data, settings
         )
@@ -108,7 +111,9 @@ class Site:
         shape, columns = ((0,), ()) if spec.table else (spec.shape, spec.columns)
         classes = (self.is_private and self.classes) or self.data.classes
         unit = privacy.unit_of(self.data) if self.is_private else None
-        return Description(shape=shape, classes=classes, columns=columns, sums=sums, unit=unit)
+        return Description(
+            kind=spec.kind, shape=shape, classes=classes, columns=columns, sums=sums, unit=unit
+        )
 
     @property
     def schema(self) -> ReplySchema:
@@ -118,7 +123,7 @@ class Site:
     def check_consent(self) -> None:
         settings = self.run_config.settings
         self.account.ledger.check(self.account.study, settings.epsilon)
-        if self.is_private and not self.classes and settings.task != "regression":
+        if self.is_private and not self.classes and TASKS[settings.task].has_classes:
             raise InputError(
                 "Under --epsilon a site must not tell which classes it has. Name all of them with "
                 "`unskew deploy init --class`."
@@ -197,7 +202,7 @@ class Site:
         spec, classes = in_form(self.data, agreed).spec, join.data.classes
         if (bool(join.table), bool(join.target)) != (bool(spec.table), bool(self.data.spec.target)):
             raise ProtocolError("its data is of another kind than the run's")
-        if join.data.shape != spec.shape:
+        if (join.data.kind, join.data.shape) != (spec.kind, spec.shape):
             raise ProtocolError(f"its inputs have the shape {spec.shape}, not {join.data.shape}")
         if join.data.columns != spec.columns:
             raise ProtocolError("its table has other columns than the run, or another order")
@@ -249,19 +254,20 @@ class Site:
         runtime, schema = self._member.runtime, self._member.schema
         request = Request(
             self.name,
+            work.task,
             validate=work.validates,
             tensors=tensors,
-            **work.model_dump(exclude={"run", "validates"}),
+            **work.model_dump(exclude={"run", "task", "validates"}),
         )
         _check_request(request, schema)
         (reply,) = runtime.handle([request])
         if "test" in reply.values:
             write_tensors(self.folder.shared, section(tensors, SHARED))
             write_json(self._scores, reply.values["test"])
-        if is_closed_form(runtime.method) and section(tensors, POOLED):
+        if runtime.method.final_head and section(tensors, POOLED):
             self._keep_others(tensors)
-        if schema.schedule.trains(work.task):
-            log.info("Trained round %d of %d.", work.round, schema.schedule.rounds)
+        if (stage := schema.stages.by_name[work.task]).trains:
+            log.info("Trained round %d of %d.", work.round, stage.round)
         fewest = fewest_scored(reply.values, runtime.federation, self.name)
         answer = Answer(
             run=work.run,
@@ -278,7 +284,7 @@ class Site:
                 Update(self.name, reply.examples, sent),
                 len(self.masks.public_keys.sites),
             )
-            encoded = schema.schedule.steps[work.task].in_fixed_point(update, sites)
+            encoded = schema.stages.exchanges[work.task].in_fixed_point(update, sites)
             sent = self.masks.cover(
                 encoded, work.run, runtime.federation.classes, work.task, work.round
             )
@@ -334,9 +340,9 @@ class Site:
         schema = ReplySchema.of(initial_model, settings, data.spec, len(classes))
         if initial_model.embedder is not None:
             data = embed(data, initial_model.embedder, Hardware.for_trunk(settings))
-        releases = privacy.releases_of(self.folder, initial_model, {self.name: self.account})
-        runtime = ClientRuntime(
-            initial_model, data, settings, self.folder, self.consent.min_count, as_read, releases
+        accounts = {self.name: self.account}
+        runtime = privacy.runtime_for(
+            initial_model, data, self.folder, as_read, self.consent.min_count, accounts
         )
         return _Membership(runtime, schema)
 
@@ -370,9 +376,10 @@ class Site:
 
 
 def _check_request(request: Request, schema: ReplySchema) -> None:
-    if not schema.schedule.allows(request):
+    stage = schema.stages.by_name.get(request.stage)
+    if not (stage and stage.allows(request)):
         raise ProtocolError(
-            f"there is no {quoted(request.task)} of round {request.round} from {request.version}"
+            f"there is no {quoted(request.stage)} of round {request.round} from {request.version}"
         )
     if not -1 <= request.candidate < schema.candidates:
         raise ProtocolError(f"there is no candidate {request.candidate}")

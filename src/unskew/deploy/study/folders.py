@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import tomli_w
 
-from unskew.config.layers import read_toml, suggest
+from unskew.config.layers import read_toml
 from unskew.deploy.study import keys
 from unskew.deploy.study.address import Address
 from unskew.deploy.study.public_keys import PublicKeys
@@ -17,6 +17,7 @@ from unskew.names import tidy
 from unskew.runs.folder import RunFolder, folder_for
 from unskew.runs.lock import locked
 from unskew.runs.storage import PARTIAL, delete, write_bytes, write_text
+from unskew.text import suggest
 
 FORMAT = 1
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from unskew.config.layers import Config, gather
+from unskew.config.settings import Settings
 from unskew.deploy.study.address import Address
 from unskew.deploy.study.folders import Deployment, Kit, check_transport
 from unskew.deploy.study.keys import make_site_key
@@ -14,6 +15,7 @@ from unskew.deploy.study.settings import draft
 from unskew.deploy.study.trials import draft_trials
 from unskew.errors import InputError
 from unskew.names import order_classes, tidy
+from unskew.tasks import TASKS
 
 Place = str | os.PathLike[str]
 
@@ -58,7 +60,11 @@ def init(
         raise InputError("Give --certificate, --certificate-key and --authority together.")
     if "" in names or (seeds != 1 and not methods):
         raise InputError("No --class may be empty, and --seeds goes with --methods.")
-    if values.get("epsilon") and not names and values.get("task") != "regression":
+    if (
+        values.get("epsilon")
+        and not names
+        and TASKS[values.get("task", Settings().task)].has_classes
+    ):
         raise InputError("Under --epsilon no site tells its classes, so name each with --class.")
     trials = draft_trials(values, methods, seeds) if methods else {}
     text = next(iter(trials.values())) if trials else draft(values)

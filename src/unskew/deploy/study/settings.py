@@ -10,32 +10,54 @@ import tomli_w
 
 from unskew.config.data import NAMING_SETTINGS
 from unskew.config.layers import Values, merge, read_toml, validate
-from unskew.config.plugins import is_plugin
+from unskew.config.plugins import is_plugin, is_published
 from unskew.config.settings import MACHINE_SETTINGS, Settings
-from unskew.data import InputSpec
 from unskew.deploy.protocol.packets import Terms
 from unskew.deploy.protocol.wire import ProtocolError, quoted
 from unskew.errors import InputError, UnskewWarning
+from unskew.inputs import InputSpec
+from unskew.runs import migrate
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
-from unskew.workflows.preparation import resolve
+from unskew.workflows.choose_settings import TRAINING_SETTINGS, choose_settings, is_solved
 
 OWN_SETTINGS = MACHINE_SETTINGS | NAMING_SETTINGS
 """Each member may have its own."""
+_FOR_SIMULATIONS = frozenset(
+    {
+        "domainnet_classes",
+        "domainnet_cache_gb",
+        "hold_out",
+        "diagnostics",
+        "show_images",
+        "executor",
+        "threads",
+    }
+)
 
 
 def draft(values: Mapping[str, Any]) -> str:
-    """The text of a settings file, presets expanded, from what the user gave."""
-    run_config = _deployable(values).with_settings(device="cpu")
-    # The file will hold `rounds`, so its default is settled now. It does not depend on the data.
-    rounds = resolve(run_config, InputSpec((1,)), 1).settings.rounds
+    """The text of a settings file, presets expanded. It holds only what applies to the study."""
+    run_config = _deployable({**values, "device": "cpu"})
+    # The file may hold `rounds`, so its default is settled now. It does not depend on the data.
+    with warnings.catch_warnings(action="ignore", category=UnskewWarning):
+        rounds = choose_settings(run_config.given, InputSpec((1,))).settings.rounds
     drafted = run_config.with_settings(rounds=rounds).values()
-    return tomli_w.dumps({key: drafted[key] for key in drafted if key not in MACHINE_SETTINGS})
+    usual = Settings(**run_config.method.defaults, executor="clients", threads=1).model_dump(
+        mode="json"
+    )
+    idle = _FOR_SIMULATIONS | (
+        {"pretrained"} if not is_published(drafted.get("backbone")) else set()
+    )
+    if run_config.settings.preset and is_solved(drafted):
+        idle |= TRAINING_SETTINGS - {"method", "methods"}
+    unused = MACHINE_SETTINGS | {key for key in idle if drafted.get(key) == usual[key]}
+    return tomli_w.dumps({key: value for key, value in drafted.items() if key not in unused})
 
 
 def read_study(path: Path, own: Mapping[str, Any]) -> RunConfig:
     """`own` holds this machine's settings, and any method or backbone that the user passed."""
-    values = {"edition": 1} | read_toml(path)  # the first release named none
+    values = migrate.stored_settings(read_toml(path))
     for key in ("method", "backbone"):
         named = str(values.get(key))
         if is_plugin(named) and own.get(key) != named:
@@ -72,24 +94,16 @@ def stored_terms(folder: RunFolder, run_config: RunConfig) -> Terms:
     """The terms that a run began under, to hold today's against.
 
     Only the user's own code must be as it was, so that a run outlasts an upgrade. Its hash covers
-    what it takes from unskew, so it cannot be compared across one. Format 1 named no edition.
+    what it takes from unskew, so it cannot be compared across one.
     """
     manifest, today = folder.read_manifest(), terms_of(run_config)
     terms = Terms.of(manifest["data"]["deployment"]["terms"])
     if not run_config.same_code_as(manifest):
-        if manifest["format"] > 1 and terms.version == today.version:
+        if "migrated_from" not in manifest and terms.version == today.version:
             return terms
         message = f"It cannot be told whether your code has changed since {folder.path} began."
         warnings.warn(message, UnskewWarning, stacklevel=1)
-    # An option that is newer than the run has no effect under the run's edition.
-    newer = {
-        "edition": 1,
-        "task": "classification",
-        "methods": agreed_values(run_config)["methods"],
-    }
-    if terms.settings["method"] != run_config.settings.method:
-        del newer["methods"]
-    return today.model_copy(update={"site": terms.site, "settings": merge(newer, terms.settings)})
+    return today.model_copy(update={"site": terms.site, "settings": terms.settings})
 
 
 def check_terms(ours: Terms, theirs: Terms, where: str = "at the coordinator") -> None:
@@ -124,7 +138,7 @@ def differing(ours: Values, theirs: Values, table: str = "") -> Iterator[tuple[s
 def _deployable(values: Mapping[str, Any]) -> RunConfig:
     for key in (key for key in ("transform", "deal") if values.get(key) is not None):
         raise InputError(f"`{key}` is for simulations. Leave it out of a deployment.")
-    run_config = RunConfig.from_values(values)
+    run_config = choose_settings(values)
     settings = run_config.settings
     if run_config.method.pools_data:
         raise InputError(

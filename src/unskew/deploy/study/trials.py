@@ -10,7 +10,8 @@ from unskew.deploy.study.settings import draft
 from unskew.errors import InputError
 from unskew.methods import BASELINES, METHODS
 from unskew.research.tabulation import RESULT_COLUMNS
-from unskew.runs.folder import COMPARISON, FORMAT, RunFolder, safe_name
+from unskew.runs.folder import COMPARISON, RunFolder, safe_name
+from unskew.runs.migrate import FORMAT
 from unskew.runs.results_file import read_scores
 from unskew.runs.storage import write_csv, write_json
 from unskew.workflows.preparation import check_tables_vacant

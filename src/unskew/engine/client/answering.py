@@ -20,9 +20,8 @@ from unskew.evaluation.out_of_distribution import TrainingDistribution
 from unskew.evaluation.performance import performance
 from unskew.evaluation.rule import Answer, HeldOut, Rule
 from unskew.evaluation.thresholds import Cases
-from unskew.heads.head import Company
-from unskew.metrics import metric_key
-from unskew.objectives import Array
+from unskew.methods.closed_form import Company
+from unskew.metrics import Array, metric_key
 from unskew.randomness import generator
 from unskew.runs.answers_file import write_answers, write_cases, write_familiarity
 from unskew.runs.records import write_client_records
@@ -48,10 +47,8 @@ class Answering:
         """Returns the scores. A method may have held-out `outputs` for some training `rows`."""
         classes, test = self.federation.classes, self._client.test
         outputs = partial(raw_outputs, model, count=len(classes), hardware=hardware)
-        rule = self._plain
-        if self.settings.edition > 1:
-            rule, cases = self._rule(*self._held_out(outputs, held_out))
-            write_cases(self.folder, cases)
+        rule, cases = self._rule(*self._held_out(outputs, held_out))
+        write_cases(self.folder, cases)
         tested = outputs(test)
         answer = rule.answer(tested)
         write_client_records(self.folder, self._client, classes, rule, answer, self.settings.metric)
@@ -99,14 +96,14 @@ class Answering:
         found, metric = self._performance(answer, examples), self.settings.metric
         if alone:
             found["alone"] = self._performance(alone, examples)
-        constant, objective = found["always"][metric_key(metric)], self._plain.objective
+        constant, task = found["always"][metric_key(metric)], self._plain.kind
         truth, groups = examples.truth, group_numbers(examples)
-        return found, estimate(by, objective, metric, (answer, alone), truth, groups, constant)
+        return found, estimate(by, task, metric, (answer, alone), truth, groups, constant)
 
     def _performance(self, answer: Answer, examples: Examples) -> dict[str, Any]:
         truth, trained = examples.truth, self._client.train.truth
         classes, groups = self.federation.classes, group_numbers(examples)
-        return performance(self.settings.task, answer, truth, groups, trained, classes, self._asked)
+        return performance(self._plain.kind, answer, truth, groups, trained, classes, self._asked)
 
     def _held_out(self, outputs: Outputs, cross_validated: Tensors) -> tuple[HeldOut, HeldOut]:
         """Examples that show the site's prevalence, and all that are held out."""

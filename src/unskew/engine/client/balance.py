@@ -30,8 +30,7 @@ def class_balance(counts: Tensor, classes: Sequence[str], settings: Settings) ->
         by_name = settings.class_weights if isinstance(settings.class_weights, dict) else {}
         return ClassBalance(torch.tensor([by_name.get(name, 1.0) for name in classes]), no_offsets)
     full = counts.sum() / (counts > 0).sum() / counts.clamp(min=1)
-    if settings.edition == 1:
-        return ClassBalance(full, no_offsets)
+
     most = MOST_WEIGHT * max(1, settings.batch_size / 32)
     if full[counts > 0].max() <= most:
         # A class that only the validation data holds must not swamp its loss.

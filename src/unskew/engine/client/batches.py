@@ -6,14 +6,7 @@ from torch import Tensor
 
 from unskew.config.settings import Settings
 from unskew.data import Examples
-from unskew.engine.client.augmentation import (
-    draw_colours,
-    draw_motions,
-    move,
-    recolour,
-    style_changes,
-    transformed,
-)
+from unskew.engine.client.augmentation import style_changes, transformed
 from unskew.engine.client.inputs import Hardware, read
 from unskew.randomness import generator, seeded_torch
 from unskew.tensors import Tensors, Transform
@@ -44,15 +37,10 @@ class Batches:
         )
         self.device_index = hardware.place(self.index)
 
-        self.motions = None
+        shape = (*self.index.shape, *examples.inputs(slice(1)).shape[1:])
+        self.augmenter = None
         if settings.augment:
-            side = examples.inputs(slice(1)).shape[1]
-            motions = draw_motions(settings.augment, self.index.shape, side, rng)
-            self.motions = torch.from_numpy(motions).to(hardware.device)
-
-        self.colours = None
-        if "colour" in settings.augment:
-            self.colours = torch.from_numpy(draw_colours(self.index.shape, rng)).to(hardware.device)
+            self.augmenter = examples.input.augmenter(settings.augment, shape, rng, hardware.device)
         self.transform = transform
         self.transform_seed = int(rng.integers(2**62)) if transform else 0
 
@@ -82,9 +70,8 @@ class Batches:
             x = read(self.examples, self.index[step]).to(self.hardware.device)
             if prefetch := getattr(self.examples.store, "prefetch", None):
                 prefetch(self.examples.rows[self.index[(step + 1) % self.steps]])
-        x = x if self.motions is None else move(x, self.motions[step])
-        x = x if self.colours is None else recolour(x, self.colours[step])
+        x = self.augmenter(x, step) if self.augmenter else x
         if self.transform is None:
             return x
         with seeded_torch(generator(self.transform_seed, step)):
-            return transformed(x, self.transform)
+            return transformed(self.examples.input, x, self.transform)

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from unskew.data import Client, Examples, Federation, InputSpec, Streamed, cache_folder
+from unskew.data import Client, Examples, Federation, Streamed, cache_folder
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.trunk_passes import Forward, forward_passes
 from unskew.errors import UnskewError
+from unskew.inputs import InputSpec
 from unskew.progress import advance, log
-from unskew.runs.code.hashing import code_hash
-from unskew.runs.code.objects import Opaque
+from unskew.runs.code_hash import Opaque, code_hash, own_source
 
 BLOCK = 256
 
@@ -31,7 +31,10 @@ def embed(federation: Federation, trunk: nn.Module, hardware: Hardware) -> Feder
     """The same federation with each input replaced by the trunk's features of it."""
     try:
         code = code_hash(
-            trunk.eval(), Hardware, forward_passes, federation.spec.edition, hardware.precision
+            trunk.eval(),
+            hardware.precision,
+            federation.spec.input,
+            own_source("encoders", "engine/client"),
         )
         path = cache_folder() / "features" / f"{code}.sqlite"
     except Opaque as error:
@@ -62,7 +65,7 @@ def _embed(
     total, done = sum(map(len, parts)), 0
     with (
         closing(sqlite3.connect(database, timeout=600)) as cache,
-        forward_passes(hardware.in_precision(trunk), hardware, federation.spec.edition) as forward,
+        forward_passes(hardware.in_precision(trunk), hardware) as forward,
         # Not in the system's temporary folder, which may lie in memory.
         TemporaryFile(dir=database.parent if isinstance(database, Path) else None) as file,
     ):
@@ -78,12 +81,18 @@ def _embed(
         file.flush()
         store = Streamed(np.asarray(np.memmap(file, np.float32, "r").reshape(total, -1)))
 
+    spec = InputSpec(block.shape[1:], task=federation.spec.task, target=federation.spec.target)
     rows = iter(np.split(np.arange(total), np.cumsum([len(part) for part in parts])))
     clients = {
-        name: Client(*(replace(e, store=store, rows=next(rows)) for e in client.splits().values()))
+        name: Client(
+            *(
+                replace(e, input=spec.input, store=store, rows=next(rows))
+                for e in client.splits().values()
+            )
+        )
         for name, client in federation.clients.items()
     }
-    spec = InputSpec(block.shape[1:], task=federation.spec.task, target=federation.spec.target)
+
     return replace(federation, clients=clients, spec=spec)
 
 

@@ -10,8 +10,9 @@ from unskew.config.settings import Settings
 from unskew.data import Examples, Federation, concatenate, group_keys, group_numbers
 from unskew.engine.client.inputs import Hardware, chunks
 from unskew.heads import stacking
-from unskew.heads.head import Company
-from unskew.objectives import Array
+from unskew.heads.stacking import LocalData
+from unskew.methods.closed_form import Company
+from unskew.metrics import Array
 
 FOLDS = 5
 MOST_EXAMPLES = 10_000
@@ -54,13 +55,20 @@ def fit_to(
     """The folds follow the examples' content, so that no order or split moves them."""
     examples = examples.standardised(federation.spec.target)
     given = settings.class_weights if isinstance(settings.class_weights, dict) else {}
-    return company.solver.fit(
+    weights = torch.tensor([given.get(name, 1.0) for name in federation.classes])
+    return company.head.personalise(
+        local_data(examples, torch.from_numpy(group_keys(examples)), weights), folds
+    )
+
+
+def local_data(examples: Examples, groups: Tensor, class_weights: Tensor) -> LocalData:
+    """Of examples that are features."""
+    return LocalData(
         lambda rows: chunks(examples.take(rows.numpy()), _CPU),
         torch.tensor(examples.labels),
         None if examples.targets is None else torch.tensor(examples.targets),
-        torch.from_numpy(group_keys(examples)),
-        torch.tensor([given.get(name, 1.0) for name in federation.classes]),
-        folds,
+        groups,
+        class_weights,
     )
 
 

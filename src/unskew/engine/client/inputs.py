@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from unskew.config.settings import Settings
-from unskew.data import Examples, Indices
+from unskew.data import Examples
 from unskew.encoders.bfloat16 import InBfloat16, has_bfloat16
 from unskew.errors import InputError
+from unskew.inputs import Input
+from unskew.inputs.example import Indices
 from unskew.tensors import Tensors
 
 CHUNK_VALUES = 800_000
@@ -37,7 +39,7 @@ class Hardware:
     def for_trunk(cls, settings: Settings) -> "Hardware":
         """For a frozen backbone. Only that can use Apple's GPU, which has no float64."""
         device = cls.choose(settings.device).device
-        if settings.device == "auto" and settings.edition > 1 and torch.backends.mps.is_available():
+        if settings.device == "auto" and torch.backends.mps.is_available():
             device = torch.device("mps")
         is_halved = settings.feature_precision == "bfloat16" and has_bfloat16(device)
         return cls(device, "bfloat16" if is_halved else "float32")
@@ -78,10 +80,11 @@ class Hardware:
     def place_all(self, tensors: Tensors) -> Tensors:
         return {name: self.place(value) for name, value in tensors.items()}
 
-    def network_input(self, stored: Tensor) -> Tensor:
-        """Images go from uint8 (..., H, W, 3) to floats (..., 3, H, W), channels-last in memory."""
-        x = stored.to(self.device).to(self.dtype)
-        return x.div_(255).movedim(-1, -3) if stored.dtype == torch.uint8 else x
+    def network_input(self, examples: Examples, index: Indices | slice = slice(None)) -> Tensor:
+        return self.prepared(examples.input, read(examples, index))
+
+    def prepared(self, kind: Input, stored: Tensor) -> Tensor:
+        return kind.network_input(stored.to(self.device).to(self.dtype))
 
 
 def read(examples: Examples, index: Indices | slice = slice(None)) -> Tensor:
@@ -94,4 +97,4 @@ def chunks(examples: Examples, hardware: Hardware, at_least: int = 32) -> Iterat
         return
     size = min(1024, max(at_least, CHUNK_VALUES // examples.inputs(slice(1)).size))
     for index in np.array_split(np.arange(len(examples)), -(-len(examples) // size)):
-        yield hardware.network_input(read(examples, index))
+        yield hardware.network_input(examples, index)

@@ -133,8 +133,8 @@ class LocalTraining:
 
     def _inputs(self, step: int) -> Tensor:
         stored = [batches.stored_inputs(step) for batches in self.batches]
-        beside_channels = 3 if stored[0].ndim == 4 else 0
-        return self.hardware.network_input(self.group.join(stored, beside_channels))
+        kind = self.batches[0].examples.input
+        return self.hardware.prepared(kind, self.group.join(stored, kind.stack_dim))
 
     def _restyled(self, x: Tensor, step: int) -> Tensor:
         styles = [batches.styles for batches in self.batches if batches.styles]

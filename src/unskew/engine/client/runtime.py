@@ -11,13 +11,11 @@ from torch import nn
 
 from unskew.config.settings import Settings
 from unskew.data import Examples, Federation, concatenate, group_numbers
-from unskew.data.identities import units_of
 from unskew.engine.client.answering import Answering, remember_appearance
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import Hardware, chunks
 from unskew.engine.client.local import learning_rate
 from unskew.engine.client.measuring import measure
-from unskew.engine.client.private import Releases, steps_of
 from unskew.engine.client.scoring import (
     fit_statistics,
     joined_validations,
@@ -27,19 +25,16 @@ from unskew.engine.client.scoring import (
 )
 from unskew.engine.client.trainer import RoundStart, Trainer
 from unskew.engine.messages import (
-    FINISH,
-    PERSONALISE,
     POOL,
     SHARED,
-    VALIDATE,
     Reply,
     Request,
-    merits,
 )
-from unskew.engine.schedule import Schedule
+from unskew.engine.stages import Stages
+from unskew.engine.stages.exchange import ExchangeStage
 from unskew.errors import InputError
 from unskew.evaluation.rule import Rule
-from unskew.methods.dfl_linear import company_of
+from unskew.methods.closed_form import Company
 from unskew.methods.exchange import HELD_OUT, LocalResult, TrainingData
 from unskew.methods.method_checks import tensors_from
 from unskew.randomness import generator, seeded_torch
@@ -47,6 +42,7 @@ from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import InitialModel
 from unskew.runs.snapshots import CLOSED, START, Snapshots
 from unskew.runs.storage import write_tensors
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors, copied, section, weights_in, weights_of
 
 
@@ -65,19 +61,15 @@ class ClientRuntime:
         folder: RunFolder,
         min_count: int = 0,
         as_read: Federation | None = None,
-        releases: Releases | None = None,
     ) -> None:
-        """`as_read` holds the inputs that came before any frozen trunk.
-
-        With `releases`, no reply depends on the data but through them, apart from the test scores.
-        """
-        self.as_read, self.releases = as_read or federation, releases
+        """`as_read` holds the inputs that came before any frozen trunk."""
+        self.as_read = as_read or federation
         self.method, self.federation = initial_model.method, federation
         self.settings, self.folder, self.min_count = settings, folder, min_count
         self.hardware = Hardware.choose(settings.device, settings.precision)
         network = initial_model.network.to(self.hardware.device, self.hardware.dtype)
         self.reused, self.initial = ReusedModel(network), weights_of(network)
-        self.schedule = Schedule(self.method, settings, self.initial)
+        self.stages = Stages(self.method, self.initial)
         data = {
             n: c.train.standardised(federation.spec.target) for n, c in federation.clients.items()
         }
@@ -88,17 +80,9 @@ class ClientRuntime:
         )
 
     def handle(self, requests: Sequence[Request]) -> list[Reply]:
-        """Requests of one task and round. Those that train may be stacked."""
-        task = requests[0].task
+        """Requests of one stage and round. Those that train may be stacked."""
         with self.hardware.deterministic():
-            if self.releases:
-                return [self._answer_privately(request, self.releases) for request in requests]
-            if self.schedule.trains(task):
-                return self._train(requests)
-            if task == PERSONALISE:
-                return self._personalise(requests)
-            answer = {VALIDATE: self._validate, FINISH: self._finish}.get(task, self._open_or_close)
-            return [answer(request) for request in requests]
+            return self.stages.by_name[requests[0].stage].reply(self, requests)
 
     def weights(self, request: Request) -> Tensors:
         """The client's model at the request's version and the weights of its message."""
@@ -117,39 +101,19 @@ class ClientRuntime:
         rule = Rule.plain(self.settings.task, self.federation.spec.target)
         return rule.scores(found, examples.truth)
 
-    def _answer_privately(self, request: Request, releases: Releases) -> Reply:
-        """The server gets no validation score, so each client chooses its own model."""
-        client = request.client
-        if self.schedule.trains(request.task):
-            head, data = self._start(request).weights, self.trainer.data[client]
-            sent = releases.train(client, request.round, head, data, self.settings)
-            values = {"losses": {}, "steps": steps_of(self.settings)}
-            return self._reply(request, values=values, tensors=sent)
-        if request.task in self.schedule.steps:
-            return self._open_or_close(request)
-        if request.task != FINISH:
-            return self._reply(request, values={"steps": 0} if request.task == PERSONALISE else {})
-        (tried,) = self._personalise([request])
-        rounds = int(np.argmax(merits(tried.values["validation"]))) if len(tried.values) > 1 else 0
-        return self._finish(replace(request, version=request.round + rounds if rounds else START))
-
-    def _open_or_close(self, request: Request) -> Reply:
+    def exchange(self, stage: ExchangeStage, request: Request) -> Reply:
         start = self._start(request)
-        answer = partial(self._answer, request, start, copied(start.weights))
-        if self.releases and self.schedule.steps[request.task].exchange.parts:
-            answer = partial(self.releases.once, request.client, request.task, {}, answer)
-        kept, sent = answer()
+        kept, sent = self._answer(stage, request, start, copied(start.weights))
         for name in (name for name in weights_in(kept) if not self.method.is_private(name)):
             raise InputError(
-                f"The exchange {request.task!r} keeps {name!r}, which is a shared weight. Name it "
+                f"The exchange {request.stage!r} keeps {name!r}, which is a shared weight. Name it "
                 "in `is_private`, or keep it in a section."
             )
         if kept:
-            version = CLOSED if self.schedule.follows_rounds(request.task) else START
-            self._snapshots(request.client).add(version, kept)
+            self._snapshots(request.client).add(CLOSED if stage.follows_rounds else START, kept)
         return self._reply(request, tensors=sent)
 
-    def _train(self, requests: Sequence[Request]) -> list[Reply]:
+    def train(self, stage: ExchangeStage, requests: Sequence[Request]) -> list[Reply]:
         round = requests[0].round
         rate = learning_rate(self.settings, round)
         starts = {request.client: self._start(request) for request in requests}
@@ -162,7 +126,7 @@ class ClientRuntime:
             if request.validate:  # the last round's model, untouched by this one's sections
                 values |= self._validation(client, self.weights(request))
             training = {"rate": rate, "steps": result.phase_steps, "losses": result.losses}
-            kept, sent = self._answer(request, starts[client], result.weights, **training)
+            kept, sent = self._answer(stage, request, starts[client], result.weights, **training)
             if kept:
                 self._snapshots(client).keep_only(request.keep)
                 self._snapshots(client).write(round, kept)
@@ -170,14 +134,19 @@ class ClientRuntime:
         return replies
 
     def _answer(
-        self, request: Request, start: RoundStart, weights: Tensors, **training: Any
+        self,
+        stage: ExchangeStage,
+        request: Request,
+        start: RoundStart,
+        weights: Tensors,
+        **training: Any,
     ) -> tuple[Tensors, Tensors]:
         """Measure, and let the exchange say what is kept and what is sent."""
-        step, client = self.schedule.steps[request.task], request.client
+        client = request.client
         counts, measured = self.trainer.class_counts(client), {}
-        if step.exchange.measure:
+        if stage.exchange.measure:
             measured = measure(
-                step.exchange.measure,
+                stage.exchange.measure,
                 self._model(client, weights),
                 self._visible(self.trainer.data[client]),
                 self.trainer.balance(client),
@@ -190,13 +159,19 @@ class ClientRuntime:
         result = LocalResult(
             weights, start.private, start.message, measured, counts, style, **training
         )
-        if step not in self.schedule.for_newcomers() and not self.releases:
-            return step.reply(result)
+        return self._conclude(stage, client, result)
+
+    def _conclude(
+        self, stage: ExchangeStage, client: str, result: LocalResult
+    ) -> tuple[Tensors, Tensors]:
+        if stage not in self.stages.for_newcomers():
+            return stage.kept_and_sent(result)
+        data = partial(self._training_data, client, result.weights)
         with torch.no_grad():
-            return step.reply(replace(result, data=partial(self._training_data, client, weights)))
+            return stage.kept_and_sent(replace(result, data=data))
 
     def _visible(self, examples: Examples) -> Examples:
-        if self.settings.task == "multi-label":
+        if TASKS[self.settings.task].is_multi_label:
             is_common = examples.truth.sum(0) >= self.min_count
             examples = replace(examples, targets=examples.truth * is_common)
         counts = np.bincount(examples.labels)
@@ -211,21 +186,19 @@ class ClientRuntime:
             torch.from_numpy(group_numbers(examples)),
             self.trainer.balance(client).weights,
             None if examples.targets is None else torch.tensor(examples.targets),
-            torch.from_numpy(units_of(examples)) if self.releases else None,
-            self.releases.guarantee.budget() if self.releases else None,
         )
 
-    def _validate(self, request: Request) -> Reply:
+    def validate(self, request: Request) -> Reply:
         return self._reply(request, values=self._validation(request.client, self.weights(request)))
 
-    def _personalise(self, requests: Sequence[Request]) -> list[Reply]:
+    def personalise(self, requests: Sequence[Request]) -> list[Reply]:
         """Validate the selected round's model, then again after each personal round.
 
         The model after p personal rounds is the snapshot `request.round + p`.
         """
         assert self.settings.lr is not None
         weights = {request.client: self.weights(request) for request in requests}
-        stages = {client: [self._validation(client, each)] for client, each in weights.items()}
+        tried = {client: [self._validation(client, each)] for client, each in weights.items()}
         steps = dict.fromkeys(weights, 0)
         for done in range(self.method.personal_rounds):
             round = requests[0].round + done + 1
@@ -238,15 +211,13 @@ class ClientRuntime:
                 weights[client] = result.weights
                 steps[client] += result.steps
                 self._snapshots(client).write(round, result.weights)
-                stages[client].append(self._validation(client, result.weights))
+                tried[client].append(self._validation(client, result.weights))
         return [
-            self._reply(
-                r, values={"steps": steps[r.client], **joined_validations(stages[r.client])}
-            )
+            self._reply(r, values={"steps": steps[r.client], **joined_validations(tried[r.client])})
             for r in requests
         ]
 
-    def _finish(self, request: Request) -> Reply:
+    def test(self, request: Request) -> Reply:
         """Store the client's model, and score it and the shared one on test data."""
         name = request.client
         client = self.federation.clients[name]
@@ -254,7 +225,7 @@ class ClientRuntime:
         write_tensors(self.folder.client_model(name), weights_of(model))
         private, folder = self._private(request), self.folder.client(name)
         scores = Answering(name, self.federation, self.settings, folder).finish(
-            model, self.hardware, section(private, HELD_OUT), company_of(self.method, private)
+            model, self.hardware, section(private, HELD_OUT), Company.of(self.method, private)
         )
         remember_appearance(folder, self.as_read.clients[name].train)
         scores |= {split: len(examples) for split, examples in client.splits().items()}
@@ -297,11 +268,16 @@ class ClientRuntime:
 
     def _private(self, request: Request) -> Tensors:
         snapshots = self._snapshots(request.client)
-        is_closed = self.schedule.follows_rounds(request.task) and request.version <= request.round
+        is_closed = (
+            self.stages.by_name[request.stage].follows_rounds and request.version <= request.round
+        )
         return snapshots.read(request.version) | (snapshots.read(CLOSED) if is_closed else {})
 
     def _snapshots(self, client: str) -> Snapshots:
         return Snapshots(self.folder.client(client))
+
+    def _size(self, client: str) -> int:
+        return len(self.trainer.data[client])
 
     def _reply(
         self,
@@ -310,5 +286,5 @@ class ClientRuntime:
         values: dict[str, Any] | None = None,
         tensors: Tensors | None = None,
     ) -> Reply:
-        examples = 1 if self.releases else len(self.trainer.data[request.client])
+        examples = self._size(request.client)
         return Reply(request.client, examples, version, values or {}, tensors or {})

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -14,8 +13,8 @@ from unskew.data import Examples
 from unskew.encoders.normalisation import reestimate
 from unskew.engine.client.inputs import Hardware, chunks
 from unskew.metrics import metric_key
-from unskew.objectives import OBJECTIVES
 from unskew.randomness import generator
+from unskew.tasks import TASKS
 
 STATISTICS_FEWEST = 8
 STATISTICS_MOST = 1024
@@ -51,19 +50,15 @@ def validation_scores(
     candidates: Tensor, examples: Examples, class_weights: Tensor, settings: Settings
 ) -> dict[str, Any]:
     """The metric and the loss of each candidate, from outputs (candidate, example, output)."""
-    objective, metric = OBJECTIVES[settings.task], metric_key(settings.metric)
+    task, metric = TASKS[settings.task], metric_key(settings.metric)
     truth, metrics, losses = torch.from_numpy(examples.truth), [], []
+    truth = truth.double() if truth.is_floating_point() else truth
+    worst = 0.0 if task.has_classes else -WORST_LOSS
     for each in candidates.double():
-        if settings.task == "classification":
-            loss = F.cross_entropy(each.nan_to_num(), truth, class_weights.double())
-        elif settings.task == "multi-label":
-            loss = F.binary_cross_entropy_with_logits(each, truth.double())
-        else:
-            loss = F.mse_loss(each, truth.double()) / 2
-        predicted, decided = objective.predicted(each.numpy()), objective.decided(each.numpy())
+        loss = task.validation_loss(each, truth, class_weights.double())
+        predicted, decided = task.predicted(each.numpy()), task.decided(each.numpy())
         is_sound = np.isfinite(predicted).all() and not loss.isnan()
-        worst = -WORST_LOSS if settings.task == "regression" else 0.0
-        found = objective.score(metric, predicted, decided, examples.truth) if is_sound else worst
+        found = task.score(metric, predicted, decided, examples.truth) if is_sound else worst
         metrics.append(found and max(found, worst))
         losses.append(min(float(loss), WORST_LOSS) if is_sound else WORST_LOSS)
     return {"count": len(examples), "metric": metrics, "loss": losses}

@@ -133,8 +133,8 @@ class Trainer:
         hundreds of steps to reach columns in raw units, and the shared model relies on them.
         """
         is_new = any(n.endswith(".num_batches_tracked") and not v for n, v in weights.items())
-        is_table = self.data[client].inputs(slice(1)).ndim == 2 and not self.settings.freeze
-        if not (is_new and is_table and self.settings.edition > 1):
+        is_table = self.data[client].input.is_features and not self.settings.freeze
+        if not (is_new and is_table):
             return weights
         mean, deviation = self.style(client)["mean"], self.style(client)["deviation"]
         if torch.stack([deviation, 1 / deviation, mean.abs() / deviation]).le(RAW_UNITS).all():

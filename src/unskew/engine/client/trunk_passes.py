@@ -24,15 +24,15 @@ Forward = Callable[[Examples], NDArray[np.float32]]
 
 
 @contextmanager
-def forward_passes(trunk: nn.Module, hardware: Hardware, edition: int) -> Iterator[Forward]:
+def forward_passes(trunk: nn.Module, hardware: Hardware) -> Iterator[Forward]:
     """On a CPU, batches side by side are quicker than threads that share each layer.
 
-    Only published models are sure to allow that, and edition 1 keeps the bits that it had.
+    Only published models are sure to allow that.
     """
     trunk, before = trunk.to(hardware.device), torch.get_num_threads()
     is_halved = hardware.precision == "bfloat16"
     is_published = any(isinstance(module, Standardised) for module in trunk.modules())
-    is_tuned = is_published and hardware.device.type == "cpu" and edition > 1
+    is_tuned = is_published and hardware.device.type == "cpu"
     count = min(before, MOST_THREADS) if is_tuned else 1
 
     @cache

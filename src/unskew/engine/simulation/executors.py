@@ -59,16 +59,16 @@ class Simulation:
         size = (settings.stack_size or STACK_SIZE[device]) if settings.executor == "stacked" else 1
         fewest = 2 if device == "cpu" and not settings.stack_size else 1  # to busy two cores
         # Clients of like size take as many steps, which stacking needs.
-        ordered = sorted(requests, key=lambda r: (r.task, self._work([r]), r.client))
-        for _, same_task in groupby(ordered, key=lambda request: request.task):
-            group = list(same_task)
+        ordered = sorted(requests, key=lambda r: (r.stage, self._work([r]), r.client))
+        for _, same_stage in groupby(ordered, key=lambda request: request.stage):
+            group = list(same_stage)
             count = max(-(-len(group) // size), min(len(group), fewest))
             for part in np.array_split(np.arange(len(group)), count):
                 yield [group[index] for index in part]
 
     def _work(self, parcel: list[Request]) -> int:
-        data, trains = self.runtime.trainer.data, self.runtime.schedule.trains
-        return sum(len(data[r.client]) * (4 if trains(r.task) else 1) for r in parcel)
+        data, stages = self.runtime.trainer.data, self.runtime.stages.by_name
+        return sum(len(data[r.client]) * (4 if stages[r.stage].trains else 1) for r in parcel)
 
 
 @contextmanager

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from unskew.inputs.example import Levels
 from unskew.inputs.images.raster import MODES, Raster, check_size
-from unskew.inputs.images.scales import Levels, to_bytes
+from unskew.inputs.images.scales import to_bytes
 
 _BIT_FIELDS, _ALPHA_BIT_FIELDS = 3, 6
 HEADER = struct.Struct("<2s8xIIii2xHI20x4I")

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from unskew.data.federation import InputSpec
 from unskew.errors import UnskewError
-from unskew.inputs.images.decoding import ExampleInfo, decode_files, digest
+from unskew.inputs.example import ExampleInfo, Levels, digest
+from unskew.inputs.images.decoding import decode_files
 from unskew.inputs.images.formats import Pixels
 from unskew.inputs.images.rescaling import rescale
-from unskew.inputs.images.scales import Levels
+from unskew.inputs.spec import InputSpec
 
 _FORMAT = 7  # Raise it whenever the same file would decode to other pixels.
 

@@ -2,55 +2,24 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from unskew.data.federation import InputSpec
 from unskew.errors import InputError
+from unskew.inputs.example import ExampleInfo, Levels, digest
 from unskew.inputs.images.formats import Pixels, read_file, reading, resize, suits_sketches
 from unskew.inputs.images.raster import Raster
-from unskew.inputs.images.scales import Levels, own_scale
+from unskew.inputs.images.scales import own_scale
+from unskew.inputs.spec import InputSpec
 
 THREADS = min(8, os.cpu_count() or 1)
 _BATCH_BYTES = 8 << 20
 _MISREAD_FROM = 4
 """In grey levels, on average. Decoders may round differently."""
-
-
-class ExampleInfo(NamedTuple):
-    """What an example was before it was resized."""
-
-    digest: str = ""
-    """Equal for byte-identical examples."""
-    size: str = ""
-    mode: str = ""
-    problem: str = ""
-    """Why it could not be read, if so."""
-    picture: str = ""
-    """Equal for images that show the same pixels, however they are stored."""
-    misread: bool = False
-    """Whether edition 1's rules give another picture than the file holds."""
-    frames: int = 0
-    """1 for a DICOM file, and 0 for any other example."""
-    patient: str = ""
-    """A hash of a DICOM file's patient ID, if it has a real one."""
-    extent: Levels | None = None
-    """The values in an image that does not hold bytes."""
-    scale: Levels | None = None
-    """The values that were taken for black and white."""
-    read_at: Callable[[Levels], tuple[Pixels, "ExampleInfo"]] | None = None
-    """Reads such an image again, at another scale."""
-    columns: tuple[str, ...] = ()
-    """The names of a vector's features, if it came from a table."""
-
-
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def render(raster: Raster, spec: InputSpec, scale: Levels | None) -> tuple[Pixels, ExampleInfo]:
@@ -92,12 +61,12 @@ def _decode_batch(paths: Sequence[str], spec: InputSpec) -> tuple[Pixels, list[E
 
 def _decode(path: str, spec: InputSpec, scale: Levels | None = None) -> tuple[Pixels, ExampleInfo]:
     with reading(path), Path(path).open("rb") as file:
-        raster, fixed = read_file(path, spec.edition, spec.window, sketch=True)
+        raster, fixed = read_file(path, spec.plain_reading, spec.window, sketch=True)
         pixels, info = render(raster, spec, scale or fixed)
         if raster.whole_size and not suits_sketches(spec):
-            pixels = resize(read_file(path, spec.edition)[0].picture(None), spec)
+            pixels = resize(read_file(path, spec.plain_reading)[0].picture(None), spec)
         stored = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    if spec.edition == 1 and path.lower().endswith((".tif", ".tiff")):
+    if spec.plain_reading and path.lower().endswith((".tif", ".tiff")):
         info = info._replace(misread=_is_misread(path, spec, pixels, fixed))
     return pixels, info._replace(
         digest=stored, read_at=info.extent and partial(_decode, path, spec)
@@ -107,7 +76,7 @@ def _decode(path: str, spec: InputSpec, scale: Levels | None = None) -> tuple[Pi
 def _is_misread(path: str, spec: InputSpec, pixels: Pixels, scale: Levels | None) -> bool:
     try:
         with reading(path):
-            raster, _ = read_file(path, edition=2)
+            raster, _ = read_file(path)
             right, _ = render(raster, spec, raster.extent() and scale)
     except InputError:
         return False

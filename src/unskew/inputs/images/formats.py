@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from unskew.data.federation import InputSpec
 from unskew.errors import InputError
+from unskew.inputs.example import Levels
 from unskew.inputs.images import bmp, dicom, plain_pillow, tiff
 from unskew.inputs.images.raster import MODES, Raster, check_size, several_pages, too_large
-from unskew.inputs.images.scales import Levels
+from unskew.inputs.spec import InputSpec
 
 Pixels = NDArray[np.uint8]
 
@@ -63,9 +63,12 @@ def reading(name: str) -> Iterator[None]:
 
 
 def read_file(
-    path: str, edition: int, window: tuple[float, float] | None = None, sketch: bool = False
+    path: str,
+    is_plain: bool = False,
+    window: tuple[float, float] | None = None,
+    sketch: bool = False,
 ) -> tuple[Raster, Levels | None]:
-    """A file's samples, and their scale if the edition leaves no choice. Call it in `reading`.
+    """A file's samples, and their scale if plain reading leaves no choice. Call it in `reading`.
 
     With `sketch`, a large JPEG is decoded at a fraction of its size, in a fraction of the time.
     The fraction depends on the file alone, so that its sketch can stand for its picture.
@@ -75,12 +78,12 @@ def read_file(
         from unskew.inputs.images.dicom.reader import read_dicom
 
         return read_dicom(path, window), None
-    if edition > 1 and head.startswith(tiff.SIGNATURES):
+    if not is_plain and head.startswith(tiff.SIGNATURES):
         return tiff.read_tiff(path), None
     try:
         opened = Image.open(path, formats=FORMATS)
     except OSError:
-        if edition == 1 or not bmp.has_bit_fields(head):
+        if is_plain or not bmp.has_bit_fields(head):
             raise
         return bmp.read_bit_fields(path, head), None
     with opened as image:
@@ -92,7 +95,7 @@ def read_file(
                 f"{path} is an animation, which is not supported. Save each frame by itself, for "
                 "example with `magick IN -coalesce OUT-%d.png`."
             )
-        if edition == 1:
+        if is_plain:
             return plain_pillow.from_pillow(image)
         width, height = image.size
         if sketch and image.format in ("JPEG", "MPO") and width * height >= SKETCH_FROM_PIXELS:

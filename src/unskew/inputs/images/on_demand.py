@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from unskew.data.federation import Indices, InputSpec
+from unskew.inputs.example import Indices
 from unskew.inputs.images.decoding import THREADS
 from unskew.inputs.images.formats import Pixels, read_file, reading, resize, suits_sketches
 from unskew.inputs.images.scales import own_scale
+from unskew.inputs.spec import InputSpec
 
 _MOST_PREFETCHED = 1024
 
@@ -64,6 +65,6 @@ class ImagesOnDemand:
     def _decode(self, path: str) -> Pixels:
         with reading(path):
             spec = self._spec
-            raster, scale = read_file(path, spec.edition, spec.window, suits_sketches(spec))
+            raster, scale = read_file(path, spec.plain_reading, spec.window, suits_sketches(spec))
             extent = raster.extent()
             return resize(raster.picture(scale or (extent and own_scale(extent))), spec)

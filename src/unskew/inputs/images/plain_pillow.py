@@ -1,4 +1,4 @@
-"""How edition 1 read pixels. Its runs resume, and its models predict, on exactly these."""
+"""Pixels for a model with `plain_reading`, to which our usual ones would look wrong."""
 
 from typing import Any
 
@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from unskew.errors import InputError
+from unskew.inputs.example import Levels
 from unskew.inputs.images.raster import Raster
-from unskew.inputs.images.scales import Levels
 
 
 def from_pillow(image: Image.Image) -> tuple[Raster, Levels | None]:
-    """Pillow read every format, and an image with values past its type's usual ones was fitted."""
+    """Pillow reads every format, and an image with values past its type's usual ones is fitted."""
     image = ImageOps.exif_transpose(image) or image
     if not image.mode.startswith(("I", "F")):
         return Raster(image, image.mode), None

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from unskew.errors import InputError
-from unskew.inputs.images.scales import Levels, extent_of, own_scale, to_bytes
+from unskew.inputs.example import Levels
+from unskew.inputs.images.scales import extent_of, own_scale, to_bytes
 
 MAX_PIXELS = 80_000_000
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}

@@ -6,9 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from unskew.data.federation import InputSpec
-from unskew.inputs.images.decoding import THREADS, ExampleInfo
-from unskew.inputs.images.scales import UNIT, Levels, common_scales, own_scale, stored_scales
+from unskew.inputs.example import ExampleInfo, Levels
+from unskew.inputs.images.decoding import THREADS
+from unskew.inputs.images.scales import UNIT, common_scales, own_scale, stored_scales
+from unskew.inputs.spec import InputSpec
 
 
 def rescale(
@@ -20,7 +21,7 @@ def rescale(
     """
     infos = list(infos)
     extents = {row: info.extent for row, info in enumerate(infos) if info.extent}
-    if spec.edition == 1 or not extents:
+    if spec.plain_reading or not extents:
         return infos
     if stored := [scale for _, scale in spec.scales]:
         scales = [(stored_scales(e, stored) or [own_scale(e)])[0] for e in extents.values()]
@@ -41,4 +42,4 @@ def rescale(
 
 def scales_in(infos: Sequence[ExampleInfo], spec: InputSpec) -> list[Levels]:
     """Those that later images must be read at too. Floats from 0 to 1 are told by their values."""
-    return sorted({info.scale for info in infos if info.scale and spec.edition > 1} - {UNIT})
+    return sorted({info.scale for info in infos if info.scale and not spec.plain_reading} - {UNIT})

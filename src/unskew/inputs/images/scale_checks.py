@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from unskew.data.federation import InputSpec
 from unskew.errors import InputError, UnskewWarning
-from unskew.inputs.images.decoding import ExampleInfo
-from unskew.inputs.images.scales import UNIT, USUAL, Levels, own_scale, stored_scales
+from unskew.inputs.example import ExampleInfo, Levels
+from unskew.inputs.images.scales import UNIT, USUAL, own_scale, stored_scales
+from unskew.inputs.spec import InputSpec
 from unskew.text import printable, some
 
 _NEARLY_BLACK = 1 / 16
@@ -18,8 +18,8 @@ _UNREMARKED_OVERSHOOT = 0.05
 _MOST_NORMALISED = 16
 """Standardised pixels stay well within this many deviations, and CT values go far beyond it."""
 _MISREAD = (
-    "some TIFF files come out inverted or scrambled, because a run of format 1 reads them as it "
-    "always did. Convert them to PNG, or train a new run."
+    "some TIFF files come out inverted or scrambled, because this model learned from them as "
+    "Pillow reads them. Convert them to PNG, or train a new run."
 )
 
 
@@ -48,11 +48,11 @@ def check_scales(
             for name, info in zip(names, infos, strict=True)
             if info.extent and info.scale
         ]
-        if spec.edition > 1:
+        if not spec.plain_reading:
             _refuse_normalised(images, where)
         stored = {scale for _, scale in spec.scales}
         for remark in dict.fromkeys([*_on_stored(images, stored), *_on_scales(images, stored)]):
-            if remark.refuses and spec.edition > 1:
+            if remark.refuses and not spec.plain_reading:
                 raise InputError(f"{where}: {remark.text}")
             remarks[remark.text].append(where)
         if any(info.misread for info in infos):

@@ -5,29 +5,18 @@ decide, and they decide for all of a client's images at once, which keeps a dark
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from unskew.inputs.example import Levels
 
 OVERSHOOT = 0.25
 """How far floats may pass 0 and their top, as they do after resampling. The excess is clipped.
 
 Any image may pass a stored scale by as much.
 """
-
-
-class Levels(NamedTuple):
-    """A range of values: either those that an image holds, or those from black to white."""
-
-    kind: str
-    """One of "16-bit", "integer" (any other width) and "float"."""
-    low: float
-    high: float
-
-    def excess(self, extent: "Levels") -> float:
-        """How far an image's values pass this scale, as a share of it."""
-        return max(0, self.low - extent.low, extent.high - self.high) / (self.high - self.low)
 
 
 UNIT = Levels("float", 0, 1)

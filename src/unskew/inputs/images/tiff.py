@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from unskew.errors import InputError
+from unskew.inputs.example import Levels
 from unskew.inputs.images.raster import Raster, check_size, several_pages
-from unskew.inputs.images.scales import Levels, to_bytes
+from unskew.inputs.images.scales import to_bytes
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _COLOURS = {  # the mode, and how many samples it takes

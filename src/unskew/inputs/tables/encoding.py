@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.federation import Feature, Indices
 from unskew.errors import InputError
+from unskew.inputs.example import Indices
+from unskew.inputs.spec import Feature
 from unskew.names import key_of, warn
 from unskew.text import some
 

@@ -17,6 +17,7 @@ from unskew.reporting.sections.operating_points import (
 )
 from unskew.reporting.stored import Json
 from unskew.reporting.wording import between, counted, metric_name, percent, points
+from unskew.tasks import TASKS
 from unskew.text import some
 
 MOST_NAMED = 3
@@ -141,10 +142,11 @@ def _what_matters(numbers: Json, answers: Json | None) -> tuple[dict[str, list[F
     """The classes that were given a sensitivity, or else those that are missed most."""
     if answers is None:
         return {}, ""
-    if numbers["task"] == "regression":
+    if not TASKS[numbers["task"]].has_classes:
         errors = {"This model": answers["scores"], "Always the mean": answers["always"]}
-        facts = [Fact(label, f"{each['rmse']:.4g}") for label, each in errors.items()]
-        return {"Typical error (RMSE)": facts}, ""
+        metric = TASKS[numbers["task"]].always_defined
+        facts = [Fact(label, f"{each[metric]:.4g}") for label, each in errors.items()]
+        return {f"Typical error ({metric.upper()})": facts}, ""
     colours, classes = class_colours(numbers["classes"]), answers["classes"]
 
     def fact(label: str, rate: Json, colour: str | None = None) -> Fact:

@@ -12,6 +12,7 @@ from unskew.reporting.blocks import Figure, Table, Topic
 from unskew.reporting.disclosure import FEWEST_SHOWN
 from unskew.reporting.stored import Json
 from unskew.reporting.wording import UNDEFINED, percent, rate_in_range
+from unskew.tasks import TASKS
 
 MOST_DRAWN = 8
 """With more sites, figures would take long to draw."""
@@ -30,7 +31,7 @@ UNSHOWN = (
 
 
 def topics(numbers: Json) -> list[Topic]:
-    if numbers["task"] == "regression":
+    if not TASKS[numbers["task"]].has_classes:
         return [_fits(numbers["answers"])]
     return [_site(name, anchor, numbers) for name, anchor in anchors(numbers).items()]
 

@@ -8,7 +8,8 @@ from pydicom import Dataset
 from pydicom.multival import MultiValue
 from pydicom.pixels.processing import apply_color_lut, apply_windowing
 
-from unskew.inputs.images.scales import Levels, to_bytes
+from unskew.inputs.example import Levels
+from unskew.inputs.images.scales import to_bytes
 
 _GREY = ("MONOCHROME1", "MONOCHROME2")
 _PALETTE = "PALETTE COLOR"

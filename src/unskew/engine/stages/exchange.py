@@ -1,32 +1,59 @@
-"""One exchange as the engine carries it out: with defaults filled in, and its results checked."""
+"""An exchange as a stage: with defaults filled in, and its results checked."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from unskew.config.layers import suggest
-from unskew.errors import InputError
+from unskew.engine.messages import Reply, Request
+from unskew.engine.stages.stage import ClientHalf, Stage, State
+from unskew.errors import Diverged, InputError
 from unskew.methods.contract import Method
-from unskew.methods.exchange import CLASS_COUNTS, Exchange, LocalResult, Part, Update, reduce
+from unskew.methods.exchange import Exchange, LocalResult, Part, Update, reduce
 from unskew.methods.method_checks import tensors_from
 from unskew.privacy import fixed_point
-from unskew.tensors import Tensors, copied, section, weights_in
+from unskew.randomness import generator
+from unskew.tensors import Tensors, all_finite, copied, prefixed, section, weights_in
+from unskew.text import suggest
+
+STATISTICS = "statistics"
+"""The consent for the engine's own exchanges."""
 
 
-@dataclass(frozen=True, eq=False)
-class ScheduledExchange:
-    """An exchange as the engine carries it out. This kind opens or closes a run."""
+class ExchangeStage(Stage):
+    """One trip to every client, before the rounds or after them."""
 
-    exchange: Exchange
-    method: Method
-    weights: Collection[str]
-    """The names of the network's weights."""
+    def __init__(
+        self,
+        exchange: Exchange,
+        method: Method,
+        weights: Collection[str],
+        round: int = 0,
+        closes: bool = False,
+    ) -> None:
+        """`weights` are the names of the network's."""
+        super().__init__(method, round)
+        self.exchange, self.weights, self.follows_rounds = exchange, weights, closes
+        self.name, self.gathers = exchange.name, bool(exchange.parts)
+        if self.is_summed:
+            self.check_summable(exchange.parts)
 
-    @property
-    def name(self) -> str:
-        return self.exchange.name
+    def requests(self, state: State, clients: Sequence[str]) -> list[Request]:
+        def message(client: str) -> Tensors:
+            rng = generator(self.settings.seed, self.name, client, "message")
+            return self.send(state.now.server, client, rng)
+
+        return [self.request(state.now, client, message(client)) for client in clients]
+
+    def reply(self, client: ClientHalf, requests: Sequence[Request]) -> list[Reply]:
+        return [client.exchange(self, request) for request in requests]
+
+    def update(self, state: State, replies: Sequence[Reply]) -> State:
+        rng = generator(self.settings.seed, self.name, "update")
+        server = self.merge(state.now.server, updates_in(replies), rng)
+        check_finite(server, f"the exchange {self.name!r}")
+        return replace(state, now=replace(state.now, server=server))
 
     @property
     def reads_message(self) -> bool:
@@ -55,8 +82,8 @@ class ScheduledExchange:
                 )
         return tensors_from("`send`", message)
 
-    def reply(self, result: LocalResult) -> tuple[Tensors, Tensors]:
-        kept, sent = _kept_and_sent((self.exchange.reply or self._reply)(result))
+    def kept_and_sent(self, result: LocalResult) -> tuple[Tensors, Tensors]:
+        kept, sent = checked_pair((self.exchange.reply or self._reply)(result))
         for name in sent:
             self.part_of(name)
         if self.reads_message:  # not in a method that declares nothing
@@ -68,7 +95,7 @@ class ScheduledExchange:
 
     @property
     def is_summed(self) -> bool:
-        return bool(self.method.task.settings.secure_sum)
+        return bool(self.settings.secure_sum)
 
     def check_summable(self, parts: Mapping[str, Part]) -> None:
         for name in (n for n, part in parts.items() if part.reduce == "each" and not part.optional):
@@ -85,7 +112,7 @@ class ScheduledExchange:
             encoded |= fixed_point.encode(name, value, examples, sites)
         return encoded
 
-    def update(
+    def merge(
         self, server: Tensors, updates: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
         """On a copy, since `server` may be the best round's state."""
@@ -144,53 +171,49 @@ class ScheduledExchange:
         return {}, result.measured
 
 
-class ScheduledRound(ScheduledExchange):
-    """The round, whose defaults are the method's hooks."""
+class Styles(ExchangeStage):
+    """For `restyle`. What it gathers is not the method's state, so it is repeated on resuming."""
 
-    def update(
-        self, server: Tensors, updates: Sequence[Update], rng: np.random.Generator
-    ) -> Tensors:
-        if overrides(self.method, "merge"):
-            return tensors_from("`merge`", self.method.merge(copied(server), updates, rng))
-        return super().update(server, updates, rng)
+    def __init__(self, method: Method, weights: Collection[str]) -> None:
+        def reply(result: LocalResult) -> tuple[Tensors, Tensors]:
+            return {}, prefixed(result.style(), "style/")
 
-    def _declared(self, name: str) -> Part | None:
-        part = super()._declared(name)
-        if part is None and overrides(self.method, "reply", since="exchanges"):
-            part = _inferred_part(name)
-        if part is not None and overrides(self.method, "merge"):
-            return replace(part, reduce="each")
-        return part
+        parts = {"style/": Part("each", STATISTICS, optional=True)}
+        exchange = Exchange("input statistics", parts, send=lambda *_: {}, reply=reply)
+        super().__init__(exchange, method, weights)
 
-    def _send(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
-        return self.method.send(server, client, rng)
+    def requests(self, state: State, clients: Sequence[str]) -> list[Request]:
+        return [Request(client, self.name) for client in clients]
 
-    def _reply(self, result: LocalResult) -> tuple[Tensors, Tensors]:
-        pair = self.method.reply(result.weights, result.private, result.class_counts)
-        kept, sent = _kept_and_sent(pair)
-        return kept, sent | result.measured
+    def update(self, state: State, replies: Sequence[Reply]) -> State:
+        return replace(state, styles=tuple(reply.tensors for reply in replies if reply.tensors))
 
 
-def _kept_and_sent(pair: Any) -> tuple[Tensors, Tensors]:
+class Disclosure(ExchangeStage):
+    """For the shared model alone: a client that never trained must not get others' layers."""
+
+    def __init__(self, method: Method, weights: Collection[str], round: int) -> None:
+        def reply(result: LocalResult) -> tuple[Tensors, Tensors]:
+            return {}, prefixed(method.disclose(result.weights), "disclosed/")
+
+        parts = {"disclosed/": Part("mean", STATISTICS, optional=True)}
+        super().__init__(Exchange("disclosed weights", parts, reply=reply), method, weights, round)
+
+    def update(self, state: State, replies: Sequence[Reply]) -> State:
+        means = self.merge({}, updates_in(replies), generator(self.settings.seed))
+        return replace(state, disclosed=section(means, "disclosed/"))
+
+
+def updates_in(replies: Iterable[Reply]) -> list[Update]:
+    return [Update(reply.client, reply.examples, reply.tensors) for reply in replies]
+
+
+def check_finite(server: Tensors, when: str) -> None:
+    if not all_finite(weights_in(server)):
+        raise Diverged(f"Training diverged: after {when} the server's weights are not finite.")
+
+
+def checked_pair(pair: Any) -> tuple[Tensors, Tensors]:
     if not isinstance(pair, Sequence) or len(pair) != 2:
         raise InputError("The method's `reply` must give two dictionaries: (kept, sent).")
     return tensors_from("`reply`", pair[0]), tensors_from("`reply`", pair[1])
-
-
-def _inferred_part(name: str) -> Part:
-    """For a method that overrides `reply` and declares nothing, each section is a consent."""
-    if name == CLASS_COUNTS:
-        return Part("each", counts=True)
-    if name.startswith("offer/"):  # as the first release took it
-        return Part("each", "extractor", optional=True)
-    return Part("each", name.partition("/")[0]) if "/" in name else Part("mean", "private")
-
-
-def overrides(method: Method, hook: str, since: str | None = None) -> bool:
-    """Whether a class defines `hook` below `Method`, or below the class that defines `since`."""
-    classes = type(method).__mro__
-
-    def depth(name: str) -> int:
-        return next(index for index, each in enumerate(classes) if name in vars(each))
-
-    return depth(hook) < (depth(since) if since else classes.index(Method))

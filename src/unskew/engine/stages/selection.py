@@ -1,12 +1,12 @@
 """Choosing on validation data: each client's candidate model, and the round to keep."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from unskew.engine.messages import merits
+from unskew.engine.messages import Reply, merits
 from unskew.metrics import mean_of_defined
 from unskew.runs.checkpoint import Record, ServerState
 
@@ -51,6 +51,10 @@ class Choice:
         return {"personal_rounds": rounds, "candidate": candidate}
 
 
+def validations_in(replies: Iterable[Reply]) -> dict[str, Any]:
+    return {r.client: r.values["validation"] for r in replies if "validation" in r.values}
+
+
 def choose(scores: Mapping[str, Mapping[str, Any]]) -> Choice:
     """From each client's `count` of examples, and its `metric` and `loss` per candidate."""
     if not scores:
@@ -75,11 +79,8 @@ def better_round(
     nothing. A round that a client missed cannot win, unless the validation before it was
     incomplete too: a client that stays away must not freeze the choice.
     """
-    if best is None:
+    if best is None or not best.scores:
         return latest
-    if not best.scores:  # a checkpoint of format 1 has only the means
-        then, now = history[best.round - 1], history[-1]
-        return latest if _merit(now) >= _merit(then) else best
     validated = [record for record in history if record["validation_loss"] is not None]
     absent = [record.get("absent") for record in validated[-2:]]
     if not latest.scores or (absent[-1] and not absent[0]):

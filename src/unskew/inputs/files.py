@@ -1,0 +1,35 @@
+"""Which kind of input a file holds."""
+
+from collections.abc import Iterator, Sequence
+
+from unskew.errors import InputError
+from unskew.inputs.images import Images
+from unskew.inputs.images.formats import is_image_name, refuse_unsupported
+from unskew.inputs.input import INPUTS, Input
+
+
+def claimed_by(path: str) -> Input | None:
+    """By its suffix."""
+    return next((each for each in _kinds() if path.lower().endswith(each.suffixes)), None)
+
+
+def is_input_name(name: str) -> bool:
+    return bool(claimed_by(name)) or is_image_name(name)
+
+
+def input_of_files(paths: Sequence[str]) -> Input:
+    """Images are also told by their content, so they take what no other kind claims."""
+    firsts: dict[Input, str] = {}
+    for path in paths:
+        if not (kind := claimed_by(path)):
+            refuse_unsupported(path)
+        firsts.setdefault(kind or INPUTS[Images.name], path)
+    if len(firsts) > 1:
+        first, second, *_ = firsts.values()
+        raise InputError(f"{first} and {second} are different kinds of input. Give only one kind.")
+    return next(iter(firsts), INPUTS[Images.name])
+
+
+def _kinds() -> Iterator[Input]:
+    yield INPUTS[Images.name]  # first, since most files are
+    yield from INPUTS.values()

@@ -1,0 +1,74 @@
+"""The form of a run's inputs, which every later input is brought to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, Self
+
+from unskew.inputs.example import Levels
+from unskew.inputs.input import INPUTS, Input
+
+
+class Feature(NamedTuple):
+    """One input of a model of tables: a column's number, one of its categories, or its gaps."""
+
+    column: str
+    is_text: bool
+    level: str
+    marks_gap: bool
+    centre: float
+    deviation: float
+    optional: bool
+    """Whether some client trained without the column."""
+
+    @property
+    def name(self) -> str:
+        return self.column + (f"={self.level}" if self.level else " is missing" * self.marks_gap)
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    shape: tuple[int, ...]
+    """Of one stored example: (height, width, 3) for images, and (features,) for vectors."""
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    kind: str = "vectors"
+    """The name of its `Input`."""
+    scales: tuple[tuple[str, Levels], ...] = ()
+    """What was black and white at each client whose images are not bytes."""
+    columns: tuple[str, ...] = ()
+    """The names of a vector's features, if they came from a table."""
+    window: tuple[float, float] | None = None
+    """The centre and the width that grey DICOM images are shown at, in place of their own."""
+    task: str = "classification"
+    table: tuple[Feature, ...] = ()
+    """How a table's raw cells become the features."""
+    target: tuple[float, float] | None = None
+    """The mean and the deviation of a regression's values. Networks learn them standardised."""
+    plain_reading: bool = False
+    """The model learned from pixels just as Pillow gives them, and from columns by position."""
+
+    @classmethod
+    def in_manifest(cls, manifest: Mapping[str, Any]) -> Self:
+        """The spec that a run's run.json records."""
+        stored: dict[str, Any] = {
+            key: tuple(v) if isinstance(v, list) else v for key, v in manifest["input"].items()
+        }
+        stored["scales"] = tuple((client, Levels(*scale)) for client, scale in stored["scales"])
+        stored["table"] = tuple(Feature(*feature) for feature in stored["table"])
+        return cls(**stored)
+
+    def of_client(self, client: str | None) -> Self:
+        """With only that client's scales, if it has any."""
+        own = tuple(entry for entry in self.scales if entry[0] == client)
+        return replace(self, scales=own or self.scales)
+
+    @property
+    def input(self) -> Input:
+        return INPUTS[self.kind]
+
+    @property
+    def network_shape(self) -> tuple[int, ...]:
+        return self.input.network_shape(self.shape)
+
+    @property
+    def table_columns(self) -> list[str]:
+        return list(dict.fromkeys(feature.column for feature in self.table))

@@ -1,0 +1,110 @@
+"""All that is known of formats 1 and 2. What they stored is brought to format 3 as it is read.
+
+Nothing is rewritten, so a folder that cannot be written to opens too.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from unskew.config.layers import Values
+from unskew.methods import METHODS
+from unskew.metrics import Cells
+from unskew.runs.score_warnings import weak_spots
+
+FORMAT = 3
+
+_INPUT: Values = {
+    "scales": [],
+    "columns": [],
+    "window": None,
+    "task": "classification",
+    "table": [],
+    "target": None,
+}
+_ALWAYS_IN_FORMAT_1 = (
+    *("validation_share", "test_share", "split_seed", "skip_unreadable", "method", "backbone"),
+    *("width", "freeze", "rounds", "local_epochs", "batch_size", "optimizer", "lr", "momentum"),
+    *("weight_decay", "schedule", "class_weights", "augment", "restyle", "reestimate", "metric"),
+    *("select", "evaluate_every", "hold_out", "seed", "executor", "precision", "methods"),
+)
+_LATER_OPTIONS: Values = {"peer_blend": 0, "server_momentum": 0}
+_OFF_IN_EDITION_1 = ("closed_form", "follow_authors")
+
+
+def manifest(stored: Values) -> Values:
+    """The content of run.json."""
+    if stored["format"] == FORMAT:
+        return stored
+    spec, data = _INPUT | stored["input"], dict(stored["data"])
+    kind = "tables" if spec["table"] else "images" if len(spec["shape"]) == 3 else "vectors"
+    spec |= {"kind": kind, "plain_reading": spec.pop("edition", 1) == 1}
+    if deployment := data.get("deployment"):
+        terms = deployment["terms"] | {"settings": stored_settings(deployment["terms"]["settings"])}
+        data["deployment"] = deployment | {"terms": terms}
+    return stored | {
+        "format": FORMAT,
+        "migrated_from": stored["format"],
+        "input": spec,
+        "data": data,
+    }
+
+
+def stored_settings(values: Values) -> Values:
+    """Of a run or a study. Format 1 named no task, and `edition = 1` stood for its rules."""
+    is_first = values.get("edition", 2 if "task" in values else 1) == 1
+    values = given_settings({"task": "classification"} | values, is_first)
+    name, tables = values.get("method"), values.get("methods", {})
+    if not (is_first and name in METHODS and isinstance(tables.get(name), dict)):
+        return values
+    known = METHODS[name].Options.model_fields
+    table = {key: value for key, value in _LATER_OPTIONS.items() if key in known} | tables[name]
+    table |= {key: False for key in _OFF_IN_EDITION_1 if key in known}
+    return values | {"methods": tables | {name: table}}
+
+
+def given_settings(values: Mapping[str, Any], is_first: bool = False) -> Values:
+    """Of a user, who may have copied an old run's. In format 1, `dfl` was `dfl-alternating`."""
+    values = {key: value for key, value in values.items() if key != "edition"}
+    match values:
+        case {"method": "dfl", "methods": {"dfl": dict(table), **others}}:
+            name = true_method("dfl", table, is_first)
+            return values | {"method": name, "methods": others | {name: table}}
+    return values
+
+
+def true_method(name: Any, options: Collection[str], is_first: bool = False) -> Any:
+    old, new = (METHODS[each].Options.model_fields.keys() for each in ("dfl-alternating", "dfl"))
+    return "dfl-alternating" if name == "dfl" and (is_first or (old - new) & {*options}) else name
+
+
+def lacking_in_format_1(values: Values) -> str | None:
+    """It had no checksum, so only a missing setting shows that its config.toml was cut short."""
+    lacking = [key for key in _ALWAYS_IN_FORMAT_1 if key not in values]
+    if not lacking and (name := (migrated := stored_settings(values))["method"]) in METHODS:
+        fields, table = METHODS[name].Options.model_fields, migrated["methods"].get(name, {})
+        lacking = [key for key in fields if key not in table and fields[key].default is not None]
+    return lacking[0] if lacking else None
+
+
+def best_scores(record: Values, clients: Iterable[str]) -> dict[str, Any]:
+    """Of a checkpoint's best round. Format 1 kept only the means, in that round's record."""
+    means = {"metric": record["validation"], "loss": record["validation_loss"]}
+    return dict.fromkeys(clients, means)
+
+
+def results(stored: Values, members: Sequence[str], confusions: Mapping[str, Cells]) -> Values:
+    """The content of results.json."""
+    return stored if "left_out" in stored else stored | weak_spots(stored, members, confusions)
+
+
+# A ledger knows a study and a request by their hashes. They stay spelt as in format 2, or a site
+# would pay for the same study again.
+
+
+def settings_in_ledgers(settings: Values) -> list[tuple[str, Any]]:
+    return sorted((settings | {"edition": 2}).items())
+
+
+def input_in_ledgers(spec: Values) -> Values:
+    first = {key: spec[key] for key in ("shape", "interpolation")}
+    return first | {"edition": 2} | {key: spec[key] for key in _INPUT}

@@ -1,0 +1,202 @@
+"""Every default that depends on another setting, on the data or on the machine."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from unskew.config.layers import Values, override, validate
+from unskew.config.plugins import is_plugin, is_published, plugin_name
+from unskew.config.presets import PRESETS
+from unskew.config.settings import Settings
+from unskew.encoders.architecture import hub_model, starts_trained
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.simulation.executors import resolve_execution
+from unskew.errors import InputError
+from unskew.inputs import InputSpec
+from unskew.methods import METHODS
+from unskew.names import warn
+from unskew.runs import migrate
+from unskew.runs.run_config import RunConfig, check_sensitivity
+from unskew.runs.trained import StoredRun
+from unskew.tasks import TASKS
+from unskew.workflows import privacy
+
+DEFAULT_PRESET, SOLVED_METHOD, TRAINED_METHOD = "quick", "dfl-linear", "dfl"
+SOLVED_VALIDATION_SHARE = 0.05
+"""The closed form chooses nothing on validation data, so more of it can be trained on."""
+FROZEN_ROUNDS = 10
+"""Small branches on good features converge quickly."""
+SPLIT_SETTINGS = ("split_seed", "validation_share", "test_share")
+TRAINING_SETTINGS = frozenset(
+    {"method", "methods", "init", "unfreeze", "lora", "width", "rounds", "patience", "select"}
+    | {"local_epochs", "local_steps", "batch_size", "clients_per_round", "evaluate_every"}
+    | {"optimizer", "lr", "momentum", "weight_decay", "clip_norm", "schedule"}
+    | {"augment", "transform", "restyle", "reestimate"}
+)
+"""Whoever sets one of these has not asked for the default preset."""
+
+
+def choose_settings(
+    given: Mapping[str, Any], spec: InputSpec | None = None, clients: int = 1
+) -> RunConfig:
+    """The user's settings, over those of an earlier run, a preset, the method and the task.
+
+    Some are needed to read the data, so it is called twice: without `spec`, and then with that and
+    the first result's `given`.
+    """
+    values = _with_preset(_with_init(dict(given)))
+    run_config = RunConfig.of(_with_true_method(values))
+    device = Hardware.choose(run_config.settings.device).device
+    run_config = _changed(
+        run_config, {"metric": metric_for(run_config), "freeze": _is_frozen(run_config)}
+    )
+    hub = hub_model(run_config.settings)
+    run_config = run_config.with_settings(backbone_config=hub and hub.stored())
+    if spec is None:
+        return run_config
+    run_config = _changed(run_config, _without_backbone(run_config.settings, spec))
+    run_config = _changed(run_config, _for_data(run_config.settings, spec))
+    settings = run_config.settings
+    privacy.check(settings, run_config.method, spec)
+    per_round = (
+        1 if run_config.method.pools_data else min(clients, settings.clients_per_round or clients)
+    )
+    return _changed(run_config, resolve_execution(settings, per_round, device))
+
+
+def metric_for(run_config: RunConfig) -> str:
+    """It also refuses what the task has no use for."""
+    settings = run_config.settings
+    task, name = TASKS[settings.task], settings.task
+    if name not in run_config.method.tasks:
+        able = ", ".join(method for method, each in METHODS.items() if name in each.tasks)
+        raise InputError(
+            f"The method {settings.method} cannot do {name}. Use one of {able}. A method of your "
+            "own names what it can do in `tasks`."
+        )
+    metric = settings.metric if "metric" in settings.model_fields_set else task.choices[0]
+    metric = "r2" if metric == "rmse" else metric  # it ranks a site's models alike, and has no unit
+    if metric not in task.choices:
+        raise InputError(
+            f"--metric {settings.metric} is not for {name}. Use {', '.join(task.choices)}."
+        )
+    if not task.is_single_label and settings.class_weights not in (None, "none"):
+        raise InputError(f"class_weights are not for {name}. Leave them out.")
+    check_sensitivity(settings.sensitivity or {}, name)
+    return metric
+
+
+def usual_weights(task: str, metric: str) -> str:
+    return "balanced" if TASKS[task].is_single_label and metric != "accuracy" else "none"
+
+
+def is_solved(values: Mapping[str, Any]) -> bool:
+    """Whether a run with this config.toml is the closed form. Only one on images has a size."""
+    return _solves(values["method"]) and bool(values.get("freeze") or "image_size" not in values)
+
+
+def _changed(run_config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
+    """They do not count as given."""
+    return replace(run_config.with_settings(**changes), given=run_config.given)
+
+
+def _solves(method: Any) -> bool:
+    return isinstance(method, str) and method in METHODS and METHODS[method].freezes
+
+
+def _with_init(values: Values) -> Values:
+    """The earlier run's network, and its splits, so that what it trained on stays out of tests."""
+    if not isinstance(values.get("init"), str):
+        return values
+    earlier = StoredRun(values["init"]).folder.read_config()
+    if is_plugin(str(earlier.get("backbone"))) and "backbone" not in values:
+        raise InputError(f"{values['init']} used your own backbone. Pass it again as --backbone.")
+    kept = ["backbone", "backbone_config", "layers", "deviations", "width", "image_size"]
+    kept += ["pretrained", "freeze", "unfreeze", "lora", "task", "window", *SPLIT_SETTINGS]
+    if is_solved(earlier) and not (
+        values.get("preset") or values.keys() & TRAINING_SETTINGS - {"init"}
+    ):
+        kept += ["method", "methods", "feature_precision", "sensitivity"]
+        kept += [] if "metric" in values else ["metric", "class_weights"]  # which follow the metric
+    return {key: earlier[key] for key in kept if key in earlier} | values
+
+
+def _with_preset(values: Values) -> Values:
+    """The preset's settings under the user's. Its layers and size go with its own backbone."""
+    name = values.get("preset") or (None if _asks_for_training(values) else DEFAULT_PRESET)
+    if not isinstance(name, str) or name not in PRESETS:
+        return {"method": TRAINED_METHOD, **values}
+    own, task = PRESETS[name], TASKS[str(values.get("task", Settings().task))]
+    preset: Values = {"method": SOLVED_METHOD if task.head else TRAINED_METHOD, "freeze": True}
+    preset |= own if values.get("backbone", own["backbone"]) == own["backbone"] else {}
+    if "layers" in values:  # whoever chooses the layers chooses what they give
+        preset.pop("deviations", None)
+    is_frozen = values.get("freeze", True) and not values.keys() & {"unfreeze", "lora"}
+    if is_frozen and _solves((preset | values)["method"]):
+        preset["validation_share"] = SOLVED_VALIDATION_SHARE
+    return preset | values | {"preset": name}
+
+
+def _asks_for_training(values: Values) -> bool:
+    """A network of the user's or of ours is taken to be untrained, unless it is to be frozen."""
+    backbone = values.get("backbone")
+    is_trained = backbone is None or (isinstance(backbone, str) and is_published(backbone))
+    is_frozen = values.get("freeze", is_trained and values.get("pretrained", True))
+    return bool(values.keys() & TRAINING_SETTINGS) or not is_frozen
+
+
+def _with_true_method(values: Values) -> Values:
+    """A table with a `method` key names a variant of that method, such as an ablation."""
+    tables = validate(Settings, {"methods": values.get("methods", {})}).methods
+    if "method" in (variant := tables.get(plugin_name(values["method"]), {})):
+        base = plugin_name(variant["method"])
+        table = override(tables.get(base, {}), variant)
+        table.pop("method")
+        values = values | {"method": variant["method"], "methods": tables | {base: table}}
+    migrated = migrate.given_settings(values)
+    if migrated["method"] != values["method"]:
+        warn(
+            f"Only {migrated['method']} has the options that were given for {values['method']}, so "
+            "it runs in its place. Name it as the method, or leave them out."
+        )
+    return migrated
+
+
+def _is_frozen(run_config: RunConfig) -> bool:
+    settings = run_config.settings
+    is_open = run_config.method.freezes and "freeze" not in settings.model_fields_set
+    return (starts_trained(settings) if is_open else settings.freeze) and not settings.trains_part
+
+
+def _without_backbone(settings: Settings, spec: InputSpec) -> Values:
+    """A preset's is for pictures, and a study's settings are written before any data is seen."""
+    if spec.input.has_pixels or not (settings.preset and is_published(settings.backbone)):
+        return {}
+    unset = ["backbone", "backbone_config", "layers", "deviations", "feature_precision"]
+    if settings.backbone != PRESETS[settings.preset]["backbone"]:
+        warn(f"The backbone {settings.backbone} is for images, so it is not used on {spec.kind}.")
+    return dict.fromkeys(unset) | {"freeze": False}
+
+
+def _for_data(settings: Settings, spec: InputSpec) -> Values:
+    backbone = settings.backbone or spec.input.backbone
+    for flag in ("freeze", "unfreeze", "lora"):
+        if getattr(settings, flag) and not starts_trained(settings):
+            raise InputError(f"--{flag} needs a trained backbone, such as --backbone resnet18.")
+    if settings.transform and (settings.freeze or settings.epsilon):
+        raise InputError(
+            "A transform needs a backbone that trains, since a frozen one sees each input once. "
+            "Leave it out, or use --unfreeze or --lora without --epsilon."
+        )
+    is_tuned = is_published(backbone) and starts_trained(settings)
+    gentle = is_tuned and not (settings.freeze or settings.lora)
+    lr = {"sgd": 0.03, "adamw": 0.001}[settings.optimizer] / (10 if gentle else 1)
+    few_rounds = settings.freeze and "rounds" not in settings.model_fields_set
+    return {
+        "rounds": FROZEN_ROUNDS if few_rounds else settings.rounds,
+        "backbone": backbone,
+        "image_size": spec.shape[0] if spec.input.has_pixels else None,
+        "lr": settings.lr or lr,
+        "class_weights": settings.class_weights or usual_weights(settings.task, settings.metric),
+        "augment": () if spec.input.is_features or settings.freeze else settings.augment,
+    }
