@@ -1,4 +1,4 @@
-"""The engine's client half alone, and rounds played by hand."""
+"""The engine's site half alone, and rounds played by hand."""
 
 import numpy as np
 from toy import QUICK, vectors
@@ -13,7 +13,7 @@ from unskew.workflows.preparation import prepare
 
 
 def make_runtime(out, source=None, **settings):
-    """The client half alone, with every example used for training."""
+    """The site half alone, with every example used for training."""
     run_config = choose_settings(QUICK | {"validation_share": 0, "test_share": 0} | settings)
     federation = load_federation(vectors() if source is None else source, run_config.settings)
     run_config = prepare(run_config, federation)

@@ -81,9 +81,9 @@ def test_flags_override_the_file_and_its_method_tables(unskew, tmp_path):
         ("--method nowhere:Mine", "Cannot import 'nowhere:Mine'"),
         ("--backbone resnet81", "Unknown backbone 'resnet81'"),
         ("--method dfl --freeze", "needs a trained backbone"),
-        ("--clients-per-round 3", "only 2 clients train"),
+        ("--clients-per-round 3", "only 2 sites train"),
         ("--device cuda:99", "no device 'cuda:99'"),
-        ("--hold-out c", "no such client"),
+        ("--hold-out c", "no such site"),
         ("--set class_weights.cat=2", "'cat', which is not a class"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Tiny clients, and short ways to train on them."""
+"""Tiny sites, and short ways to train on them."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ FOR_VECTORS = [name for name in METHODS if name != "fedfa"]
 
 
 def vectors(sizes=(60, 60), features=6, classes=3, seed=0):
-    """Each class raises one column, and each client shifts all of them."""
+    """Each class raises one column, and each site shifts all of them."""
     rng = np.random.default_rng(seed)
     clients = {}
     for index, size in enumerate(sizes):
@@ -25,7 +25,7 @@ def vectors(sizes=(60, 60), features=6, classes=3, seed=0):
 
 
 def images(sizes=(30, 30), side=8):
-    """Each class lights one row, and each client has its own brightness."""
+    """Each class lights one row, and each site has its own brightness."""
     rng = np.random.default_rng(0)
     clients = {}
     for index, size in enumerate(sizes):

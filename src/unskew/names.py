@@ -1,4 +1,4 @@
-"""Names of clients, classes and splits."""
+"""Names of sites, classes and splits."""
 
 import re
 import shlex
@@ -63,12 +63,12 @@ def refuse_unprintable(names: Iterable[str], kind: str, where: str) -> None:
 
 
 def by_tidy_name(names: Mapping[Path, str]) -> dict[str, Path]:
-    """Each client's folder or file."""
+    """Each site's folder or file."""
     paths: dict[str, Path] = {}
     for path, name in names.items():
         if twin := paths.get(tidy(name)):
             raise InputError(
-                f"{printable(path.parent)}: {twin.name!a} and {path.name!a} give one client's "
+                f"{printable(path.parent)}: {twin.name!a} and {path.name!a} give one site's "
                 "name. Join them, or rename one."
             )
         paths[tidy(name)] = path
@@ -108,7 +108,7 @@ def index_labels(labels: Sequence[str], classes: Sequence[str], where: str) -> N
 
 
 def check_twins(places: Mapping[str, str], kind: str) -> None:
-    """Refuse names that differ only by case, and warn of clients that look alike.
+    """Refuse names that differ only by case, and warn of sites that look alike.
 
     `places` says where each name occurs.
     """
@@ -121,7 +121,7 @@ def check_twins(places: Mapping[str, str], kind: str) -> None:
                 + f" --class-map {name}={twin} joins them."
                 * (kind == "classes")
             )
-    if kind == "clients" and (twins := find_twins(places)):
+    if kind == "sites" and (twins := find_twins(places)):
         pairs = [f"{a!r} ({places[a]}) and {b!r} ({places[b]})" for a, b in twins]
         warn(
             f"The {kind} {some(pairs, 3)} look alike, but are kept apart. If they are the same, "
@@ -145,8 +145,8 @@ def warn(message: str) -> None:
 
 
 class UnknownClient(InputError):
-    """The source names its clients, and the one asked for is not among them."""
+    """The source names its sites, and the one asked for is not among them."""
 
 
 def unknown_client(client: str, known: Iterable[str], where: object) -> UnknownClient:
-    return UnknownClient(f"{where} has no client {client!r}. Choose one of: {some(sorted(known))}.")
+    return UnknownClient(f"{where} has no site {client!r}. Choose one of: {some(sorted(known))}.")

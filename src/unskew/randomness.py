@@ -10,7 +10,7 @@ import torch
 
 
 def generator(seed: int, *purpose: int | str) -> np.random.Generator:
-    """An independent stream for a purpose such as (round, client name, phase)."""
+    """An independent stream for a purpose such as (round, site name, phase)."""
     digest = hashlib.sha256(json.dumps([seed, *purpose]).encode()).digest()
     return np.random.default_rng(int.from_bytes(digest))
 

@@ -305,7 +305,7 @@ def test_a_named_variant_is_its_method_with_other_settings(tmp_path):
         ({"config": {"compare": {"grids": {"fedavgg": {"lr": [1]}}}}}, "Did you mean 'fedavg'"),
         ({"method": "fedbn"}, "takes `methods`"),
         ({"shard": (0, 2)}, "count from 1"),
-        ({"hold_out": "z"}, "no such client"),
+        ({"hold_out": "z"}, "no such site"),
     ],
 )
 def test_bad_requests_are_refused_before_any_run(tmp_path, settings, message):

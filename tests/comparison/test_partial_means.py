@@ -1,4 +1,4 @@
-"""A mean over fewer seeds or clients is marked, and decides nothing."""
+"""A mean over fewer seeds or sites is marked, and decides nothing."""
 
 import numpy as np
 import pytest

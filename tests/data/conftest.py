@@ -36,7 +36,7 @@ def write(root):
 
 @pytest.fixture
 def two_clients(root, write):
-    """Client a has 10 cats and 10 dogs; b has 10 dogs and 10 eels."""
+    """Site a has 10 cats and 10 dogs; b has 10 dogs and 10 eels."""
     for folder in ("a/cat", "a/dog", "b/dog", "b/eel"):
         write(folder, 10)
     return root

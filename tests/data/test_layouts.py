@@ -52,14 +52,14 @@ def test_split_folders_are_kept_in_any_spelling_and_depth(root, write, form):
         (["a/cat", "a/dog", "b/b/cat", "b/b/dog"], "would be a class 'b'"),
         (["a/cat", "a/dog", "b/export/cat"], "would be a class 'export'"),
         ([f"{c}/images/{y}" for c in "ab" for y in "xy"], "would be a class 'images'"),
-        (["train/a/cat", "test/a/cat"], "splits above its clients"),
+        (["train/a/cat", "test/a/cat"], "splits above its sites"),
         (["a/cat", "a/dog", "b/one/cat", "b/two/dog"], "would be a class 'one'"),
         ([f"a/{y}/{s}" for y in "xy" for s in ("train", "holdout")], "'holdout' is not a split"),
         ([f"a/x/p/{s}" for s in ("train", "test", "test1")], "'test1' is not a split"),
         (["a/train/cat/test"], "folders of two splits"),
-        (["a/cat", "a /cat"], "'a' and 'a ' give one client's name"),
+        (["a/cat", "a /cat"], "'a' and 'a ' give one site's name"),
         (["a/x\x1b[2Jy", "a/dog"], r"x\\x1b\[2Jy holds a control character"),
-        ([os.fsdecode(b"Z\xfcrich/cat")], r"client 'Z\\udcfcrich' is not UTF-8"),
+        ([os.fsdecode(b"Z\xfcrich/cat")], r"site 'Z\\udcfcrich' is not UTF-8"),
     ],
 )
 def test_a_layout_that_would_be_misread_is_refused(root, write, folders, message):
@@ -89,7 +89,7 @@ def test_a_doubtful_layout_is_asked_about(root, write, folders, message):
     ("folders", "message"),
     [
         (["a/cat", "a/cat "], "are read as one class"),
-        (["st james/cat", "st_james/cat"], "clients 'st james'.*'st_james'.*look alike"),
+        (["st james/cat", "st_james/cat"], "sites 'st james'.*'st_james'.*look alike"),
     ],
 )
 def test_a_doubtful_layout_gets_a_warning(root, write, folders, message):

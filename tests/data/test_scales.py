@@ -93,7 +93,7 @@ def test_a_clients_splits_share_a_scale_and_other_clients_have_their_own():
         "a": {"train": (twelve[::2], [0, 1]), "test": (twelve[1:2], [0])},
         "b": (sixteen, LABELS),
     }
-    with pytest.warns(UnskewWarning, match="^Client a: the images were read at 12 bits[^:]*$"):
+    with pytest.warns(UnskewWarning, match="^Site a: the images were read at 12 bits[^:]*$"):
         federation = load_federation(source, DataSettings(**WHOLE))
     np.testing.assert_array_equal(federation.clients["a"].test.inputs()[0, ..., 0], RAMP // 20)
     assert federation.spec.scales == (

@@ -70,7 +70,7 @@ def test_a_client_alone_is_the_same_as_among_others(two_clients):
 
 
 def test_unknown_clients_and_classes_are_named(two_clients):
-    with pytest.raises(InputError, match=r"no client 'c'\. Choose one of: a, b"):
+    with pytest.raises(InputError, match=r"no site 'c'\. Choose one of: a, b"):
         load(two_clients, client="c")
     with pytest.raises(InputError, match="has the class 'eel'"):
         load(two_clients, classes=["cat", "dog"])

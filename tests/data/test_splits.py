@@ -11,7 +11,7 @@ from unskew.errors import InputError, UnskewWarning
 
 
 def split(labels, **options):
-    """The splits of one client whose example i is the number i."""
+    """The splits of one site whose example i is the number i."""
     source = {"a": (np.arange(len(labels)), np.array(labels))}
     return load_federation(source, DataSettings(**options)).clients["a"].splits()
 

@@ -221,7 +221,7 @@ def test_a_gap_never_becomes_a_class_and_is_named_as_a_client(gap):
     frame = table()
     with pytest.raises(unskew.InputError, match=r"row 3: the label is .*means a gap"):
         load(frame.assign(label=frame.label.mask(frame.index == 3, gap)))
-    with pytest.warns(unskew.UnskewWarning, match=r"the client is .*counts as a name"):
+    with pytest.warns(unskew.UnskewWarning, match=r"the site is .*counts as a name"):
         load(frame.assign(client=frame.client.replace("a", gap)))
 
 

@@ -396,7 +396,7 @@ def test_a_connection_that_drops_at_any_moment_loses_no_message(tmp_path, reques
 
 
 def assert_no_operator_api(kit):
-    """With Flower's own clients, and all that the kit holds."""
+    """With Flower's own sites, and all that the kit holds."""
     from flwr.proto import control_pb2, fleet_pb2, runtime_pb2
     from flwr.supercore.control import ControlHttpClient
     from flwr.supercore.primitives.asymmetric import generate_key_pairs, public_key_to_bytes

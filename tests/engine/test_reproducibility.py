@@ -23,7 +23,7 @@ def stop_after(round):
 
 
 def without_costs(run):
-    """Resuming takes time, and asks for the clients' styles again."""
+    """Resuming takes time, and asks for the sites' styles again."""
     costs = {"seconds", "bytes_up", "megabytes"}
     return [{key: each[key] for key in each.keys() - costs} for each in [*run.history, run.results]]
 
@@ -143,6 +143,6 @@ def test_a_failed_stack_is_freed_before_its_clients_train_one_by_one(tmp_path, m
     monkeypatch.setattr(trainer, "StackedClients", Overflowing)
     monkeypatch.setattr(trainer, "SingleClient", Checking)
     settings = {"method": "fedavg", "rounds": 1, "executor": "stacked", "stack_size": 2}
-    with pytest.warns(unskew.UnskewWarning, match="Cannot stack clients: out of memory"):
+    with pytest.warns(unskew.UnskewWarning, match="Cannot stack sites: out of memory"):
         train(tmp_path, batch_size=4, local_steps=1, **settings)
     assert alive == [False, False]

@@ -61,7 +61,7 @@ def test_a_mean_over_fewer_clients_never_competes_with_one_over_more(rounds, kep
 
 
 def at_odds():
-    """No one model suits both clients."""
+    """No one model suits both sites."""
     x, y = vectors((240,), classes=2)["a"]
     rows = {"train": np.s_[:120], "val": np.s_[120:180], "test": np.s_[180:]}
     return {c: {s: (x[i], y[i] ^ flip) for s, i in rows.items()} for flip, c in enumerate("ab")}

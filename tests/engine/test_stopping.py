@@ -47,7 +47,7 @@ def test_patience_ends_a_run_at_the_same_round_after_an_interruption(tmp_path):
     assert_same(stored_weights(tmp_path / "cut"), stored_weights(tmp_path / "whole"))
 
 
-@pytest.mark.filterwarnings("ignore:No client has validation")
+@pytest.mark.filterwarnings("ignore:No site has validation")
 @pytest.mark.parametrize("executor", ["clients", "stacked"])
 def test_each_clients_step_is_clipped_on_its_own(tmp_path, executor):
     plain = {"lr": 1.0, "momentum": 0, "weight_decay": 0, "local_steps": 1, "executor": executor}

@@ -40,7 +40,7 @@ def test_tied_weights_train_as_one_on_both_executors(tmp_path, method):
     assert all(first.equal(other) for other in others)
 
 
-@pytest.mark.filterwarnings("ignore:No client has validation")
+@pytest.mark.filterwarnings("ignore:No site has validation")
 def test_fedbn_sends_a_batchnorm_layer_under_none_of_its_names(tmp_path):
     runtime = make_runtime(tmp_path, method="fedbn", backbone=Tied)
     _, (reply, _), _ = play_round(runtime, runtime.method.start(runtime.initial), 1)

@@ -10,7 +10,7 @@ from unskew.methods.exchange import Update
 from unskew.runs.snapshots import Snapshots
 from unskew.tensors import section, weighted_mean, weights_in
 
-pytestmark = pytest.mark.filterwarnings("ignore:No client has validation")
+pytestmark = pytest.mark.filterwarnings("ignore:No site has validation")
 PRESETS = ["dfl-alternating", "dfl-paper"]
 
 

@@ -18,7 +18,7 @@ from unskew.runs.snapshots import Snapshots
 
 SILENT = {"pooled", "local", "local-linear"}
 
-pytestmark = pytest.mark.filterwarnings("ignore:No client has validation")
+pytestmark = pytest.mark.filterwarnings("ignore:No site has validation")
 ALL_FOR_TRAINING = {"validation_share": 0, "test_share": 0}
 
 

@@ -13,7 +13,7 @@ from unskew.methods.fdse import consensus
 from unskew.runs.snapshots import Snapshots
 from unskew.runs.storage import read_tensors
 
-pytestmark = pytest.mark.filterwarnings("ignore:No client has validation")
+pytestmark = pytest.mark.filterwarnings("ignore:No site has validation")
 
 
 def shared_after(out, method, source=None, options=None, **settings):

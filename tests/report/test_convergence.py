@@ -29,7 +29,7 @@ def cross_entropies(shared, private):
 
 
 def optimum():
-    """By Newton's method on all the weights at once: the shared ones, then each client's."""
+    """By Newton's method on all the weights at once: the shared ones, then each site's."""
 
     def objective(flat):
         shared, *private = flat.view(4, 3, 5)
@@ -50,7 +50,7 @@ def matrix(head):
     return torch.cat([head.weight, head.bias[:, None]], 1).detach().double()
 
 
-@pytest.mark.filterwarnings("ignore:No client has validation data")
+@pytest.mark.filterwarnings("ignore:No site has validation data")
 def test_alternating_with_partial_aggregation_reaches_the_optimum(tmp_path, no_automatic_report):
     run = train(
         tmp_path,
@@ -90,7 +90,7 @@ def test_alternating_with_partial_aggregation_reaches_the_optimum(tmp_path, no_a
     assert measured[80]["separation_moment"] == measured[80]["alignment_moment"] == 0
 
 
-@pytest.mark.filterwarnings("ignore:No client has validation data")
+@pytest.mark.filterwarnings("ignore:No site has validation data")
 def test_the_mutual_information_gradients_are_taken_where_local_training_ended(tmp_path):
     estimators = {"separation_estimator": "cka", "alignment_estimator": "infonce"}
     runtime = make_runtime(

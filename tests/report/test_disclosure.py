@@ -1,4 +1,4 @@
-"""What lies outside clients/ holds no client's records."""
+"""What lies outside clients/ holds no site's records."""
 
 import json
 import shutil

@@ -86,7 +86,7 @@ def test_names_stay_text_in_the_page_and_its_figures(comparison, awkward_names):
 def test_names_stay_text_in_markdown_and_latex():
     table = Table("50% off", ["client", "a_b"], [["<b>$x$|", "1 ± 2"], ["[1]\\input{x}", "~"]])
     assert markdown(table).splitlines()[2:] == [
-        r"| client | a\_b |",
+        r"| site | a\_b |",
         "| :-- | --: |",
         r"| \<b\>\$x\$\| | 1 ± 2 |",
         r"| \[1\]\\input{x} | \~ |",
@@ -226,7 +226,7 @@ def test_the_command_exports_a_reproduction(copy):
     result = CliRunner().invoke(app, command)
     assert result.stdout.startswith(f"Report: {root / 'report.html'}\n")
     html = (root / "report.html").read_text()
-    assert "$n$" in figures_in(html)["Sweeps: Clients: own"]
+    assert "$n$" in figures_in(html)["Sweeps: Sites: own"]
     assert 'href="./copy/report.html"' in html
     assert list(json.loads((root / "report.json").read_text())["comparisons"]) == ["copy"]
     assert (root / "paper" / "sweeps-clients-own.png").read_bytes().startswith(b"\x89PNG")

@@ -119,7 +119,7 @@ def test_a_non_finite_loss_names_round_and_client_and_keeps_the_last_good_round(
 
             return [unskew.Phase("train", loss)]
 
-    with pytest.raises(unskew.UnskewError, match="round 3 at client 'b'"):
+    with pytest.raises(unskew.UnskewError, match="round 3 at site 'b'"):
         train(tmp_path, method=Explodes, rounds=5)
     progress = load_checkpoint(RunFolder(tmp_path))
     assert progress.now.round == 2

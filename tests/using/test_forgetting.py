@@ -71,15 +71,15 @@ def test_a_trained_run_cannot_forget(tmp_path, method):
 
 def test_refusals_name_their_cause(tmp_path):
     run, new = train(tmp_path / "run", vectors((60, 60, 60)), **LINEAR), tmp_path / "new"
-    with pytest.raises(unskew.InputError, match="no client 'z'"):
+    with pytest.raises(unskew.InputError, match="no site 'z'"):
         unskew.forget(run, client="z", out=new)
     with pytest.raises(unskew.InputError, match="Choose another --out"):
         unskew.forget(run, client="a", out=run.path, overwrite=True)
     adapted = unskew.adapt(run, vectors(seed=4)["a"], client="n", out=tmp_path / "adapted")
-    with pytest.raises(unskew.InputError, match="Forget a client there"):
+    with pytest.raises(unskew.InputError, match="Forget a site there"):
         unskew.forget(adapted, client="n", out=new)
     single = train(tmp_path / "single", vectors((60,)), **LINEAR)
-    with pytest.raises(unskew.InputError, match="only client"):
+    with pytest.raises(unskew.InputError, match="only site"):
         unskew.forget(single, client="a", out=new)
 
     features = run.path / "clients" / "b" / "features.f32"

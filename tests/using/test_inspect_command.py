@@ -12,7 +12,7 @@ def test_inspect_shows_counts_problems_and_skew(sites, tmp_path):
     (data / "porto/benign/bad.png").write_bytes(b"not an image")
     text = stdout("inspect", data)
     rows = [line.split() for line in text.splitlines()]
-    assert text.startswith("2 clients, 2 classes, 161 images, read at 32 px.")
+    assert text.startswith("2 sites, 2 classes, 161 images, read at 32 px.")
     assert ["malignant", "81", "41", "40"] in rows
     assert "Sizes: 20x20 (161)\nModes: RGB (161)" in text
     assert "leeds/benign/0020.png = leeds/malignant/copy.png (with different labels)" in text
@@ -30,4 +30,4 @@ def test_json_is_what_the_function_returns(sites):
 
 def test_one_client_has_no_skew(sites, tmp_path):
     shutil.copytree(sites / "leeds", tmp_path / "leeds")
-    assert "Skew in appearance: too few clients" in stdout("inspect", tmp_path)
+    assert "Skew in appearance: too few sites" in stdout("inspect", tmp_path)

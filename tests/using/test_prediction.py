@@ -89,7 +89,7 @@ def test_an_unreadable_image_stops_predict_unless_skipped(run, sites, tmp_path):
 
 def test_bad_requests_name_the_fix(run, vector_run, sites):
     x, y = images(4, 0)
-    with pytest.raises(InputError, match=r"no client 'leds'. Did you mean 'leeds'"):
+    with pytest.raises(InputError, match=r"no site 'leds'. Did you mean 'leeds'"):
         unskew.predict(run, x, client="leds")
     with pytest.raises(InputError, match="device"):
         unskew.predict(run, x, device="tpu")
@@ -99,7 +99,7 @@ def test_bad_requests_name_the_fix(run, vector_run, sites):
         unskew.evaluate(run, (x, ["cyst"] * 4))
     with pytest.raises(InputError, match=r"holds vectors of 3 features.*take vectors of 4"):
         unskew.evaluate(vector_run, (np.ones((4, 3)), [0, 1, 0, 1]))
-    with pytest.raises(InputError, match="has no client 'leeds'"):
+    with pytest.raises(InputError, match="has no site 'leeds'"):
         unskew.evaluate(run, {"porto": (x, y)}, client="leeds")
 
 
@@ -274,7 +274,7 @@ def test_evaluate_marks_a_mean_that_lacks_a_site(vector_run, tmp_path):
     assert left_out == {"balanced_accuracy": ["one-class"], "auroc": ["one-class"]}
     mean, *_, note = stdout("evaluate", vector_run.path, tmp_path).partition("mean")[2].splitlines()
     assert [cell.endswith("*") for cell in mean.split()] == [False, True, False, True, False]
-    assert note.startswith("* Over fewer clients")
+    assert note.startswith("* Over fewer sites")
 
 
 def test_a_sites_copy_of_a_run_knows_what_that_site_trained_on(tmp_path):

@@ -33,7 +33,7 @@ FEWEST_IN_A_GROUP = 5
 
 @dataclass(frozen=True)
 class View:
-    """What one client's model makes of the whole sample."""
+    """What one site's model makes of the whole sample."""
 
     logits: Tensor
     features: dict[str, probes.Features]
@@ -41,8 +41,8 @@ class View:
 
 
 class BranchAnalysis:
-    """Always one client's extractor on all the clients' examples: features from each client's own
-    private extractor would give the client away, whatever they held.
+    """Always one site's extractor on all the sites' examples: features from each site's own
+    private extractor would give the site away, whatever they held.
     """
 
     def __init__(self, runtime: ClientRuntime, sample: HeldOutSample) -> None:
@@ -82,7 +82,7 @@ class BranchAnalysis:
         return measured
 
     def per_example(self, client: str) -> Tensors:
-        """The client's points in each embedding, and Grad-CAM of its first example."""
+        """The site's points in each embedding, and Grad-CAM of its first example."""
         rows, hardware = self.sample.rows(client), self.runtime.hardware
         examples = self.sample.examples.take(rows)
         tensors = {f"points/{b}": torch.from_numpy(p[rows]).float() for b, p in self.points.items()}
@@ -134,7 +134,7 @@ class BranchAnalysis:
         }
 
     def _centres(self, points: probes.Features) -> dict[str, Any]:
-        """Per class, client and attribute: its number, and the mean and deviation of its points."""
+        """Per class, site and attribute: its number, and the mean and deviation of its points."""
         centres: dict[str, Any] = {}
         for target, values in self.targets.items():
             large = np.flatnonzero(np.bincount(values) >= FEWEST_IN_A_GROUP).tolist()
@@ -146,7 +146,7 @@ class BranchAnalysis:
         return centres
 
     def _pair(self, client: str, peer: str) -> dict[str, float | None]:
-        """How a client's two branches work together, with the specific one at full weight."""
+        """How a site's two branches work together, with the specific one at full weight."""
         view, rows = self.views[client], self.sample.rows(client)
         held_out = self.sample.examples.take(rows)
         own = self.runtime.federation.clients[client].train

@@ -1,4 +1,4 @@
-"""How a table's columns differ between clients."""
+"""How a table's columns differ between sites."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,7 +15,7 @@ Summary = dict[str, Any]
 MOST_SHOWN = 20
 FEWEST_TO_JUDGE = 20
 LARGE_GAP = 0.4
-"""Between the shares of a column's cells that are empty at one client and at the others."""
+"""Between the shares of a column's cells that are empty at one site and at the others."""
 MANY_ZEROS = 0.05
 FAR_FROM_ZERO = 3.0
 """In deviations. Where the other values lie this far off, a 0 is hardly a measurement."""
@@ -23,7 +23,7 @@ FAR_APART = 2.0
 
 
 def describe_columns(datasets: Mapping[str, RawDataset]) -> dict[str, dict[str, Summary]]:
-    """By column and client, the share of `gaps`, and the numbers' spread or the `categories`."""
+    """By column and site, the share of `gaps`, and the numbers' spread or the `categories`."""
     names = {key_of(f.column): f.column for each in datasets.values() for f in each.fields or ()}
     described: dict[str, dict[str, Summary]] = {
         name: {client: {"rows": len(each.inputs), "gaps": 1.0} for client, each in datasets.items()}
@@ -53,7 +53,7 @@ def describe_columns(datasets: Mapping[str, RawDataset]) -> dict[str, dict[str, 
 
 
 def differences(columns: Mapping[str, Mapping[str, Summary]]) -> Iterator[str]:
-    """A sentence for each thing that may be a fault in how a client records a column."""
+    """A sentence for each thing that may be a fault in how a site records a column."""
     for column, clients in columns.items():
         for client, own in clients.items():
             others = [summary for name, summary in clients.items() if name != client]
@@ -76,7 +76,7 @@ def _findings(own: Summary, others: list[Summary]) -> Iterator[str]:
                 f"{theirs.mean:.4g}. If 0 stands for unknown, empty those cells."
             )
         means = [each["not_zero"][1] for each in others if each.get("zeros", 1) < 1]
-        # With its own mean counted, one odd client among three does not make the others look odd.
+        # With its own mean counted, one odd site among three does not make the others look odd.
         usual = float(np.median([*means, ours.mean] if len(means) > 1 else means))
         within = min(Spread(*e["not_zero"]).deviation or np.inf for e in others if "not_zero" in e)
         is_far = abs(ours.mean - usual) > FAR_APART * max(within, ours.deviation)
@@ -87,4 +87,4 @@ def _findings(own: Summary, others: list[Summary]) -> Iterator[str]:
         level for level, n in own.get("categories", {}).items() if level not in known and n > 1
     ]
     if alone and any(each["gaps"] < 1 for each in others):
-        yield f"no other client has {some(alone, 5)}. Check the spelling."
+        yield f"no other site has {some(alone, 5)}. Check the spelling."

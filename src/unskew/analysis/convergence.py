@@ -51,7 +51,7 @@ class ConvergenceWatcher:
         return {"convergence": {key: v for key, v in measured.items() if math.isfinite(v)}}
 
     def _gradient_norm(self, stage: ServerState, averaged: list[str]) -> float:
-        """`norm(grad f(w_c))`, where f is the unweighted mean of the clients' cross-entropies."""
+        """`norm(grad f(w_c))`, where f is the unweighted mean of the sites' cross-entropies."""
         clients = spread(self.clients, GRADIENT_CLIENTS)
         gradients = (self._loss_gradient(stage, client, averaged) for client in clients)
         return float(sum(gradients, torch.zeros(())).norm()) / len(clients)
@@ -91,7 +91,7 @@ class ConvergenceWatcher:
         return {key: fmean(values) for key, values in squares.items()}
 
     def _load(self, client: str, version: int, shared: Tensors, averaged: list[str]) -> nn.Module:
-        """The client's model as training sees it, with the batch's statistics, but no dropout."""
+        """The site's model as training sees it, with the batch's statistics, but no dropout."""
         request = Request(client, VALIDATE, version, version, tensors=shared)
         model = self.reused.load(self.runtime.weights(request)).eval().requires_grad_(False)
         for layer in batch_norms(model).values():
@@ -114,7 +114,7 @@ class ConvergenceWatcher:
 
 
 def drift(server: Tensors, updates: Sequence[Update], names: Sequence[str]) -> float:
-    """The root mean square distance that a round's clients moved from the server's weights."""
+    """The root mean square distance that a round's sites moved from the server's weights."""
     squares = [
         sum(float(torch.dist(update.tensors[name], server[name])) ** 2 for name in names)
         for update in updates

@@ -26,9 +26,9 @@ from unskew.runs.migrate import FORMAT
 from unskew.runs.storage import write_json, write_tensors
 
 EXAMPLES_FILE = "examples.safetensors"
-"""In a client's private folder: all that belongs to single examples."""
+"""In a site's private folder: all that belongs to single examples."""
 CLASS_COUNTS_FILE = "class-counts.json"
-"""Also private: how many training examples the client has of each class."""
+"""Also private: how many training examples the site has of each class."""
 IMAGES_PER_CLIENT = 8
 LARGEST_IMAGE = 96
 
@@ -58,7 +58,7 @@ class Diagnostics:
         return {}
 
     def store(self) -> None:
-        """Call it once the clients' models are written."""
+        """Call it once the sites' models are written."""
         stored: dict[str, Any] = {"format": FORMAT}
         with at_worst_a_warning("Describing the data"):
             stored["data"] = _describe(self.federation)
@@ -70,7 +70,7 @@ class Diagnostics:
                 if self.federation.benchmark or self.runtime.settings.show_images:
                     self._store_examples(analysis)
             else:
-                stored["not_probed"] = "No client has validation data."
+                stored["not_probed"] = "No site has validation data."
         with at_worst_a_warning("Storing the diagnostics"):
             write_json(self.runtime.folder.diagnostics, stored)
 

@@ -33,7 +33,7 @@ def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
     Returns:
         What `unskew inspect --json` prints, including the counts of the `clients` and the
         `classes`, the `duplicates`, the `unreadable` files, the `skew`, any `unused_columns`,
-        the `differences` between the clients' `columns`, what each client is `grouped_by`, and the
+        the `differences` between the sites' `columns`, what each site is `grouped_by`, and the
         `doubts` that `train` would refuse the data for.
 
     Examples:
@@ -83,10 +83,10 @@ def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
 
 
 def measure_skew(federation: Federation) -> dict[str, Any]:
-    """How far the clients' training data differs in labels and in appearance.
+    """How far the sites' training data differs in labels and in appearance.
 
     Each part has a `score` from 0 (alike) to 1 (nothing in common) and a `level` in words. A part
-    is None where there are too few clients or examples to measure it.
+    is None where there are too few sites or examples to measure it.
     """
     train = {name: client.train for name, client in federation.clients.items()}
     return {
@@ -134,7 +134,7 @@ def _find_duplicates(datasets: Mapping[str, RawDataset]) -> list[dict[str, list[
 
 
 def _label_skew(train: Mapping[str, Examples], federation: Federation) -> dict[str, Any] | None:
-    """Total variation distance from a client's class shares to the mean of the others'."""
+    """Total variation distance from a site's class shares to the mean of the others'."""
     if len(train) < 2:
         return None
     counts = np.array([_class_counts(each, federation) for each in train.values()])
@@ -152,7 +152,7 @@ def _label_skew(train: Mapping[str, Examples], federation: Federation) -> dict[s
 
 
 def _appearance_skew(train: Mapping[str, Examples]) -> dict[str, Any] | None:
-    """Cross-validated balanced accuracy of a linear probe that tells the client from an input."""
+    """Cross-validated balanced accuracy of a linear probe that tells the site from an input."""
     train = {name: each for name, each in train.items() if len(each) >= _FEWEST_EXAMPLES}
     if len(train) < 2:
         return None
@@ -164,9 +164,9 @@ def _appearance_skew(train: Mapping[str, Examples]) -> dict[str, Any] | None:
     features = np.concatenate([appearance(sample) for sample in samples])
     labels = np.concatenate([sample.labels for sample in samples])
     owners = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
-    for label in np.unique(labels):  # or the probe would tell clients by their classes
+    for label in np.unique(labels):  # or the probe would tell sites by their classes
         features[labels == label] -= features[labels == label].mean(axis=0)
-    # A trace of noise keeps the covariance regular when a feature is constant within clients.
+    # A trace of noise keeps the covariance regular when a feature is constant within sites.
     features = features / (features.std(axis=0) + 1e-9) + random.normal(0, 1e-3, features.shape)
 
     chance = 1 / len(train)

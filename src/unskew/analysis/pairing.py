@@ -13,7 +13,7 @@ Runs = Mapping[Draw, RunFolder]
 
 
 def client_errors(metric: str, ours: Runs, theirs: Runs) -> dict[str, float]:
-    """The standard error of each client's mean difference. Empty if some records are absent."""
+    """The standard error of each site's mean difference. Empty if some records are absent."""
     pairs = defaultdict(list)
     for draw in sorted(ours.keys() & theirs.keys()):
         for client in ours[draw].read_manifest()["clients"]:
@@ -26,6 +26,6 @@ def client_errors(metric: str, ours: Runs, theirs: Runs) -> dict[str, float]:
 
 
 def mean_error(metric: str, ours: Runs, theirs: Runs) -> float | None:
-    """The standard error of the mean over clients."""
+    """The standard error of the mean over sites."""
     errors = client_errors(metric, ours, theirs)
     return math.hypot(*errors.values()) / len(errors) if errors else None

@@ -1,4 +1,4 @@
-"""The few clients and examples that diagnostics look at, so that their cost is bounded."""
+"""The few sites and examples that diagnostics look at, so that their cost is bounded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -30,12 +30,12 @@ def draw(examples: Examples, most: int) -> Examples:
 
 @dataclass(frozen=True)
 class HeldOutSample:
-    """Validation examples of a few clients. Diagnostics lead to advice, so test data stays out."""
+    """Validation examples of a few sites. Diagnostics lead to advice, so test data stays out."""
 
     clients: list[str]
     examples: Examples
     owners: Indices
-    """For each example, its client's place in `clients`."""
+    """For each example, its site's place in `clients`."""
     classes: Indices
     """The commonest classes: a few hundred examples cannot cover hundreds of them."""
 

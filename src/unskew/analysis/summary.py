@@ -1,7 +1,7 @@
 """From the scores of runs to means, intervals and paired differences.
 
-A mean that lacks a planned run or a client is marked. It ranks only if it lacks nothing that the
-other methods have, since a missing run or client is often the one that would have scored worst.
+A mean that lacks a planned run or a site is marked. It ranks only if it lacks nothing that the
+other methods have, since a missing run or site is often the one that would have scored worst.
 """
 
 import math
@@ -16,9 +16,9 @@ from unskew.text import some
 
 KINDS = ("own", "worst", "shared", "unseen")
 Row = Mapping[str, Any]
-"""A run's `method`, `seed`, `hold_out` and KINDS, and by kind any clients that are `left_out`."""
+"""A run's `method`, `seed`, `hold_out` and KINDS, and by kind any sites that are `left_out`."""
 Draw = tuple[int, str]
-"""A seed and the held-out clients. Runs of different methods are paired by it."""
+"""A seed and the held-out sites. Runs of different methods are paired by it."""
 
 
 class Estimate(TypedDict):
@@ -41,9 +41,9 @@ class MethodScores(TypedDict):
     shared: Estimate | None
     unseen: Estimate | None
     partial: dict[str, str]
-    """For each of those four that lacks runs or clients, what it covers: "2 of 3 seeds"."""
+    """For each of those four that lacks runs or sites, what it covers: "2 of 3 seeds"."""
     ranked: bool
-    """Whether `own` has every planned run, and every client that any other run has."""
+    """Whether `own` has every planned run, and every site that any other run has."""
     difference: Estimate | None
     """The lead in `own` on the best baseline, paired by seed. None unless it is ranked."""
 
@@ -79,7 +79,7 @@ def with_test_noise(difference: Estimate | None, error: float | None) -> Estimat
 
 
 def draws_with(client: str, draws: Iterable[Draw]) -> list[Draw]:
-    """Those in which the client trains."""
+    """Those in which the site trains."""
     return [draw for draw in draws if f";{client};" not in f";{draw[1]};"]
 
 
@@ -160,7 +160,7 @@ def _left_out(row: Row, kind: str) -> set[str]:
 
 
 def _short_of_clients(rows: Sequence[Row]) -> set[str]:
-    """The methods that lack a client which another run scored on the same data."""
+    """The methods that lack a site which another run scored on the same data."""
     scored = [row for row in rows if row["own"] is not None]
     never: dict[str, set[str]] = {}
     for row in scored:

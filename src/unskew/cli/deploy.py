@@ -278,7 +278,7 @@ def local(
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Rehearse a deployment on this machine, with a real site for each client."""
+    """Rehearse a deployment on this machine, with a real site for each site."""
     from unskew.cli.display import showing_progress
 
     with showing_progress():

@@ -26,7 +26,7 @@ def print_headline(path: Path, results: Json) -> None:
         for key in ("score", "alone", "constant")
     }
     means = ["mean", "", mean["score"], mean["alone"], "", mean["constant"], ""]
-    columns = ["client", "scored", metric.replace("-", " "), "alone", "gain", "constant"]
+    columns = ["site", "scored", metric.replace("-", " "), "alone", "gain", "constant"]
     table = [[*columns, "worst class"], *rows, *[means] * (len(rows) > 1)]
     kept = [i for i in range(len(means)) if any(row[i] not in ("", UNDEFINED) for row in rows)]
     head, *body = ([row[i] for i in kept] for row in table)
@@ -41,12 +41,12 @@ def print_headline(path: Path, results: Json) -> None:
 
 
 def print_rates(name: str, by_client: Mapping[str, Json | None]) -> None:
-    """What each client's threshold for one class gives."""
+    """What each site's threshold for one class gives."""
     shown = ("sensitivity", "specificity", "referred")
     rows = [[site, *(_rate((r or {}).get(key)) for key in shown)] for site, r in by_client.items()]
     if rows:
         print("\n" + printable(f"At the threshold for {name}, in %:"))
-        print_table(["client", *shown], rows)
+        print_table(["site", *shown], rows)
 
 
 def _row(name: str, found: Estimate, performance: dict[str, Any] | None) -> list[str]:
@@ -69,7 +69,7 @@ def _method(estimates: Mapping[str, Estimate]) -> str:
     if len(tested) == len(estimates):
         return "on the test split"
     but = f", but on the test split at {some(tested)}" * bool(tested)
-    return f"by cross-validation of each client's examples{but}"
+    return f"by cross-validation of each site's examples{but}"
 
 
 def _rate(rate: Json | None) -> str:

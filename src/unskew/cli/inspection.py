@@ -15,7 +15,7 @@ app = typer.Typer()
 
 MOST_LISTED = 5
 MOST_COLUMNS = 12
-"""With more clients than this, classes are counted over all of them."""
+"""With more sites than this, classes are counted over all of them."""
 
 
 @app.command()
@@ -23,7 +23,7 @@ MOST_COLUMNS = 12
 def inspect(
     source: SourceArgument, as_json: JsonOption = False, *, settings: dict[str, Any]
 ) -> None:
-    """Show what a source holds, and how much its clients differ."""
+    """Show what a source holds, and how much its sites differ."""
     from unskew.cli.display import showing_progress
 
     with showing_progress():
@@ -49,9 +49,9 @@ def _print_counts(found: Mapping[str, Any]) -> None:
     kind = f"rows of {len(found['columns'])} columns" if found["columns"] else kind
     classes = classes if TASKS[found["task"]].has_classes else {}
     kinds = f"{len(classes)} classes, " * bool(classes)
-    print(f"{len(clients)} clients, {kinds}{found['examples']:,} {kind}.\n")
+    print(f"{len(clients)} sites, {kinds}{found['examples']:,} {kind}.\n")
     counts = ["examples", "train", "validation", "test"]
-    print_table(["client", *counts], [[n, *(c[key] for key in counts)] for n, c in clients.items()])
+    print_table(["site", *counts], [[n, *(c[key] for key in counts)] for n, c in clients.items()])
     if not classes:
         return
     print()
@@ -91,18 +91,18 @@ def _print_columns(found: Mapping[str, Any]) -> None:
         print("Training stops until this is settled:", *found["doubts"], sep="\n  ")
     if found["columns"]:
         lines = list(map(printable, found["differences"]))
-        print(f"Differences between clients' columns: {len(lines) or 'none'}", *lines, sep="\n  ")
+        print(f"Differences between sites' columns: {len(lines) or 'none'}", *lines, sep="\n  ")
 
 
 def _print_skew(skew: Mapping[str, Any]) -> None:
     for kind, measured in skew.items():
         if measured is None:
-            print(f"Skew in {kind}: too few clients or examples to tell.")
+            print(f"Skew in {kind}: too few sites or examples to tell.")
         else:
             print(f"Skew in {kind}: {measured['level']} ({measured['score']:.2f} of 1).")
     if probe := skew["appearance"]:
         print(
-            f"A linear probe tells the client of {probe['probe_accuracy']:.0%} of examples; "
+            f"A linear probe tells the site of {probe['probe_accuracy']:.0%} of examples; "
             f"chance is {probe['chance']:.0%}."
         )
 

@@ -57,7 +57,7 @@ def switches(settings: Mapping[str, Any]) -> str:
 
 
 def print_test_scores(results: Mapping[str, Any]) -> None:
-    """Every metric over the clients, for their own models and for the shared one."""
+    """Every metric over the sites, for their own models and for the shared one."""
     task = results["task"]
     left_out = results["left_out"]
 
@@ -80,7 +80,7 @@ def print_test_scores(results: Mapping[str, Any]) -> None:
     tested = sum(each["test"] or 0 for each in results["clients"].values())
     print(f"\nScores {in_units(task)} on the {tested} test examples alone. {method}, {stage}.")
     print_table(["model", *headings(task)], summary)
-    print("own is the mean of the clients' own models, and worst the worst of them.")
+    print("own is the mean of the sites' own models, and worst the worst of them.")
     if privacy := results.get("privacy"):
         print(
             "The shared model is private at epsilon {epsilon:g} and delta {delta:g}, for each "
@@ -88,4 +88,4 @@ def print_test_scores(results: Mapping[str, Any]) -> None:
         )
     lacking = {name for each in left_out.values() for kind in kinds for name in each.get(kind, [])}
     if lacking:
-        print(f"{PARTIAL} Over fewer clients, for lack of that score from {some(sorted(lacking))}.")
+        print(f"{PARTIAL} Over fewer sites, for lack of that score from {some(sorted(lacking))}.")

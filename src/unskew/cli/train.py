@@ -34,7 +34,7 @@ def train(
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Give each client its own model, simulating them all on this machine."""
+    """Give each site its own model, simulating them all on this machine."""
     from unskew.cli.display import showing_progress
 
     with showing_progress():

@@ -18,7 +18,7 @@ app = typer.Typer()
 ROWS_AT_ONCE = 256
 
 ClientOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Use this client's model, not the shared one.")
+    str | None, typer.Option(metavar="NAME", help="Use this site's model, not the shared one.")
 ]
 MethodOption = Annotated[
     str | None, typer.Option(metavar="MODULE:NAME", help="Your own method, if the run used one.")
@@ -78,7 +78,7 @@ def evaluate(
     run: RunArgument,
     source: SourceArgument,
     client: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Score this client's model on its data.")
+        str | None, typer.Option(metavar="NAME", help="Score this site's model on its data.")
     ] = None,
     as_json: JsonOption = False,
     method: MethodOption = None,
@@ -86,7 +86,7 @@ def evaluate(
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Score the shared model, or a client's own, on examples that it did not train on."""
+    """Score the shared model, or a site's own, on examples that it did not train on."""
     from unskew.cli.display import showing_progress
 
     with showing_progress():
@@ -107,9 +107,9 @@ def evaluate(
 def adapt(
     run: RunArgument,
     source: Annotated[
-        str, typer.Argument(help="The client's data: labelled as for train, or a folder of images.")
+        str, typer.Argument(help="The site's data: labelled as for train, or a folder of images.")
     ],
-    client: Annotated[str, typer.Option(metavar="NAME", help="The name of the new client.")],
+    client: Annotated[str, typer.Option(metavar="NAME", help="The name of the new site.")],
     out: Annotated[Path, typer.Option(metavar="NEW_RUN", help="The run folder to make.")],
     unlabelled: Annotated[
         bool, typer.Option("--unlabelled", help="Do not take subfolders for classes.")
@@ -123,7 +123,7 @@ def adapt(
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Give a new client its own model. Batch size, rate, metric and seed default to RUN's."""
+    """Give a new site its own model. Batch size, rate, metric and seed default to RUN's."""
     from unskew.cli.display import showing_progress
 
     flags = {"rounds": rounds, "method": method, "backbone": backbone}
@@ -146,14 +146,14 @@ def adapt(
 @app.command()
 def forget(
     run: RunArgument,
-    client: Annotated[str, typer.Option(metavar="NAME", help="The client to leave out.")],
+    client: Annotated[str, typer.Option(metavar="NAME", help="The site to leave out.")],
     out: Annotated[Path, typer.Option(metavar="NEW_RUN", help="The run folder to make.")],
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a run in NEW_RUN.")
     ] = False,
     backbone: BackboneOption = None,
 ) -> None:
-    """Make a run of dfl-linear again, as if a client had never joined."""
+    """Make a run of dfl-linear again, as if a site had never joined."""
     from unskew.cli.display import showing_progress
 
     with showing_progress():
@@ -199,11 +199,11 @@ def _print_evaluation(scores: Mapping[str, Any]) -> None:
         score_cell(m, mean[m]) + PARTIAL * (m in scores["left_out"]) for m in TASKS[task].shown
     ]
     print_table(
-        ["client", "examples", *headings(task)], rows, [["mean", "", *means]] * (len(rows) > 1)
+        ["site", "examples", *headings(task)], rows, [["mean", "", *means]] * (len(rows) > 1)
     )
     print(f"\nScores {in_units(task)} of {_whose(scores['client'])}.")
     if scores["left_out"]:
-        print(f"{PARTIAL} Over fewer clients, since some have no such score.")
+        print(f"{PARTIAL} Over fewer sites, since some have no such score.")
     for name in scores["thresholds"]:
         print_rates(name, {site: s["rates"].get(name) for site, s in scores["clients"].items()})
     if any(each["trained_on"] is None for each in scores["clients"].values()):

@@ -1,4 +1,4 @@
-"""Settings that decide which examples each client holds."""
+"""Settings that decide which examples each site holds."""
 
 from typing import Annotated, Literal
 
@@ -39,10 +39,10 @@ class DataSettings(Options):
     image_size: int | None = Field(None, ge=8, le=1024, description="Side of an image in pixels.")
     validation_share: float = Field(0.15, ge=0, lt=1, description="Share kept for validation.")
     test_share: float = Field(0.2, ge=0, lt=1, description="Share kept for testing.")
-    split_seed: int = Field(0, ge=0, description="Seed of the splits and of a benchmark's clients.")
+    split_seed: int = Field(0, ge=0, description="Seed of the splits and of a benchmark's sites.")
     skip_unreadable: bool = Field(False, description="Skip and count images that cannot be read.")
     examples_per_client: int | None = Field(
-        None, ge=1, description="Most training plus validation examples that a client keeps."
+        None, ge=1, description="Most training plus validation examples that a site keeps."
     )
 
     epsilon: float | None = Field(
@@ -53,25 +53,25 @@ class DataSettings(Options):
     )
 
     deal: int | None = Field(
-        None, ge=1, le=10_000, description="Pool the data, and deal it to this many clients."
+        None, ge=1, le=10_000, description="Pool the data, and deal it to this many sites."
     )
     label_skew: float | None = Field(
-        None, gt=0, description="Dirichlet alpha of dealt clients' classes; lower is more skewed."
+        None, gt=0, description="Dirichlet alpha of dealt sites' classes; lower is more skewed."
     )
     quantity_skew: float | None = Field(
-        None, gt=0, description="Dirichlet alpha of dealt clients' sizes; lower is more skewed."
+        None, gt=0, description="Dirichlet alpha of dealt sites' sizes; lower is more skewed."
     )
     corruptions: Annotated[tuple[Corruption, ...], BeforeValidator(listed)] | None = Field(
-        None, description="A,B: what the dealt clients' images get in turn, such as none,blur,dark."
+        None, description="A,B: what the dealt sites' images get in turn, such as none,blur,dark."
     )
 
-    clients: int | None = Field(None, ge=1, le=10_000, description="Benchmarks: number of clients.")
-    skew: str | None = Field(None, description="Benchmarks: the attribute that differs by client.")
+    clients: int | None = Field(None, ge=1, le=10_000, description="Benchmarks: number of sites.")
+    skew: str | None = Field(None, description="Benchmarks: the attribute that differs by site.")
     skew_strength: float | None = Field(
         None, ge=0, le=1, description="Benchmarks: share of examples that follow the skew."
     )
     test_per_client: int | None = Field(
-        None, ge=0, description="Benchmarks: most test examples that a client gets."
+        None, ge=0, description="Benchmarks: most test examples that a site gets."
     )
     domainnet_classes: int = Field(10, description="DomainNet: 10 or 345 classes.")
     domainnet_cache_gb: float = Field(

@@ -48,10 +48,10 @@ class Settings(DataSettings):
     patience: int | None = Field(
         None, ge=1, description="Stop once validation has not improved for this many rounds."
     )
-    local_epochs: int = Field(1, ge=1, description="Passes over a client's data in each phase.")
+    local_epochs: int = Field(1, ge=1, description="Passes over a site's data in each phase.")
     local_steps: int | None = Field(None, ge=1, description="Steps per phase, in place of epochs.")
     batch_size: int = Field(32, ge=2, description="Examples per step.")
-    clients_per_round: int | None = Field(None, ge=1, description="Clients sampled each round.")
+    clients_per_round: int | None = Field(None, ge=1, description="Sites sampled each round.")
     optimizer: Literal["sgd", "adamw"] = Field("sgd", description="The local optimiser.")
     lr: float | None = Field(None, gt=0, description="Learning rate in the first round.")
     momentum: float = Field(0.9, ge=0, lt=1, description="Momentum of SGD.")
@@ -69,8 +69,8 @@ class Settings(DataSettings):
     transform: str | None = Field(
         None, description="module:name of your own random change to each training input."
     )
-    restyle: bool = Field(False, description="Give training inputs other clients' statistics.")
-    reestimate: bool = Field(True, description="Re-estimate BatchNorm statistics at each client.")
+    restyle: bool = Field(False, description="Give training inputs other sites' statistics.")
+    reestimate: bool = Field(True, description="Re-estimate BatchNorm statistics at each site.")
 
     metric: str = Field(
         "balanced-accuracy",
@@ -82,7 +82,7 @@ class Settings(DataSettings):
     select: Literal["best", "last"] = Field("best", description="Which round's model is kept.")
     evaluate_every: int = Field(1, ge=1, description="Rounds between validations.")
     hold_out: Annotated[tuple[str, ...], BeforeValidator(one_or_many)] = Field(
-        (), description="A client that never trains, to score the shared model on."
+        (), description="A site that never trains, to score the shared model on."
     )
     seed: int = Field(0, ge=0, description="Seed of the weights, the batches and the sampling.")
     secure_sum: bool | None = Field(None, description="The coordinator learns only totals.")
@@ -91,11 +91,11 @@ class Settings(DataSettings):
     show_images: bool = Field(False, description="Put images of your own data in the report.")
 
     executor: Literal["auto", "clients", "stacked"] = Field(
-        "auto", description="Train clients one by one, or stacked into one computation."
+        "auto", description="Train sites one by one, or stacked into one computation."
     )
-    stack_size: int | None = Field(None, ge=1, description="Most clients in one stack.")
-    workers: int | None = Field(None, ge=1, description="Processes that train clients.")
-    threads: int | None = Field(None, ge=1, description="Threads per client.")
+    stack_size: int | None = Field(None, ge=1, description="Most sites in one stack.")
+    workers: int | None = Field(None, ge=1, description="Processes that train sites.")
+    threads: int | None = Field(None, ge=1, description="Threads per site.")
     device: str = Field(
         "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N."
     )

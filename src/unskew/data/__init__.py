@@ -1,4 +1,4 @@
-"""A source becomes a Federation: named clients, each with train, validation and test examples."""
+"""A source becomes a Federation: named sites, each with train, validation and test examples."""
 
 from unskew.data.appearance import appearance
 from unskew.data.benchmarks import BENCHMARKS

@@ -1,4 +1,4 @@
-"""A user's own data, pooled and dealt to simulated clients with a known skew."""
+"""A user's own data, pooled and dealt to simulated sites with a known skew."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,7 +23,7 @@ FEWEST_TO_TRAIN_ON = 2
 
 
 def deal(whole: Federation, settings: DataSettings) -> Federation:
-    """Each example keeps its split, and a group goes to one client."""
+    """Each example keeps its split, and a group goes to one site."""
     assert settings.deal
     _check(whole, settings)
     pools = [concatenate([getattr(c, split) for c in whole.clients.values()]) for split in SPLITS]
@@ -61,14 +61,14 @@ def _check(whole: Federation, settings: DataSettings) -> None:
         raise InputError(f"label_skew needs classes, which {settings.task} lacks. Leave it out.")
     if settings.epsilon:
         raise InputError(
-            "Dealing makes each example's client depend on the others, so leave out --epsilon."
+            "Dealing makes each example's site depend on the others, so leave out --epsilon."
         )
 
 
 def _hands(
     pools: Sequence[Examples], classes: int, settings: DataSettings, rng: np.random.Generator
 ) -> list[list[Indices]]:
-    """By split and client, the rows. Shares are drawn again while a client is left too few."""
+    """By split and site, the rows. Shares are drawn again while a site is left too few."""
     count, groups = settings.deal or 1, [group_numbers(pool) for pool in pools]
     is_possible = len(pools[0]) >= count * FEWEST_TO_TRAIN_ON
     for _ in range(MOST_DRAWS * is_possible):
@@ -78,7 +78,7 @@ def _hands(
         if min(map(len, hands[0])) >= FEWEST_TO_TRAIN_ON:
             return hands
     raise InputError(
-        f"{len(pools[0]):,} training examples dealt to {count} clients leave one with fewer than "
+        f"{len(pools[0]):,} training examples dealt to {count} sites leave one with fewer than "
         f"{FEWEST_TO_TRAIN_ON}. Lower --deal, or raise label_skew and quantity_skew."
     )
 

@@ -1,4 +1,4 @@
-"""What every source becomes: named clients, each with train, validation and test examples."""
+"""What every source becomes: named sites, each with train, validation and test examples."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -78,7 +78,7 @@ class Client:
 
 @dataclass(frozen=True)
 class Federation:
-    """Clients in name order, over one list of classes."""
+    """Sites in name order, over one list of classes."""
 
     clients: Mapping[str, Client]
     classes: tuple[str, ...]
@@ -92,4 +92,4 @@ class Federation:
     skipped: tuple[str, ...] = ()
     """Unreadable files that were left out."""
     split_at_random: frozenset[str] = frozenset()
-    """The clients whose splits are ours, so that any of their examples may be scored."""
+    """The sites whose splits are ours, so that any of their examples may be scored."""

@@ -15,7 +15,7 @@ def fingerprint(
     spec: InputSpec,
     content: Callable[[str, Examples], bytes],
 ) -> str:
-    """`content` gives bytes that stand for the inputs of some of a named client's examples."""
+    """`content` gives bytes that stand for the inputs of some of a named site's examples."""
     # Stored runs resume only while this text stays as it is.
     form = f"InputSpec(shape={spec.shape}, interpolation={spec.interpolation!a})"
     state = hashlib.sha256(f"({tuple(classes)!a}, {form})".encode())

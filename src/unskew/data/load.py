@@ -65,8 +65,8 @@ def load_federation(
     """Read, check and split a source.
 
     Images get the side `settings.image_size`, else `default_size`, else a benchmark's own or 32.
-    `classes` fixes the class list. With `client`, only that client is loaded, and the source may
-    be that client's data alone. Unless `trains` is false, each client needs training examples,
+    `classes` fixes the class list. With `client`, only that site is loaded, and the source may
+    be that site's data alone. Unless `trains` is false, each site needs training examples,
     data that may give wrong scores is refused, and copies of training examples are left out.
     With `like`, a stored model's spec, pixels are scaled and columns ordered as they were for it.
 
@@ -112,7 +112,7 @@ def survey(
 ) -> Survey:
     side = settings.image_size or default_size
     if (settings.quantity_skew or settings.corruptions) and not settings.deal:
-        raise InputError("quantity_skew and corruptions shape dealt clients. Add --deal N.")
+        raise InputError("quantity_skew and corruptions shape dealt sites. Add --deal N.")
     if settings.deal and classes is None and client is None:
         undealt = settings.model_copy(update=dict.fromkeys([*_DEALING, "examples_per_client"]))
         read = partial(
@@ -170,7 +170,7 @@ def _assemble(
     classes: Sequence[str] | None,
     trains: bool,
 ) -> Federation:
-    """Check a user's own clients against each other, and split them."""
+    """Check a user's own sites against each other, and split them."""
     _check_datasets(datasets, settings.skip_unreadable)
     check_scales(
         {
@@ -249,7 +249,7 @@ def _check_settings(settings: DataSettings) -> None:
         raise InputError("validation_share and test_share leave nothing to train on. Lower them.")
     if ignored := [key for key in _BENCHMARK_SETTINGS if getattr(settings, key) is not None]:
         message = f"Ignored, because they only shape built-in benchmarks: {', '.join(ignored)}."
-        message += " To deal your own data to clients, use --deal N."
+        message += " To deal your own data to sites, use --deal N."
         warnings.warn(message, UnskewWarning, stacklevel=2)
 
 
@@ -269,12 +269,12 @@ def _check_datasets(datasets: Mapping[str, RawDataset], skip_unreadable: bool) -
         if dataset.fields is None and forms[0] != forms[1]:
             raise InputError(
                 f"{first.where} has inputs of shape {first.inputs.shape[1:]}, but {dataset.where} "
-                f"has {dataset.inputs.shape[1:]}. Give all clients images, or the same features."
+                f"has {dataset.inputs.shape[1:]}. Give all sites images, or the same features."
             )
 
 
 def _narrow(whole: Federation, classes: Sequence[str] | None, client: str | None) -> Federation:
-    """Keep one client of a federation, or number its classes as another list does."""
+    """Keep one site of a federation, or number its classes as another list does."""
     where = whole.benchmark or "The federation"
     clients = dict(whole.clients)
     if client is not None:

@@ -1,4 +1,4 @@
-"""The scale of a table's columns and of a regression's target, agreed from the clients' sums."""
+"""The scale of a table's columns and of a regression's target, agreed from the sites' sums."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -50,7 +50,7 @@ class Spread(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """All that a client tells of its training rows, by column."""
+    """All that a site tells of its training rows, by column."""
 
     rows: int
     numbers: dict[str, Spread]

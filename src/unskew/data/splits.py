@@ -41,7 +41,7 @@ def split_datasets(
     settings: DataSettings,
     trains: bool = True,
 ) -> dict[str, dict[str, Indices]]:
-    """The rows of each split of each client, in the order in which they were read.
+    """The rows of each split of each site, in the order in which they were read.
 
     Where a model `trains`, the copies of its training examples are in no split.
     """
@@ -53,7 +53,7 @@ def split_datasets(
     for name, dataset in datasets.items():
         splits = _split_client(dataset, units[name], settled, settings)
         if not splits["train"] and not any(annotation.split for annotation in dataset.annotations):
-            # All that it holds is held out by other clients, and it must train on something.
+            # All that it holds is held out by other sites, and it must train on something.
             splits = {"train": dataset.readable, "validation": [], "test": []}
         chosen[name] = splits
     _clear_tests(datasets, units, chosen)
@@ -81,7 +81,7 @@ def _clear_tests(
     units: Mapping[str, Mapping[int, str]],
     chosen: Mapping[str, dict[str, list[int]]],
 ) -> None:
-    """Move to train what we put in test and some client trains on all the same."""
+    """Move to train what we put in test and some site trains on all the same."""
     trainers = {
         units[name][row]: name
         for name, splits in chosen.items()
@@ -219,7 +219,7 @@ def _given_splits(
 def _split_client(
     dataset: RawDataset, units: Mapping[int, str], settled: dict[str, str], settings: DataSettings
 ) -> dict[str, list[int]]:
-    """Split one client. `settled` holds the units already placed, and gains this client's."""
+    """Split one site. `settled` holds the units already placed, and gains this site's."""
     annotations = dataset.annotations
     open_rows = [row for row in units if not annotations[row].split]
     free = {row: units[row] for row in open_rows if units[row] not in settled}

@@ -52,7 +52,7 @@ def rehearsing(
     overwrite: bool = False,
     transport: str = "flower",
 ) -> Iterator[Rehearsal]:
-    """Make a deployment in `out`, and start a site for each of the source's clients.
+    """Make a deployment in `out`, and start a site for each of the source's sites.
 
     The sites give every consent that the method asks for, but for the two that have a flag.
     """

@@ -27,7 +27,7 @@ class Change(nn.Module):
 
 
 class Adapted(nn.Module):
-    """Its weights are the changes alone, so nothing else is sent, averaged or stored per client.
+    """Its weights are the changes alone, so nothing else is sent, averaged or stored per site.
 
     The trunk is shared by all extractors of a process. It stays in evaluation mode, so its
     BatchNorm statistics are constant too.

@@ -32,7 +32,7 @@ def downloaded(repository: str, patterns: list[str], advice: str) -> Path:
             if len(patterns) == 1:  # which spares a listing, and so works with any mirror
                 return Path(hf_hub_download(repository, patterns[0])).parent
             return Path(snapshot())
-    except Exception as error:  # the hub's client raises many unrelated types
+    except Exception as error:  # the hub's site raises many unrelated types
         if cached and any(cached.glob(patterns[0])):
             return cached
         if isinstance(error, RepositoryNotFoundError):

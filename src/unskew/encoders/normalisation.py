@@ -22,7 +22,7 @@ def is_statistic(name: str) -> bool:
 
 
 def keep_statistics(model: nn.Module) -> nn.Module:
-    """Exempt the model's layers from `reestimate`, so that it is one function at every client."""
+    """Exempt the model's layers from `reestimate`, so that it is one function at every site."""
     for layer in batch_norms(model).values():
         vars(layer)["keeps_statistics"] = True
     return model
@@ -65,7 +65,7 @@ def frozen_mode(model: nn.Module, own_statistics: bool) -> Iterator[None]:
     """Run a model that is in training without gradients, dropout or any change to its buffers.
 
     With `own_statistics`, BatchNorm normalises by the data at hand in place of stored statistics,
-    which are stale after a short round and wrong for another client's data.
+    which are stale after a short round and wrong for another site's data.
     """
     layers = list(batch_norms(model).values()) if own_statistics else []
     tracking = [layer.track_running_stats for layer in layers]

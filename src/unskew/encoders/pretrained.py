@@ -68,7 +68,7 @@ def timm_backbone(
         options["pretrained_cfg_overlay"] = {"state_dict": dict(weights)}
     try:
         network = timm.create_model(name, download or bool(weights), **options)
-    except Exception as error:  # the hub's client raises many unrelated types
+    except Exception as error:  # the hub's site raises many unrelated types
         if is_given:
             raise InputError(f"The file of weights is not for {name!r}: {error}") from None
         if weights or not download:

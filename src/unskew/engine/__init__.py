@@ -1,1 +1,1 @@
-"""A run's stages, what a client does in each, and the simulation that carries their messages."""
+"""A run's stages, what a site does in each, and the simulation that carries their messages."""

@@ -1,4 +1,4 @@
-"""What passes between the server and a client: named tensors and JSON values, nothing else."""
+"""What passes between the server and a site: named tensors and JSON values, nothing else."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from unskew.tensors import Tensors, prefixed
 
 POOL = "\0pooled"
-"""The client that holds everybody's data, under a name that no source can give."""
+"""The site that holds everybody's data, under a name that no source can give."""
 
 # The stages that are not a method's exchange. Their replies hold scores and no tensor.
 VALIDATE, PERSONALISE, FINISH = "validate", "personalise", "finish"
 
 SHARED = "shared/"
-"""The section in which the final request carries the shared model, beside the client's weights."""
+"""The section in which the final request carries the shared model, beside the site's weights."""
 
 LOSS_WEIGHT = 0.05
 """The metric moves in coarse steps on a small set, so the loss breaks near ties."""
@@ -31,7 +31,7 @@ class Request:
     version: int = 0
     """The snapshot of private state to start from. Past `round` it is a whole personal model."""
     keep: tuple[int, ...] = ()
-    """The snapshots that the server may still name; the client drops the others."""
+    """The snapshots that the server may still name; the site drops the others."""
     validate: bool = False
     """Before training, validate the model of the round before, so a round is one exchange."""
     candidate: int = 0
@@ -53,9 +53,9 @@ class Request:
 class Reply:
     client: str
     examples: int
-    """The size of the client's training set."""
+    """The size of the site's training set."""
     version: int = 0
-    """The snapshot that now holds the client's private state."""
+    """The snapshot that now holds the site's private state."""
     values: dict[str, Any] = field(default_factory=dict)
     tensors: Tensors = field(default_factory=dict)
 
@@ -68,4 +68,4 @@ def merits(validation: Mapping[str, Any]) -> NDArray[np.float64]:
 
 class Executor(Protocol):
     def exchange(self, requests: Sequence[Request]) -> list[Reply]:
-        """Replies in any order. Over a network, some clients' may be missing."""
+        """Replies in any order. Over a network, some sites' may be missing."""

@@ -1,4 +1,4 @@
-"""What the stages have at the server: a way to the clients, and those who watch."""
+"""What the stages have at the server: a way to the sites, and those who watch."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,7 +18,7 @@ Watcher = Callable[[ServerState, Sequence[Update]], Record]
 
 
 Report = Callable[[int, str | None, Mapping[str, Any]], None]
-"""Takes a round, a client or None for the federation, and some of its scores."""
+"""Takes a round, a site or None for the federation, and some of its scores."""
 
 
 class Server:

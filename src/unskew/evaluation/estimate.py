@@ -18,7 +18,7 @@ CROSS_VALIDATION, TEST = "cross-validation", "test"
 
 
 class Estimate(TypedDict):
-    """The run's metric at one client, as well as its data can tell. Intervals are of 95%."""
+    """The run's metric at one site, as well as its data can tell. Intervals are of 95%."""
 
     by: Literal["cross-validation", "test"]
     examples: int
@@ -30,7 +30,7 @@ class Estimate(TypedDict):
     constant: float | None
     """The score of always giving the commonest answer."""
     alone: float | None
-    """The score of the closed form from this client's data alone. None for a trained method."""
+    """The score of the closed form from this site's data alone. None for a trained method."""
     gain_interval: list[float] | None
     """Of `score` less `alone`."""
 
@@ -71,7 +71,7 @@ def estimate(
 
 
 def estimate_of(scores: Mapping[str, Any], metric: str) -> Estimate:
-    """From a client's scores in results.json. Where they hold none, it is the bare test score."""
+    """From a site's scores in results.json. Where they hold none, it is the bare test score."""
     lacking = dict.fromkeys(["interval", "constant", "alone", "gain_interval"])
     tested = {"by": TEST, "examples": scores["test"], "groups": scores["test"], **lacking}
     return cast(Estimate, scores.get("estimate") or tested | {"score": scores[metric_key(metric)]})

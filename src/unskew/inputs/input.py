@@ -34,7 +34,7 @@ class Input:
     has_pixels: ClassVar[bool] = False
     """Whether it is an RGB picture, as pretrained backbones take."""
     stack_dim: ClassVar[int] = 0
-    """Where the clients lie in memory, when their batches are stacked."""
+    """Where the sites lie in memory, when their batches are stacked."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -49,7 +49,7 @@ class Input:
     def read_files(
         self, paths: Sequence[str], spec: "InputSpec", owner: str | None = None
     ) -> tuple[Array, list[ExampleInfo]]:
-        """A row for each file, also for one that cannot be read. `owner` names a client's files."""
+        """A row for each file, also for one that cannot be read. `owner` names a site's files."""
         rows: dict[int, Array] = {}
         infos = []
         for row, path in enumerate(paths):

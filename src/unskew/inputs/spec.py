@@ -18,7 +18,7 @@ class Feature(NamedTuple):
     centre: float
     deviation: float
     optional: bool
-    """Whether some client trained without the column."""
+    """Whether some site trained without the column."""
 
     @property
     def name(self) -> str:
@@ -33,7 +33,7 @@ class InputSpec:
     kind: str = "vectors"
     """The name of its `Input`."""
     scales: tuple[tuple[str, Levels], ...] = ()
-    """What was black and white at each client whose images are not bytes."""
+    """What was black and white at each site whose images are not bytes."""
     columns: tuple[str, ...] = ()
     """The names of a vector's features, if they came from a table."""
     window: tuple[float, float] | None = None
@@ -57,7 +57,7 @@ class InputSpec:
         return cls(**stored)
 
     def of_client(self, client: str | None) -> Self:
-        """With only that client's scales, if it has any."""
+        """With only that site's scales, if it has any."""
         own = tuple(entry for entry in self.scales if entry[0] == client)
         return replace(self, scales=own or self.scales)
 

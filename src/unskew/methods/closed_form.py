@@ -37,7 +37,7 @@ def zero_head(features: int, classes: int) -> Classifier:
 
 @dataclass(frozen=True)
 class ClosedForm:
-    """Where a network takes the solution. A client's own head is the sum of the two."""
+    """Where a network takes the solution. A site's own head is the sum of the two."""
 
     task: ModelSpec
     head: Head
@@ -46,15 +46,15 @@ class ClosedForm:
     invariant: str
     """The name of the linear layer that the server solves for."""
     specific: str
-    """The name of the one that each client solves for, and keeps."""
+    """The name of the one that each site solves for, and keeps."""
     whole: str | None = None
-    """The name of one that gets a copy of the client's whole head."""
+    """The name of one that gets a copy of the site's whole head."""
     name: str = ""
     """Tells the exchanges from those of another closed form in the same method."""
     optional: bool = False
     """Whether a site may withhold its moments. All the heads then stay zero."""
     is_final: bool = False
-    """Whether nothing else learns from the client's examples, so that folds hold them out."""
+    """Whether nothing else learns from the site's examples, so that folds hold them out."""
 
     def exchanges(self) -> list[Exchange]:
         parts = {"moments/": Part("sum", MOMENTS, self.optional)}
@@ -80,7 +80,7 @@ class ClosedForm:
         return {"counts": moments.counts, "sums": moments.sums, "squares": moments.squares}
 
     def _contribute(self, result: LocalResult) -> tuple[Tensors, Tensors]:
-        """The client keeps what it sends, to take that out of the totals again."""
+        """The site keeps what it sends, to take that out of the totals again."""
         contribution = Moments(**result.measured).contribution()
         return prefixed(contribution, "sent/"), prefixed(contribution, "moments/")
 
@@ -151,7 +151,7 @@ class Company:
 
     @classmethod
     def of(cls, method: Method, private: Tensors) -> Self | None:
-        """None unless the client's model is the closed form, which is cheap to make again."""
+        """None unless the site's model is the closed form, which is cheap to make again."""
         if method.final_head is None or "solved/" not in private:
             return None
         return cls(method.final_head, Totals.of_others(section(private, "others/")))

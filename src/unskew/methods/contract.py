@@ -1,4 +1,4 @@
-"""What a federated method is: a server half and a client half over named tensors."""
+"""What a federated method is: a server half and a site half over named tensors."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -58,7 +58,7 @@ class Method:
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Values for general settings, which apply where the user gives none."""
     pools_data: ClassVar[bool] = False
-    """Whether one client trains on everybody's data. Such a method cannot be deployed."""
+    """Whether one site trains on everybody's data. Such a method cannot be deployed."""
     freezes: ClassVar[bool] = False
     """Whether a pretrained backbone is frozen unless the user says otherwise."""
     tasks: ClassVar[Collection[str]] = ("classification",)
@@ -66,7 +66,7 @@ class Method:
     takes_epsilon: ClassVar[bool] = False
     """Whether it can run under differential privacy. A subclass does not inherit this."""
     final_head: Head | None = None
-    """The head, if the models follow from the clients' features alone, without any training."""
+    """The head, if the models follow from the sites' features alone, without any training."""
     personal_rounds: int = 0
     """Local rounds of `personal_phases` after the federation. Validation says how many count."""
 
@@ -75,7 +75,7 @@ class Method:
         self.task = task
 
     def network(self) -> nn.Module:
-        """A client's network, from inputs to logits. By default it is `shared_network()`."""
+        """A site's network, from inputs to logits. By default it is `shared_network()`."""
         return self.shared_network()
 
     def shared_network(self) -> nn.Module:
@@ -87,11 +87,11 @@ class Method:
         return Classifier(self.task.extractor(), self.task.features, self.task.classes)
 
     def is_private(self, name: str) -> bool:
-        """Whether a weight stays with its client. The others are the shared weights."""
+        """Whether a weight stays with its site. The others are the shared weights."""
         return False
 
     def exchanges(self) -> Exchanges:
-        """All that passes between the server and the clients.
+        """All that passes between the server and the sites.
 
         By default there is only the round, in which the shared weights are averaged.
         """
@@ -104,7 +104,7 @@ class Method:
         return {name: value for name, value in weights.items() if not self.is_private(name)}
 
     def send(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
-        """A round's message to a client, which is also validated and tested on its weights."""
+        """A round's message to a site, which is also validated and tested on its weights."""
         return weights_in(server)
 
     def merge(
@@ -113,33 +113,33 @@ class Method:
         """The server's next state, from the whole replies of a round in name order.
 
         It reduces the replies and calls the round's `update`. Prefer to declare that: a method
-        that overrides `merge` needs every client's own tensors at the server.
+        that overrides `merge` needs every site's own tensors at the server.
         """
         round = self.exchanges().round
         assert round is not None
         total, each = reduce(updates, lambda name: round.part_of(name) or Part("each"))
         return round.update(server, total, each, rng)
 
-    # The client half
+    # The site half
 
     def assemble(self, private: Tensors, message: Tensors) -> Tensors:
-        """A client's weights. Those that this leaves out keep their initial values.
+        """A site's weights. Those that this leaves out keep their initial values.
 
         To validate or test, it gets only the message's weights, without its sections.
         """
         return weights_in(message) | weights_in(private)
 
     def phases(self, round: int, message: Tensors) -> Sequence[Phase]:
-        """What a client trains in a round, counted from 1.
+        """What a site trains in a round, counted from 1.
 
-        Look at the names in the message and not at its values, since clients may train together.
+        Look at the names in the message and not at its values, since sites may train together.
         """
         return [Phase("train", classification_loss)]
 
     def reply(
         self, weights: Tensors, private: Tensors, class_counts: Tensor
     ) -> tuple[Tensors, Tensors]:
-        """From a round's trained weights: the client's next private state, and what it sends.
+        """From a round's trained weights: the site's next private state, and what it sends.
 
         By default it keeps the private weights and sends the shared ones.
         """
@@ -156,7 +156,7 @@ class Method:
         return {}
 
     def personal_phases(self) -> Sequence[Phase]:
-        """What a client trains alone: after the federation, or when it joins a finished run."""
+        """What a site trains alone: after the federation, or when it joins a finished run."""
         return [Phase("personal", classification_loss)]
 
     def candidates(self, model: Any, x: Tensor) -> Tensor:
@@ -165,7 +165,7 @@ class Method:
         return logits
 
     def adopt(self, candidate: int) -> Tensors:
-        """The weights to overwrite so that a client's model is that candidate."""
+        """The weights to overwrite so that a site's model is that candidate."""
         return {}
 
 

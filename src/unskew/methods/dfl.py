@@ -21,15 +21,15 @@ from unskew.methods.two_branches import TwoBranchMethod
 from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in
 
 PEER_POOL = 8
-"""The server keeps this many specific extractors, however many clients there are."""
+"""The server keeps this many specific extractors, however many sites there are."""
 
 
 class DFL(TwoBranchMethod):
-    """Each client has an invariant branch, which is averaged, and a specific one, which is not.
+    """Each site has an invariant branch, which is averaged, and a specific one, which is not.
 
     A round alternates: the specific branch trains with the invariant one fixed, then the reverse.
     The loss adds `I_s(Es_k(x), Ec_k(x)) - I_c(Ec_k(x), Ec_G(x))`, and a cross-entropy in which
-    a peer's frozen specific extractor `Es_j` stands in for the client's own.
+    a peer's frozen specific extractor `Es_j` stands in for the site's own.
     """
 
     Options = DFLOptions  # type: ignore[assignment]
@@ -46,7 +46,7 @@ class DFL(TwoBranchMethod):
         if options.normalise_specific:
             extractor.append(nn.LayerNorm(task.features, elementwise_affine=False))
         specific = Classifier(extractor, task.features, task.classes)
-        if options.share_head:  # so that a client starts as the shared model
+        if options.share_head:  # so that a site starts as the shared model
             nn.init.zeros_(specific.head.weight)
             nn.init.zeros_(specific.head.bias)
         critics = {
@@ -99,7 +99,7 @@ class DFL(TwoBranchMethod):
             state |= prefixed(section(offers[index].tensors, "offer/"), f"pool/{owner}/")
         return state
 
-    # The client half
+    # The site half
 
     def assemble(self, private: Tensors, message: Tensors) -> Tensors:
         weights, peers = super().assemble(private, message), _peers(message)
@@ -212,7 +212,7 @@ def _blended(weights: Tensors, peers: Sequence[Tensors], share: float) -> Tensor
     mean = weighted_mean(peers, [1] * len(peers))
     theirs = prefixed(weights_in(mean), "specific.extractor.")
     theirs |= prefixed(section(mean, "head/"), "specific.head.")
-    # A client that has not trained yet has no branch of its own, and takes theirs.
+    # A site that has not trained yet has no branch of its own, and takes theirs.
     return {
         name: weights.get(name, value).lerp(value, share)
         for name, value in theirs.items()

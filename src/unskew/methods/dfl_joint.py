@@ -19,7 +19,7 @@ from unskew.methods.two_branches import TwoBranchMethod
 from unskew.tensors import Tensors, sections_in, weights_in
 
 BLEND = "specific.blend"
-"""How far a client's specific branch moves to the mean of all, before its next round."""
+"""How far a site's specific branch moves to the mean of all, before its next round."""
 LITTLE_IN_COMMON = 0.2
 """Where the invariant branch explains less than this, even a slight blend does harm."""
 MOST_PERSONAL_ROUNDS = 30
@@ -28,10 +28,10 @@ MOST_PERSONAL_ROUNDS = 30
 class JointDFL(TwoBranchMethod):
     """Both branches train in one pass, each as a whole model, and predict as an ensemble.
 
-    The invariant branch is the same function at every client. It sees the inputs in other clients'
+    The invariant branch is the same function at every site. It sees the inputs in other sites'
     styles, and its features are made independent of the style that was drawn. The specific branch
-    sees the inputs as they are. It follows its peers as far as the clients have things in common.
-    At the end, each client fine-tunes its copy of both.
+    sees the inputs as they are. It follows its peers as far as the sites have things in common.
+    At the end, each site fine-tunes its copy of both.
     """
 
     class Options(Method.Options):
@@ -95,7 +95,7 @@ class JointDFL(TwoBranchMethod):
         return weights_in(server) | styles.some_styles(server, rng)
 
     def assemble(self, private: Tensors, message: Tensors) -> Tensors:
-        """A client that has not trained yet has no specific branch, and takes its peers'."""
+        """A site that has not trained yet has no specific branch, and takes its peers'."""
         weights = super().assemble(private, message)
         if BLEND in private and message.get(BLEND, 0) > 0:
             for name in filter(_is_blended, weights_in(message)):

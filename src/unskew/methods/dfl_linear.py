@@ -18,7 +18,7 @@ from unskew.tensors import Tensors, prefixed
 
 
 class LinearBranches(Classifier):
-    """`head` is the invariant branch, and `specific` what a client adds to it."""
+    """`head` is the invariant branch, and `specific` what a site adds to it."""
 
     def __init__(self, extractor: nn.Module, features: int, classes: int) -> None:
         super().__init__(extractor, features, classes)
@@ -33,7 +33,7 @@ class LinearBranches(Classifier):
 
 
 class TunedBranches(LinearBranches):
-    """With the head that the client had before any tuning, to fall back on."""
+    """With the head that the site had before any tuning, to fall back on."""
 
     is_tuned: Tensor
 
@@ -51,7 +51,7 @@ class LinearDFL(Method):
     """On vectors or a frozen backbone it has one exchange of sums, and no round.
 
     A backbone that is not frozen is first trained as in FedAvg. If only a part of it trains, the
-    rounds start from the closed form, and each client's validation says whether to keep them.
+    rounds start from the closed form, and each site's validation says whether to keep them.
     """
 
     class Options(Method.Options):
@@ -122,7 +122,7 @@ class LinearDFL(Method):
 
 
 class LinearLocal(LinearDFL):
-    """The same model from each client's own data alone, which shows what joining gains."""
+    """The same model from each site's own data alone, which shows what joining gains."""
 
     def is_private(self, name: str) -> bool:
         return True

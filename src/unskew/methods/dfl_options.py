@@ -17,7 +17,7 @@ class DFLOptions(Options):
     alignment: float = Field(0.1, ge=0, description="Weight of I_c, with the global extractor.")
     separation_estimator: EstimatorName = Field("cka", description="How I_s is estimated.")
     alignment_estimator: EstimatorName = Field("infonce", description="How I_c is estimated.")
-    peers: int = Field(1, ge=0, le=64, description="Peers' extractors per client and round.")
+    peers: int = Field(1, ge=0, le=64, description="Peers' extractors per site and round.")
     transfer: float = Field(0.25, ge=0, description="Weight of diversity transferring.")
 
     # Our additions

@@ -26,7 +26,7 @@ class WithPersonalModel(Classifier):
 
 
 class Ditto(Method):
-    """Beside FedAvg, each client trains a model of its own, which is pulled toward the global."""
+    """Beside FedAvg, each site trains a model of its own, which is pulled toward the global."""
 
     tasks = TASKS
 
@@ -40,7 +40,7 @@ class Ditto(Method):
         return name.startswith("personal.")
 
     def assemble(self, private: Tensors, message: Tensors) -> Tensors:
-        """A personal model starts as the first global one that its client sees."""
+        """A personal model starts as the first global one that its site sees."""
         return prefixed(weights_in(message), "personal.") | super().assemble(private, message)
 
     def phases(self, round: int, message: Tensors) -> Sequence[Phase]:

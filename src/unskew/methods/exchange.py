@@ -20,24 +20,24 @@ from unskew.tensors import Tensors, weighted_mean
 CLASS_COUNTS = "labels/counts"
 """Besides the shared weights, the one tensor that may leave a site without consent."""
 POOLED = "pooled/"
-"""The section of the server's state that a finished run keeps, for clients that join later."""
+"""The section of the server's state that a finished run keeps, for sites that join later."""
 HELD_OUT = "held-out/"
-"""The section of a client's private state with cross-validated `outputs` for some training `rows`.
+"""The section of a site's private state with cross-validated `outputs` for some training `rows`.
 Its probabilities and thresholds are then fitted on those, besides the validation examples."""
 
 
 @dataclass(frozen=True)
 class Part:
-    """Some tensors of a client's reply: how the server gets them, and what a site must allow.
+    """Some tensors of a site's reply: how the server gets them, and what a site must allow.
 
     Attributes:
-        reduce: With `"mean"` the server gets the mean over clients, weighted by their numbers of
-            training examples. With `"sum"` it gets the sum, and with `"each"` every client's own.
+        reduce: With `"mean"` the server gets the mean over sites, weighted by their numbers of
+            training examples. With `"sum"` it gets the sum, and with `"each"` every site's own.
         consent: A real site sends the part only under `--share CONSENT`. Only the shared weights
             and `labels/counts` may do without.
         optional: A site that has not consented leaves an optional part out. Otherwise it refuses
             to join. A mean or a sum is formed only if every reply holds the part.
-        counts: Each tensor sorts the client's training examples into counts. A real site sends
+        counts: Each tensor sorts the site's training examples into counts. A real site sends
             those below its `--min-count` as 0.
     """
 
@@ -53,10 +53,10 @@ class Part:
 
 @dataclass(frozen=True)
 class TrainingData:
-    """A client's training examples, for a method that fits something to them without a round.
+    """A site's training examples, for a method that fits something to them without a round.
 
     Attributes:
-        model: The client's model, in evaluation mode.
+        model: The site's model, in evaluation mode.
         inputs: From the numbers of some examples to their inputs, in batches and in that order.
         labels: The number of each example's class.
         groups: A number for each example, which it shares with its copies and its group.
@@ -82,10 +82,10 @@ def _no_data() -> TrainingData:
 
 @dataclass(frozen=True)
 class LocalResult:
-    """All that a client has in hand when it writes its reply.
+    """All that a site has in hand when it writes its reply.
 
     Attributes:
-        weights: The client's weights. In a round, they are those after training.
+        weights: The site's weights. In a round, they are those after training.
         private: Its private state as it was before the exchange, which at first is empty.
         message: What the server sent.
         measured: What the exchange's `measure` gave, summed over the training examples.
@@ -118,10 +118,10 @@ class LocalResult:
 
 @dataclass(frozen=True)
 class Update:
-    """What the server gets of one client.
+    """What the server gets of one site.
 
     Attributes:
-        client: The client's name.
+        client: The site's name.
         examples: The number of its training examples.
         tensors: What it sent.
     """
@@ -145,7 +145,7 @@ def take_total(
 
 @dataclass(frozen=True)
 class Exchange:
-    """One trip from the server to the clients and back.
+    """One trip from the server to the sites and back.
 
     Attributes:
         name: What errors, a site's audit log and `--dry-run` call it.
@@ -153,13 +153,13 @@ class Exchange:
             wins, and `""` stands for the shared weights. Any other tensor is an error.
         send: At the server, `(server, client, rng)` to the message. By default it is
             `Method.send` in a round, and the server's weights otherwise.
-        measure: At a client, `(model, batch)` to tensors, which are summed over the batches. It
+        measure: At a site, `(model, batch)` to tensors, which are summed over the batches. It
             sees each training example once, without augmentation or gradients, in evaluation
             mode, and in a round after training.
-        reply: At a client, a `LocalResult` to the next private state and the tensors to send. By
-            default a client sends what it measured, and in a round what `Method.reply` gives too.
+        reply: At a site, a `LocalResult` to the next private state and the tensors to send. By
+            default a site sends what it measured, and in a round what `Method.reply` gives too.
         update: At the server, `(server, total, each, rng)` to its whole next state. `total` holds
-            the means and sums, and `each` an `Update` per client, in name order, with the other
+            the means and sums, and `each` an `Update` per site, in name order, with the other
             parts. By default it is `server | total`.
 
     Examples:
@@ -205,14 +205,14 @@ class Exchanges:
     """Every exchange of a method, in the order in which they take place.
 
     Attributes:
-        opening: These reach every client once, before the first round.
-        round: This is repeated with each round's clients, which train `Method.phases` before they
+        opening: These reach every site once, before the first round.
+        round: This is repeated with each round's sites, which train `Method.phases` before they
             measure and reply. Without it there are no rounds.
-        closing: These reach every client once, in the state of the round that validation
+        closing: These reach every site once, in the state of the round that validation
             selected. The models are then personalised, validated and tested.
 
-    What a round keeps replaces the client's private state, and what the others keep is added to
-    it. A client that joins a finished run repeats the opening and closing exchanges that have no
+    What a round keeps replaces the site's private state, and what the others keep is added to
+    it. A site that joins a finished run repeats the opening and closing exchanges that have no
     parts, with the shared weights and the section `pooled/` as the server's state.
     """
 
@@ -234,14 +234,14 @@ class Exchanges:
 
 
 def section_name(client: str) -> str:
-    """A client's name without any `/`, for a section of the server's state."""
+    """A site's name without any `/`, for a section of the server's state."""
     return quote(client, safe="", errors="backslashreplace")
 
 
 def reduce(
     updates: Sequence[Update], part_of: Callable[[str], Part]
 ) -> tuple[Tensors, list[Update]]:
-    """The means and sums of what clients sent, and each client's other tensors."""
+    """The means and sums of what sites sent, and each site's other tensors."""
     names: dict[str, list[str]] = defaultdict(list)
     for name in dict.fromkeys(name for update in updates for name in update.tensors):
         part = part_of(name)
@@ -250,7 +250,7 @@ def reduce(
             names[part.reduce].append(name)
         elif not part.optional:
             raise InputError(
-                f"The {part.reduce} of {name!r} needs it from every client, but {lacking[0]!r} "
+                f"The {part.reduce} of {name!r} needs it from every site, but {lacking[0]!r} "
                 "sent none. Send it always, or reduce its part by each."
             )
 

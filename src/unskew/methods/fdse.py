@@ -22,7 +22,7 @@ from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in
 
 
 class SplitLayer(nn.Module):
-    """A shared layer makes half the channels, and a client's eraser the other half from those."""
+    """A shared layer makes half the channels, and a site's eraser the other half from those."""
 
     def __init__(self, layer: nn.Conv2d | nn.Linear, norm: nn.Module) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class Scale(nn.Module):
 
 
 class FDSE(Method):
-    """Shared layers move where all clients agree, and erasers mix with those that are alike."""
+    """Shared layers move where all sites agree, and erasers mix with those that are alike."""
 
     tasks = TASKS
 
@@ -102,7 +102,7 @@ class FDSE(Method):
     def _update(
         self, server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
-        # The plain mean stands for statistics, and for the erasers of a client that is new.
+        # The plain mean stands for statistics, and for the erasers of a site that is new.
         state = server | weighted_mean([update.tensors for update in each], [1] * len(each))
         for name in (name for name in each[0].tensors if not is_statistic(name)):
             values = torch.stack([update.tensors[name].flatten() for update in each])

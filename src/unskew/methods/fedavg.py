@@ -17,7 +17,7 @@ class FedAvg(Method):
 
 
 class Local(FedAvg):
-    """Each client trains alone; the DFL paper's SingleSet."""
+    """Each site trains alone; the DFL paper's SingleSet."""
 
     def is_private(self, name: str) -> bool:
         return True
@@ -27,12 +27,12 @@ class Pooled(FedAvg):
     """One model on all the data: a reference, not a federated method."""
 
     pools_data = True
-    # It trains on mixed batches, so one client's statistics are not the ones it knows.
+    # It trains on mixed batches, so one site's statistics are not the ones it knows.
     defaults: ClassVar[Mapping[str, Any]] = {"reestimate": False}
 
 
 class FineTunedFedAvg(FedAvg):
-    """FedAvg, after which each client fine-tunes the whole model on its own data."""
+    """FedAvg, after which each site fine-tunes the whole model on its own data."""
 
     takes_epsilon = True
 

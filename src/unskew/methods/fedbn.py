@@ -8,7 +8,7 @@ from unskew.tensors import Tensors
 
 
 class FedBN(Method):
-    """FedAvg, but BatchNorm layers, weights and statistics alike, stay with their client."""
+    """FedAvg, but BatchNorm layers, weights and statistics alike, stay with their site."""
 
     tasks = TASKS
 

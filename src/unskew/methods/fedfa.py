@@ -24,7 +24,7 @@ FLOOR = 1e-6
 class FedFA(Method):
     """FedAvg in which each feature map's mean and deviation are drawn anew, around their values.
 
-    A channel is shaken the more, the more its statistics differ between the clients.
+    A channel is shaken the more, the more its statistics differ between the sites.
     """
 
     tasks = TASKS

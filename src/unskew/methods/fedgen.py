@@ -45,7 +45,7 @@ class Generator(nn.Module):
 
 
 class FedGen(Method):
-    """FedAvg plus a generator of features, which the server distils from the clients' heads."""
+    """FedAvg plus a generator of features, which the server distils from the sites' heads."""
 
     class Options(Method.Options):
         weight: float = Field(10.0, ge=0, description="First weight of the generated terms.")
@@ -135,7 +135,7 @@ class FedGen(Method):
     def reply(
         self, weights: Tensors, private: Tensors, class_counts: Tensor
     ) -> tuple[Tensors, Tensors]:
-        """A client goes on with its own statistics. Their mean serves only the shared model."""
+        """A site goes on with its own statistics. Their mean serves only the shared model."""
         own = filter(is_statistic, weights) if self.follows_authors else ()
         return {name: weights[name] for name in own}, weights | {CLASS_COUNTS: class_counts}
 

@@ -16,7 +16,7 @@ from unskew.tensors import Tensors
 
 
 class NearestPrototype(nn.Module):
-    """A head that predicts the nearest prototype among the client's own classes."""
+    """A head that predicts the nearest prototype among the site's own classes."""
 
     def __init__(self, task: ModelSpec) -> None:
         super().__init__()
@@ -31,7 +31,7 @@ class NearestPrototype(nn.Module):
 
 
 class FedProto(Method):
-    """Clients share no weights, only their mean feature vector of each class: its prototype."""
+    """Sites share no weights, only their mean feature vector of each class: its prototype."""
 
     class Options(Method.Options):
         weight: float = Field(1.0, ge=0, description="Pull of features toward their prototype.")
@@ -74,7 +74,7 @@ class FedProto(Method):
 def _update(
     server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
 ) -> Tensors:
-    """Each client that holds a class counts once. A class that none holds keeps its prototype."""
+    """Each site that holds a class counts once. A class that none holds keeps its prototype."""
     holders = total["class/held"]
     means = total["class/means"] / holders.clamp(min=1)[:, None]
     return {

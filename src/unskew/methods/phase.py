@@ -13,7 +13,7 @@ from unskew.tensors import Tensors
 
 @dataclass(frozen=True)
 class Batch:
-    """Some of a client's training examples, and all else that a loss may depend on.
+    """Some of a site's training examples, and all else that a loss may depend on.
 
     Attributes:
         x: The inputs. Images are RGB in [0, 1], with the shape (example, 3, side, side).
@@ -22,8 +22,8 @@ class Batch:
         message: What the server sent.
         frozen: For these examples, the features that the phase declared.
         noise: Standard normal values, `Phase.noise` of them per example.
-        private: The sections of the client's private state, as they were when the round began.
-            It is empty in a client's first round. Private weights are in the model.
+        private: The sections of the site's private state, as they were when the round began.
+            It is empty in a site's first round. Private weights are in the model.
         class_offsets: What `cross_entropy` adds to the logits, to balance very rare classes.
         targets: For multi-label data, 1 for each label of each example. For regression, a column
             of standardised values. Otherwise it is None.

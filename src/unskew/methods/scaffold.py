@@ -15,10 +15,10 @@ from unskew.tensors import Tensors, prefixed, section, weights_in
 
 
 class Scaffold(Method):
-    """FedAvg in which a local step follows `gradient - c_k + c`, which undoes a client's drift.
+    """FedAvg in which a local step follows `gradient - c_k + c`, which undoes a site's drift.
 
-    The control `c_k` is client k's mean gradient in its last round. The server's `c` is the mean
-    of all clients' controls, weighted by examples as the weights are.
+    The control `c_k` is site k's mean gradient in its last round. The server's `c` is the mean
+    of all sites' controls, weighted by examples as the weights are.
     """
 
     tasks = TASKS
@@ -76,7 +76,7 @@ def _count(result: LocalResult) -> tuple[Tensors, Tensors]:
 def _update(
     server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
 ) -> Tensors:
-    """Clients that sat the round out still count, since their controls stay as they were."""
+    """Sites that sat the round out still count, since their controls stay as they were."""
     control = {
         name: server[f"control/{name}"] + change / server["all/examples"]
         for name, change in section(total, "change/").items()

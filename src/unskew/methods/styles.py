@@ -1,6 +1,6 @@
-"""Diversity transferring: a client's inputs, as they would look at other clients.
+"""Diversity transferring: a site's inputs, as they would look at other sites.
 
-A style is the mean of a client's inputs and the root of their covariance. For images that is a
+A style is the mean of a site's inputs and the root of their covariance. For images that is a
 3x3 matrix over the colours, and for vectors a deviation per column.
 """
 
@@ -18,7 +18,7 @@ from unskew.tensors import Tensors, prefixed, section
 
 STYLE = "styles/"
 MOST_STYLES = 16
-"""Styles in a message, so that traffic does not grow with the number of clients."""
+"""Styles in a message, so that traffic does not grow with the number of sites."""
 STYLE_FLOOR = 0.02
 """Added to each deviation, so that the noise of a flat channel is not blown up."""
 NOISE = 2
@@ -26,7 +26,7 @@ NOISE = 2
 
 
 def exchange() -> Exchange:
-    """Each client keeps its own style, and the server those that it is given."""
+    """Each site keeps its own style, and the server those that it is given."""
     parts = {STYLE: Part("each", "statistics", optional=True)}
     return Exchange("styles", parts, lambda *_: {}, _measure, _reply, _update)
 
@@ -38,7 +38,7 @@ def some_styles(server: Tensors, rng: np.random.Generator) -> Tensors:
 
 
 def restyled(batch: Batch, share: float) -> tuple[Tensor, Tensor | None]:
-    """The inputs, with a share of them in a random client's style, and a vector for each style.
+    """The inputs, with a share of them in a random site's style, and a vector for each style.
 
     Without styles to draw from, the inputs stay as they are.
     """

@@ -1,4 +1,4 @@
-"""Scores of one model on one client's examples. An undefined score is None."""
+"""Scores of one model on one site's examples. An undefined score is None."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ LOWER_IS_BETTER = frozenset({"calibration_error", "rmse"})
 CALIBRATION_BINS = 15
 MANY_CLASSES = 100
 PARTIAL = "*"
-"""Follows a mean that lacks some of its seeds or clients, wherever one is shown."""
+"""Follows a mean that lacks some of its seeds or sites, wherever one is shown."""
 
 Array = NDArray[Any]
 Cells = list[tuple[int, int, int]]

@@ -166,7 +166,7 @@ def _verdict(rows: Sequence[Json], methods: Methods) -> Json | None:
 
 
 def _clients(runs: list[ReportedRun], alone: list[ReportedRun], draws: set[Draw]) -> Json:
-    """Each client's score, and its gain on training alone if both have all their runs."""
+    """Each site's score, and its gain on training alone if both have all their runs."""
     scores, baseline = _client_scores(runs), _client_scores(alone)
     errors = client_errors(runs[0].config["metric"], _folders(runs), _folders(alone))
     described = {}

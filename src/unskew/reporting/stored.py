@@ -48,7 +48,7 @@ class ReportedRun:
         return read_confusions(self.folder) if self.folder.finished else {}
 
     def class_counts(self) -> dict[str, list[int]]:
-        """Of the clients whose folders are there. Format 1 held them in diagnostics.json."""
+        """Of the sites whose folders are there. Format 1 held them in diagnostics.json."""
         data = self.diagnostics.get("data", {})
         paths = {n: self.folder.client(n) / CLASS_COUNTS_FILE for n in data.get("clients", [])}
         stored = {name: read_json(path) for name, path in paths.items() if path.exists()}
@@ -71,7 +71,7 @@ class ReportedRun:
 
     @cached_property
     def examples(self) -> dict[str, dict[str, NDArray[Any]]]:
-        """Per client, what belongs to single examples."""
+        """Per site, what belongs to single examples."""
         clients = self.diagnostics.get("sample", {}).get("clients", [])
         paths = {client: self.folder.client(client) / EXAMPLES_FILE for client in clients}
         return {

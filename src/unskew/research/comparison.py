@@ -99,7 +99,7 @@ def compare(
         callback: Called with each round's line of metrics.jsonl, in every run.
         track: As for `train`. Each run is tracked on its own.
         spread: `local:N` or `slurm:N`, to do the work in N jobs and wait for them.
-        **settings: As for `train`. `hold_out="each"` holds out every client in turn.
+        **settings: As for `train`. `hold_out="each"` holds out every site in turn.
 
     Returns:
         The tables, and how much of the plan is done.
@@ -198,7 +198,7 @@ def _count_over(plan: Plan) -> int:
 
 
 def _disk_needed(plan: Plan) -> int:
-    """A model per client, the initial and the shared one, and a line per example."""
+    """A model per site, the initial and the shared one, and a line per example."""
     total = 0
     for tuned in plan.tuned_methods:
         run = tuned.first_run()

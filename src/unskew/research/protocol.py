@@ -20,7 +20,7 @@ class Benchmark(Options):
     source: str
     settings: Values = Field({})
     published: dict[str, str | dict[str, str]] = Field({})
-    """Per method, the accuracy as it was printed: one, or one per client and the `mean`."""
+    """Per method, the accuracy as it was printed: one, or one per site and the `mean`."""
     sweep: dict[str, list[Any]] = Field({}, max_length=1)
     """A setting, and the values to repeat the comparison with."""
     curves: list[Literal["validation", "validation_loss"]] = Field([])

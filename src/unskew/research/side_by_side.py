@@ -41,7 +41,7 @@ def table_of(title: str, folder: Path, published: Published, per_client: bool) -
             continue
         rows.append([method, "measured", *ours])
         if cells:
-            # A mean over clients that were not measured would not compare.
+            # A mean over sites that were not measured would not compare.
             mean = cells.get("mean", ABSENT) if cells.keys() <= {*clients, "mean"} else ABSENT
             figures = [cells.get(client, ABSENT) for client in clients]
             rows.append([method, "published", *figures, mean, ABSENT])
@@ -136,7 +136,7 @@ def _accuracies(folder: Path) -> dict[str, MethodScores]:
 
 
 def _client_accuracies(folder: Path) -> dict[str, dict[str, str]]:
-    """By client and method, a cell of the table."""
+    """By site and method, a cell of the table."""
     found: dict[str, dict[str, dict[Draw, float]]] = {}
     for run in _runs(folder):
         for client, scores in read_scores(run["folder"])["clients"].items():

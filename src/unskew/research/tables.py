@@ -23,10 +23,10 @@ from unskew.text import suggest
 
 FORMATS = {"latex": latex, "markdown": markdown}
 MEANINGS = {
-    "own": "of each client's own model",
-    "worst": "at the worst client",
+    "own": "of each site's own model",
+    "worst": "at the worst site",
     "shared": "of the shared model",
-    "unseen": "at clients that never trained",
+    "unseen": "at sites that never trained",
 }
 NEEDED = ("method", "seed", "hold_out", "metric", *KINDS)
 

@@ -25,7 +25,7 @@ class ResultRow(TypedDict):
     method: str
     seed: int
     hold_out: str
-    """The held-out clients, joined by semicolons."""
+    """The held-out sites, joined by semicolons."""
     metric: str
     own: float | None
     worst: float | None

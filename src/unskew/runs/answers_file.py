@@ -1,4 +1,4 @@
-"""A client's answers in its private folder: its rule, and how that did on its test examples."""
+"""A site's answers in its private folder: its rule, and how that did on its test examples."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -48,7 +48,7 @@ def write_cases(folder: Path, cases: Cases) -> None:
 
 
 def read_cases(folder: Path) -> Cases | None:
-    """None for a run of format 1 or 2, and for a client that had no labels."""
+    """None for a run of format 1 or 2, and for a site that had no labels."""
     if not (folder / CASES).exists():
         return None
     return Cases(**{name: v.numpy() for name, v in read_tensors(folder / CASES).items()})
@@ -60,7 +60,7 @@ def write_familiarity(folder: Path, familiarity: TrainingDistribution) -> None:
 
 
 def read_rule(folder: Path) -> Rule | None:
-    """None for a run that is older than calibration, or a client that had no labels."""
+    """None for a run that is older than calibration, or a site that had no labels."""
     if not ((folder / RULE).exists() or (folder / ANSWERS).exists()):
         return None
     try:

@@ -1,4 +1,4 @@
-"""The server's progress, and its checkpoint. Clients' states are snapshots that it names."""
+"""The server's progress, and its checkpoint. Sites' states are snapshots that it names."""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -27,9 +27,9 @@ class ServerState:
     round: int
     server: Tensors
     versions: dict[str, int]
-    """For each client that has private state, the round that made it."""
+    """For each site that has private state, the round that made it."""
     scores: dict[str, dict[str, float | None]] = field(default_factory=dict)
-    """Of the best round: each client's validation `metric` and `loss`."""
+    """Of the best round: each site's validation `metric` and `loss`."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A client's features in its private folder, from which a closed form can be solved again."""
+"""A site's features in its private folder, from which a closed form can be solved again."""
 
 import json
 from dataclasses import replace
@@ -23,7 +23,7 @@ BLOCK = 4096
 def write_features(folder: Path, client: Client) -> None:
     """The index comes last, so it marks the values as whole."""
     splits, cells = client.splits(), cells_in(client.train)
-    if cells:  # their encoding rests on every client's rows
+    if cells:  # their encoding rests on every site's rows
         splits = {split: replace(examples, store=cells) for split, examples in splits.items()}
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -48,7 +48,7 @@ _FILES = (
     *("tensorboard/events.out.tfevents.*", *_WHILE_TRAINING),
 )
 _STARTING = "checkpoint/.starting"
-"""Marks a folder as a run's while it has no run.json, and lists the clients' folders meanwhile."""
+"""Marks a folder as a run's while it has no run.json, and lists the sites' folders meanwhile."""
 
 _RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]")
 
@@ -243,7 +243,7 @@ class RunFolder:
             names.update(self.client(name).name for name in held_out)
         folders = [folder for folder in self.clients.glob("*") if folder.is_dir()]
         for folder in folders:
-            with suppress(*unreadable):  # a client of the run that this one started from
+            with suppress(*unreadable):  # a site of the run that this one started from
                 names.add(self.client(read_json(folder / "trained.json")["client"]).name)
             if all(file.match(_STATES) or file.match(PARTIAL) for file in folder.glob("*")):
                 names.add(folder.name)  # of a start that was cut short before run.json

@@ -44,7 +44,7 @@ def prediction_rows(
 def write_client_records(
     folder: Path, client: Client, classes: tuple[str, ...], rule: Rule, answer: Answer, metric: str
 ) -> None:
-    """Which split each example is in, and what the client's model said of each test example."""
+    """Which split each example is in, and what the site's model said of each test example."""
     texts, test = rule.kind.texts, client.test
     membership = (
         {"path": name, "label": label, "split": split}
@@ -62,7 +62,7 @@ def write_client_records(
 
 
 def read_tested(folder: Path) -> Tested | None:
-    """None without the client's folder, and for a run of format 1."""
+    """None without the site's folder, and for a run of format 1."""
     if not (folder / TESTED_FILE).exists():
         return None
     return Tested(**{name: v.numpy() for name, v in read_tensors(folder / TESTED_FILE).items()})

@@ -1,4 +1,4 @@
-"""What results.json holds: the clients' scores, and the four figures that sum up each metric."""
+"""What results.json holds: the sites' scores, and the four figures that sum up each metric."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
@@ -12,7 +12,7 @@ from unskew.tasks import TASKS
 
 
 class Scores(TypedDict):
-    """One model on one client's examples, in fractions. An undefined score is None."""
+    """One model on one site's examples, in fractions. An undefined score is None."""
 
     accuracy: float | None
     balanced_accuracy: float | None
@@ -27,7 +27,7 @@ class Scores(TypedDict):
 
 
 class ClientScores(Scores):
-    """A client's own model on its test data."""
+    """A site's own model on its test data."""
 
     confusion: list[list[int]] | None
     """A row per true class and a column per predicted one. None without the site's folder, and
@@ -41,30 +41,30 @@ class ClientScores(Scores):
     estimate: NotRequired[Estimate | None]
     """The headline. None where a real site keeps it, and absent from an earlier release's run."""
     personal_rounds: NotRequired[int]
-    """What validation chose for this client; likewise `candidate`."""
+    """What validation chose for this site; likewise `candidate`."""
     candidate: NotRequired[int]
     unlabelled: NotRequired[int]
-    """The number of examples that a client without labels adapted to."""
+    """The number of examples that a site without labels adapted to."""
 
 
 class HeldOutScores(Scores):
-    """The shared model on all the data of a client that never trained."""
+    """The shared model on all the data of a site that never trained."""
 
     confusion: list[list[int]] | None
     examples: int
 
 
 class Figures(TypedDict):
-    """One metric over the clients. `Results.left_out` names any that a figure lacks."""
+    """One metric over the sites. `Results.left_out` names any that a figure lacks."""
 
     own: float | None
-    """The mean over clients of their own models' scores."""
+    """The mean over sites of their own models' scores."""
     worst: float | None
     """The worst of those scores."""
     shared: float | None
-    """The mean over clients of the shared model's scores."""
+    """The mean over sites of the shared model's scores."""
     unseen: float | None
-    """The mean over held-out clients of the shared model's scores."""
+    """The mean over held-out sites of the shared model's scores."""
 
 
 class Results(TypedDict):
@@ -89,7 +89,7 @@ class Results(TypedDict):
     megabytes: float
     adapted: NotRequired[bool]
     pooled: NotRequired[bool]
-    """Whether the run keeps the clients' summed moments, in pooled.safetensors."""
+    """Whether the run keeps the sites' summed moments, in pooled.safetensors."""
     privacy: NotRequired[dict[str, Any]]
     """Of a private run: its `epsilon`, its `delta`, and the `unit`, an example or a group."""
     accuracy: Figures
@@ -103,9 +103,9 @@ class Results(TypedDict):
     clients: dict[str, ClientScores]
     held_out: dict[str, HeldOutScores]
     left_out: dict[str, dict[str, list[str]]]
-    """By metric and figure, the clients that gave it no score. Empty when none is lacking."""
+    """By metric and figure, the sites that gave it no score. Empty when none is lacking."""
     rare_test_classes: list[str]
-    """The clients at which a tenth or more of the classes have only one or two test examples."""
+    """The sites at which a tenth or more of the classes have only one or two test examples."""
     withheld_test_classes: NotRequired[list[str]]
     """The real sites at which that may be so, since they withheld every count of some class."""
 

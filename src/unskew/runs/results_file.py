@@ -1,6 +1,6 @@
 """Reading and writing a run's results.
 
-results.json may go to strangers, so each confusion matrix lies in its client's private folder,
+results.json may go to strangers, so each confusion matrix lies in its site's private folder,
 as the cells that are not zero.
 """
 

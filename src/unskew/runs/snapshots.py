@@ -1,4 +1,4 @@
-"""A client's private state on disk, so that memory follows the clients in a round."""
+"""A site's private state on disk, so that memory follows the sites in a round."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -7,7 +7,7 @@ from unskew.runs.storage import read_tensors, write_tensors
 from unskew.tensors import Tensors
 
 START = 0
-"""The version of a client that has not trained. It has a file only in a run with `init`, or if an
+"""The version of a site that has not trained. It has a file only in a run with `init`, or if an
 opening exchange keeps something."""
 CLOSED = -1
 """What closing exchanges add. It lies apart, so that a resumed run validates as it did before."""

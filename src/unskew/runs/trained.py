@@ -84,21 +84,21 @@ class StoredRun:
             raise InputError(f"Another run has replaced {self.folder.path}. Load it again.")
         method = self._initial_model.method
         weights = read_tensors(self.folder.shared if client is None else self._client_file(client))
-        # A client that joined without labels has the shared network, with statistics of its own.
+        # A site that joined without labels has the shared network, with statistics of its own.
         is_shared = client is None or "unlabelled" in self.results["clients"][client]
         with seeded_torch(generator(0)):
             network = method.shared_network() if is_shared else method.network()
         if client is None and not set(network.state_dict()) <= set(weights):
             raise NoSharedModel(
                 f"The method {self.results['method']} makes no shared model. "
-                f"Choose a client with --client: {some(self.clients)}."
+                f"Choose a site with --client: {some(self.clients)}."
             )
         return _restored(network, weights)
 
     def _client_file(self, client: str) -> Path:
         if client not in self.clients:
             raise InputError(
-                f"{self.folder.path} has no client {client!r}.{suggest(client, self.clients)} "
+                f"{self.folder.path} has no site {client!r}.{suggest(client, self.clients)} "
                 f"It has {some(self.clients)}; `unskew adapt` adds a new one."
             )
         path = self.folder.client_model(client)

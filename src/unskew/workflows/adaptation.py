@@ -1,4 +1,4 @@
-"""A new client gets a model of its own from a finished run, with no other client's data."""
+"""A new site gets a model of its own from a finished run, with no other site's data."""
 
 import os
 import time
@@ -76,14 +76,14 @@ def adapt(
     """Make a run folder with the shared model of `run` and a model for `client`.
 
     Unlabelled data re-estimates the shared model's BatchNorm statistics. With labels, the
-    client solves any closed form from the run's pooled sums, and trains the method's personal
+    site solves any closed form from the run's pooled sums, and trains the method's personal
     phases. The new folder gets a report.
 
     Args:
         run: A finished run, or its folder. It is not changed.
-        source: The client's labelled data as `train` takes it, with or without the client level,
+        source: The site's labelled data as `train` takes it, with or without the site level,
             or unlabelled inputs as `predict` takes them. A list of paths is always unlabelled.
-        client: The name of the new client.
+        client: The name of the new site.
         out: The run folder to make.
         unlabelled: Use no labels: subfolders are not classes, and an .npz file's `y` is not read.
         overwrite: Replace a run that is already in `out`.
@@ -96,7 +96,7 @@ def adapt(
     """
     origin, folder = open_run(run, method, backbone), RunFolder(out)
     if not client.strip():
-        raise InputError("The client needs a name. Give one with --client.")
+        raise InputError("The site needs a name. Give one with --client.")
     if folder.path.resolve().is_relative_to(origin.folder.path.resolve()):
         raise InputError(f"Adapting leaves {origin.folder.path} as it is. Choose another --out.")
     folder.check_vacant(overwrite)
@@ -171,12 +171,12 @@ def _is_stranger(origin: StoredRun, federation: Federation, client: str) -> bool
 
 
 def _own_spec(origin: StoredRun, client: str) -> InputSpec:
-    """A new client's images decide their own depth, as every client's did in training."""
+    """A new site's images decide their own depth, as every site's did in training."""
     return replace(origin.spec, scales=tuple(s for s in origin.spec.scales if s[0] == client))
 
 
 def _with_scales(spec: InputSpec, client: str, scales: list[Levels]) -> InputSpec:
-    """The shared model keeps the scales that it was trained at, but not the clients' names."""
+    """The shared model keeps the scales that it was trained at, but not the sites' names."""
     shared = sorted({("", scale) for _, scale in spec.scales})
     return replace(spec, scales=(*shared, *((client, scale) for scale in scales)))
 
@@ -231,7 +231,7 @@ def _read_unlabelled(
 def _fit_statistics(
     examples: Examples, origin: StoredRun, folder: RunFolder, run_config: RunConfig, client: str
 ) -> tuple[Values, Values]:
-    """Store the shared model with the client's statistics. Without labels it has no scores."""
+    """Store the shared model with the site's statistics. Without labels it has no scores."""
     hardware = Hardware.choose(run_config.settings.device)
     count = len(examples)
     if (trunk := restore_initial_model(folder, run_config).embedder) is not None:
@@ -253,7 +253,7 @@ def _fit_statistics(
 def _train(
     federation: Federation, origin: StoredRun, folder: RunFolder, run_config: RunConfig, client: str
 ) -> tuple[Values, Values]:
-    """One client solves what it can in closed form, trains alone, and is validated and tested."""
+    """One site solves what it can in closed form, trains alone, and is validated and tested."""
     settings = run_config.settings
     leaks.record(folder, federation.clients)  # the origin's records stay with the origin
     initial_model = restore_initial_model(folder, run_config)
@@ -272,7 +272,7 @@ def _train(
     (trained,) = runtime.handle([request])
 
     facts = {"validation": None, "validation_loss": None, "steps": trained.values["steps"]}
-    # The federation's number of personal rounds is not borrowed: its clients had trained already.
+    # The federation's number of personal rounds is not borrowed: its sites had trained already.
     # A closed form needs no training, so there it is kept only if validation speaks for it.
     unvalidated = method.personal_rounds, origin.results["choice"]["candidate"]
     rounds, candidate = (0, 0) if pooled else unvalidated

@@ -30,10 +30,10 @@ def export(
     method: Any = None,
     backbone: Any = None,
 ) -> Path:
-    """Write a client's model, or the shared one, as an ONNX file. It needs the `onnx` extra.
+    """Write a site's model, or the shared one, as an ONNX file. It needs the `onnx` extra.
 
     The graph takes uint8 RGB images, float32 vectors, or a table's raw columns. It gives
-    `probabilities`, calibrated for the client, `logits`, and the `label` that `predict` gives; for
+    `probabilities`, calibrated for the site, `logits`, and the `label` that `predict` gives; for
     a regression it gives only `value`. The metadata describes the preprocessing, the calibration
     and the origin, and so does the model card, `NAME.card.md`. The files appear only if onnxruntime
     agrees with PyTorch.

@@ -1,4 +1,4 @@
-"""A run of the closed form, made again as if one client had never joined."""
+"""A run of the closed form, made again as if one site had never joined."""
 
 import os
 from dataclasses import replace
@@ -37,13 +37,13 @@ def forget(
 ) -> Run:
     """Make the run that `dfl-linear` would have given without `client`.
 
-    The other clients' models and the shared one are solved again, from the features in their
-    private folders. No data is read, so the client's may be gone already. The new folder holds
-    nothing of that client, not even its name or a class that it alone had.
+    The other sites' models and the shared one are solved again, from the features in their
+    private folders. No data is read, so the site's may be gone already. The new folder holds
+    nothing of that site, not even its name or a class that it alone had.
 
     Args:
         run: A finished run of `dfl-linear`, or its folder. It is not changed.
-        client: The client to leave out.
+        client: The site to leave out.
         out: The run folder to make.
         overwrite: Replace a run that is already in `out`.
         backbone: Your own backbone, if the run used one.
@@ -52,7 +52,7 @@ def forget(
         The new run.
 
     Raises:
-        InputError: The run trained weights, which cannot forget, or it lacks the other clients'
+        InputError: The run trained weights, which cannot forget, or it lacks the other sites'
             private folders.
     """
     origin, folder = open_run(run, backbone=backbone), RunFolder(out)
@@ -95,11 +95,11 @@ def _for_classes(settings: Settings, classes: tuple[str, ...]) -> dict[str, Any]
 
 
 def _without(origin: StoredRun, client: str) -> Federation:
-    """The other clients' features, over the classes that they have."""
+    """The other sites' features, over the classes that they have."""
     names = sorted([*origin.clients, *origin.results["held_out"]])
     if client not in names:
         raise InputError(
-            f"{origin.folder.path} has no client {client!r}.{suggest(client, names)} "
+            f"{origin.folder.path} has no site {client!r}.{suggest(client, names)} "
             f"It has {some(names)}."
         )
     features = _check_forgets(origin, client)
@@ -151,9 +151,9 @@ def _check_forgets(origin: StoredRun, client: str) -> int:
         raise InputError(f"{path} is private, and solving it again spends more. Train again.")
     if "adapted" in data:
         raise InputError(
-            f"{path} holds only the sums of the run that it was adapted from. Forget a client "
+            f"{path} holds only the sums of the run that it was adapted from. Forget a site "
             "there, and adapt again."
         )
     if origin.clients == (client,):
-        raise InputError(f"{client} is the only client that {path} learned from. Delete the run.")
+        raise InputError(f"{client} is the only site that {path} learned from. Delete the run.")
     return method.task.input_shape[0]

@@ -30,7 +30,7 @@ RECORD = "trained.json"
 @dataclass(frozen=True)
 class Trained:
     keys: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """By client, a hash of each picture, vector and group that was trained on."""
+    """By site, a hash of each picture, vector and group that was trained on."""
     complete: bool = True
     """False where records are absent, as from a copy without `clients/`. Tell the user."""
 
@@ -83,7 +83,7 @@ def trained_on(folder: RunFolder) -> Trained:
 def record(
     folder: RunFolder, clients: Mapping[str, Client], earlier: Trained | None = None
 ) -> None:
-    """Write in each client's private folder what it trains on now, and what it did `earlier`."""
+    """Write in each site's private folder what it trains on now, and what it did `earlier`."""
     own, earlier = Trained.by(clients), earlier or Trained()
     names = own.keys.keys() | earlier.keys.keys()
     for name in names:
@@ -130,7 +130,7 @@ def check(federation: Federation, settings: Settings) -> Trained:
         if not left:
             raise InputError(
                 f"{name!r} cannot count as unseen: all its examples, or copies of them or members "
-                f"of their groups, are trained on. Hold out another client. {NUMBERED_ALIKE}"
+                f"of their groups, are trained on. Hold out another site. {NUMBERED_ALIKE}"
             )
         if left < total:
             warn(
@@ -148,7 +148,7 @@ def check(federation: Federation, settings: Settings) -> Trained:
     if not earlier.complete:
         warn(
             f"It cannot be checked whether {settings.init} was trained on examples that are now "
-            "test or unseen, since it or a run that it started from lacks its clients' records. "
+            "test or unseen, since it or a run that it started from lacks its sites' records. "
             "If it was, the scores are too high."
         )
     return earlier

@@ -120,7 +120,7 @@ def _restore(network: nn.Module, path: Path) -> None:
 def _inherit(
     initial_model: InitialModel, earlier: RunFolder, classes: Sequence[str], clients: Sequence[str]
 ) -> dict[str, Tensors]:
-    """Load an earlier run's shared weights, and return the private ones of returning clients."""
+    """Load an earlier run's shared weights, and return the private ones of returning sites."""
     same_classes = earlier.read_manifest()["classes"] == list(classes)
 
     def fitting(network: nn.Module, weights: Tensors) -> Tensors:
@@ -152,7 +152,7 @@ def _inherit(
             fitting(initial_model.trunk, read_tensors(earlier.trunk))
         )
     shared = fitting(initial_model.network, read_tensors(earlier.shared))
-    # A new client's private weights start as the first clients' did, which may be pretrained.
+    # A new site's private weights start as the first sites' did, which may be pretrained.
     initial = fitting(initial_model.network, read_tensors(earlier.initial))
     initial_model.network.load_state_dict(initial | shared, strict=False)
     private = {}

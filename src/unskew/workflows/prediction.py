@@ -47,7 +47,7 @@ from unskew.workflows.prediction_checks import operating_rule, reach_of, warn_if
 BLOCK = 256
 """Examples predicted at a time."""
 UNNAMED = "(unnamed)"
-"""The one client of a source that names none."""
+"""The one site of a source that names none."""
 
 
 @explaining_failures()
@@ -67,7 +67,7 @@ def predict(
     """Yield a row per input: `path`, `label`, `confidence`, then `p_CLASS` for each class.
 
     A multi-label row joins its labels by `|` and has no `confidence`. A regression's has `path`
-    and `value`. It warns if the inputs look unlike the client's training data.
+    and `value`. It warns if the inputs look unlike the site's training data.
 
     Every input is checked before this returns, and rows are computed as they are asked for.
     `Run.predict` gives arrays or a data frame instead.
@@ -82,8 +82,8 @@ def predict(
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         skip_unreadable: Leave out images that cannot be read, instead of stopping.
         coverage: Add the `set` of classes that cannot be ruled out, or a regression's `low` and
-            `high`. These hold the truth for this share of the client's examples.
-        sensitivity: By class, the share that the client's threshold must find, in place of what
+            `high`. These hold the truth for this share of the site's examples.
+        sensitivity: By class, the share that the site's threshold must find, in place of what
             the run was trained with. An empty table gives ordinary labels.
         column: By role, what a manifest calls its columns, if that is not as in training.
     """
@@ -133,8 +133,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score one model on the examples of `source` that the run did not train on.
 
-    With `client`, that client's model is scored on that client's data. Without, the shared model
-    is scored on each client in `source`. Either way `source` may be one site's data alone.
+    With `client`, that site's model is scored on that site's data. Without, the shared model
+    is scored on each site in `source`. Either way `source` may be one site's data alone.
 
     Args:
         run: A finished run, or its folder.
@@ -156,7 +156,7 @@ def evaluate(
         the metrics, `confusion`, each class's `rates` with their intervals, the number of
         `examples` that were scored, and `trained_on`. That counts those left out because the run
         trained or validated on them, on their copies or on their groups. It is None where the
-        run's records are not at hand. `left_out` names, by metric, the clients that a mean lacks.
+        run's records are not at hand. `left_out` names, by metric, the sites that a mean lacks.
     """
     stored = open_run(run, method, backbone)
     model, hardware = _placed_model(stored, client, device)

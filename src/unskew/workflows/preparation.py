@@ -50,7 +50,7 @@ def check_out(out: Path, source: Source, init: str | None) -> None:
         raise InputError(f"{out} is the run to start from. Choose another --out.")
     is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
     if is_folder and out.resolve().is_relative_to(Path(str(source)).resolve()):
-        raise InputError(f"{out} lies in the data, where it would pass for a client. Move --out.")
+        raise InputError(f"{out} lies in the data, where it would pass for a site. Move --out.")
 
 
 def check_tables_vacant(out: Path, tables: Iterable[str], ours: bool, work: str) -> None:
@@ -102,17 +102,17 @@ def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
     for client in settings.hold_out:
         if client not in names:
             raise InputError(
-                f"Cannot hold out {client!r}: no such client.{suggest(client, names)} "
-                f"The clients are {', '.join(names[:10])}{', ...' * (len(names) > 10)}. "
+                f"Cannot hold out {client!r}: no such site.{suggest(client, names)} "
+                f"The sites are {', '.join(names[:10])}{', ...' * (len(names) > 10)}. "
                 "Repeat --hold-out for several; `each` is for `compare`."
             )
     training = [name for name in names if name not in settings.hold_out]
     if not training:
-        raise InputError("Every client is held out, so none is left to train.")
+        raise InputError("Every site is held out, so none is left to train.")
     if (settings.clients_per_round or 0) > len(training):
         raise InputError(
             f"--clients-per-round is {settings.clients_per_round}, "
-            f"but only {len(training)} clients train."
+            f"but only {len(training)} sites train."
         )
     check_classes(settings, federation.classes)
     _check_labels_differ(federation, training)
@@ -148,7 +148,7 @@ def _check_init(
         )
     for kind, old, new, loss in [
         ("class", earlier.classes, classes, "the last layer starts anew"),
-        ("client", earlier.clients, training, "its private weights start anew"),
+        ("site", earlier.clients, training, "its private weights start anew"),
     ]:
         gone = {likeness(name): name for name in old if name not in new}
         if name := next((n for n in new if n not in old and likeness(n) in gone), None):
@@ -170,5 +170,5 @@ def _warn_of_traps(run_config: RunConfig, federation: Federation, training: list
         message = f"Skipped {len(skipped)} unreadable files, such as {skipped[0]}."
         warnings.warn(message, UnskewWarning, stacklevel=1)
     if not any(len(client.validation) for client in clients) and has_rounds:
-        message = "No client has validation data, so the last round is kept."
+        message = "No site has validation data, so the last round is kept."
         warnings.warn(message, UnskewWarning, stacklevel=1)

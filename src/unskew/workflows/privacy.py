@@ -95,7 +95,7 @@ def runtime_for(
     min_count: int = 0,
     accounts: Mapping[str, Account] | None = None,
 ) -> ClientRuntime:
-    """A private one under `epsilon`. Without `accounts`, each client has a ledger in the run."""
+    """A private one under `epsilon`. Without `accounts`, each site has a ledger in the run."""
     manifest, settings = folder.read_manifest(), model.method.task.settings
     arguments = model, federation, settings, folder, min_count, as_read
     if settings.epsilon is None:

@@ -35,7 +35,7 @@ def report(
     """Write report.html and report.json in `folder`, from what is stored there.
 
     It needs no data and no network, and the runs need not have finished. The report holds no
-    client's confusion matrix and no count below 5. It shows single examples only for a public
+    site's confusion matrix and no count below 5. It shows single examples only for a public
     benchmark, or if the run had `show_images`.
 
     Args:

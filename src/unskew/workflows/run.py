@@ -32,7 +32,7 @@ class Run(OpenedRun):
     Attributes:
         path: The run folder.
         classes: The names of the classes, in the order of a model's outputs.
-        clients: The names of the clients that have a model.
+        clients: The names of the sites that have a model.
 
     Raises:
         InputError: The folder holds no run, or one that is unfinished or damaged.
@@ -52,8 +52,8 @@ class Run(OpenedRun):
     def results(self) -> Results:
         """The content of results.json, with each confusion matrix that `clients/` holds.
 
-        For example, `results["accuracy"]["own"]` is the mean test accuracy over the clients, and
-        `results["clients"][name]["accuracy"]` is that of one client.
+        For example, `results["accuracy"]["own"]` is the mean test accuracy over the sites, and
+        `results["clients"][name]["accuracy"]` is that of one site.
         """
         whole = with_confusions(self._stored.results, self._confusions, len(self.classes))
         return cast(Results, whole)
@@ -108,10 +108,10 @@ class Run(OpenedRun):
         return _like(inputs, names, predicted, self.classes_)
 
     def model(self, client: str | None = None) -> nn.Module:
-        """Make a client's own model, or the shared one.
+        """Make a site's own model, or the shared one.
 
         Args:
-            client: The client whose model to make. Without one, you get the shared model.
+            client: The site whose model to make. Without one, you get the shared model.
 
         Returns:
             A new module on the CPU, in evaluation mode. It maps a float batch of `input_shape`
@@ -119,7 +119,7 @@ class Run(OpenedRun):
             a table's encoded features and applies no threshold; `predict` and `export` do both.
 
         Raises:
-            InputError: The client is unknown, its model is not in this copy of the folder, the
+            InputError: The site is unknown, its model is not in this copy of the folder, the
                 method makes no shared model, or code of your own was not passed again.
         """
         model, rule = self._stored.model(client), self._stored.rule(client)

@@ -22,7 +22,7 @@ Opener = Callable[[RunFolder, Event, Values], AbstractContextManager[Listener]]
 
 
 class Tracker:
-    """Is called with a round, a client or None for the federation, and some scores."""
+    """Is called with a round, a site or None for the federation, and some scores."""
 
     def __init__(self, track: Track, label: str | None = None, setting: str = "") -> None:
         """`label` and `setting` are the run's row and its point of the grid in a comparison."""

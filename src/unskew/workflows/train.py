@@ -53,7 +53,7 @@ def train(
     spread: str | None = None,
     **settings: Any,
 ) -> Run:
-    """Give each client in `source` its own model, simulating them all on this machine.
+    """Give each site in `source` its own model, simulating them all on this machine.
 
     With no settings this solves the closed form, for images on a pretrained backbone. To train in
     rounds, name a `method` or set something that only training uses, such as `rounds`. To go on
@@ -61,7 +61,7 @@ def train(
 
     Args:
         source: A benchmark's name, a folder, a manifest or a table, a data frame, or a mapping
-            from each client's name to `(x, y)` arrays, a data frame or a torch data set.
+            from each site's name to `(x, y)` arrays, a data frame or a torch data set.
         out: The run folder to make; by default a new one under `runs/`.
         config: A TOML file of settings, which `settings` override.
         overwrite: Replace a run that is already in `out`. It answers until the new one is done.
@@ -135,7 +135,7 @@ def resume(
         source: The data, if it has moved or came from Python. It must not have changed.
         method: Your own method, if the run used one.
         backbone: Your own backbone, if the run used one.
-        workers: The number of processes that train clients.
+        workers: The number of processes that train sites.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         data_dir: The folder of the benchmarks' files.
         callback: Called with each round's line of metrics.jsonl.

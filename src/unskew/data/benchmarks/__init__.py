@@ -1,4 +1,4 @@
-"""The built-in benchmarks: public data sets, dealt to clients with a known skew."""
+"""The built-in benchmarks: public data sets, dealt to sites with a known skew."""
 
 from collections.abc import Callable
 from typing import Literal

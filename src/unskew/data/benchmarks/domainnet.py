@@ -1,4 +1,4 @@
-"""DomainNet: a client per drawing style, with the official train and test lists."""
+"""DomainNet: a site per drawing style, with the official train and test lists."""
 
 import gzip
 import math
@@ -36,7 +36,7 @@ _TEN_CLASSES = frozenset(
 def load_domainnet(settings: DataSettings, spec: InputSpec) -> Federation:
     for key in ("clients", "skew", "skew_strength", "label_skew"):
         if getattr(settings, key) is not None:
-            raise InputError(f"domainnet has one client per domain. Leave out the setting {key}.")
+            raise InputError(f"domainnet has one site per domain. Leave out the setting {key}.")
     root = (data_folder(settings.data_dir) / "domainnet").absolute()
     datasets = {name: _list_domain(root, name, settings) for name in _find_domains(root)}
     classes = sorted(

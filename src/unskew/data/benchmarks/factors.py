@@ -31,7 +31,7 @@ class FactorData:
     def federation(
         self, skew: str, settings: DataSettings, spec: InputSpec, clients: int | None = None
     ) -> Federation:
-        """Clients skewed by one factor: by default one client for each of its values."""
+        """Sites skewed by one factor: by default one site for each of its values."""
         factor = self.factors[skew]
         parts = partition(
             self.labels,

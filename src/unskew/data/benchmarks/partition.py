@@ -1,4 +1,4 @@
-"""Deals any factor-labelled data to clients, skewed by that factor and optionally by label."""
+"""Deals any factor-labelled data to sites, skewed by that factor and optionally by label."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ DEFAULT_TEST_PER_CLIENT = 500
 
 @dataclass(frozen=True)
 class Partition:
-    """The rows of a data set that one client gets."""
+    """The rows of a data set that one site gets."""
 
     train: Indices
     validation: Indices
@@ -45,11 +45,11 @@ def partition(
     is_test: NDArray[np.bool_] | None = None,
     default_examples: int | None = None,
 ) -> list[Partition]:
-    """Give each client its own rows, none of them twice.
+    """Give each site its own rows, none of them twice.
 
-    Each client owns a run of the factor's values, or shares one value if there are more clients
+    Each site owns a run of the factor's values, or shares one value if there are more sites
     than values. A share `skew_strength` of a value's examples goes to its owners, and the rest to
-    all clients alike. Test rows are drawn the same way, from `is_test` if the data has such a part.
+    all sites alike. Test rows are drawn the same way, from `is_test` if the data has such a part.
     """
     _refuse_impossible(settings, clients, len(labels), is_test)
     random = np.random.default_rng([settings.split_seed, 0])
@@ -83,7 +83,7 @@ def partition(
     for pile, test in pairs:
         if not len(kept := pile[:most]):
             raise InputError(
-                f"With {clients} clients, one is left with nothing to train on. Lower clients or "
+                f"With {clients} sites, one is left with nothing to train on. Lower sites or "
                 "test_per_client, or raise label_skew."
             )
         train = max(1, len(kept) - round(len(kept) * settings.validation_share))
@@ -106,7 +106,7 @@ def federate(
 
 
 def numbered(clients: Sequence[Client]) -> dict[str, Client]:
-    """Name the clients so that name order is their order."""
+    """Name the sites so that name order is their order."""
     digits = len(str(len(clients) - 1))
     return {f"client-{number:0{digits}}": client for number, client in enumerate(clients)}
 
@@ -123,13 +123,13 @@ def _refuse_impossible(
     for each, available, kind in needs:
         if clients * each > available:
             raise InputError(
-                f"{clients} clients with {each:,} {kind} each need {clients * each:,}, but there "
-                f"are {available:,}. Lower clients, examples_per_client or test_per_client."
+                f"{clients} sites with {each:,} {kind} each need {clients * each:,}, but there "
+                f"are {available:,}. Lower sites, examples_per_client or test_per_client."
             )
 
 
 def _value_shares(clients: int, values: int, strength: float) -> NDArray[np.float64]:
-    """The share of each value's examples (columns) that each client (rows) gets."""
+    """The share of each value's examples (columns) that each site (rows) gets."""
     owns = np.zeros((clients, values))
     steps = np.arange(max(clients, values))
     owns[steps * clients // len(steps), steps * values // len(steps)] = 1

@@ -59,7 +59,7 @@ def summary(datasets: Mapping[str, RawDataset], naming: Naming) -> str:
 
 
 class _Finder:
-    """The clients are judged together, since a small one shows too little."""
+    """The sites are judged together, since a small one shows too little."""
 
     def __init__(self, datasets: Mapping[str, RawDataset], naming: Naming) -> None:
         self.datasets, self.naming = datasets, naming

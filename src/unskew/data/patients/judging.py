@@ -41,7 +41,7 @@ def is_patients_by_name(clue: Clue) -> bool:
 def judge(
     clue: Clue, labels: NDArray[np.int32], spread: int, alike: Callable[[], Resemblance]
 ) -> Verdict:
-    """Of a clue that repeats, and whose name leaves it open. All clients have `spread` values."""
+    """Of a clue that repeats, and whose name leaves it open. All sites have `spread` values."""
     if clue.kind == "column":
         return _judge_column(clue, labels, spread, alike)
     filled = clue.codes >= 0

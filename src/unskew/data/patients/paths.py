@@ -19,7 +19,7 @@ _ENOUGH_NAMED = 0.3
 
 
 def clues_in(paths: Sequence[str], classes_at: int | None = None) -> list[Clue]:
-    """`paths` start below the client's folder. `classes_at` is the level of the class folders."""
+    """`paths` start below the site's folder. `classes_at` is the level of the class folders."""
     routes = {folder: _route(folder) for folder in {path.rpartition("/")[0] for path in paths}}
     folders = [routes[path.rpartition("/")[0]] for path in paths]
     levels = [

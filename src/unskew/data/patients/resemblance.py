@@ -55,7 +55,7 @@ class _Trait(NamedTuple):
 
 
 class Traits:
-    """What one client's examples are compared by. Nothing is worked out until it is needed."""
+    """What one site's examples are compared by. Nothing is worked out until it is needed."""
 
     def __init__(self, dataset: RawDataset, task: str) -> None:
         self._dataset, self.task = dataset, TASKS[task]
@@ -91,7 +91,7 @@ class Traits:
 
 
 def resemblance(clients: Sequence[tuple[Clue, Traits]]) -> Resemblance:
-    """Of one clue, over all the clients that have it. A pair never spans two."""
+    """Of one clue, over all the sites that have it. A pair never spans two."""
     in_labels = _is_closer(*_of_labels(clients, _pairs), share=_CLOSE_LABELS)
     close = [_is_closer(*each, share=_CLOSE_INPUTS) for each in _of_inputs(clients, _pairs)]
     return Resemblance(_are_several(close), in_labels, sum(close) >= max(4, 2 * len(close) / 3))

@@ -1,4 +1,4 @@
-"""Whether equal IDs at two clients are one patient's, or each client numbers its own."""
+"""Whether equal IDs at two sites are one patient's, or each site numbers its own."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ class Overlap:
     def __init__(
         self, datasets: Mapping[str, RawDataset], ids: Mapping[str, Sequence[str]]
     ) -> None:
-        """`ids` has each example's, by client. An empty one names nobody."""
+        """`ids` has each example's, by site. An empty one names nobody."""
         self._datasets = datasets
         labels: dict[str, dict[str, str]] = defaultdict(dict)
         for name, own in ids.items():
@@ -29,7 +29,7 @@ class Overlap:
 
     @property
     def mostly_shared(self) -> str:
-        """A client most of whose IDs occur elsewhere, if there is one."""
+        """A site most of whose IDs occur elsewhere, if there is one."""
         counts = self._common.items()
         return next((n for n, c in counts if c >= _FEWEST_SHARED and 2 * c > self._all[n]), "")
 

@@ -26,7 +26,7 @@ _SAME_ORDER = 0.9999
 
 
 def disguised_labels(datasets: Mapping[str, RawDataset], naming: Naming) -> Iterator[str]:
-    """A sentence for each column that gives the label away, over all clients or at one."""
+    """A sentence for each column that gives the label away, over all sites or at one."""
     tables, kept = list(datasets.values()), set(map(key_of, naming.features))
     task = TASKS[naming.task]
     for part in [tables, *([table] for table in tables if len(tables) > 1)]:

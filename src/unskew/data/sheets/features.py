@@ -1,4 +1,4 @@
-"""A table whose rows are the examples, as each client's raw cells."""
+"""A table whose rows are the examples, as each site's raw cells."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ def read_table(sheet: Sheet, client: str | None) -> dict[str, RawDataset]:
     for name, rows in by_client.items():
         annotations = sheet.annotations(rows, map(sheet.row_name.format, sheet.rows[rows].tolist()))
         infos = infos_of(cells[name])
-        where = f"{sheet.where}, client {name}" if "client" in sheet.roles else sheet.where
+        where = f"{sheet.where}, site {name}" if "client" in sheet.roles else sheet.where
         values, fields = cells[name].values, cells[name].fields
         datasets[name] = RawDataset(
             where, INPUTS[Tables.name], annotations, values, infos, fields, unused, clues[name]
@@ -76,7 +76,7 @@ def cells_of(sheet: Sheet, parts: Mapping[str, Rows]) -> tuple[dict[str, Cells],
 def _held(
     levels: Sequence[str], codes: NDArray[np.float32]
 ) -> tuple[tuple[str, ...], NDArray[np.float32]]:
-    """Only the categories that occur, so that no client's records name another's."""
+    """Only the categories that occur, so that no site's records name another's."""
     filled = ~np.isnan(codes)
     held, codes[filled] = np.unique(codes[filled], return_inverse=True)
     return tuple(levels[int(code)] for code in held), codes

@@ -27,7 +27,7 @@ class Manifest:
         clues = sheet.clues(by_client)
         for name, rows in by_client.items():
             sheet.check_filled("path", rows)
-            listing = listings[name] = Listing(f"{self.file}, client {name}")
+            listing = listings[name] = Listing(f"{self.file}, site {name}")
             listing.unused = [column.name for column in sheet.others.values()]
             listing.clues = [*clues[name], *clues_in([self.written[row] for row in rows])]
             annotations = sheet.annotations(rows, (printable(self.written[row]) for row in rows))

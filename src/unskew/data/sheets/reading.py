@@ -1,4 +1,4 @@
-"""The ways in: a file, a folder with a file per client, and data frames."""
+"""The ways in: a file, a folder with a file per site, and data frames."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ _ADDED = {"label": "\0label", "split": "\0split"}
 def read_files(
     source: Path, files: Sequence[Path], spec: InputSpec, naming: Naming, client: str | None
 ) -> dict[str, RawDataset]:
-    """`source` is the one file, or the folder in which each file is named after its client."""
+    """`source` is the one file, or the folder in which each file is named after its site."""
     owners: dict[Any, Path] = {client: source}
     if source.is_dir():
         owners = by_tidy_name({file: file.stem for file in files})
@@ -50,7 +50,7 @@ def read_files(
 def read_frames(
     source: Any, spec: InputSpec, naming: Naming, client: str | None
 ) -> dict[str, RawDataset]:
-    """One frame with a column of clients, or each client's frames by its name."""
+    """One frame with a column of sites, or each site's frames by its name."""
     if is_frame(source):
         sheets = {client: _open(source, spec, naming)}
     else:
@@ -104,7 +104,7 @@ def _read_sheet(
 
 
 def _client_sheet(name: str, data: Any, spec: InputSpec, naming: Naming) -> Sheet:
-    where, parts = f"Client {name}", parts_by_split(data, f"Client {name}")
+    where, parts = f"Site {name}", parts_by_split(data, f"Site {name}")
     has_pairs = not all(map(is_frame, parts.values()))
     added = {"label": has_pairs, "split": isinstance(data, Mapping)}
     columns = naming.columns | {role: _ADDED[role] for role in added if added[role]}

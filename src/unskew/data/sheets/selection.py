@@ -30,7 +30,7 @@ _FREE_TEXT = 0.1
 def with_features(
     datasets: Mapping[str, RawDataset], naming: Naming, is_whole: bool, has_model: bool
 ) -> dict[str, RawDataset]:
-    """`is_whole` says that no other client will join, at which a constant might differ.
+    """`is_whole` says that no other site will join, at which a constant might differ.
 
     With `has_model`, the features are already settled.
     """

@@ -35,7 +35,7 @@ class Sheet:
     row_name: str
     """What an example is called, with {} for its row's number."""
     site: str = "site"
-    """The name of the only client, where neither a column nor the user gives one."""
+    """The name of the only site, where neither a column nor the user gives one."""
     header: dict[str, str] = field(default_factory=dict)
     """Each column's name as it is spelt, by its key."""
     roles: dict[str, NDArray[Any]] = field(default_factory=dict)
@@ -107,7 +107,7 @@ class Sheet:
             )
 
     def by_client(self, client: str | None) -> dict[str, NDArray[np.int64]]:
-        """The rows of every client, or only those of `client`. One site needs no column."""
+        """The rows of every site, or only those of `client`. One site needs no column."""
         self.require("label")
         if client is None and "client" not in self.roles and not self.naming.is_one_site:
             self._check_one_site()

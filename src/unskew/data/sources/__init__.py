@@ -1,1 +1,1 @@
-"""From what a user gave, such as folders, a manifest or arrays, to each client's raw examples."""
+"""From what a user gave, such as folders, a manifest or arrays, to each site's raw examples."""

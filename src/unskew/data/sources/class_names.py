@@ -1,6 +1,6 @@
 """The names behind the numbers that a torch data set yields, however it is wrapped or joined.
 
-An ImageFolder numbers only the classes that it has, so numbers alone would differ by client.
+An ImageFolder numbers only the classes that it has, so numbers alone would differ by site.
 """
 
 from collections.abc import Iterable, Mapping, Sized

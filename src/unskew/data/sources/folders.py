@@ -21,11 +21,11 @@ from unskew.names import (
 )
 from unskew.text import printable, some
 
-_LAYOUT = "Arrange images as CLIENT/CLASS/IMAGE or CLIENT/train|val|test/CLASS/IMAGE"
+_LAYOUT = "Arrange images as SITE/CLASS/IMAGE or SITE/train|val|test/CLASS/IMAGE"
 
 
 def list_folder(root: Path, client: str | None, naming: Naming) -> dict[str, Listing]:
-    """Every client's images, or only those of `client`, whose own level may be left out."""
+    """Every site's images, or only those of `client`, whose own level may be left out."""
     tree = _Tree(root)
     label = naming.columns.get("label", "")  # the level of the class folders, such as `folder2`
     if naming.is_one_site:
@@ -50,7 +50,7 @@ def _label_by_level(listing: Listing, routes: list[list[str]], level: int) -> No
         if len(route) <= level + 1:
             raise InputError(
                 f"{listing.where}: {annotation.name} lies too shallow, outside any class folder. "
-                "Arrange images as CLIENT/PATIENT/CLASS/IMAGE."
+                "Arrange images as SITE/PATIENT/CLASS/IMAGE."
             )
         annotation.label = tidy(route[level])
 
@@ -60,7 +60,7 @@ class _Tree:
         self.root, self.walk = root, Walk()
         self.classes: list[ClassFolder] = []
         self.routes: dict[str, list[str]] = {}
-        """For each image, the folders below its client other than splits, and then its name."""
+        """For each image, the folders below its site other than splits, and then its name."""
 
     def clients(self, client: str | None, is_settled: bool) -> dict[str, Path]:
         """`is_settled` says that the user named the level of the classes."""
@@ -75,10 +75,10 @@ class _Tree:
             refuse_unsupported(next(self.walk.images(root), ""))
             subfolders = contents(root)[0]
             if self._are_splits(subfolders) and not self._is_one_client(subfolders[0]):
-                raise InputError(f"{root} has its splits above its clients. {_LAYOUT}.")
+                raise InputError(f"{root} has its splits above its sites. {_LAYOUT}.")
             raise InputError(
-                f"{root} is one level too shallow: it has no folder per client. {_LAYOUT}. "
-                "If it is one site, pass --column client=none. To simulate clients from it, add "
+                f"{root} is one level too shallow: it has no folder per site. {_LAYOUT}. "
+                "If it is one site, pass --column client=none. To simulate sites from it, add "
                 "--deal N."
             )
         folders = by_tidy_name({path: path.name for path in self._folders(root)})
@@ -89,14 +89,14 @@ class _Tree:
         is_settled = is_settled or are_patients({each.name for each in contents(inner)[0]})
         if len(folders) == 1 and not is_settled and self._holds_clients(inner):
             raise InputError(
-                f"{root} is one level too deep: the clients lie in {inner}. Give that. If it is "
-                "the only client and holds the classes, pass --column label=folder1."
+                f"{root} is one level too deep: the sites lie in {inner}. Give that. If it is "
+                "the only site and holds the classes, pass --column label=folder1."
             )
         if client is None:
             return folders
         if client not in folders:
             raise unknown_client(client, folders, root)
-        self.walk = Walk()  # what lies beside this client is not its business
+        self.walk = Walk()  # what lies beside this site is not its business
         return {client: folders[client]}
 
     def list_client(self, client: str, folder: Path) -> Listing:
@@ -122,9 +122,7 @@ class _Tree:
             self.classes += [described] if paths else []
         if not listing.paths:
             self.walk.report()
-            raise InputError(
-                f"The client {folder} holds no images. Add some, or remove the folder."
-            )
+            raise InputError(f"The site {folder} holds no images. Add some, or remove the folder.")
         _check_class_folders(folder, {leaf: bool(paths) for _, leaf, paths in found})
         return listing
 
@@ -154,7 +152,7 @@ class _Tree:
         return leaves > sum(bool(folders) for folders, _ in inside)
 
     def _has_splits_in_classes(self, client: str) -> bool:
-        """Whether the root is one client's `class/split/image`."""
+        """Whether the root is one site's `class/split/image`."""
         classes = contents(self.root)[0]
         inner = [folder for each in classes for folder in contents(each)[0]]
         return (
@@ -164,7 +162,7 @@ class _Tree:
         )
 
     def _holds_patients(self, client: str) -> bool:
-        """Whether the root is one client's `patient/class/image` or `class/patient/image`."""
+        """Whether the root is one site's `patient/class/image` or `class/patient/image`."""
         outer = contents(self.root)[0]
         if client in {tidy(each.name) for each in outer}:
             return False

@@ -1,4 +1,4 @@
-"""A client's labelled examples, from arrays or a torch data set."""
+"""A site's labelled examples, from arrays or a torch data set."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -40,7 +40,7 @@ def frames_in(by_client: Mapping[str, Any]) -> list[Any]:
 
 
 def _parts(by_client: Mapping[str, Any]) -> list[Any]:
-    return [p for n, d in by_client.items() for p in parts_by_split(d, f"Client {n}").values()]
+    return [p for n, d in by_client.items() for p in parts_by_split(d, f"Site {n}").values()]
 
 
 def are_tables(by_client: Mapping[str, Any], is_asked_for: bool) -> bool:
@@ -57,7 +57,7 @@ def are_tables(by_client: Mapping[str, Any], is_asked_for: bool) -> bool:
 
 
 def read_arrays(data: Any, spec: InputSpec, where: str, prefix: str) -> RawDataset:
-    """One client's `(x, y)` pair or data set, or its mapping from split name to those."""
+    """One site's `(x, y)` pair or data set, or its mapping from split name to those."""
     if not isinstance(data, Mapping):
         return _read_part(data, spec, where, prefix, split="")
     parts = [

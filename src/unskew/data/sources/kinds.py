@@ -1,4 +1,4 @@
-"""Tells what kind of source a user gave, and reads each client's examples from it."""
+"""Tells what kind of source a user gave, and reads each site's examples from it."""
 
 import os
 import warnings
@@ -34,22 +34,22 @@ from unskew.names import (
 from unskew.text import some
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Federation
-"""A benchmark's name; a folder or a file; a data frame; or each client's data in memory."""
+"""A benchmark's name; a folder or a file; a data frame; or each site's data in memory."""
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 
 
 def read_datasets(
     source: Source, spec: InputSpec, client: str | None, naming: Naming
 ) -> dict[str, RawDataset]:
-    """A user's own data by client, in name order."""
+    """A user's own data by site, in name order."""
     if isinstance(source, str | os.PathLike):
         datasets = _read_path(Path(source).expanduser(), spec, client, naming)
     else:
         datasets = _read_memory(source, spec, client, naming)
     for name, dataset in datasets.items():
-        refuse_unprintable([name], "client", dataset.where)
+        refuse_unprintable([name], "site", dataset.where)
         refuse_unprintable({each.label for each in dataset.annotations}, "class", dataset.where)
-    check_twins({name: dataset.where for name, dataset in datasets.items()}, "clients")
+    check_twins({name: dataset.where for name, dataset in datasets.items()}, "sites")
     datasets = dict(sorted(datasets.items()))
     if naming.splits_anew:
         for annotation in (each for dataset in datasets.values() for each in dataset.annotations):
@@ -120,9 +120,9 @@ def _read_npz(
 ) -> dict[str, RawDataset]:
     by_client = by_tidy_name({file: file.stem for file in files})
     if path.is_dir():
-        refuse_unprintable(by_client, "client", str(path))
+        refuse_unprintable(by_client, "site", str(path))
     if client is None and not path.is_dir():
-        raise InputError(f"{path} is one client. Give the folder that holds a CLIENT.npz for each.")
+        raise InputError(f"{path} is one site. Give the folder that holds a CLIENT.npz for each.")
     if client is not None:
         if client not in by_client and path.is_dir():
             raise unknown_client(client, by_client, path)
@@ -165,11 +165,11 @@ def _read_memory(
     if not has_clients and client is not None:
         source = {client: source}
     elif not has_clients or not source:
-        raise InputError('The data names no clients. Give it as {"CLIENT": (x, y), ...}.')
+        raise InputError('The data names no sites. Give it as {"CLIENT": (x, y), ...}.')
     by_client = {tidy(str(name)): data for name, data in source.items()}
-    refuse_unprintable(by_client, "client", "The data")
+    refuse_unprintable(by_client, "site", "The data")
     if "" in by_client or len(by_client) < len(source):
-        raise InputError(f"The clients {list(source)} need names that differ and are not empty.")
+        raise InputError(f"The sites {list(source)} need names that differ and are not empty.")
     if client is not None and client not in by_client:
         raise unknown_client(client, by_client, "The data")
     by_client = {name: data for name, data in by_client.items() if client in (None, name)}
@@ -180,7 +180,7 @@ def _read_memory(
         or (not spec.columns and _hold_more_than_features(by_client, spec, client, naming))
     ):
         return _read_frames(by_client, spec, client, naming)
-    return {name: read_arrays(d, spec, f"Client {name}", name) for name, d in by_client.items()}
+    return {name: read_arrays(d, spec, f"Site {name}", name) for name, d in by_client.items()}
 
 
 def _hold_more_than_features(

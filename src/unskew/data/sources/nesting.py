@@ -38,7 +38,7 @@ def are_patients(names: Collection[str]) -> bool:
 
 
 def level_of_classes(folders: list[ClassFolder], said: str) -> int:
-    """0 for the folders right below a client, and 1 for `CLIENT/PATIENT/CLASS`."""
+    """0 for the folders right below a site, and 1 for `CLIENT/PATIENT/CLASS`."""
     if found := re.fullmatch(r"folder([1-9])", said):
         return int(found[1]) - 1
     outer, inner = _two_levels(folders)
@@ -82,7 +82,7 @@ def check_nesting(folders: list[ClassFolder]) -> Iterator[str]:
         yield printable(
             f"The folders {some(sorted(by_name), 3)} would be classes, but seem to be patients. "
             f"If this is one site, whose classes are {some(sorted(by_client), 3)}, pass --column "
-            "client=none. Arrange several sites as CLIENT/CLASS/PATIENT/IMAGE. If those folders "
+            "client=none. Arrange several sites as SITE/CLASS/PATIENT/IMAGE. If those folders "
             "are the classes, pass --column label=folder1."
         )
 

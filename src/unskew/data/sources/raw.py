@@ -1,4 +1,4 @@
-"""One client's own data between reading and splitting."""
+"""One site's own data between reading and splitting."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,11 +17,11 @@ from unskew.tasks import TASKS, Task
 from unskew.tasks.classification import SEPARATOR
 
 NONE = "none"
-"""As a column's name, it sets aside the groups, splits or clients that the data seems to have."""
+"""As a column's name, it sets aside the groups, splits or sites that the data seems to have."""
 PER_CLIENT = "per-client"
-"""Says that each client numbers its own patients. The name of their column may follow a colon."""
+"""Says that each site numbers its own patients. The name of their column may follow a colon."""
 ACROSS_CLIENTS = "across-clients"
-"""Likewise, that an ID means the same patient at every client."""
+"""Likewise, that an ID means the same patient at every site."""
 
 
 @dataclass(frozen=True)
@@ -102,10 +102,10 @@ class Annotation:
 
 @dataclass(frozen=True)
 class RawDataset:
-    """A client's examples, unreadable ones included. Row i of each field is the same example."""
+    """A site's examples, unreadable ones included. Row i of each field is the same example."""
 
     where: str
-    """How a message refers to this client's data."""
+    """How a message refers to this site's data."""
     input: Input
     annotations: list[Annotation]
     inputs: NDArray[Any]
@@ -158,7 +158,7 @@ class RawDataset:
 
 @dataclass
 class Listing:
-    """A client's files, not yet decoded."""
+    """A site's files, not yet decoded."""
 
     where: str
     annotations: list[Annotation] = field(default_factory=list)

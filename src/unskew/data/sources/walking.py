@@ -89,7 +89,7 @@ class Walk:
         others = list(dict.fromkeys(self.others))
         if links := [printable(path) for path in others if not path.exists()]:
             raise InputError(
-                f"These links lead nowhere, so a client or a class may be missing: "
+                f"These links lead nowhere, so a site or a class may be missing: "
                 f"{', '.join(links[:12])}. Mend or remove them."
             )
         if data := list(filter(_may_be_data, others)):

@@ -1,1 +1,1 @@
-"""A client's half of a run: training, measuring and scoring on its own data."""
+"""A site's half of a run: training, measuring and scoring on its own data."""

@@ -1,4 +1,4 @@
-"""The end of a client's run: its model is calibrated, scored, and leaves its records."""
+"""The end of a site's run: its model is calibrated, scored, and leaves its records."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Changes to training inputs of any kind: a user's transform, and other clients' styles."""
+"""Changes to training inputs of any kind: a user's transform, and other sites' styles."""
 
 import torch
 from torch import Tensor

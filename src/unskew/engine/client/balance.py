@@ -1,4 +1,4 @@
-"""How much each class counts in a client's loss."""
+"""How much each class counts in a site's loss."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""One client's batches for one round. Every phase of the round sees the same ones."""
+"""One site's batches for one round. Every phase of the round sees the same ones."""
 
 import numpy as np
 import torch
@@ -53,7 +53,7 @@ class Batches:
         self.styles: tuple[Tensor, Tensor] | None = None
 
     def restyle(self, own: Tensors, others: Tensors) -> None:
-        """Half of the inputs, at random, take the style of a random client."""
+        """Half of the inputs, at random, take the style of a random site."""
         options = {name: torch.cat([own[name][None], others[name]]) for name in own}
         picks = self.rng.integers(1, len(options["mean"]), self.index.shape)
         picks *= self.rng.integers(2, size=picks.shape)

@@ -23,9 +23,9 @@ _CPU = Hardware(torch.device("cpu"))
 
 
 def scorable(federation: Federation, name: str) -> tuple[Examples, Array] | None:
-    """All of a client's examples, and which may be scored. None if only its test split may.
+    """All of a site's examples, and which may be scored. None if only its test split may.
 
-    The other clients' sums are not made again, so what they trained on is not scored.
+    The other sites' sums are not made again, so what they trained on is not scored.
     """
     examples = concatenate(list(federation.clients[name].splits().values()))
     is_cheap = len(examples) <= min(MOST_EXAMPLES, MOST_OUTPUTS / len(federation.classes))

@@ -1,4 +1,4 @@
-"""The clients that take a step together: one alone, or several stacked into one computation.
+"""The sites that take a step together: one alone, or several stacked into one computation.
 
 Both kinds offer the same few operations, so that there is one training loop.
 """
@@ -16,7 +16,7 @@ from unskew.tensors import Tensors, names_of_weights, prefixed, weights_of
 
 
 class ReusedModel:
-    """The one network that a process keeps, and reloads for each client."""
+    """The one network that a process keeps, and reloads for each site."""
 
     def __init__(self, network: nn.Module) -> None:
         self.network = network
@@ -52,7 +52,7 @@ class SingleClient:
 
 
 class StackedClients:
-    """Every tensor gains a leading dimension of clients, over which functions are vectorised."""
+    """Every tensor gains a leading dimension of sites, over which functions are vectorised."""
 
     def __init__(self, reused: ReusedModel, members: Sequence[Tensors]) -> None:
         self.network, self.names = reused.network, reused.names
@@ -65,7 +65,7 @@ class StackedClients:
         self._caller = _Caller(self.network)
 
     def join(self, values: Sequence[Tensor], memory_dim: int = 0) -> Tensor:
-        """`memory_dim` is where the clients lie in memory. Beside the channels is twice as fast,
+        """`memory_dim` is where the sites lie in memory. Beside the channels is twice as fast,
         because stacked convolutions run as one grouped convolution, channels-last.
         """
         return torch.stack(list(values), memory_dim).movedim(memory_dim, 0)
@@ -82,7 +82,7 @@ class StackedClients:
         return vmap(for_one)(self.state, *arguments)
 
     def clip_gradients(self, longest: float) -> None:
-        """Each client's on its own."""
+        """Each site's on its own."""
         gradients = [w.grad for w in self.trainable.values() if w.grad is not None]
         lengths = torch.stack([g.reshape(self.size, -1).norm(dim=1) for g in gradients]).norm(dim=0)
         factors = (longest / (lengths + 1e-6)).clamp(max=1)

@@ -1,4 +1,4 @@
-"""The one local training loop: a group of clients goes through a round's phases."""
+"""The one local training loop: a group of sites goes through a round's phases."""
 
 import math
 from collections import defaultdict
@@ -24,7 +24,7 @@ from unskew.tensors import Tensors
 
 @dataclass(frozen=True)
 class Job:
-    """One client's part in a round."""
+    """One site's part in a round."""
 
     weights: Tensors
     message: Tensors
@@ -65,7 +65,7 @@ class LocalTraining:
         self.frozen: dict[str, list[Tensor]] = defaultdict(list)
 
     def run(self, phases: Sequence[Phase], rate: float) -> list[dict[str, float]]:
-        """Train, and return each client's mean of every loss term, as `phase/term`."""
+        """Train, and return each site's mean of every loss term, as `phase/term`."""
         self.group.network.train()
         means: Tensors = {}
         for phase in phases:

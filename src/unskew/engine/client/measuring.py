@@ -1,4 +1,4 @@
-"""A method's pass over a client's training examples, without gradients."""
+"""A method's pass over a site's training examples, without gradients."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Differential privacy around all that a client sends. Each release is drawn once, and kept."""
+"""Differential privacy around all that a site sends. Each release is drawn once, and kept."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -58,7 +58,7 @@ class PrivateRuntime(ClientRuntime):
     """No reply depends on the data but through the noise, apart from the test scores.
 
     The stages that send something have equal parts of the run's one budget. The server gets no
-    validation score, so each client chooses its own model.
+    validation score, so each site chooses its own model.
     """
 
     def __init__(self, releases: Releases, *arguments: Any) -> None:
@@ -107,7 +107,7 @@ class PrivateRuntime(ClientRuntime):
     def _descend(self, request: Request) -> Tensors:
         """One round of DP-SGD, on a linear head behind a `Standardise` layer.
 
-        In the first round that layer is the client's own, and afterwards the mean of all.
+        In the first round that layer is the site's own, and afterwards the mean of all.
         """
         client, weights = request.client, self._start(request).weights
         examples, cpu = self.trainer.data[client], Hardware(torch.device("cpu"))

@@ -1,4 +1,4 @@
-"""The client half of a run. A simulation runs every client, and a real site one."""
+"""The site half of a run. A simulation runs every site, and a real site one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -47,9 +47,9 @@ from unskew.tensors import Tensors, copied, section, weights_in, weights_of
 
 
 class ClientRuntime:
-    """Answers requests from a client's data and from its private state in the run folder.
+    """Answers requests from a site's data and from its private state in the run folder.
 
-    A method gets copies of all tensors, so what it changes in place reaches no other client.
+    A method gets copies of all tensors, so what it changes in place reaches no other site.
     Classes with fewer than `min_count` training examples are hidden from what it measures.
     """
 
@@ -85,7 +85,7 @@ class ClientRuntime:
             return self.stages.by_name[requests[0].stage].reply(self, requests)
 
     def weights(self, request: Request) -> Tensors:
-        """The client's model at the request's version and the weights of its message."""
+        """The site's model at the request's version and the weights of its message."""
         if request.version > request.round:  # a personal model is whole already
             return self._private(request)
         return self._assembled(self._private(request), copied(weights_in(request.tensors)))
@@ -218,7 +218,7 @@ class ClientRuntime:
         ]
 
     def test(self, request: Request) -> Reply:
-        """Store the client's model, and score it and the shared one on test data."""
+        """Store the site's model, and score it and the shared one on test data."""
         name = request.client
         client = self.federation.clients[name]
         model = self._model(name, self.weights(request) | self.method.adopt(request.candidate))

@@ -1,4 +1,4 @@
-"""BatchNorm for stacked clients as one call, with the clients folded into the channels.
+"""BatchNorm for stacked sites as one call, with the sites folded into the channels.
 
 PyTorch's own rule applies the weight and the bias in separate passes, which for a small network
 cost more than its convolutions.
@@ -28,7 +28,7 @@ class FoldedBatchNorm(TorchFunctionMode):
 class _Folded(torch.autograd.Function):
     @staticmethod
     def forward(*arguments: Any) -> Tensor:
-        raise RuntimeError("a BatchNorm layer ran on tensors that belong to no client")
+        raise RuntimeError("a BatchNorm layer ran on tensors that belong to no site")
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:

@@ -1,4 +1,4 @@
-"""Trains clients whose data this process holds, stacking those that can be."""
+"""Trains sites whose data this process holds, stacking those that can be."""
 
 import gc
 import math
@@ -37,7 +37,7 @@ deviations."""
 
 @dataclass(frozen=True)
 class RoundStart:
-    """What a client begins a round with."""
+    """What a site begins a round with."""
 
     weights: Tensors
     message: Tensors
@@ -95,7 +95,7 @@ class Trainer:
                 reason = str(error).splitlines()[0]
             # Only here has the error let go of the failed stack, whose memory may be the trouble.
             gc.collect()
-            warnings.warn(f"Cannot stack clients: {reason}", UnskewWarning, stacklevel=1)
+            warnings.warn(f"Cannot stack sites: {reason}", UnskewWarning, stacklevel=1)
             for client in jobs:
                 trained |= self.train({client: starts[client]}, phases, round, rate)
         return trained
@@ -167,7 +167,7 @@ class Trainer:
         for client, weights, terms in zip(jobs, group.weights(), losses, strict=True):
             if not (all(map(math.isfinite, terms.values())) and all_finite(weights)):
                 raise Diverged(
-                    f"Training diverged in round {round} at client "
+                    f"Training diverged in round {round} at site "
                     f"{'pooled' if client == POOL else client!r}: the loss is not finite. "
                     "Start again with a lower --lr."
                 )

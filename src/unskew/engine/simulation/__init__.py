@@ -1,1 +1,1 @@
-"""Every client on one machine: how requests are grouped and spread over processes."""
+"""Every site on one machine: how requests are grouped and spread over processes."""

@@ -30,7 +30,7 @@ def can_fork() -> bool:
 def resolve_execution(
     settings: Settings, per_round: int, device: torch.device
 ) -> dict[str, object]:
-    """The executor and the threads per client, by a fixed rule and never by timing."""
+    """The executor and the threads per site, by a fixed rule and never by timing."""
     overhead_bound = {"tiny", "mlp", "small", "cnn"} if device.type == "cuda" else {"tiny", "mlp"}
     stacks = (settings.freeze or settings.backbone in overhead_bound) and per_round >= 4
     executor = settings.executor
@@ -58,7 +58,7 @@ class Simulation:
         device, settings = self.runtime.hardware.device.type, self.runtime.settings
         size = (settings.stack_size or STACK_SIZE[device]) if settings.executor == "stacked" else 1
         fewest = 2 if device == "cpu" and not settings.stack_size else 1  # to busy two cores
-        # Clients of like size take as many steps, which stacking needs.
+        # Sites of like size take as many steps, which stacking needs.
         ordered = sorted(requests, key=lambda r: (r.stage, self._work([r]), r.client))
         for _, same_stage in groupby(ordered, key=lambda request: request.stage):
             group = list(same_stage)

@@ -22,12 +22,12 @@ from unskew.tensors import Tensors, copied, prefixed, section
 class Outcome:
     shared: Tensors
     clients: dict[str, dict[str, Any]]
-    """Each client's test scores."""
+    """Each site's test scores."""
     history: tuple[Record, ...]
     facts: dict[str, Any]
     """What was chosen and what it cost, for results.json."""
     pooled: Tensors = field(default_factory=dict)
-    """What a client that joins later needs besides the shared weights."""
+    """What a site that joins later needs besides the shared weights."""
 
 
 class Stages:
@@ -88,7 +88,7 @@ class Stages:
         return Outcome(state.shared, state.scores, state.history, facts, pooled)
 
     def for_newcomers(self) -> list[ExchangeStage]:
-        """The exchanges in which a client only receives."""
+        """The exchanges in which a site only receives."""
         return [stage for stage in (*self.opening, *self.closing) if not stage.gathers]
 
     def _warn_of_slips(self) -> None:

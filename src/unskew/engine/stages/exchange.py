@@ -22,7 +22,7 @@ STATISTICS = "statistics"
 
 
 class ExchangeStage(Stage):
-    """One trip to every client, before the rounds or after them."""
+    """One trip to every site, before the rounds or after them."""
 
     def __init__(
         self,
@@ -64,21 +64,21 @@ class ExchangeStage(Stage):
         if (part := self._declared(fixed_point.plain_name(name))) is None:
             prefix = name.partition("/")[0] + "/" * ("/" in name)
             raise InputError(
-                f"A client sent {name!r} in the exchange {self.name!r}, which declares no part "
-                "for it. A reply is what the client keeps, and then what it sends. To send this, "
+                f"A site sent {name!r} in the exchange {self.name!r}, which declares no part "
+                "for it. A reply is what the site keeps, and then what it sends. To send this, "
                 f"add {'' if self._is_shared(name) else prefix!r} to the exchange's parts."
             )
         return part
 
     def send(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
-        """Copying the server's state for each client would cost too much, so it is watched."""
+        """Copying the server's state for each site would cost too much, so it is watched."""
         edits = [value._version for value in server.values()]
         message = (self.exchange.send or self._send)(dict(server), client, rng)
         for (name, value), before in zip(server.items(), edits, strict=True):
             if value._version != before:
                 raise InputError(
                     f"The method's `send` changed {name!r} of the server's state in place, which "
-                    "would reach other clients. Change a clone of it."
+                    "would reach other sites. Change a clone of it."
                 )
         return tensors_from("`send`", message)
 
@@ -190,7 +190,7 @@ class Styles(ExchangeStage):
 
 
 class Disclosure(ExchangeStage):
-    """For the shared model alone: a client that never trained must not get others' layers."""
+    """For the shared model alone: a site that never trained must not get others' layers."""
 
     def __init__(self, method: Method, weights: Collection[str], round: int) -> None:
         def reply(result: LocalResult) -> tuple[Tensors, Tensors]:

@@ -27,7 +27,7 @@ from unskew.tensors import Tensors, copied, weights_in
 
 
 class Validate(Stage):
-    """Within the rounds, for a client that does not train in the next one."""
+    """Within the rounds, for a site that does not train in the next one."""
 
     name = VALIDATE
 
@@ -55,7 +55,7 @@ class Rounds(ExchangeStage):
         return request.version < request.round <= self.round
 
     def next_weights(self, now: ServerState, client: str) -> Tensors:
-        """Those that the client would be sent to train the next round."""
+        """Those that the site would be sent to train the next round."""
         rng = generator(self.settings.seed, now.round + 1, client, "message")
         return weights_in(self.send(now.server, client, rng))
 

@@ -12,7 +12,7 @@ from unskew.tensors import Tensors, weights_in
 
 
 class Personalise(Stage):
-    """Clients fine-tune if the method does, and validation chooses each one's model."""
+    """Sites fine-tune if the method does, and validation chooses each one's model."""
 
     name, values, follows_rounds = PERSONALISE, frozenset({"steps"}), True
 
@@ -42,7 +42,7 @@ class Personalise(Stage):
 
 
 class Test(Stage):
-    """Each client stores its chosen model, calibrates it, and scores it and the shared one."""
+    """Each site stores its chosen model, calibrates it, and scores it and the shared one."""
 
     name, values, follows_rounds = FINISH, frozenset({"test"}), True
 

@@ -1,4 +1,4 @@
-"""Choosing on validation data: each client's candidate model, and the round to keep."""
+"""Choosing on validation data: each site's candidate model, and the round to keep."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,12 +11,12 @@ from unskew.metrics import mean_of_defined
 from unskew.runs.checkpoint import Record, ServerState
 
 FEWEST_EXAMPLES = 10
-"""A client with less validation data than this borrows the federation's choice."""
+"""A site with less validation data than this borrows the federation's choice."""
 FEDERATION_WEIGHT = 200
-"""Otherwise the federation's scores count as this many examples beside the client's own."""
+"""Otherwise the federation's scores count as this many examples beside the site's own."""
 
 Scores = dict[str, dict[str, float | None]]
-"""Per client, a `metric` and a `loss`."""
+"""Per site, a `metric` and a `loss`."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Choice:
     federation: int
     clients: dict[str, int]
     by_client: Scores
-    """Of each client's chosen candidate."""
+    """Of each site's chosen candidate."""
     candidates: int
     first: Record | None = None
     """The mean scores of the first of several candidates, such as DFL's shared model."""
@@ -56,7 +56,7 @@ def validations_in(replies: Iterable[Reply]) -> dict[str, Any]:
 
 
 def choose(scores: Mapping[str, Mapping[str, Any]]) -> Choice:
-    """From each client's `count` of examples, and its `metric` and `loss` per candidate."""
+    """From each site's `count` of examples, and its `metric` and `loss` per candidate."""
     if not scores:
         return Choice(-1, {}, {}, 0)
     merit = {client: merits(each) for client, each in scores.items()}
@@ -75,9 +75,9 @@ def better_round(
 ) -> ServerState:
     """Ties go to the lower loss, and then to the later round.
 
-    Rounds are compared on the clients that validated both, since a mean over other clients says
-    nothing. A round that a client missed cannot win, unless the validation before it was
-    incomplete too: a client that stays away must not freeze the choice.
+    Rounds are compared on the sites that validated both, since a mean over other sites says
+    nothing. A round that a site missed cannot win, unless the validation before it was
+    incomplete too: a site that stays away must not freeze the choice.
     """
     if best is None or not best.scores:
         return latest
@@ -89,7 +89,7 @@ def better_round(
         now, then = (_means(state.scores, latest.scores) for state in (latest, best))
         if _merit(now) < _merit(then):
             return best
-    # An absent client's last score stands in for it, so that its return does not reset the choice.
+    # An absent site's last score stands in for it, so that its return does not reset the choice.
     return replace(latest, scores=best.scores | latest.scores)
 
 

@@ -1,4 +1,4 @@
-"""What a stage is: requests from the server, a reply at each client, and the state that follows."""
+"""What a stage is: requests from the server, a reply at each site, and the state that follows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class State:
     disclosed: Tensors = field(default_factory=dict)
     choice: Choice = field(default_factory=lambda: choose({}))
     scores: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By client, what validation chose for it, and after the test its scores too."""
+    """By site, what validation chose for it, and after the test its scores too."""
 
     @property
     def shared(self) -> Tensors:
@@ -35,7 +35,7 @@ class State:
 
 
 class ClientHalf(Protocol):
-    """What a client can be asked to do."""
+    """What a site can be asked to do."""
 
     def exchange(self, stage: "ExchangeStage", request: Request) -> Reply: ...
     def train(self, stage: "ExchangeStage", requests: Sequence[Request]) -> list[Reply]: ...
@@ -45,16 +45,16 @@ class ClientHalf(Protocol):
 
 
 class Stage:
-    """The server and each client make the stages for themselves, so a request only names one."""
+    """The server and each site make the stages for themselves, so a request only names one."""
 
     name: str
     values: ClassVar[frozenset[str]] = frozenset()
     """What a reply always holds besides its tensors."""
     follows_rounds = False
-    """Whether a client sees what the closing exchanges have added to its state."""
+    """Whether a site sees what the closing exchanges have added to its state."""
     trains = False
     gathers = False
-    """Whether replies hold tensors, so that later requests depend on every client."""
+    """Whether replies hold tensors, so that later requests depend on every site."""
 
     def __init__(self, method: Method, round: int) -> None:
         """`round` is the number of rounds that come before it."""

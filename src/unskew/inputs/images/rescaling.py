@@ -1,4 +1,4 @@
-"""Images are first read each at its own scale. Here a client's are brought to a common one."""
+"""Images are first read each at its own scale. Here a site's are brought to a common one."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -39,7 +39,7 @@ def check_scales(
 ) -> None:
     """Refuse images whose black and white would be a guess, and give one warning for the rest.
 
-    By its place, each client has its examples' names and infos, and the spec that it was read with.
+    By its place, each site has its examples' names and infos, and the spec that it was read with.
     """
     remarks = defaultdict(list)
     for where, (names, infos, spec) in clients.items():
@@ -85,16 +85,16 @@ def _on_stored(images: Sequence[_Image], stored: set[Levels]) -> Iterator[_Remar
                 refuses=True,
             )
         elif wider := [scale for scale in fits if scale[1:] != fits[0][1:]]:
-            differ = f"the run's clients have different ranges ({ranges})"
+            differ = f"the run's sites have different ranges ({ranges})"
             if not all(_is_nearly_black(image.extent, scale) for scale in wider):
                 yield _Remark(
-                    f"{differ}, and {name} could have more than one. Name its client with "
+                    f"{differ}, and {name} could have more than one. Name its site with "
                     "--client, or save it in 8 bits. For a new scanner, use `adapt`.",
                     refuses=True,
                 )
             yield _Remark(
                 f"{differ}, so each image was read at the only one that does not leave it nearly "
-                "black. Name the client to use its range."
+                "black. Name the site to use its range."
             )
 
 

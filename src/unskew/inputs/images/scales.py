@@ -1,7 +1,7 @@
 """Which values are black and white in images that do not hold plain bytes.
 
 A type does not tell: floats run to 1 or to 255, and scanners put 12 bits into 16. So the values
-decide, and they decide for all of a client's images at once, which keeps a dark image dark.
+decide, and they decide for all of a site's images at once, which keeps a dark image dark.
 """
 
 from collections.abc import Iterable, Sequence
@@ -70,7 +70,7 @@ def stored_scales(extent: Levels, stored: Iterable[Levels]) -> list[Levels]:
 
 
 def common_scales(extents: Sequence[Levels]) -> list[Levels]:
-    """The scale of each of a client's images: the narrowest that holds all those of its kind.
+    """The scale of each of a site's images: the narrowest that holds all those of its kind.
 
     Floats from 0 to 1 keep their scale.
     """

@@ -37,6 +37,6 @@ def _hashed(kind: str, text: str) -> str:
 
 
 def _telling(keys: list[str]) -> list[str]:
-    """Some anonymisers give all of a client's images the same."""
+    """Some anonymisers give all of a site's images the same."""
     held = [*filter(None, keys)]
     return [""] * len(keys) if len(set(held)) == 1 < len(held) else keys
