@@ -1,6 +1,7 @@
 """The noise against an independent accountant, and audits of the real releases with canaries."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,17 +12,21 @@ from dp_accounting.pld import PLDAccountant
 from hypothesis import given
 from hypothesis import strategies as st
 from patients import solve, table
-from toy import changed, images, stored_weights, train, vectors
+from safetensors.torch import save_file
+from toy import QUICK, changed, images, stored_weights, train, vectors
 
 import unskew
 from unskew.config.data import DataSettings
 from unskew.data import load_federation
 from unskew.data.noisy_sums import noisy_sums_of
+from unskew.encoders.backbones import BACKBONES
 from unskew.heads.noisy_moments import noisy_contribution
+from unskew.methods import METHODS
 from unskew.names import likeness
 from unskew.privacy import gaussian, sgd
 from unskew.privacy.frame import FRAME_SHARE, Frame, Sample
 from unskew.privacy.gaussian import Budget, mu_for
+from unskew.runs.ledger import Ledger
 
 CLIPPERS = ["privacy.frame", "privacy.sgd", "methods.closed_form.noisy_moments"]
 
@@ -204,3 +209,58 @@ def test_a_site_that_is_too_small_sends_nothing_and_still_gains(tmp_path):
 def test_what_the_guarantee_cannot_cover_is_refused(tmp_path, source, settings, message):
     with pytest.raises(unskew.InputError, match=message):
         train(tmp_path, source(), **{"epsilon": 1} | settings)
+
+
+class Twice(METHODS["dfl-linear"]):
+    """It releases its moments in two exchanges."""
+
+    takes_epsilon = True
+
+    def exchanges(self):
+        first = replace(self.closed_form, name="first ").exchanges()[0]
+        return unskew.Exchanges([first, *self.closed_form.exchanges()])
+
+
+def test_two_releasing_stages_spend_one_budget(tmp_path, monkeypatch):
+    spent, release = [], Budget.release
+
+    def counting(budget, total, share):
+        spent.append(budget.deviation(share) ** -2)
+        return release(budget, total, share)
+
+    monkeypatch.setattr(Budget, "release", counting)
+    unskew.train(vectors([2000]), out=tmp_path, method=Twice, epsilon=8, **QUICK)
+    assert sum(spent) == pytest.approx(mu_for(8, 1e-5) ** 2)
+    ledger = tmp_path / "clients/a/ledger"
+    assert len(list(ledger.glob("*/*.safetensors"))) == 2
+    assert Ledger(ledger).spent() == 8
+
+
+class Unnoised(METHODS["dfl-linear"]):
+    takes_epsilon = True
+
+    def exchanges(self):
+        def reply(result):
+            return {}, {"stats/counts": result.class_counts}
+
+        counts = unskew.Exchange("counts", {"stats/": unskew.Part("sum", "stats")}, reply=reply)
+        return unskew.Exchanges([counts, *self.closed_form.exchanges()])
+
+
+class Heir(METHODS["dfl-linear"]):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("method", "message"), [(Unnoised, "'counts' adds no noise"), (Heir, "It is for the methods")]
+)
+def test_nothing_leaves_without_noise(tmp_path, method, message):
+    with pytest.raises(unskew.InputError, match=message):
+        unskew.train(vectors([300]), out=tmp_path, method=method, epsilon=8, **QUICK)
+
+
+def test_a_partly_trained_backbone_on_vectors_is_refused(tmp_path):
+    save_file(BACKBONES["mlp"]((6,), 1).state_dict(), weights := tmp_path / "mlp.safetensors")
+    settings = {"method": "dfl-linear", "backbone": "mlp", "weights": weights, "unfreeze": 1}
+    with pytest.raises(unskew.InputError, match="leave out --backbone, --unfreeze"):
+        unskew.train(vectors(), out=tmp_path / "run", epsilon=8, **settings)

@@ -4,7 +4,7 @@ pieces = pytest.importorskip("flwr.supercore.inflatable.inflatable_utils")
 
 
 def test_a_late_piece_is_asked_for_again_within_a_fraction_of_a_second(monkeypatch):
-    from unskew.deploy.flower.polling import quicken_retries
+    from unskew.deploy.flower.patches import quicken_retries
 
     waits, answers = [], iter([None, b"piece"])
 

@@ -90,8 +90,13 @@ class PlainAssembly(EveryHook):
 
 
 RELEASED = ["dfl", "dfl-paper", "fedavg", "fedavg-ft", "fedbn", "fedgen", "fedprox", "local"]
-CHANGED = {"dfl", "fedgen"}
-"""New runs of these have another recipe. The first release had no `assess` and no editions."""
+AS_IN_FORMAT_1 = {
+    "dfl": {
+        "method": "dfl-alternating",
+        "methods": {"dfl-alternating": {"peer_blend": 0, "server_momentum": 0}},
+    },
+    "fedgen": {"methods": {"fedgen": {"generator_steps": 2, "follow_authors": False}}},
+}
 METHODS = {name: name for name in [*RELEASED, "pooled"]}
 METHODS |= {"plug-in-1": WholeHeads, "plug-in-2": PlainAssembly}
 SOURCES = {
@@ -115,7 +120,8 @@ def main(command, out):
                 given |= {"method": method, "executor": executor, "rounds": 4}
                 given |= {"clients_per_round": 3, "stack_size": 3, "local_steps": 2}
                 given |= {"batch_size": 8, "methods": {"fedgen": {"generator_steps": 2}}}
-                given |= {"edition": 1} if label in CHANGED and hasattr(unskew, "assess") else {}
+                if hasattr(unskew, "assess"):  # which format 1 lacked
+                    given |= AS_IN_FORMAT_1.get(label, {})
                 if command == "resume":
                     unskew.resume(folder, data, **own)
                     continue

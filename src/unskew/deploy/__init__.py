@@ -1,4 +1,4 @@
-"""Real sites: the simulator's round loop and methods, on Flower or over files."""
+"""Real sites: a simulation's stages, on Flower or over files."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -9,18 +9,16 @@ if TYPE_CHECKING:
     from unskew.deploy.members import coordinate as coordinate
     from unskew.deploy.members import rehearse as rehearse
     from unskew.deploy.members import take_part as take_part
-    from unskew.deploy.study.setting_up import add as add
-    from unskew.deploy.study.setting_up import fingerprint as fingerprint
-    from unskew.deploy.study.setting_up import init as init
-    from unskew.deploy.study.setting_up import keygen as keygen
-    from unskew.deploy.study.setting_up import revoke as revoke
-    from unskew.deploy.study.setting_up import rotate as rotate
+    from unskew.deploy.setting_up import add as add
+    from unskew.deploy.setting_up import fingerprint as fingerprint
+    from unskew.deploy.setting_up import init as init
+    from unskew.deploy.setting_up import keygen as keygen
+    from unskew.deploy.setting_up import revoke as revoke
+    from unskew.deploy.setting_up import rotate as rotate
 
 # Imported on first use, because Flower's processes import this package and need no PyTorch.
 _HOMES = dict.fromkeys(["Progress", "assess", "coordinate", "rehearse", "take_part"], "members")
-_HOMES |= dict.fromkeys(
-    ["add", "fingerprint", "init", "keygen", "revoke", "rotate"], "study.setting_up"
-)
+_HOMES |= dict.fromkeys(["add", "fingerprint", "init", "keygen", "revoke", "rotate"], "setting_up")
 
 __all__ = sorted(_HOMES)
 

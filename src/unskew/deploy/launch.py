@@ -1,11 +1,7 @@
 """A coordinator or a site, put together with its connection and run to the end."""
 
-import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +11,15 @@ import torch
 from unskew.data import Source
 from unskew.deploy.coordinator.coordinator import Coordinator
 from unskew.deploy.coordinator.remote import Quorum
-from unskew.deploy.files.coordinator_transport import CoordinatorTransport
 from unskew.deploy.files.messages import Mailbox
-from unskew.deploy.files.site_transport import SiteTransport
 from unskew.deploy.site.consent import Consent
 from unskew.deploy.site.masks import Masks
 from unskew.deploy.site.site import Site
-from unskew.deploy.study.address import LOOPBACK, Address
 from unskew.deploy.study.folders import Deployment, Kit
 from unskew.deploy.study.keys import read_site_key
 from unskew.deploy.study.public_keys import COORDINATOR, PublicKeys
 from unskew.deploy.study.settings import read_study
+from unskew.deploy.transports import Carrier, Connection
 from unskew.errors import UnskewError, UnskewWarning
 from unskew.runs.folder import RunFolder, safe_name
 from unskew.runs.ledger import Ledger
@@ -37,38 +31,24 @@ def run_coordinator(
     deployment: Deployment,
     out: Path,
     own: Mapping[str, Any],
+    carrier: Carrier,
+    connection: Connection,
     *,
-    timeout: float,
     quorum: int | None = None,
-    listen: str = LOOPBACK,
     classes: Sequence[str] = (),
     overwrite: bool = False,
-    checks: Sequence[Callable[[], None]] = (),
     trial: str | None = None,
-    mailbox: Mailbox | None = None,
 ) -> Run:
-    """With a `mailbox`, it exchanges files, and raises `Awaiting` after `timeout` without any."""
-    sites, public = list(deployment.sites), deployment.address
+    """Over files, it raises `Awaiting` where it can go no further."""
+    sites = list(deployment.sites)
     study = read_study(deployment.settings_of(trial), {**own, "device": "cpu"})
     torch.set_num_threads(study.settings.threads or 1)
-    needed = Quorum(len(sites) if quorum is None else quorum, math.inf if mailbox else timeout)
+    needed = Quorum(len(sites) if quorum is None else quorum, connection.timeout)
     keys = deployment.public_keys().fingerprint if study.settings.secure_sum else None
-    folder = RunFolder(out)
-    coordinator = Coordinator(study, sites, folder, needed, classes or deployment.classes, keys)
-    if mailbox:
-        files = CoordinatorTransport(mailbox, deployment.records, timeout, checks)
-        coordinator = replace(coordinator, new_run=partial(files.new_run, out), sends_trunk=False)
-        with deployment.occupied():
-            coordinator.run(lambda: nullcontext(files), overwrite)
-            files.conclude(folder.read_manifest()["data"]["deployment"]["run"])
-    else:
-        from unskew.deploy.flower.superlink import open_transport
-
-        address = Address.parse(listen, public.port)
-        if address.is_loopback and not public.is_loopback:
-            message = f"Sites will call {public}, but only loopback is open. Pass --listen 0.0.0.0."
-            warnings.warn(message, UnskewWarning, stacklevel=1)
-        coordinator.run(partial(open_transport, deployment, sites, address, checks), overwrite)
+    coordinator = Coordinator(
+        study, sites, RunFolder(out), needed, classes or deployment.classes, keys
+    )
+    carrier.coordinate(coordinator, deployment, connection, overwrite)
     if not trial:
         leave_report(out)
     return Run(out, *study.own_code())
@@ -93,30 +73,20 @@ def open_site(
         if key is None:
             message = (
                 "The coordinator made this site's key, and can remove the masks if it kept a copy. "
-                "To rule that out, make your own with `unskew deploy keygen`."
+                "To rule that out, make your own with `unskew deploy keys new`."
             )
             warnings.warn(message, UnskewWarning, stacklevel=1)
     return Site(name, study, source, consent, out, kit.audit_log, masks, ledger, kit.classes)
 
 
 def run_site(
-    site: Site,
-    kit: Kit,
-    key: Path,
-    overwrite: bool = False,
-    mailbox: Mailbox | None = None,
-    wait: float = 0,
+    site: Site, kit: Kit, key: Path, carrier: Carrier, connection: Connection, overwrite: bool
 ) -> Run:
-    """With a `mailbox`, it exchanges files, and raises `Awaiting` after `wait` without one."""
+    """Over files, it raises `Awaiting` where it can go no further."""
     read_site_key(key)
     with kit.occupied(), site.home.locked():
-        site.claim_folder(overwrite, may_be_over=bool(mailbox))
-        if mailbox:
-            SiteTransport(site, mailbox, kit.records, overwrite).take(wait)
-        else:
-            from unskew.deploy.flower.supernode import serve
-
-            serve(kit, key.absolute(), site.answer, lambda: site.closed)
+        site.claim_folder(overwrite, may_be_over=carrier.uses_files)
+        carrier.take_part(site, kit, key, connection, overwrite)
     if not site.folder.finished:
         raise UnskewError(
             "The run ended while this site was away, so it has no model. To make one, use "

@@ -11,13 +11,14 @@ from unskew.deploy import gains, launch
 from unskew.deploy.files import Awaiting
 from unskew.deploy.files.messages import Mailbox
 from unskew.deploy.local import rehearsing
+from unskew.deploy.setting_up import Place
 from unskew.deploy.site.consent import Consent
 from unskew.deploy.site.preview import preview
 from unskew.deploy.study import trials as comparison
 from unskew.deploy.study.address import LOOPBACK
-from unskew.deploy.study.folders import Deployment, Kit, check_transport
-from unskew.deploy.study.setting_up import Place
+from unskew.deploy.study.folders import Deployment, Kit
 from unskew.deploy.study.settings import OWN_SETTINGS
+from unskew.deploy.transports import Carrier, Connection, carrier_of
 from unskew.errors import InputError, explaining_failures
 from unskew.runs.folder import RunFolder
 from unskew.runs.ledger import Ledger
@@ -61,17 +62,18 @@ def coordinate(
     """Do the coordinator's part, as `unskew deploy coordinator` does. Call it again to go on."""
     deployment = Deployment(Path(folder))
     root = Path(out or deployment.run)
-    boxes = _boxes(deployment, transport, mailbox, wait)
+    carrier, boxes = _carrier(deployment, transport, mailbox, wait)
     if boxes and quorum is not None:
         raise InputError("Over files every site must answer. To go on without one, revoke it.")
     if deployment.trials:
         comparison.check_vacant(root, deployment.trials)
 
     def run(trial: str | None, out: Path, box: Mailbox | None) -> Run:
-        patience = timeout if wait or not box else 0
-        options: dict[str, Any] = {"quorum": quorum, "listen": listen, "classes": classes}
-        options |= {"timeout": patience, "overwrite": overwrite, "trial": trial, "mailbox": box}
-        return launch.run_coordinator(deployment, out, _own(settings), **options)
+        connection = Connection(timeout if wait or not box else 0, listen, box)
+        options: dict[str, Any] = {"quorum": quorum, "classes": classes, "overwrite": overwrite}
+        return launch.run_coordinator(
+            deployment, out, _own(settings), carrier, connection, trial=trial, **options
+        )
 
     progress = _each_run(
         deployment.trials, root, boxes, lambda box: launch.coordinator_mailbox(deployment, box), run
@@ -102,7 +104,7 @@ def take_part(
 ) -> Progress:
     """Do a site's part, as `unskew deploy site` does. Call it again to go on."""
     folder, own_key = Kit(Path(kit)), Path(key) if key else None
-    root, boxes = Path(out or folder.run), _boxes(folder, transport, mailbox, wait)
+    root, (carrier, boxes) = Path(out or folder.run), _carrier(folder, transport, mailbox, wait)
     others = tuple(sorted(set(share) - {"extractor", "statistics"}))
     consent = Consent("extractor" in share, "statistics" in share, min_count, others)
     book = Ledger(Path(ledger)) if ledger else launch.usual_ledger(folder.name)
@@ -116,7 +118,9 @@ def take_part(
         if trial and not (box or overwrite) and RunFolder(out).latest().finished:
             return Run(out)
         site, key = open_site(trial, out), own_key or folder.key
-        return launch.run_site(site, folder, key, overwrite, box, timeout * wait)
+        return launch.run_site(
+            site, folder, key, carrier, Connection(timeout * wait, mailbox=box), overwrite
+        )
 
     if dry_run:
         methods = {trial.partition("/")[0]: trial for trial in folder.trials}
@@ -153,12 +157,12 @@ def rehearse(
         gather(config, settings),
         Consent(share_extractor, share_statistics, min_count),
     )
-    by_files = check_transport(transport) == "files"
+    by_files = (carrier := carrier_of(transport)).uses_files
     with rehearsing(str(source), Path(out), values, consent, overwrite, transport) as rehearsal:
         deployment = rehearsal.deployment
         box = launch.coordinator_mailbox(deployment, deployment.mailbox) if by_files else None
-        options: dict[str, Any] = {"timeout": timeout, "checks": [rehearsal.check], "mailbox": box}
-        launch.run_coordinator(deployment, rehearsal.out, rehearsal.own, **options)
+        connection = Connection(timeout, mailbox=box, checks=[rehearsal.check])
+        launch.run_coordinator(deployment, rehearsal.out, rehearsal.own, carrier, connection)
         for site in rehearsal.sites if by_files else ():
             site.watchdog.wait(timeout)  # nothing confirms the last message
     return Run(out, *rehearsal.code)
@@ -193,15 +197,15 @@ def _own(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _boxes(
+def _carrier(
     member: Deployment | Kit, transport: str | None, box: Place | None, wait: bool
-) -> Path | None:
-    """The folder of the messages, or None on Flower."""
-    if check_transport(transport or member.transport) == "files":
-        return Path(box or member.mailbox)
+) -> tuple[Carrier, Path | None]:
+    """With the mailbox's folder, if it uses one."""
+    if (carrier := carrier_of(transport or member.transport)).uses_files:
+        return carrier, Path(box or member.mailbox)
     if box or wait:
         raise InputError("--mailbox and --wait go with --transport files.")
-    return None
+    return carrier, None
 
 
 def _each_run(

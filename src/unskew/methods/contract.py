@@ -79,7 +79,7 @@ class Method:
         return self.shared_network()
 
     def shared_network(self) -> nn.Module:
-        """The network that a stranger gets, with its weights named as in `network`.
+        """The network that a new site gets, with its weights named as in `network`.
 
         By default it has an `extractor` and a linear `head`. A run has a shared model only if the
         server ends up with all of this network's weights.

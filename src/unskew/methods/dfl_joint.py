@@ -1,12 +1,11 @@
 """Our recipe for DFL, which is the method `dfl`. The paper's is in dfl.py."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat
-from torch import Tensor, nn
+from torch import nn
 
 from unskew.encoders.networks import Classifier, TwoBranch
 from unskew.encoders.normalisation import is_statistic, keep_statistics, standardise_images
@@ -16,6 +15,7 @@ from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part, Upda
 from unskew.methods.information import whitened_cka
 from unskew.methods.phase import Batch, Phase
 from unskew.methods.two_branches import TwoBranchMethod
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors, sections_in, weights_in
 
 BLEND = "specific.blend"
@@ -31,17 +31,27 @@ class JointDFL(TwoBranchMethod):
     The invariant branch is the same function at every site. It sees the inputs in other sites'
     styles, and its features are made independent of the style that was drawn. The specific branch
     sees the inputs as they are. It follows its peers as far as the sites have things in common.
-    At the end, each site fine-tunes its copy of both.
+    At the end, each site fine-tunes its copy of both. Erasing the sites' directions, aligning
+    class means and distilling between the branches each lowered the accuracy, so none is done.
     """
 
     class Options(Method.Options):
         standardise: bool = Field(
             True, description="Hide each image's mean and contrast from the invariant branch."
         )
-        separation: float = Field(0.5, ge=0, description="Weight of its dependence on the style.")
-        transfer: float = Field(1.0, ge=0, description="Share of its inputs in a peer's style.")
+        separation: float = Field(
+            0.5,
+            ge=0,
+            description="Weight of the dependence between the invariant features and the style.",
+        )
+        transfer: float = Field(
+            1.0, ge=0, description="Share of the invariant branch's inputs in another site's style."
+        )
         blend: float = Field(
-            1.0, ge=0, le=1, description="The most that a specific branch moves to its peers'."
+            1.0,
+            ge=0,
+            le=1,
+            description="The most that a specific branch moves to its peers'; 0 keeps it home.",
         )
         specific_lr: float = Field(1.0, gt=0, description="Factor on `lr` for the specific branch.")
         specific_weights: tuple[NonNegativeFloat, ...] = Field(
@@ -119,18 +129,14 @@ class JointDFL(TwoBranchMethod):
     def _reply(self, result: LocalResult) -> tuple[Tensors, Tensors]:
         kept, sent = self.reply(result.weights, result.private, result.class_counts)
         loss = result.losses.get("train/invariant", 0.0)
-        explained = 1 - loss / max(self._loss_of_guessing(result.class_counts), 1e-6)
+        # A model that knows only how common each class is has learned nothing from its peers.
+        guessing = TASKS[self.task.settings.task].loss_of_guessing(result.class_counts)
+        explained = 0 if guessing is None else 1 - loss / max(guessing, 1e-6)
         share = max(0, min(explained, 2 * (explained - LITTLE_IN_COMMON)))
         kept[BLEND] = kept[BLEND].new_tensor(self.options.blend * share)
         if self.options.blend:
             sent |= {name: kept[name] for name in kept if name == BLEND or _is_blended(name)}
         return kept | sections_in(result.private), sent
-
-    def _loss_of_guessing(self, class_counts: Tensor) -> float:
-        """A model that knows only how common each class is has learned nothing from its peers."""
-        entropy = float(torch.special.entr(class_counts / class_counts.sum()).sum())
-        losses = {"classification": entropy, "multi-label": math.log(2), "regression": 0.5}
-        return losses[self.task.settings.task]
 
     def personal_phases(self) -> Sequence[Phase]:
         rate = self.options.personal_lr

@@ -115,7 +115,7 @@ class TrialMaker:
         """Its folder is named by all that decides the result, so it is reused only if it can be."""
         values, settings = run_config.values(), run_config.settings
         decisive = {key: values[key] for key in values.keys() - MACHINE_SETTINGS - {"threads"}}
-        identity = [decisive, federation.fingerprint, run_config.code_hash()]
+        identity = [decisive, federation.fingerprint, run_config.code_hash(federation.spec.input)]
         identity += self._starting_weights(settings)
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
         folder = RunFolder(self.root / "runs" / safe_name(label) / f"seed{settings.seed}-{digest}")

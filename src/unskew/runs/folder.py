@@ -1,4 +1,4 @@
-"""Where each thing lies in a run folder. docs/run-folder.md describes the format."""
+"""Where each thing lies in a run folder. docs/files.md describes the format."""
 
 import hashlib
 import json

@@ -17,7 +17,7 @@ from unskew.config.settings import Settings
 from unskew.encoders.architecture import Architecture, OwnBackbone
 from unskew.errors import InputError, UnskewWarning
 from unskew.heads.head import HEADS
-from unskew.inputs import INPUTS, InputSpec
+from unskew.inputs import Input, InputSpec
 from unskew.methods import find_method
 from unskew.methods.contract import Method, ModelSpec
 from unskew.randomness import generator, seeded_torch
@@ -128,13 +128,13 @@ class RunConfig:
             raise InputError(f"A setting holds a name that is not UTF-8: {line[0]!a}. Rename it.")
         return text
 
-    def code_hash(self) -> str:
+    def code_hash(self, kind: Input) -> str:
         """Of all the code that decides a result, to reuse a run by.
 
         Code that cannot be compared gets a new hash at each call, and so is run again.
         """
         try:
-            return code_hash(own_source(), self.method, *self._other_code())
+            return code_hash(own_source(), self.method, kind, *self._other_code())
         except Opaque as error:
             message = f"Earlier runs are not reused, since {error}."
             warnings.warn(message, UnskewWarning, stacklevel=2)
@@ -158,13 +158,9 @@ class RunConfig:
             return None
 
     def _other_code(self) -> tuple[Any, ...]:
-        return (
-            self.own_backbone,
-            self.transform,
-            TASKS[self.settings.task],
-            *INPUTS.values(),
-            *HEADS.values(),
-        )
+        task = TASKS[self.settings.task]
+        name = str(getattr(self.options, "head", None) or task.head)
+        return self.own_backbone, self.transform, task, name in HEADS and HEADS[name]
 
     def same_code_as(self, manifest: Mapping[str, Any]) -> bool:
         """Whether the user's own code, if any, is known to be as when this run.json was written."""

@@ -55,6 +55,9 @@ class Classification(Task):
     def validation_loss(self, outputs: Tensor, truth: Tensor, class_weights: Tensor) -> Tensor:
         return F.cross_entropy(outputs.nan_to_num(), truth, class_weights)
 
+    def loss_of_guessing(self, class_counts: Tensor) -> float | None:
+        return float(torch.special.entr(class_counts / class_counts.sum()).sum())
+
     def link(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(-1)
 

@@ -1,5 +1,6 @@
 """Any number of classes for each example. Each output is the logit of one of them."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -79,6 +80,9 @@ class MultiLabel(Classification):
 
     def validation_loss(self, outputs: Tensor, truth: Tensor, class_weights: Tensor) -> Tensor:
         return F.binary_cross_entropy_with_logits(outputs, truth)
+
+    def loss_of_guessing(self, class_counts: Tensor) -> float | None:
+        return math.log(2)
 
     def link(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid()

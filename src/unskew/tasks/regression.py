@@ -18,6 +18,9 @@ class Regression(Task):
     def loss(self, outputs: Tensor, truth: Tensor, class_weights: Tensor) -> Tensor:
         return (outputs - truth).square().mean() / 2
 
+    def loss_of_guessing(self, class_counts: Tensor) -> float | None:
+        return 0.5
+
     def score(self, metric: str, predicted: Array, decided: Array, truth: Array) -> float | None:
         error = float(np.mean(np.square(predicted - truth)))
         if metric == "rmse":

@@ -93,6 +93,10 @@ class Task:
     def validation_loss(self, outputs: Tensor, truth: Tensor, class_weights: Tensor) -> Tensor:
         return self.loss(outputs, truth, class_weights)
 
+    def loss_of_guessing(self, class_counts: Tensor) -> float | None:
+        """That of a model which ignores its input, if it is known and a perfect one has 0."""
+        return None
+
     def link(self, outputs: Tensor) -> Tensor:
         """From a model's outputs to its probabilities or values."""
         return outputs
@@ -132,7 +136,8 @@ class Task:
         is_sound = len(truth) and np.isfinite(predicted).all()
         wanted = (metrics or self.shown) if is_sound else ()
         found = {metric: self.score(metric, predicted, decided, truth) for metric in wanted}
-        return dict.fromkeys(self.stored) | found
+        finite = {metric: v for metric, v in found.items() if v is not None and math.isfinite(v)}
+        return dict.fromkeys(self.stored) | finite
 
     def tested(
         self, metric: str, predicted: Array, decided: Array, truth: Array, groups: Array

@@ -145,7 +145,7 @@ def _check_forgets(origin: StoredRun, client: str) -> int:
     if "deployment" in data:
         raise InputError(
             f"{path} is a run at real sites, and each must solve for its model again. Remove "
-            f"{client} with `unskew deploy revoke`, and start a new run. It takes one exchange."
+            f"{client} with `unskew deploy keys revoke`, and start a new run."
         )
     if "unit" in data:
         raise InputError(f"{path} is private, and solving it again spends more. Train again.")

@@ -93,7 +93,7 @@ class Coordinator:
     def _check_arguments(self) -> None:
         count, quorum = len(self.sites), self.quorum.sites
         if not count:
-            raise InputError("There are no sites. Add them with `unskew deploy add`.")
+            raise InputError("There are no sites. Add them with `unskew deploy keys add`.")
         if not 1 <= quorum <= count:
             raise InputError(f"--quorum must be between 1 and the number of sites, {count}.")
         per_round = self.study.settings.clients_per_round or count

@@ -30,10 +30,10 @@ import os, traceback
 from flwr.{0}.cli import flower_{0}
 try:
     if "{0}" == "superlink":
-        from unskew.deploy.flower.login import require_login
+        from unskew.deploy.flower.patches import require_login
         require_login()
     else:
-        from unskew.deploy.flower.polling import quicken
+        from unskew.deploy.flower.patches import quicken
         quicken()
     flower_{0}()
 except Exception:

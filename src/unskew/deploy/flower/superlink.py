@@ -22,6 +22,7 @@ from flwr.superlink.grid import HttpGrid
 
 from unskew.deploy.flower.inbox import Inbox
 from unskew.deploy.flower.login import SigningIn
+from unskew.deploy.flower.patches import give_up_on_a_dead_link
 from unskew.deploy.flower.polling import Polling
 from unskew.deploy.flower.proxy import check_free, find_nginx, proxy
 from unskew.deploy.flower.runtime import PROBE, Server, flower_server, wrap
@@ -192,5 +193,5 @@ def _flower_run(server: Server) -> Iterator[tuple[ControlHttpClient, HttpGrid, I
             TaskIdentity.task_id, TaskIdentity.run_id = task.task_id, task.run.run_id
             TaskIdentity.node_id = task.context.node_id
             grid.set_run(run_from_proto(task.run))
-            grid._retry_invoker.max_tries = 3  # by default it waits for a dead SuperLink forever
+            give_up_on_a_dead_link(grid)
             yield control, grid, Inbox(client, task.run.run_id)

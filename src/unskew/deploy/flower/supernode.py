@@ -16,7 +16,8 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
-from unskew.deploy.flower.polling import Polling, quicken_retries
+from unskew.deploy.flower.patches import quicken_retries
+from unskew.deploy.flower.polling import Polling
 from unskew.deploy.flower.runtime import PROBE, Server, flower_server, unwrap, wrap
 from unskew.deploy.study.folders import Kit
 from unskew.deploy.study.keys import read_site_key

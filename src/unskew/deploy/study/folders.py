@@ -1,4 +1,4 @@
-"""The coordinator's folder and the sites' kits. docs/deployment.md describes both."""
+"""The coordinator's folder and the sites' kits. docs/files.md describes both."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -193,7 +193,7 @@ class Deployment(_Folder):
         delete(self.path.parent, [f"{self.path.name}/{name}" for name in (*at_sites, *_FILES)])
 
     def public_keys(self) -> PublicKeys:
-        """A folder of the first release gets its key here."""
+        """The coordinator gets its key at the first call."""
         sites = self.sites
         if not self.signing_key.exists():
             keys.make_site_key(self.signing_key)
@@ -235,12 +235,6 @@ class Deployment(_Folder):
     def _check_known(self, name: str) -> None:
         if name not in self.sites:
             raise InputError(f"{self.path} has no site {name!r}.{suggest(name, self.sites)}")
-
-
-def check_transport(transport: str) -> str:
-    if transport not in ("flower", "files"):
-        raise InputError(f"--transport is flower or files, and not {transport!r}.")
-    return transport
 
 
 def _check_name(name: str, taken: Sequence[str]) -> None:

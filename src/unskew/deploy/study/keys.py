@@ -44,7 +44,7 @@ def read_site_key(path: Path) -> ec.EllipticCurvePrivateKey:
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise InputError(
             f"{path} is missing or is not a site's private key. If you made your own with "
-            "`unskew deploy keygen`, pass it as --key."
+            "`unskew deploy keys new`, pass it as --key."
         )
     return key
 
@@ -57,7 +57,7 @@ def parse_public_key(text: str, where: Path) -> ec.EllipticCurvePublicKey:
     if not isinstance(key, ec.EllipticCurvePublicKey):
         raise InputError(
             f"{where} does not hold an ECDSA public key. Use the .pub file that "
-            "`unskew deploy keygen` writes."
+            "`unskew deploy keys new` writes."
         )
     return key
 

@@ -26,8 +26,8 @@ class PublicKeys:
     def read(cls, path: Path) -> Self:
         if not path.is_file():
             raise InputError(
-                f"{path} is missing. The coordinator writes it with `unskew deploy fingerprint "
-                "FOLDER`, and every kit needs a copy."
+                f"{path} is missing. The coordinator writes it with `unskew deploy keys "
+                "fingerprint FOLDER`, and every kit needs a copy."
             )
         match read_toml(path):
             case {"coordinator": str(coordinator), "sites": dict(sites)}:

@@ -58,7 +58,9 @@ def validation_scores(
         loss = task.validation_loss(each, truth, class_weights.double())
         predicted, decided = task.predicted(each.numpy()), task.decided(each.numpy())
         is_sound = np.isfinite(predicted).all() and not loss.isnan()
-        found = task.score(metric, predicted, decided, examples.truth) if is_sound else worst
+        found = (
+            task.scores(predicted, decided, examples.truth, metric)[metric] if is_sound else worst
+        )
         metrics.append(found and max(found, worst))
         losses.append(min(float(loss), WORST_LOSS) if is_sound else WORST_LOSS)
     return {"count": len(examples), "metric": metrics, "loss": losses}

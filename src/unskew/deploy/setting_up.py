@@ -8,11 +8,12 @@ from typing import Any
 from unskew.config.layers import Config, gather
 from unskew.config.settings import Settings
 from unskew.deploy.study.address import Address
-from unskew.deploy.study.folders import Deployment, Kit, check_transport
+from unskew.deploy.study.folders import Deployment, Kit
 from unskew.deploy.study.keys import make_site_key
 from unskew.deploy.study.public_keys import PublicKeys
 from unskew.deploy.study.settings import draft
 from unskew.deploy.study.trials import draft_trials
+from unskew.deploy.transports import carrier_of
 from unskew.errors import InputError
 from unskew.names import order_classes, tidy
 from unskew.tasks import TASKS
@@ -68,7 +69,8 @@ def init(
         raise InputError("Under --epsilon no site tells its classes, so name each with --class.")
     trials = draft_trials(values, methods, seeds) if methods else {}
     text = next(iter(trials.values())) if trials else draft(values)
-    agreed = {"transport": check_transport(transport), "classes": list(names)}
+    carrier_of(transport)
+    agreed = {"transport": transport, "classes": list(names)}
     made = Deployment.create(Path(folder), Address.parse(address), text, sites, agreed, trials, tls)
     return {name: made.kit(name).path for name in made.sites}
 
