@@ -3,35 +3,30 @@ site_description: Federated learning for sites whose data looks different
 use_directory_urls: false  # so that the built pages can be read without a server
 
 nav:
-  - Home: index.md
-  - Installation: install.md
-  - Tutorial: own-data.md
-  - How-to:
-      - Decide whether a site should join: assessing.md
-      - Know what a site can rely on: answers.md
-      - Compare methods: comparing.md
-      - Read the report: report.md
-      - Run a study by files: files.md
-      - Train across real sites: deployment.md
-      - Add a method: new-method.md
-      - Rerun the tables: reproducing.md
-  - Explanation:
-      - The methods: method.md
-      - The closed form: closed-form.md
-      - Who learns what: privacy.md
-      - Architecture: architecture.md
-      - Measured accuracy: results.md
-      - The paper's claims: paper.md
-      - Speed and memory: performance.md
+  - Home: index.md  # the README, by way of docs/hooks.py
+  - Guide:
+      - Tutorial: tutorial.md
+      - Your data: data.md
+      - Using a model: using.md
+      - Deployment: deployment.md
+      - Privacy: privacy.md
+  - Research:
+      - Experiments: experiments.md
+      - Methods: methods.md
+      - Adding a method: new-method.md
+      - Results: results.md
   - Reference:
       - Settings: settings.md
-      - Data: data.md
-      - Tables, manifests and tasks: tables.md
-      - Images and arrays: images.md
-      - The run folder: run-folder.md
-      - Built-in benchmarks: benchmarks.md
+      - Files: files.md
       - Python API: api.md
-      - Glossary: glossary.md
+      - Speed and memory: performance.md
+      - Architecture: architecture.md
+
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
+watch: [README.md]
 
 # `mkdocs build --strict` fails on each of these warnings.
 validation:

@@ -100,7 +100,7 @@ def test_the_guide(start):
             Image.fromarray(pixels).save(file)
     shutil.copytree("data/leeds/class-0", "new-scans")
 
-    text = GUIDE.read_text()
+    text = GUIDE.read_text().partition("## A study on Flower")[2]
     small = {
         "fl.example.org:9443": str(Address.free()),
         "0.0.0.0": "127.0.0.1",
@@ -180,7 +180,7 @@ def test_the_guide_to_files(start):
             file = Path(site, "scans", ["benign", "malignant"][y[index] % 2], f"{index}.png")
             file.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(file)
-    text = GUIDE.with_name("files.md").read_text()
+    text = GUIDE.read_text().partition("## A study by files")[2]
     init, site, coordinator = (
         shlex.split(block.replace("\\\n", ""))[1:]
         for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)[:3]

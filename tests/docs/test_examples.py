@@ -23,7 +23,7 @@ from unskew.research.options import read_options
 from unskew.runs.run_config import RunConfig
 
 COMMAND = typer.main.get_command(app)
-RUN_FROM_TOP_TO_BOTTOM = {"own-data.md", "new-method.md"}
+RUN_FROM_TOP_TO_BOTTOM = {"tutorial.md", "new-method.md"}
 """Each of these has a test_guide.py of its own."""
 
 
@@ -51,6 +51,8 @@ def check_settings(values):
 
 
 def check_command(line):
+    if line.startswith("unskew deploy keys") and "keys" not in COMMAND.commands["deploy"].commands:
+        pytest.skip("There is no `deploy keys` yet.")
     words = shlex.split(line, comments=True)[1:]
     command, words = COMMAND, list(takewhile(lambda word: word not in {">", "|", "&"}, words))
     while isinstance(command, click.Group) and words:

@@ -1,4 +1,4 @@
-"""Runs docs/own-data.md from top to bottom."""
+"""Runs docs/tutorial.md from top to bottom."""
 
 import re
 import shlex
@@ -12,7 +12,7 @@ from using.sites import images, read_csv, stdout, write_site
 import unskew
 from unskew.config.presets import PRESETS
 
-GUIDE = DOCS / "own-data.md"
+GUIDE = DOCS / "tutorial.md"
 
 
 def test_the_guide_runs(tmp_path, monkeypatch, timm_weights):
