@@ -30,7 +30,9 @@ class FedFA(Method):
     tasks = TASKS
 
     class Options(Method.Options):
-        probability: float = Field(0.5, ge=0, le=1, description="Share of batches, at each stage.")
+        probability: float = Field(
+            0.5, ge=0, le=1, description="Share of batches perturbed at each stage."
+        )
 
     def __init__(self, options: Options, task: ModelSpec) -> None:
         super().__init__(options, task)

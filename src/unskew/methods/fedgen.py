@@ -48,10 +48,10 @@ class FedGen(Method):
     """FedAvg plus a generator of features, which the server distils from the sites' heads."""
 
     class Options(Method.Options):
-        weight: float = Field(10.0, ge=0, description="First weight of the generated terms.")
-        decay: float = Field(0.98, gt=0, le=1, description="Factor on that weight each round.")
+        weight: float = Field(10.0, ge=0, description="First weight of the generated features.")
+        decay: float = Field(0.98, gt=0, le=1, description="Factor on `weight` in each round.")
         generator_steps: int = Field(50, ge=1, description="The server's Adam steps each round.")
-        generator_lr: float = Field(3e-4, gt=0, description="The server's first rate.")
+        generator_lr: float = Field(3e-4, gt=0, description="First rate of the generator.")
         follow_authors: bool = Field(True, description="Take the details of the authors' code.")
 
     def __init__(self, options: Options, task: ModelSpec) -> None:
