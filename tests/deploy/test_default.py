@@ -1,5 +1,7 @@
 """A study that names no method is the closed form, from `init` to a model at each site."""
 
+import tomllib
+
 import pytest
 import timm
 import torch
@@ -67,3 +69,18 @@ def test_an_estimate_that_rests_on_a_few_cases_stays_at_the_site(tmp_path):
 def test_a_study_that_asks_for_training_still_trains(tmp_path, settings):
     unskew.deploy.init(tmp_path, sites=["a"], transport="files", **settings)
     assert 'method = "dfl"\n' in (tmp_path / "settings.toml").read_text()
+
+
+def test_a_kit_holds_only_the_settings_that_apply(tmp_path):
+    def settings_of(name, **given):
+        kit = unskew.deploy.init(tmp_path / name, sites=["a"], **given)["a"]
+        return tomllib.loads((kit / "settings.toml").read_text())
+
+    assert set(settings_of("solved")) == {
+        *("task", "validation_share", "test_share", "split_seed", "skip_unreadable", "image_size"),
+        *("preset", "method", "backbone", "layers", "deviations", "pretrained", "freeze"),
+        *("metric", "seed", "precision", "feature_precision", "methods"),
+    }
+    trained = settings_of("trained", method="fedavg")
+    assert (trained["rounds"], trained["batch_size"]) == (30, 32)
+    assert not trained.keys() & {"domainnet_classes", "hold_out", "executor"}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from toy import assert_same, stored_weights, vectors
+from toy import QUICK, assert_same, stored_weights, vectors
 
 import unskew
 
@@ -31,3 +31,33 @@ def test_a_finished_run_opens_and_predicts_as_it_did(stored):
 def test_an_unfinished_run_resumes_to_the_same_end(tmp_path, stored):
     run = unskew.resume(shutil.copytree(HERE / stored / "unfinished", tmp_path / "run"), vectors())
     assert_same(stored_weights(run.path), stored_weights(HERE / stored / "finished"), 1e-4)
+
+
+@pytest.mark.parametrize("stored", SCORES)
+def test_opening_changes_nothing_on_disk(tmp_path, stored):
+    def content():
+        return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+    folder = shutil.copytree(HERE / stored / "finished", tmp_path / "run")
+    before = content()
+    assert len(unskew.load(folder).predict(vectors()["a"][0], "a")) == 60
+    assert content() == before
+
+
+@pytest.mark.filterwarnings("ignore:Only dfl-alternating has the options")
+@pytest.mark.parametrize(
+    ("stored", "method"), [("format-1", "dfl-alternating"), ("format-2", "dfl")]
+)
+def test_an_old_runs_settings_start_a_new_run_under_its_true_name(tmp_path, stored, method):
+    run = unskew.train(vectors(), out=tmp_path, config=HERE / stored / "finished/config.toml")
+    assert (run.results["format"], run.results["method"]) == (3, method)
+    assert "edition" not in (tmp_path / "config.toml").read_text()
+
+
+def test_options_of_the_alternating_method_are_never_filed_under_dfl(tmp_path):
+    settings = QUICK | {"config": {"methods": {"dfl": {"peers": 1}}}}
+    with pytest.warns(unskew.UnskewWarning, match="Only dfl-alternating has the options"):
+        run = unskew.train(vectors(), out=tmp_path / "run", method="dfl", **settings)
+        with pytest.raises(unskew.InputError, match="options of dfl belong to dfl-alternating"):
+            unskew.compare(vectors(), out=tmp_path / "compared", methods=["dfl"], **settings)
+    assert run.results["method"] == "dfl-alternating"

@@ -10,6 +10,7 @@ import time
 import psutil
 import pytest
 import torch
+import toy
 from toy import assert_same, save_npz, stored_weights, train, vectors
 
 import unskew
@@ -124,3 +125,19 @@ def test_a_non_finite_loss_names_round_and_client_and_keeps_the_last_good_round(
     progress = load_checkpoint(RunFolder(tmp_path))
     assert progress.now.round == 2
     assert all(value.isfinite().all() for value in progress.now.server.values())
+
+
+def test_repeating_train_goes_on_only_with_the_same_run(tmp_path):
+    def stop(record):
+        raise KeyboardInterrupt
+
+    settings, rounds = {"method": "fedavg", "rounds": 4}, []
+    whole = toy.train(tmp_path / "whole", **settings)
+    with pytest.raises(KeyboardInterrupt):
+        toy.train(tmp_path / "run", callback=stop, **settings)
+    for changes in ({"lr": 0.01}, {"source": toy.vectors(seed=1)}):
+        with pytest.raises(unskew.InputError, match="holds an unfinished run"):
+            toy.train(tmp_path / "run", **settings | changes)
+    run = toy.train(tmp_path / "run", callback=lambda r: rounds.append(r["round"]), **settings)
+    assert rounds == [2, 3, 4]
+    toy.assert_same(toy.stored_weights(run.path), toy.stored_weights(whole.path))
