@@ -23,59 +23,106 @@ class DataSettings(Options):
     """How a source is read and split. None leaves the choice to the source."""
 
     task: str = Field(
-        "classification", description="What a label is: classification, multi-label or regression."
+        "classification",
+        description="What a label is: classification, multi-label, regression, or a task that you "
+        "have added.",
     )
     column: Pairs | None = Field(
-        None, description="ROLE=NAME: the column for path, label, client, group, split or feature."
+        None,
+        description="The column that has a role, as in label=diagnosis. The roles are label, site, "
+        "group (the patient), path, split and feature.",
     )
     ignore_column: Annotated[tuple[str, ...], BeforeValidator(one_or_many)] | None = Field(
-        None, description="A column of a table that is no feature."
+        None, description="A column of a table to leave out of the features."
     )
-    class_map: Pairs | None = Field(None, description="OLD=NEW: another spelling of a class.")
+    class_map: Pairs | None = Field(
+        None, description="Another spelling of a class, as in krank=ill."
+    )
     window: Window | None = Field(
-        None, description="CENTRE,WIDTH: the window of grey DICOM images, such as 40,400."
+        None, description="The centre and width of the window for grey DICOM images, as in 40,400."
     )
-    data_dir: str | None = Field(None, description="Folder with a folder per benchmark data set.")
-    image_size: int | None = Field(None, ge=8, le=1024, description="Side of an image in pixels.")
-    validation_share: float = Field(0.15, ge=0, lt=1, description="Share kept for validation.")
-    test_share: float = Field(0.2, ge=0, lt=1, description="Share kept for testing.")
-    split_seed: int = Field(0, ge=0, description="Seed of the splits and of a benchmark's sites.")
-    skip_unreadable: bool = Field(False, description="Skip and count images that cannot be read.")
+    data_dir: str | None = Field(None, description="The folder that holds the benchmarks' files.")
+    image_size: int | None = Field(
+        None,
+        ge=8,
+        le=1024,
+        description="The side, in pixels, of the square that images are resized to.",
+    )
+    validation_share: float = Field(
+        0.15,
+        ge=0,
+        lt=1,
+        description="The share of each site's examples that is kept for validation.",
+    )
+    test_share: float = Field(
+        0.2, ge=0, lt=1, description="The share of each site's examples that is kept for testing."
+    )
+    split_seed: int = Field(
+        0, ge=0, description="The seed of the splits, and of how data is dealt to simulated sites."
+    )
+    skip_unreadable: bool = Field(
+        False, description="Skip and count examples that cannot be read, instead of stopping."
+    )
     examples_per_client: int | None = Field(
-        None, ge=1, description="Most training plus validation examples that a site keeps."
+        None, ge=1, description="The most training and validation examples that a site keeps."
     )
 
     epsilon: float | None = Field(
-        None, ge=0.01, le=100, description="Differential privacy for all that leaves a site."
+        None,
+        ge=0.01,
+        le=100,
+        description="The budget of differential privacy for all that leaves a site. A lower one is "
+        "more private.",
     )
     delta: float | None = Field(
-        None, ge=1e-12, le=0.01, description="Its chance of failing; 1e-5 by default."
+        None,
+        ge=1e-12,
+        le=0.01,
+        description="The chance that the guarantee of epsilon fails. It is 1e-5 unless you set it.",
     )
 
     deal: int | None = Field(
-        None, ge=1, le=10_000, description="Pool the data, and deal it to this many sites."
+        None,
+        ge=1,
+        le=10_000,
+        description="Pool the data, and deal it to this many simulated sites.",
     )
     label_skew: float | None = Field(
-        None, gt=0, description="Dirichlet alpha of dealt sites' classes; lower is more skewed."
+        None,
+        gt=0,
+        description="The Dirichlet alpha of the simulated sites' classes. A lower one gives more "
+        "skew.",
     )
     quantity_skew: float | None = Field(
-        None, gt=0, description="Dirichlet alpha of dealt sites' sizes; lower is more skewed."
+        None,
+        gt=0,
+        description="The Dirichlet alpha of the simulated sites' sizes. A lower one gives more "
+        "skew.",
     )
     corruptions: Annotated[tuple[Corruption, ...], BeforeValidator(listed)] | None = Field(
-        None, description="A,B: what the dealt sites' images get in turn, such as none,blur,dark."
+        None,
+        description="The changes that the simulated sites' images get in turn, as in "
+        "none,blur,dark.",
     )
 
-    clients: int | None = Field(None, ge=1, le=10_000, description="Benchmarks: number of sites.")
-    skew: str | None = Field(None, description="Benchmarks: the attribute that differs by site.")
+    clients: int | None = Field(
+        None, ge=1, le=10_000, description="The number of sites in a benchmark."
+    )
+    skew: str | None = Field(
+        None, description="The attribute that differs between a benchmark's sites."
+    )
     skew_strength: float | None = Field(
-        None, ge=0, le=1, description="Benchmarks: share of examples that follow the skew."
+        None, ge=0, le=1, description="The share of a benchmark's examples that follow the skew."
     )
     test_per_client: int | None = Field(
-        None, ge=0, description="Benchmarks: most test examples that a site gets."
+        None, ge=0, description="The most test examples that a benchmark's site gets."
     )
-    domainnet_classes: int = Field(10, description="DomainNet: 10 or 345 classes.")
+    domainnet_classes: int = Field(10, description="The number of DomainNet's classes: 10 or 345.")
     domainnet_cache_gb: float = Field(
-        8, ge=0, description="DomainNet: past this decoded size, decode while training."
+        8,
+        ge=0,
+        description="If DomainNet's decoded images would take more gigabytes than this, they are "
+        "decoded during training.",
     )
 
     @property
