@@ -1,6 +1,7 @@
 """Settings that decide which examples each site holds."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
@@ -15,6 +16,22 @@ NAMING_SETTINGS = frozenset({"column", "ignore_column", "class_map"})
 """These say what a file calls things, so each real site and each later file may have its own."""
 
 
+def _by_role(value: Any) -> Any:
+    """`site` is stored as `client`. In a table merged from layers, the later of the two wins."""
+    given = pairs(value)
+    if not isinstance(given, Mapping):
+        return given
+    for role in given.keys() - {*ROLES, "site", "feature"}:
+        raise ValueError(
+            f"{role!r} is not among the roles label, site, group, path, split, feature"
+        )
+    columns = {"client" if role == "site" else role: name for role, name in given.items()}
+    if len(columns) < len(given) and given is not value:
+        raise ValueError("site and client are one role, which is given twice")
+    return columns
+
+
+Columns = Annotated[dict[str, str], BeforeValidator(_by_role)]
 Pairs = Annotated[dict[str, str], BeforeValidator(pairs)]
 Window = Annotated[tuple[float, Annotated[float, Field(ge=1)]], BeforeValidator(listed)]
 
@@ -27,7 +44,7 @@ class DataSettings(Options):
         description="What a label is: classification, multi-label, regression, or a task that you "
         "have added.",
     )
-    column: Pairs | None = Field(
+    column: Columns | None = Field(
         None,
         description="The column that has a role, as in label=diagnosis. The roles are label, site, "
         "group (the patient), path, split and feature.",
@@ -128,13 +145,6 @@ class DataSettings(Options):
     @property
     def delta_or_usual(self) -> float:
         return self.delta or 1e-5
-
-    @field_validator("column")
-    @classmethod
-    def _are_roles(cls, column: dict[str, str] | None) -> dict[str, str] | None:
-        for role in (column or {}).keys() - {*ROLES, "feature"}:
-            raise ValueError(f"{role!r} is not among the roles {', '.join(ROLES)}, feature")
-        return column
 
     @field_validator("domainnet_classes")
     @classmethod
