@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -7,12 +8,15 @@ import warnings
 from pathlib import Path
 
 import pytest
+from patients import table
 from toy import save_npz, vectors
 
+import unskew as library
 from unskew.cli import main
-from unskew.cli.display import showing_progress
+from unskew.cli.progress import Interrupted, showing_progress
 from unskew.errors import UnskewWarning
-from unskew.progress import advance
+from unskew.progress import advance, log
+from unskew.tasks import TASKS
 
 
 @pytest.fixture
@@ -54,15 +58,15 @@ def test_compare_prints_intervals_and_the_lead(unskew):
 
 
 def test_flags_override_the_file_and_its_method_tables(unskew, tmp_path):
-    lines = ["lr = 0.5", "local_steps = 9", "seed = 4", "[methods.dfl]", "lr = 0.7", "peers = 3"]
+    lines = ["lr = 0.5", "local_steps = 9", "seed = 4", "[methods.dfl]", "lr = 0.7", "blend = 1"]
     lines += ["batch_size = 8", "transfer = 0.5", "[methods.fedprox]", "mu = 1"]
     (tmp_path / "my.toml").write_text("\r\n".join(lines), encoding="utf-8-sig")
-    flags = "--lr 0.01 --local-epochs 2 --set methods.dfl.peers=2 --set optimizer=adamw"
+    flags = "--lr 0.01 --local-epochs 2 --set methods.dfl.blend=0 --set optimizer=adamw"
     assert unskew(f"train data --out run --config my.toml {flags} {QUICK}")[0] == 0
     saved = tomllib.loads((tmp_path / "run/config.toml").read_text())
     expected = {"lr": 0.01, "local_epochs": 2, "seed": 4, "batch_size": 8, "optimizer": "adamw"}
     assert saved.items() >= expected.items() and "local_steps" not in saved
-    assert saved["methods"]["dfl"].items() >= {"peers": 2, "transfer": 0.5}.items()
+    assert saved["methods"]["dfl"].items() >= {"blend": 0, "transfer": 0.5}.items()
 
 
 @pytest.mark.parametrize(
@@ -75,7 +79,9 @@ def test_flags_override_the_file_and_its_method_tables(unskew, tmp_path):
         ("--set lr", "Expected KEY=VALUE"),
         ("--lr nan", "finite"),
         ("--rounds 0", "greater than or equal to 1"),
-        ("--metric f1", "'accuracy', 'balanced-accuracy', 'auroc', "),
+        ("--metric f1", "Use balanced-accuracy, accuracy, auroc."),
+        ("--column place=x", "'place' is not among the roles label, site, "),
+        ("--column site=x --column client=y", "given twice"),
         ("--local-epochs 1 --local-steps 1", "not both"),
         ("--config missing.toml", "Cannot read missing.toml"),
         ("--method nowhere:Mine", "Cannot import 'nowhere:Mine'"),
@@ -139,9 +145,137 @@ def test_a_full_stdout_is_one_line_and_a_closed_one_is_none(length):
         assert printing(length, closed) == (1, None, b"")
 
 
-@pytest.mark.parametrize("arguments", ["--help", "train --help", "train x --out y --rounds 0"])
+@pytest.mark.parametrize(
+    "arguments", ["--help", "train --help", "deploy keys --help", "train x --out y --rounds 0"]
+)
 def test_help_and_usage_errors_load_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "unskew", *arguments.split()]
     errors = subprocess.run(command, capture_output=True, text=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in errors.splitlines()}
     assert "typer" in imported and not imported & {"torch", "numpy", "flwr"}
+
+
+def sections(text):
+    """By heading, the first word of each entry in a help text."""
+    found = re.findall(r"^(\w[\w ]*):\n((?: .*\n)+)", text, re.M)
+    return {heading: re.findall(r"^  ([\w-]+)", body, re.M) for heading, body in found}
+
+
+def test_help_begins_with_the_commands_that_a_clinic_needs(unskew):
+    _, first, *others = sections(unskew("--help")[1]).values()
+    assert first == ["inspect", "train", "predict", "export", "deploy"] and len(others) == 2
+    _, first, rest = sections(unskew("deploy --help")[1]).values()
+    assert (first, rest) == (["init", "site", "coordinator"], ["local", "assess", "keys"])
+    keys = sections(unskew("deploy keys --help")[1])["Commands"]
+    assert keys == ["new", "add", "rotate", "revoke", "fingerprint"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["train", "assess", "compare", "adapt", "deploy init", "deploy site", "deploy local"],
+)
+def test_help_begins_with_the_everyday_flags(unskew, command):
+    text = unskew(f"{command} --help")[1]
+    _, (heading, everyday), *others = sections(text).items()
+    assert heading == "Options" and "--column" in everyday and len(everyday) <= 14
+    assert "--class-map" in dict(others)["Data"] and "share-" not in text
+
+
+def test_help_names_every_built_in_task_and_metric(unskew):
+    text = "".join(unskew("train --help")[1].split())
+    for name in ("classification", "multi-label", "regression"):
+        assert name in text and all(metric in text for metric in TASKS[name].choices)
+
+
+def test_site_is_another_spelling_of_client(unskew, tmp_path):
+    table().rename(columns={"client": "clinic"}).to_csv("all.csv", index=False)
+    for word in ("site", "client"):
+        line = f"train all.csv --out {word} --column {word}=clinic --set diagnostics=false"
+        assert unskew(line)[0] == 0
+    assert Path("site/config.toml").read_text() == Path("client/config.toml").read_text()
+    own = unskew("predict site all.csv --site a")
+    assert own[0] == 0 and own == unskew("predict site all.csv --client a")
+    assert own[1] != unskew("predict site all.csv")[1]
+    layers = {"config": {"column": {"client": "ward"}}, "column": {"site": "clinic"}}
+    run = library.train("all.csv", out="python", diagnostics=False, **layers)
+    assert list(run.results["clients"]) == ["a", "b", "c"]
+    for command in ("predict", "export", "evaluate", "adapt", "forget"):
+        assert "--site, --client NAME" in unskew(f"{command} --help")[1]
+
+
+@pytest.mark.parametrize(("keys", "new"), [("deploy keys", "new"), ("deploy", "keygen")])
+def test_keys_are_managed_under_either_spelling(unskew, keys, new):
+    assert unskew("deploy init study --site a --site b --transport files --method fedavg")[0] == 0
+    prints = [unskew(f"{keys} fingerprint study")[1]]
+    assert unskew(f"{keys} {new} c.key")[0] == 0
+    for change in ("add study c --public-key c.key.pub", "rotate study a", "revoke study b"):
+        assert unskew(f"{keys} {change}")[0] == 0
+        prints.append(unskew(f"{keys} fingerprint study")[1])
+    assert len(set(prints)) == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--out run", "repeat the command"),
+        ("", r"repeat the command with (--out runs.data-\S+)"),
+        ("--out run --overwrite", "run `unskew (resume run)`"),
+    ],
+)
+def test_the_advice_after_an_interruption_continues_the_run(unskew, flags, advice):
+    def interrupt(record):
+        if record.getMessage().startswith("round 1/2"):
+            raise Interrupted
+        return True
+
+    line = f"train data --method fedavg {QUICK} {flags}"
+    log.addFilter(interrupt)
+    try:
+        message = unskew(line)[0]
+    finally:
+        log.removeFilter(interrupt)
+    added = "".join(re.fullmatch(rf"Interrupted\. To go on, {advice}\.", message).groups())
+    status, _, err = unskew(added if "resume" in added else f"{line} {added}")
+    assert status == 0 and ("resume" in added or "Going on with the unfinished run" in err)
+
+
+class Called(BaseException):
+    pass
+
+
+@pytest.fixture
+def keywords(unskew, monkeypatch):
+    """Gives the keywords with which a command calls the library, which does nothing here."""
+
+    def called(*_, **given):
+        raise Called(given)
+
+    for module in (library, library.deploy):
+        for name in filter(str.islower, module.__all__):
+            monkeypatch.setitem(vars(module), name, called)
+    monkeypatch.setattr("unskew.runs.storage.delete", called)
+
+    def run(line):
+        with pytest.raises(Called) as call:
+            pytest.fail(f"{line}: {unskew(line)}")
+        return call.value.args[0]
+
+    return run
+
+
+def test_every_command_of_the_released_docs_is_still_understood(keywords):
+    Path("benchmarks").mkdir()
+    Path("benchmarks/short.toml").touch()
+    for line in (Path(__file__).parent / "stored/released_commands.txt").read_text().splitlines():
+        if not line.startswith("#"):
+            keywords(line)
+
+
+@pytest.mark.parametrize("part", ["extractor", "statistics"])
+def test_a_consent_has_two_spellings(keywords, part):
+    site, local = "deploy site kit --data scans", "deploy local data --out run"
+    assert keywords(f"{site} --share-{part}") == keywords(f"{site} --share {part}")
+    assert keywords(f"{site} --share-{part}")["share"] == [part]
+    withheld = keywords(local) | {f"share_{part}": False}
+    assert keywords(f"{local} --no-share-{part}") == withheld != keywords(local)
+    assert keywords(f"{local} --no-share {part}") == withheld

@@ -6,8 +6,8 @@ from toy import QUICK, train, vectors
 
 import unskew
 from unskew.analysis.summary import summarise
-from unskew.cli.comparison import print_comparison
-from unskew.cli.tables import print_test_scores
+from unskew.cli.printing.comparisons import print_comparison
+from unskew.cli.printing.runs import print_test_scores
 from unskew.errors import Diverged
 from unskew.reporting.pages import read_page
 from unskew.research import comparison

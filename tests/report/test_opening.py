@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from toy import vectors
 
 import unskew
-from unskew.cli.headline import print_headline
+from unskew.cli.printing.runs import print_headline
 from unskew.reporting.pages import read_page
 
 pytestmark = pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")

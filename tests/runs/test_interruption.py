@@ -51,8 +51,8 @@ def is_gone(process):
     ("victim", "signum", "status", "message"),
     [
         ("parent", signal.SIGKILL, -9, ""),
-        ("parent", signal.SIGTERM, 1, "unskew resume"),
-        ("group", signal.SIGINT, 1, "unskew resume"),
+        ("parent", signal.SIGTERM, 1, "repeat the command"),
+        ("group", signal.SIGINT, 1, "repeat the command"),
         ("worker", signal.SIGKILL, 1, "A worker process died (exit code -9)"),
     ],
 )

@@ -6,38 +6,39 @@ import signal
 import sys
 
 import typer
-import typer.core
 
-from unskew.cli import (
-    assess,
-    cache,
-    comparison,
-    deploy,
-    inspection,
-    report,
-    reproduction,
-    train,
-    using,
-)
+from unskew.cli import comparison, deploy, training, using
+from unskew.cli.help import group
+from unskew.cli.progress import Interrupted
 from unskew.errors import InputError, UnskewError, explaining_failures
 from unskew.text import printable
 
-typer.core.HAS_RICH = False  # else even plain help imports rich, and escapes its brackets
-
-app = typer.Typer(
-    help="Federated learning for sites whose data looks different.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+app = group(
+    "Federated learning for sites whose data looks different.",
+    {
+        "From data to a model in use": {
+            "inspect": training.inspect,
+            "train": training.train,
+            "predict": using.predict,
+            "export": using.export,
+            "deploy": deploy.app,
+        },
+        "Working with runs": {
+            "assess": training.assess,
+            "evaluate": using.evaluate,
+            "adapt": using.adapt,
+            "forget": using.forget,
+            "report": using.report,
+            "resume": training.resume,
+            "clear-cache": using.clear_cache,
+        },
+        "Research": {
+            "compare": comparison.compare,
+            "reproduce": comparison.reproduce,
+            "table": comparison.table,
+        },
+    },
 )
-for module in (train, assess, comparison, reproduction, inspection, using, report, cache):
-    app.add_typer(module.app)
-app.add_typer(deploy.app, name="deploy")
-
-
-class Interrupted(BaseException):
-    """Ctrl-C or SIGTERM. Typer would turn KeyboardInterrupt into a silent exit."""
 
 
 def _interrupt(*_: object) -> None:
@@ -69,7 +70,5 @@ def main() -> None:
     except UnskewError as error:
         typer.echo(f"Error: {printable(str(error))}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
-    except Interrupted:
-        sys.exit(
-            "Interrupted. Go on with `unskew resume RUN` after `train`; else repeat the command."
-        )
+    except Interrupted as stop:
+        sys.exit(printable(f"Interrupted. To go on, {str(stop) or 'repeat the command'}."))

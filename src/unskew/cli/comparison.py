@@ -1,80 +1,64 @@
-"""`unskew compare`."""
+"""`unskew compare`, `reproduce` and `table`: methods against each other."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import unskew
-from unskew.cli.flags import (
-    TRAINING_FLAGS,
-    ConfigOption,
-    SourceArgument,
-    SpreadOption,
-    TrackOption,
-    with_settings,
-)
-from unskew.cli.train import mention_report
-from unskew.config.layers import parse_assignments
-from unskew.errors import InputError, UnskewError
+from unskew.cli import flags
+from unskew.cli.flags import all_flags_but, names_in, option, switch, with_settings
+from unskew.cli.help import MACHINE, RESEARCH
+from unskew.cli.progress import showing_progress
+from unskew.config.layers import gather, parse_assignments
+from unskew.errors import InputError
 from unskew.research.options import MOST_SEEDS, check_shard, comparison_values, read_options
+from unskew.research.protocol import protocol_file, read_protocol
 
-if TYPE_CHECKING:
-    from unskew.research.comparison import Comparison
-
-app = typer.Typer()
-
-OutOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder of runs and tables.")]
-MethodsOption = Annotated[str | None, typer.Option(metavar="A,B", help="The methods to run.")]
-BaselinesOption = Annotated[
-    str | None, typer.Option(metavar="A,B|all", help="Rivals to add, and to measure leads against.")
+Out = Annotated[Path, option("DIR", "The folder for the runs and the tables.")]
+Methods = Annotated[str | None, option("A,B", "The methods to run.")]
+Baselines = Annotated[str | None, option("A,B|all", "Rivals to add, and to measure leads against.")]
+Seeds = Annotated[
+    int | None, option("N", f"The runs of each method, up to {MOST_SEEDS}.  [default: 3]", min=1)
 ]
-SeedsOption = Annotated[
-    int | None, typer.Option(min=1, help=f"Runs per method, up to {MOST_SEEDS}.  [default: 3]")
-]
-GridOption = Annotated[
+Grid = Annotated[
     list[str] | None,
-    typer.Option(metavar="KEY=A,B", help="Values to choose from, per method, on validation data."),
+    option("KEY=A,B", "Values from which each method chooses on validation data.", RESEARCH),
 ]
-ShardOption = Annotated[
-    str | None, typer.Option(metavar="I/N", help="Be job I of N (from 1) that share DIR.")
-]
-DryRunOption = Annotated[
-    bool, typer.Option("--dry-run", help="Only count the runs and the disk they need.")
-]
+Shard = Annotated[str | None, option("I/N", "Be job I of N (from 1) that share --out.", MACHINE)]
+DryRun = Annotated[bool, switch("--dry-run", "Only count the runs and the disk that they need.")]
 
 
-@app.command()
-@with_settings(*TRAINING_FLAGS)
+@with_settings(*all_flags_but("method", "init"))
 def compare(
-    source: SourceArgument,
-    out: OutOption,
-    methods: MethodsOption = None,
-    baselines: BaselinesOption = None,
-    seeds: SeedsOption = None,
+    source: flags.Source,
+    out: Out,
+    methods: Methods = None,
+    baselines: Baselines = None,
+    seeds: Seeds = None,
     vary_split: Annotated[
-        bool, typer.Option("--vary-split", help="Give each seed another split of the data.")
+        bool, switch("--vary-split", "Give each seed another split of the data.", RESEARCH)
     ] = False,
-    grid: GridOption = None,
-    shard: ShardOption = None,
-    dry_run: DryRunOption = False,
-    config: ConfigOption = None,
-    track: TrackOption = None,
-    spread: SpreadOption = None,
+    grid: Grid = None,
+    shard: Shard = None,
+    dry_run: DryRun = False,
+    config: flags.Config = None,
+    track: flags.Track = None,
+    spread: flags.Spread = None,
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Compare methods over seeds. Repeat the command to continue it."""
+    """Compare methods over several seeds. To go on after a stop, repeat the command."""
     arguments = comparison_arguments(methods, baselines, seeds, grid, shard, dry_run, settings)
     arguments["vary_split"] = vary_split or None
     read_options(comparison_values(config, **arguments))  # before PyTorch takes seconds to load
-    arguments |= {"track": track, "spread": spread}
+    arguments |= {"config": config, "track": track, "spread": spread}
 
-    from unskew.cli.display import showing_progress
+    from unskew.cli.printing.comparisons import check_complete, print_comparison, print_plan
+    from unskew.cli.printing.runs import mention_report
 
     with showing_progress():
-        comparison = unskew.compare(source, out=out, config=config, **arguments)
+        comparison = unskew.compare(source, out=out, **arguments)
     if dry_run:
         print_plan([comparison])
         return
@@ -84,38 +68,67 @@ def compare(
     check_complete([comparison])
 
 
-@app.command()
+@with_settings(*all_flags_but("method", "init"), defaults=False)
+def reproduce(
+    table: Annotated[
+        str, typer.Argument(help="suite, verification, ablation, curves, domainnet, or a file.")
+    ],
+    out: Out,
+    only: Annotated[str | None, option("BENCHMARK", "Run just this benchmark.")] = None,
+    quick: Annotated[bool, switch("--quick", "Make a short run, to check the set-up.")] = False,
+    source: Annotated[
+        str | None, option("SOURCE", "Run the protocol on other data.", RESEARCH)
+    ] = None,
+    methods: Methods = None,
+    baselines: Baselines = None,
+    seeds: Seeds = None,
+    grid: Grid = None,
+    shard: Shard = None,
+    dry_run: DryRun = False,
+    config: flags.Config = None,
+    track: flags.Track = None,
+    spread: flags.Spread = None,
+    *,
+    settings: dict[str, Any],
+) -> None:
+    """Rerun our suite, or a table or figure of the DFL paper. Flags override its protocol."""
+    print(f"Protocol: {protocol_file(table)}")
+    arguments = comparison_arguments(methods, baselines, seeds, grid, shard, dry_run, settings)
+    protocol = read_protocol(table)  # checked now, before PyTorch takes seconds to load
+    protocol.check_size(protocol.configs(only, quick, gather(config, {})), arguments)
+    arguments |= {"config": config, "track": track, "spread": spread}
+
+    from unskew.cli.printing.comparisons import check_complete, print_plan
+    from unskew.cli.printing.runs import mention_report
+    from unskew.cli.printing.tables import print_table
+
+    with showing_progress():
+        done = unskew.reproduce(table, out=out, only=only, quick=quick, source=source, **arguments)
+    for each in done.tables:
+        print(f"\n{each['title']}")
+        print_table(each["columns"], each["rows"])
+        if each["note"]:
+            print(each["note"])
+    if dry_run:
+        print_plan(done.comparisons.values())
+        return
+    print(f"\n{done.note}".rstrip())
+    mention_report(out)
+    check_complete(done.comparisons.values())
+
+
 def table(
     results: Annotated[
         list[Path], typer.Argument(help="Comparisons, reproductions or their results.csv.")
     ],
-    score: Annotated[
-        str, typer.Option(metavar="own|worst|shared|unseen", help="What the cells hold.")
-    ] = "own",
-    methods: Annotated[str | None, typer.Option(metavar="A,B", help="The rows, in order.")] = None,
-    baselines: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Measure leads against these.")
-    ] = None,
-    format: Annotated[str, typer.Option(metavar="latex|markdown", help="The markup.")] = "latex",
+    score: Annotated[str, option("own|worst|shared|unseen", "What the cells hold.")] = "own",
+    methods: Annotated[str | None, option("A,B", "The rows, in order.")] = None,
+    baselines: Annotated[str | None, option("A,B", "Measure leads against these.")] = None,
+    format: Annotated[str, option("latex|markdown", "The markup of the table.")] = "latex",
 ) -> None:
-    """Print one table over several data sets."""
-    rows = {"methods": _names(methods), "baselines": _names(baselines)}
+    """Print one table of results over several data sets."""
+    rows = {"methods": names_in(methods), "baselines": names_in(baselines)}
     print(unskew.table(results, score=score, format=format, **rows), end="")
-
-
-def print_plan(comparisons: Sequence["Comparison"]) -> None:
-    print(
-        f"{sum(each.planned for each in comparisons)} runs, "
-        f"{sum(each.finished for each in comparisons)} of them finished. They need about "
-        f"{sum(each.disk_megabytes or 0 for each in comparisons):,.0f} MB of disk in all."
-    )
-
-
-def check_complete(comparisons: Sequence["Comparison"]) -> None:
-    if waiting := sum(each.planned - each.finished for each in comparisons):
-        print(f"Not complete: {waiting} runs are left to the other shards.")
-    if diverged := [run for each in comparisons for run in each.summary["diverged"]]:
-        raise UnskewError(f"These runs diverged and are left out: {'; '.join(diverged)}.")
 
 
 def comparison_arguments(
@@ -143,45 +156,11 @@ def comparison_arguments(
         job = check_shard((int(index), int(count)))
     return {
         **{key: value for key, value in settings.items() if key != "methods"},
-        "methods": _names(methods),
-        "baselines": baselines if baselines == "all" else _names(baselines),
+        "methods": names_in(methods),
+        "baselines": baselines if baselines == "all" else names_in(baselines),
         "method_settings": settings.get("methods"),
         "seeds": seeds,
         "grid": axes or None,
         "shard": job,
         "dry_run": dry_run,
     }
-
-
-def _names(listed: str | None) -> list[str] | None:
-    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
-
-
-def print_comparison(summary: Mapping[str, Any]) -> None:
-    from unskew.analysis.summary import KINDS, explain_partial
-    from unskew.cli.tables import UNDEFINED, print_table, switches
-    from unskew.metrics import PARTIAL
-    from unskew.reporting.wording import PAIRED, with_interval
-
-    def cell(row: Mapping[str, Any], key: str, sign: str = "") -> str:
-        partial = (key if key in KINDS else "own") in row["partial"]
-        return with_interval(row[key], partial, sign) if row[key] else UNDEFINED
-
-    rows, baseline = summary["methods"], summary["best_baseline"]
-    columns = {
-        "method": list(rows),
-        **{kind: [cell(row, kind) for row in rows.values()] for kind in KINDS},
-        f"vs {baseline}": [cell(row, "difference", "+") for row in rows.values()],
-        "with": [switches(row) for row in rows.values()],
-        "tuned": [row["chosen"] or UNDEFINED for row in rows.values()],
-    }
-    shown = {name: cells for name, cells in columns.items() if set(cells) - {UNDEFINED}}
-    print_table(list(shown), zip(*shown.values(), strict=True))
-    seeds = len({seed for seed, _ in summary["planned"]})
-    spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed"
-    marked = explain_partial(rows)
-    print(f"\nTest {summary['metric']} in %, {spread}{', except where marked' * bool(marked)}.")
-    if any(row["difference"] for row in rows.values()):
-        print(PAIRED)
-    for sentence in marked:
-        print(PARTIAL, sentence)

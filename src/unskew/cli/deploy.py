@@ -3,92 +3,62 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import click
 import typer
 
 import unskew
-from unskew.cli.assess import show_assessment
-from unskew.cli.flags import (
-    NAMING_FLAGS,
-    TRAINING_FLAGS,
-    ConfigOption,
-    SourceArgument,
-    with_settings,
-)
-from unskew.cli.train import mention_report, show
+from unskew.cli import flags, keys
+from unskew.cli.flags import NAMING_FLAGS, all_flags_but, names_in, option, switch, with_settings
+from unskew.cli.help import CONNECTION, PRIVACY, RESEARCH, group
+from unskew.cli.progress import showing_progress
 from unskew.config.settings import MACHINE_SETTINGS
 
-app = typer.Typer(
-    help="Train across real sites, whose data stays where it is.", no_args_is_help=True
-)
-
-SIMULATION_ONLY = ("hold_out", "workers", "show_images")
-LOCAL_FLAGS = [flag for flag in ("method", *TRAINING_FLAGS) if flag not in SIMULATION_ONLY]
-STUDY_FLAGS = [flag for flag in LOCAL_FLAGS if flag not in {*MACHINE_SETTINGS, "executor"}]
+SIMULATION_ONLY = ("init", "transform", "hold_out", "workers", "show_images")
 TIMEOUT = 1800
 MIN_COUNT = 5
-SHARE_HELP = "Give a consent that the method asks for; --dry-run names them. Repeat it for each."
-EXTRACTOR_HELP = "Let DFL's specific branch go to the coordinator, and from there to other sites."
-STATISTICS_HELP = "Let a table's sums, restyle's statistics and FedBN's layers go likewise."
 
-FolderArgument = Annotated[Path, typer.Argument(help="The coordinator's folder.")]
-NameArgument = Annotated[str, typer.Argument(help="The site's name.")]
-OutOption = Annotated[
-    Path | None, typer.Option(metavar="RUN", help="The run folder.  [default: run, in the folder]")
+Out = Annotated[Path | None, option("DIR", "The run folder.  [default: run, in the folder]")]
+Timeout = Annotated[
+    int, option("SECONDS", "How long to wait for the sites each time.", CONNECTION, min=1)
 ]
-OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace a run in RUN.")]
-TimeoutOption = Annotated[
-    int, typer.Option(min=1, metavar="SECONDS", help="How long to wait for the sites each time.")
+MinCount = Annotated[int, option("N", "A count below this leaves a site as 0.", PRIVACY, min=1)]
+NewTransport = Annotated[
+    str, option("flower|files", "Whether messages go over a live connection or as files.")
 ]
-MinCountOption = Annotated[
-    int, typer.Option(min=1, metavar="N", help="Smaller counts leave a site as 0.")
+Transport = Annotated[
+    str | None, option("flower|files", "How messages go.  [default: as given to init]", CONNECTION)
 ]
-NewTransportOption = Annotated[
-    str, typer.Option(metavar="flower|files", help="A live connection, or files.")
-]
-TransportOption = Annotated[
-    str | None, typer.Option(metavar="flower|files", help="[default: as given to init]")
-]
-MailboxOption = Annotated[
+Mailbox = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="Where files come and go.  [default: mailbox, in the folder]"),
+    option("DIR", "Where files come and go.  [default: mailbox, in the folder]", CONNECTION),
 ]
-WaitOption = Annotated[bool, typer.Option("--wait", help="Watch a shared mailbox, and go on.")]
-ClassOption = Annotated[
+Wait = Annotated[bool, switch("--wait", "Watch a shared mailbox until the run ends.", CONNECTION)]
+Classes = Annotated[
     list[str] | None,
-    typer.Option("--class", metavar="NAME", help="Each class, if some site lacks one."),
+    typer.Option("--class", metavar="NAME", help="A class. Name them all if some site lacks one."),
 ]
-KeyOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A key that the site made itself.")
-]
-PublicKeyOption = Annotated[
-    Path | None, typer.Option(metavar="FILE.pub", help="A key that the site made itself.")
-]
-MemberArgument = Annotated[Path, typer.Argument(help="A site's kit, or the coordinator's folder.")]
-NEW_KEYS = "For files or a secure sum, send every site the new keys.toml."
+Key = Annotated[Path | None, option("FILE", "The private key, if the site made its own.")]
 
 
 def _pem(help: str) -> Any:
-    return typer.Option(metavar="FILE.pem", help=help)
+    return option("FILE.pem", help, CONNECTION)
 
 
-@app.command()
-@with_settings(*STUDY_FLAGS)
+@with_settings(*all_flags_but(*SIMULATION_ONLY, *MACHINE_SETTINGS, "executor"))
 def init(
-    folder: FolderArgument,
-    site: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A site; repeat it for each.")
-    ] = None,
-    transport: NewTransportOption = "flower",
+    folder: keys.Study,
+    site: Annotated[list[str] | None, option("NAME", "A site. Repeat it for each.")] = None,
+    transport: NewTransport = "flower",
     address: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Where the sites reach the coordinator.")
+        str, option("HOST:PORT", "Where the sites reach the coordinator.")
     ] = "127.0.0.1:9443",
-    classes: ClassOption = None,
-    methods: Annotated[str, typer.Option(metavar="A,B", help="Compare these methods.")] = "",
-    seeds: Annotated[int, typer.Option(min=1, help="The seeds of a comparison.")] = 1,
-    certificate: Annotated[Path | None, _pem("The coordinator's, from your authority.")] = None,
-    certificate_key: Annotated[Path | None, _pem("Its private key.")] = None,
-    authority: Annotated[Path | None, _pem("That authority's own certificate.")] = None,
-    config: ConfigOption = None,
+    classes: Classes = None,
+    methods: Annotated[str | None, option("A,B", "Compare these methods.", RESEARCH)] = None,
+    seeds: Annotated[int, option("N", "The runs of each compared method.", RESEARCH, min=1)] = 1,
+    certificate: Annotated[Path | None, _pem("The coordinator's, from your own authority.")] = None,
+    certificate_key: Annotated[Path | None, _pem("The private key of --certificate.")] = None,
+    authority: Annotated[Path | None, _pem("The certificate of your own authority.")] = None,
+    config: flags.Config = None,
     *,
     settings: dict[str, Any],
 ) -> None:
@@ -99,7 +69,7 @@ def init(
         transport=transport,
         address=address,
         classes=classes or (),
-        methods=[name.strip() for name in methods.split(",") if name.strip()],
+        methods=names_in(methods) or (),
         seeds=seeds,
         certificate=certificate,
         certificate_key=certificate_key,
@@ -111,116 +81,43 @@ def init(
         print(f"Kit for {name}: {kit}")
 
 
-@app.command()
-def keygen(file: Annotated[Path, typer.Argument(help="The private key to write.")]) -> None:
-    """At a site: make its own key, of which only FILE.pub goes to the coordinator."""
-    print(f"Send {unskew.deploy.keygen(file)} to the coordinator, and keep {file} to yourself.")
-
-
-@app.command()
-def add(folder: FolderArgument, name: NameArgument, public_key: PublicKeyOption = None) -> None:
-    """Make a kit for one more site, which takes part from the coordinator's next start."""
-    print(f"Kit for {name}: {unskew.deploy.add(folder, name, public_key=public_key)}\n{NEW_KEYS}")
-
-
-@app.command()
-def rotate(folder: FolderArgument, name: NameArgument, public_key: PublicKeyOption = None) -> None:
-    """Replace a site's key. The old one is shut out at once."""
-    print(
-        f"Kit for {name}: {unskew.deploy.rotate(folder, name, public_key=public_key)}\n{NEW_KEYS}"
-    )
-
-
-@app.command()
-def revoke(folder: FolderArgument, name: NameArgument) -> None:
-    """Shut a site out, also from a run in progress."""
-    unskew.deploy.revoke(folder, name)
-    print(f"Revoked {name}. {NEW_KEYS}")
-
-
-@app.command()
-def fingerprint(folder: MemberArgument) -> None:
-    """Print the fingerprint of the members' keys, which must be the same for all of them."""
-    print(unskew.deploy.fingerprint(folder))
-
-
-@app.command()
-@with_settings("method", "backbone", assignments=False)
-def coordinator(
-    folder: FolderArgument,
-    out: OutOption = None,
-    transport: TransportOption = None,
-    mailbox: MailboxOption = None,
-    wait: WaitOption = False,
-    listen: Annotated[
-        str, typer.Option(metavar="HOST[:PORT]", help="0.0.0.0 lets in other machines.")
-    ] = "127.0.0.1",
-    quorum: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Fewest sites to go on with.  [default: all]"),
-    ] = None,
-    timeout: TimeoutOption = TIMEOUT,
-    classes: ClassOption = None,
-    overwrite: OverwriteOption = False,
-    *,
-    settings: dict[str, Any],
-) -> None:
-    """Run the training with the sites. Repeat the command to go on."""
-    from unskew.cli.display import showing_progress
-
-    with showing_progress():
-        progress = unskew.deploy.coordinate(
-            folder,
-            out=out,
-            transport=transport,
-            mailbox=mailbox,
-            wait=wait,
-            listen=listen,
-            quorum=quorum,
-            timeout=timeout,
-            classes=classes or (),
-            overwrite=overwrite,
-            **settings,
-        )
-    _show(progress)
-
-
-@app.command()
-@with_settings("method", "backbone", "device", "data_dir", *NAMING_FLAGS, assignments=False)
+@with_settings("device", "data_dir", *NAMING_FLAGS, assignments=False)
 def site(
     kit: Annotated[Path, typer.Argument(help="The site's kit.")],
-    data: Annotated[str, typer.Option(metavar="SOURCE", help="This site's data.")],
-    out: OutOption = None,
-    key: KeyOption = None,
-    share: Annotated[list[str] | None, typer.Option(metavar="NAME", help=SHARE_HELP)] = None,
-    share_extractor: Annotated[
-        bool, typer.Option("--share-extractor", help=EXTRACTOR_HELP)
+    data: Annotated[str, option("SOURCE", "This site's data.")],
+    dry_run: Annotated[
+        bool, switch("--dry-run", "List what would be sent, and send nothing.")
     ] = False,
-    share_statistics: Annotated[
-        bool, typer.Option("--share-statistics", help=STATISTICS_HELP)
-    ] = False,
-    min_count: MinCountOption = MIN_COUNT,
+    share: Annotated[
+        list[str] | None,
+        option("NAME", "Allow a part that --dry-run names to leave the site. Repeat it for each."),
+    ] = None,
+    share_extractor: Annotated[bool, typer.Option("--share-extractor", hidden=True)] = False,
+    share_statistics: Annotated[bool, typer.Option("--share-statistics", hidden=True)] = False,
+    key: Key = None,
+    out: Out = None,
+    overwrite: flags.Overwrite = False,
+    min_count: MinCount = MIN_COUNT,
     max_epsilon: Annotated[
-        float | None, typer.Option(metavar="E", help="The site's ceiling over all its studies.")
+        float | None, option("E", "The most that the site spends over all its studies.", PRIVACY)
     ] = None,
     ledger: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where the site's spending is recorded.")
+        Path | None, option("DIR", "Where the site's spending of privacy is recorded.", PRIVACY)
     ] = None,
-    transport: TransportOption = None,
-    mailbox: MailboxOption = None,
-    wait: WaitOption = False,
-    timeout: TimeoutOption = TIMEOUT,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List what would be sent, and send nothing.")
-    ] = False,
-    overwrite: OverwriteOption = False,
+    transport: Transport = None,
+    mailbox: Mailbox = None,
+    wait: Wait = False,
+    timeout: Annotated[
+        int, option("SECONDS", "With --wait, how long to wait for each file.", CONNECTION, min=1)
+    ] = TIMEOUT,
+    method: flags.OwnMethod = None,
+    backbone: flags.OwnBackbone = None,
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Take part as a site. Repeat the command to go on."""
-    from unskew.cli.display import showing_progress
-
-    flagged = ["extractor"] * share_extractor + ["statistics"] * share_statistics
+    """Take part as a site. To go on, repeat the command."""
+    aliased = ["extractor"] * share_extractor + ["statistics"] * share_statistics
+    settings |= {"method": method, "backbone": backbone}
     try:
         with showing_progress():
             progress = unskew.deploy.take_part(
@@ -228,7 +125,7 @@ def site(
                 data,
                 out=out,
                 key=key,
-                share=[*(share or ()), *flagged],
+                share=[*(share or ()), *aliased],
                 min_count=min_count,
                 max_epsilon=max_epsilon,
                 ledger=ledger,
@@ -243,65 +140,124 @@ def site(
     except unskew.InputError as error:
         print(*getattr(error, "__notes__", ()), end="\n" * dry_run)  # what a dry run lists
         raise
-    _show(progress)
+    _print_progress(progress)
 
 
-@app.command()
-def assess(
-    folder: MemberArgument,
-    data: Annotated[str | None, typer.Option(metavar="SOURCE", help="A site's data.")] = None,
-    run: Annotated[Path | None, typer.Option(help="The finished run of dfl-linear.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="For the report.")] = None,
-    key: KeyOption = None,
-    mailbox: MailboxOption = None,
+def coordinator(
+    folder: keys.Study,
+    listen: Annotated[
+        str, option("HOST[:PORT]", "The address to listen on. 0.0.0.0 lets in other machines.")
+    ] = "127.0.0.1",
+    quorum: Annotated[
+        int | None, option("N", "The fewest sites to go on with.  [default: all]", min=1)
+    ] = None,
+    classes: Classes = None,
+    out: Out = None,
+    overwrite: flags.Overwrite = False,
+    transport: Transport = None,
+    mailbox: Mailbox = None,
+    wait: Wait = False,
+    timeout: Timeout = TIMEOUT,
+    method: flags.OwnMethod = None,
+    backbone: flags.OwnBackbone = None,
 ) -> None:
-    """At a site, say whether joining helped. At the coordinator, gather the sites' verdicts."""
-    from unskew.cli.display import showing_progress
-
+    """Run the study with the sites. To go on, repeat the command."""
     with showing_progress():
-        found = unskew.deploy.assess(folder, data, run=run, out=out, key=key, mailbox=mailbox)
-    show_assessment(found)
+        progress = unskew.deploy.coordinate(
+            folder,
+            out=out,
+            transport=transport,
+            mailbox=mailbox,
+            wait=wait,
+            listen=listen,
+            quorum=quorum,
+            timeout=timeout,
+            classes=classes or (),
+            overwrite=overwrite,
+            method=method,
+            backbone=backbone,
+        )
+    _print_progress(progress)
 
 
-@app.command()
-@with_settings(*LOCAL_FLAGS)
+@with_settings(*all_flags_but(*SIMULATION_ONLY))
 def local(
-    source: SourceArgument,
-    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to make.")],
-    transport: NewTransportOption = "flower",
-    config: ConfigOption = None,
-    share_extractor: Annotated[bool, typer.Option(help=EXTRACTOR_HELP)] = True,
-    share_statistics: Annotated[bool, typer.Option(help=STATISTICS_HELP)] = True,
-    min_count: MinCountOption = MIN_COUNT,
-    timeout: TimeoutOption = TIMEOUT,
-    overwrite: OverwriteOption = False,
+    source: flags.Source,
+    out: flags.NewRun,
+    transport: NewTransport = "flower",
+    overwrite: flags.Overwrite = False,
+    config: flags.Config = None,
+    no_share: Annotated[
+        list[str] | None,
+        option(
+            "extractor|statistics",
+            "Withhold DFL's specific branch, or the sites' statistics. All else is allowed.",
+            PRIVACY,
+            "--no-share",
+            click_type=click.Choice(["extractor", "statistics"]),
+        ),
+    ] = None,
+    share_extractor: Annotated[bool, typer.Option(hidden=True)] = True,
+    share_statistics: Annotated[bool, typer.Option(hidden=True)] = True,
+    min_count: MinCount = MIN_COUNT,
+    timeout: Timeout = TIMEOUT,
     *,
     settings: dict[str, Any],
 ) -> None:
-    """Rehearse a deployment on this machine, with a real site for each site."""
-    from unskew.cli.display import showing_progress
+    """Rehearse a study on this machine, with a process for each site."""
+    from unskew.cli.printing.runs import print_run
 
     with showing_progress():
         run = unskew.deploy.rehearse(
             source,
             out=out,
             transport=transport,
-            share_extractor=share_extractor,
-            share_statistics=share_statistics,
+            share_extractor=share_extractor and "extractor" not in (no_share or ()),
+            share_statistics=share_statistics and "statistics" not in (no_share or ()),
             min_count=min_count,
             timeout=timeout,
             overwrite=overwrite,
             config=config,
             **settings,
         )
-    show(run)
+    print_run(run)
 
 
-def _show(progress: "unskew.deploy.Progress") -> None:
+def assess(
+    folder: keys.Member,
+    data: Annotated[str | None, option("SOURCE", "At a site, its data.")] = None,
+    run: Annotated[
+        Path | None, option("DIR", "The study's finished run of the closed form.")
+    ] = None,
+    out: Annotated[Path | None, option("DIR", "The folder for the report.")] = None,
+    key: Key = None,
+    mailbox: Mailbox = None,
+) -> None:
+    """Say whether joining helped a site, or gather the sites' verdicts."""
+    from unskew.cli.printing.runs import print_assessment
+
+    with showing_progress():
+        found = unskew.deploy.assess(folder, data, run=run, out=out, key=key, mailbox=mailbox)
+    print_assessment(found)
+
+
+def _print_progress(progress: "unskew.deploy.Progress") -> None:
+    from unskew.cli.printing.runs import mention_report, print_run
+
     if progress.remaining:
         print(progress.remaining)
         return
     for run in progress.runs:
-        show(run)
+        print_run(run)
     if progress.runs[0].path != progress.path:
         mention_report(progress.path)
+
+
+app = group(
+    "Train across real sites, whose data stays where it is.",
+    {
+        "Running a study": {"init": init, "site": site, "coordinator": coordinator},
+        "Before and after": {"local": local, "assess": assess, "keys": keys.app},
+        None: keys.WITHOUT_KEYS,
+    },
+)

@@ -106,7 +106,7 @@ class Settings(DataSettings):
     class_weights: Literal["none", "balanced"] | dict[str, Annotated[float, Field(gt=0)]] | None = (
         Field(
             None,
-            description="How much each class counts: none, balanced, or a table of weights by class.",
+            description="How much each class counts: none, balanced, or a table of weights.",
         )
     )
     augment: Annotated[tuple[Augmentation, ...], BeforeValidator(listed)] = Field(
@@ -149,7 +149,8 @@ class Settings(DataSettings):
         "not change the splits.",
     )
     secure_sum: bool | None = Field(
-        None, description="Mask what the sites send, so that the coordinator learns only its total."
+        None,
+        description="Mask what the sites send, so that the coordinator learns only the totals.",
     )
 
     diagnostics: bool = Field(

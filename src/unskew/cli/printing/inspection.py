@@ -1,36 +1,20 @@
-"""`unskew inspect`."""
+"""What `unskew inspect` found."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import typer
-
-import unskew
-from unskew.cli.flags import DATA_FLAGS, DEALING_FLAGS, SourceArgument, with_settings
-from unskew.cli.using import JsonOption
-
-app = typer.Typer()
+from unskew.cli.printing.tables import print_table
+from unskew.inputs import INPUTS
+from unskew.tasks import TASKS
+from unskew.text import printable, some
 
 MOST_LISTED = 5
 MOST_COLUMNS = 12
 """With more sites than this, classes are counted over all of them."""
 
 
-@app.command()
-@with_settings(*(flag for flag in DATA_FLAGS if flag != "skip_unreadable"), *DEALING_FLAGS)
-def inspect(
-    source: SourceArgument, as_json: JsonOption = False, *, settings: dict[str, Any]
-) -> None:
-    """Show what a source holds, and how much its sites differ."""
-    from unskew.cli.display import showing_progress
-
-    with showing_progress():
-        found = unskew.inspect(source, **settings)
-    if as_json:
-        print(json.dumps(found, indent=1))
-        return
+def print_inspection(found: Mapping[str, Any]) -> None:
     _print_counts(found)
     print()
     _print_files(found)
@@ -40,13 +24,13 @@ def inspect(
 
 
 def _print_counts(found: Mapping[str, Any]) -> None:
-    from unskew.cli.tables import print_table
-    from unskew.inputs import INPUTS
-    from unskew.tasks import TASKS
-
     clients, classes, shape = found["clients"], found["classes"], found["input_shape"]
-    kind = INPUTS[found["input"]].describe(tuple(shape))
-    kind = f"rows of {len(found['columns'])} columns" if found["columns"] else kind
+    if found["columns"]:
+        kind = f"rows of {len(found['columns'])} columns"
+    elif INPUTS[found["input"]].has_pixels:  # the files' own sizes are listed below
+        kind = f"images, read at {shape[0]} px"
+    else:
+        kind = INPUTS[found["input"]].describe(tuple(shape))
     classes = classes if TASKS[found["task"]].has_classes else {}
     kinds = f"{len(classes)} classes, " * bool(classes)
     print(f"{len(clients)} sites, {kinds}{found['examples']:,} {kind}.\n")
@@ -81,8 +65,6 @@ def _print_files(found: Mapping[str, Any]) -> None:
 
 
 def _print_columns(found: Mapping[str, Any]) -> None:
-    from unskew.text import printable, some
-
     if unused := found["unused_columns"]:
         print(f"Unused columns: {some(unused, 30)}")
     if clues := sorted(set(found["grouped_by"].values())):
@@ -108,7 +90,5 @@ def _print_skew(skew: Mapping[str, Any]) -> None:
 
 
 def _first_of(items: Sequence[str]) -> list[str]:
-    from unskew.text import printable
-
     rest = len(items) - MOST_LISTED
     return [*map(printable, items[:MOST_LISTED]), *([f"and {rest:,} more"] if rest > 0 else [])]
