@@ -20,7 +20,8 @@ ROWS_AT_ONCE = 256
 _HEX = "[0-9a-f]"
 _CACHED = (
     *(f"images/{_HEX * 32}/{name}" for name in ("seal", "pixels", "index.json", "lock")),
-    *(f"features/{_HEX * 64}.sqlite{suffix}" for suffix in ("", "-journal")),
+    # Released versions named these with 64 digits.
+    *(f"features/{_HEX * n}.sqlite{suffix}" for n in (32, 64) for suffix in ("", "-journal")),
 )
 
 Site = Annotated[str | None, site_option("Use this site's model, not the shared one.")]
