@@ -1,4 +1,4 @@
-"""The engine's site half alone, and rounds played by hand."""
+"""The engine's client half alone, and rounds played by hand."""
 
 import numpy as np
 from toy import QUICK, vectors
@@ -30,4 +30,4 @@ def play_round(runtime, server, round):
         [Request(name, "train", round, version, tensors=sent) for name, sent in messages.items()]
     )
     updates = [unskew.Update(reply.client, reply.examples, reply.tensors) for reply in replies]
-    return messages, replies, runtime.stages.round.update(server, updates, rng)
+    return messages, replies, runtime.stages.rounds.merge(server, updates, rng)

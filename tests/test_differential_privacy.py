@@ -28,7 +28,7 @@ from unskew.privacy.frame import FRAME_SHARE, Frame, Sample
 from unskew.privacy.gaussian import Budget, mu_for
 from unskew.runs.ledger import Ledger
 
-CLIPPERS = ["privacy.frame", "privacy.sgd", "methods.closed_form.noisy_moments"]
+CLIPPERS = ["privacy.frame", "privacy.sgd", "heads.noisy_moments"]
 
 
 @pytest.mark.parametrize("epsilon", [0.1, 1, 3, 8])

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from unskew import uncertainty
 from unskew.metrics import metric_key, score
 from unskew.metrics.uncertainty import standard_error
+from unskew.tasks import TASKS
 
 
 def scored(metric, predicted, labels, groups=None):
     groups = np.arange(len(labels)) if groups is None else np.array(groups)
-    return uncertainty.Tested.of(
+    return TASKS["classification"].tested(
         metric, np.eye(2)[predicted], np.array(predicted), np.array(labels), groups
     )
 
@@ -50,7 +50,7 @@ def test_it_is_the_spread_over_new_test_sets(metric):
         models = [each / each.sum(1, keepdims=True) for each in models]
         differences.append(np.subtract(*(score(metric_key(metric), m, labels) for m in models)))
         pair = [
-            uncertainty.Tested.of(metric, m, m.argmax(1), labels, np.arange(len(labels)))
+            TASKS["classification"].tested(metric, m, m.argmax(1), labels, np.arange(len(labels)))
             for m in models
         ]
         errors.append(standard_error(metric, [pair]))

@@ -93,7 +93,7 @@ def test_a_bad_file_is_refused_by_name_and_nothing_is_lost(tmp_path):
     for content, reason in {
         good[:-1]: "it is cut short",
         good[:30]: "it is cut short",
-        b"": "it is no letter",
+        b"": "it is no message",
         good + b"\n": "it is too long",
         good[:-1] + bytes([good[-1] ^ 1]): "it was altered",
         good.replace(b'"sender":"a"', b'"sender":"b"'): "it was altered",

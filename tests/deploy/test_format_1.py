@@ -3,12 +3,10 @@
 Never regenerate it: later releases must go on with it.
 """
 
-import json
 import shutil
 from contextlib import nullcontext
 from pathlib import Path
 
-import pytest
 from deploy.consortium import OPEN, Consortium, weights
 from safetensors.torch import load_file
 from toy import assert_same, vectors
@@ -42,6 +40,4 @@ def test_an_unfinished_deployment_resumes_to_the_same_end(tmp_path):
     found = {f"{owner}/{name}": v for owner, each in found.items() for name, v in each.items()}
     assert_same(found, load_file(STORED / "unbroken.safetensors"), 1e-4)
     assert unskew.load(kits["a"].run).results["clients"]["a"]["confusion"]
-    assert json.loads((study.run / "run.json").read_text())["format"] == 1
-    with pytest.raises(unskew.InputError, match="For a new run, put `edition = 2`"):
-        coordinator.run(lambda: nullcontext(transport), overwrite=True)
+    assert unskew.load(study.run).results["rounds"] == 3

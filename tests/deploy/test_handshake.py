@@ -48,7 +48,7 @@ def test_differing_classes_are_named(sites):
 
 def test_a_differing_input_shape_is_named(sites):
     sites.sites["a"] = sites.start("a", data=vectors(features=5)["a"])
-    with pytest.raises(InputError, match=r"Site 'a' has inputs of shape \(5,\).*\(6,\)"):
+    with pytest.raises(InputError, match=r"Site 'a' has vectors of shape \(5,\).*\(6,\)"):
         sites.run()
 
 

@@ -44,13 +44,12 @@ def commands_in_sentences(page):
 
 
 def check_settings(values):
-    """The code of a user's own method or backbone is not at hand."""
+    """The code of a user's own method or backbone is not at hand, and nor is an earlier run."""
+    values = {key: value for key, value in values.items() if key != "init"}
     choose_settings({k: v for k, v in values.items() if not (isinstance(v, str) and is_plugin(v))})
 
 
 def check_command(line):
-    if line.startswith("unskew deploy keys") and "keys" not in COMMAND.commands["deploy"].commands:
-        pytest.skip("There is no `deploy keys` yet.")
     words = shlex.split(line, comments=True)[1:]
     command, words = COMMAND, list(takewhile(lambda word: word not in {">", "|", "&"}, words))
     while isinstance(command, click.Group) and words:

@@ -5,6 +5,7 @@ from toy import QUICK, assert_same, changed, images, stored_weights, train, vect
 
 import unskew
 from unskew.engine.client.augmentation import transformed
+from unskew.inputs import INPUTS
 from unskew.inputs.images.augmentation import draw_colours, recolour
 
 SMALL = {"method": "fedavg", "backbone": "tiny", "image_size": 8}
@@ -26,8 +27,10 @@ def test_each_image_gets_a_colour_change_of_its_own_within_the_limits():
 
 def test_a_transform_gets_one_image_between_0_and_1():
     pixels = torch.arange(24, dtype=torch.uint8).view(2, 2, 2, 3)
-    assert torch.equal(transformed(pixels, lambda image: 1 - image), 255 - pixels)
-    assert torch.equal(transformed(pixels, lambda image: image.flip(2)), pixels.flip(2))
+    assert torch.equal(transformed(INPUTS["images"], pixels, lambda image: 1 - image), 255 - pixels)
+    assert torch.equal(
+        transformed(INPUTS["images"], pixels, lambda image: image.flip(2)), pixels.flip(2)
+    )
 
 
 @pytest.mark.parametrize("change", [{"augment": "shift,colour"}, {"transform": add_noise}])

@@ -9,6 +9,7 @@ from unskew.data import Examples
 from unskew.engine.client.augmentation import measure_style, style_changes
 from unskew.engine.client.batches import Batches
 from unskew.engine.client.inputs import Hardware
+from unskew.inputs import INPUTS
 from unskew.inputs.images.augmentation import draw_motions, move
 
 CPU = Hardware(torch.device("cpu"))
@@ -16,7 +17,7 @@ CPU = Hardware(torch.device("cpu"))
 
 def examples_of(x):
     rows = np.arange(len(x))
-    return Examples(x, rows, rows % 2, rows)
+    return Examples(INPUTS["images" if x.ndim == 4 else "vectors"], x, rows, rows % 2, rows)
 
 
 @given(st.integers(1, 100), st.integers(2, 40), st.integers(1, 3))

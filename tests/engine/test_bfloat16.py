@@ -73,9 +73,7 @@ def test_it_takes_the_setting_and_the_hardware(monkeypatch, values, is_offered, 
     assert Hardware.for_trunk(settings).precision == expected
 
 
-@pytest.mark.parametrize(
-    ("values", "expected"), [({}, "mps"), ({"device": "cpu"}, "cpu"), ({"edition": 1}, "cpu")]
-)
+@pytest.mark.parametrize(("values", "expected"), [({}, "mps"), ({"device": "cpu"}, "cpu")])
 def test_a_frozen_trunk_takes_apples_gpu_unless_told_otherwise(monkeypatch, values, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)

@@ -13,10 +13,10 @@ from unskew.config.settings import Settings
 from unskew.data import load_federation
 from unskew.encoders.layers import SeveralLayers
 from unskew.encoders.pretrained import timm_backbone
-from unskew.encoders.winograd import WinogradConv
 from unskew.engine.client import features
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.trunk_passes import forward_passes
+from unskew.runs import code_hash
 
 
 class Corner(nn.Module):
@@ -118,14 +118,14 @@ def test_a_folded_trunk_on_several_threads_gives_the_plain_features(threads):
         assert torch.get_num_threads() == threads
     finally:
         torch.set_num_threads(1)
-    x = hardware.network_input(torch.tensor(federation.clients["a"].train.inputs()))
+    x = hardware.network_input(federation.clients["a"].train)
     np.testing.assert_allclose(found, trunk(x).detach(), rtol=1e-3, atol=1e-4)
 
 
 def test_a_feature_has_the_same_bits_alone_and_among_others():
     trunk = timm_backbone("resnet18", 32, False, None).eval()
     examples = load_federation(images((70,)), Settings(image_size=32)).clients["a"].train
-    with forward_passes(trunk, Hardware.choose("cpu"), Settings().edition) as forward:
+    with forward_passes(trunk, Hardware.choose("cpu")) as forward:
         alone, together = forward(examples.take(slice(1))), forward(examples)
     assert len(together) == len(examples)
     np.testing.assert_array_equal(alone, together[:1])
@@ -133,6 +133,6 @@ def test_a_feature_has_the_same_bits_alone_and_among_others():
 
 def test_features_from_another_rewriting_of_the_trunk_are_kept_apart(cache, monkeypatch):
     embedded(Corner())
-    monkeypatch.setattr(WinogradConv, "forward", lambda self, x: x)
+    monkeypatch.setitem(code_hash._OURS, "encoders/winograd.py", "edited")
     embedded(Corner())
     assert len(list(cache.iterdir())) == 2

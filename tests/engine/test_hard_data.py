@@ -35,12 +35,6 @@ def test_a_larger_batch_bears_larger_weights():
     assert balance_of([97, 3], batch_size=128).weights.max() == pytest.approx(50 / 3)
 
 
-def test_a_run_of_the_first_edition_keeps_its_full_weights():
-    balance = balance_of([248, 50, 2], edition=1)
-    assert balance.weights.tolist() == pytest.approx([100 / 248, 2, 50])
-    assert not balance.offsets.any()
-
-
 @given(st.lists(st.integers(1, 500), min_size=2, max_size=6))
 def test_where_inputs_say_nothing_the_balanced_loss_is_lowest_at_equal_logits(counts):
     balance, logits = balance_of(counts), torch.zeros(len(counts), requires_grad=True)

@@ -12,6 +12,7 @@ from unskew.config.settings import Settings
 from unskew.data import Examples
 from unskew.engine.client.scoring import WORST_LOSS, validation_scores
 from unskew.engine.stages.selection import better_round, choose
+from unskew.inputs import INPUTS
 from unskew.runs.checkpoint import ServerState
 from unskew.runs.trained import StoredRun
 
@@ -133,7 +134,9 @@ def test_a_send_that_changes_the_server_is_stopped(tmp_path):
 
 def test_a_candidate_that_gives_nan_is_worse_than_one_that_is_always_wrong():
     logits = torch.tensor([[[0.0, 9.0]], [[torch.nan, torch.nan]]])
-    scores = validation_scores(logits, Examples(*[np.array([0])] * 4), torch.ones(2), Settings())
+    scores = validation_scores(
+        logits, Examples(INPUTS["vectors"], *[np.array([0])] * 4), torch.ones(2), Settings()
+    )
     assert scores["metric"] == [0, 0]
     assert scores["loss"] == pytest.approx([9.0001, WORST_LOSS], abs=1e-4)
 

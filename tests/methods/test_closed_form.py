@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from unskew.heads.discriminants import Discriminants
 from unskew.heads.gaussians import shared_head
 from unskew.heads.moments import Moments, Totals
-from unskew.heads.stacking import LocalFit, deal
+from unskew.heads.stacking import LocalData, deal
+from unskew.tasks import TASKS
 
 CLASSES, FEATURES = 3, 8
 
@@ -27,9 +29,14 @@ def sent(*sites):
     return {name: sum(one[name] for one in each) for name in each[0]}
 
 
+def fitted(x, y, classes):
+    data = LocalData(lambda rows: [x[rows]], y, None, torch.arange(len(y)), torch.ones(classes))
+    return Discriminants(TASKS["classification"], classes, is_balanced=True).personalise(data)
+
+
 def own_head(own, *others):
     x, y = own
-    fit = LocalFit(lambda rows: [x[rows]], y, torch.arange(len(y)), None, CLASSES)
+    fit = fitted(x, y, CLASSES)
     return fit.head(Totals(sent(*others)) if others else None)
 
 
@@ -147,5 +154,5 @@ def test_a_fold_of_one_example_has_no_spread(examples):
         x = torch.randn(examples, 300, generator=torch.Generator().manual_seed(seed)) * scales
         x[0] /= 1e6
         rows = torch.arange(examples)
-        fit = LocalFit(lambda rows, x=x: [x[rows]], rows * 0, rows, None, 2)
+        fit = fitted(x, rows * 0, 2)
         assert fit.head(None).isfinite().all()

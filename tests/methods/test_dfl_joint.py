@@ -144,8 +144,8 @@ def test_the_shared_model_reads_colours_that_no_client_trained_on(tmp_path):
     assert unseen["dfl"] > max(0.6, unseen["fedavg"] + 0.2)
 
 
-def test_an_option_of_the_first_release_still_selects_its_recipe(tmp_path):
-    with pytest.warns(unskew.UnskewWarning, match="Only the recipe dfl-alternating has .* peers"):
+def test_an_option_of_the_alternating_method_selects_it(tmp_path):
+    with pytest.warns(unskew.UnskewWarning, match="Only dfl-alternating has the options"):
         run = train(tmp_path / "old", methods={"dfl": {"peers": 0}})
     train(tmp_path / "named", method="dfl-alternating", methods={"dfl-alternating": {"peers": 0}})
     assert_same(stored_weights(tmp_path / "old"), stored_weights(tmp_path / "named"))

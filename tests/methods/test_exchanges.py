@@ -187,9 +187,9 @@ def test_a_function_that_has_no_effect_is_pointed_out(tmp_path, functions, messa
 
 @pytest.mark.parametrize("method", [*FOR_VECTORS, Ridge, Recentred])
 def test_a_sound_method_draws_no_such_warning(tmp_path, method):
-    schedule = make_runtime(tmp_path, method=method).schedule
+    stages = make_runtime(tmp_path, method=method).stages
     with warnings.catch_warnings(record=True, action="always") as said:
-        schedule.warn_of_mistakes()
+        stages.warn_of_slips()
     assert not said
 
 

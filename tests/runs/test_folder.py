@@ -35,7 +35,7 @@ def test_a_finished_folder_holds_exactly_the_documented_files(tmp_path):
         assert scores["confusion"] is None
         scores["confusion"] = results["clients"][client]["confusion"]
     assert results == stored
-    assert (results["format"], results["task"], results["method"]) == (2, "classification", "dfl")
+    assert (results["format"], results["task"], results["method"]) == (3, "classification", "dfl")
     assert list(results["accuracy"]) == ["own", "worst", "shared", "unseen"]
 
 
@@ -72,7 +72,7 @@ def test_resuming_refuses_changed_data_and_accepts_moved_data(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(out, source, callback=interrupt)
     with pytest.raises(unskew.InputError, match="unskew resume"):
-        train(out, source)
+        train(out, source, seed=1)
     save_npz(source, vectors(seed=1))
     with pytest.raises(unskew.InputError, match="data has changed"):
         unskew.resume(out)

@@ -76,7 +76,7 @@ def test_plentiful_labels_are_split_and_validation_chooses(vector_run, tmp_path)
     x, y = vectors(400, 3)
     np.savez(tmp_path / "site.npz", x=x, y=1 - y)
     out = tmp_path / "new"
-    arguments = [vector_run.path, tmp_path / "site.npz", "--client", "new", "--out", out]
+    arguments = [vector_run.path, tmp_path / "site.npz", "--site", "new", "--out", out]
     text = stdout("adapt", *arguments, "--rounds", 3)
     results = unskew.load(out).results
     scores = results["clients"]["new"]
@@ -115,7 +115,7 @@ def test_an_adapted_run_adapts_as_its_origin_does(request, which, tmp_path):
     run = request.getfixturevalue(which)
     site = write_site(tmp_path / "site", *images(12, 5))
     first = tmp_path / "first"
-    text = stdout("adapt", run.path, site, "--client", "x", "--out", first, "--unlabelled")
+    text = stdout("adapt", run.path, site, "--site", "x", "--out", first, "--unlabelled")
     assert "statistics on 12 unlabelled examples" in text
     assert list(unskew.predict(first, site, client="x")) != list(unskew.predict(first, site))
 

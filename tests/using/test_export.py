@@ -21,7 +21,7 @@ def open_onnx(path):
 
 
 def test_onnxruntime_reproduces_a_clients_test_predictions(run, sites, tmp_path):
-    stdout("export", run.path, "--client", "porto", "--out", tmp_path / "porto.onnx")
+    stdout("export", run.path, "--site", "porto", "--out", tmp_path / "porto.onnx")
     file = tmp_path / "porto.onnx"
     assert len(list(tmp_path.iterdir())) == 2  # with its card
     assert b"networks.py" not in file.read_bytes()

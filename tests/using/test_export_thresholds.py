@@ -49,7 +49,7 @@ def test_the_cases_that_tie_with_the_threshold_are_found(run, tmp_path, client, 
 
 def test_another_sensitivity_needs_no_training_and_gets_no_stale_figures(run, tmp_path):
     file = tmp_path / "m.onnx"
-    stdout("export", run.path, "--client", "b", "--sensitivity", "ill=0.15", "--out", file)
+    stdout("export", run.path, "--site", "b", "--sensitivity", "ill=0.15", "--out", file)
     assert named_ill(file) == ["severe"]
     card = (tmp_path / "m.card.md").read_text()
     assert "for a sensitivity of 0.15" in card and "another operating point" in card
@@ -58,7 +58,7 @@ def test_another_sensitivity_needs_no_training_and_gets_no_stale_figures(run, tm
 
 def test_the_shared_model_does_not_drop_a_sensitivity_unasked(run, tmp_path):
     for asked in (None, {"ill": 0.9}):
-        with pytest.raises(unskew.InputError, match="--client"):
+        with pytest.raises(unskew.InputError, match="--site"):
             unskew.export(run, sensitivity=asked, out=tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
     stdout("export", run.path, "--sensitivity", "none", "--out", tmp_path / "m.onnx")

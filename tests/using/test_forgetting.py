@@ -36,7 +36,7 @@ def test_it_equals_a_run_without_the_site_and_keeps_no_trace_of_it(tmp_path, sit
     shutil.rmtree(source)
 
     result = CliRunner().invoke(
-        app, ["forget", str(whole.path), "--client", LEAVER, "--out", str(tmp_path / "new")]
+        app, ["forget", str(whole.path), "--site", LEAVER, "--out", str(tmp_path / "new")]
     )
     assert result.exit_code == 0, result.output
     assert_same_run(unskew.load(tmp_path / "new"), without)

@@ -58,7 +58,7 @@ def test_a_copy_without_records_cannot_be_checked(tmp_path):
 def test_a_run_of_format_1_is_checked_through_its_splits(tmp_path):
     stored = Path(toy.__file__).parent / "runs/format-1/finished"
     again = train(toy.vectors(), tmp_path / "again", init=stored, rounds=1)
-    assert "edition = 2" in (again.path / "config.toml").read_text()
+
     with pytest.warns(UnskewWarning, match="leaves out 45 of the 60"):
         source = {"c": toy.vectors()["a"], "d": toy.vectors(seed=1)["a"]}
         train(source, tmp_path / "moved", init=again, hold_out="c", rounds=1)

@@ -144,8 +144,8 @@ def test_own_code_is_passed_again_and_never_imported_from_the_folder(tmp_path, m
         stdout("predict", "run", "a.npz")
     assert "my_code" not in sys.modules
     code = ["--backbone", "my_code:net", "--method", "my_code:Mine"]
-    stdout("adapt", "run", "a.npz", "--client", "b", "--out", "new", "--rounds", 1, *code)
+    stdout("adapt", "run", "a.npz", "--site", "b", "--out", "new", "--rounds", 1, *code)
     assert [row["label"] for row in read_csv(stdout("predict", "new", "a.npz", *code))] == labels
     np.savez("later.npz", x=x + 1, y=y)
-    assert "the model of b" in stdout("evaluate", "new", "later.npz", "--client", "b", *code)
+    assert "the model of b" in stdout("evaluate", "new", "later.npz", "--site", "b", *code)
     del sys.modules["my_code"]

@@ -35,7 +35,7 @@ def test_predict_reproduces_the_recorded_scores(request, sites, which, client):
     def accuracy(rows):
         return np.mean([row["label"] == p.parent.name for row, p in zip(rows, paths, strict=True)])
 
-    own = read_csv(stdout("predict", run.path, *paths, "--client", client))
+    own = read_csv(stdout("predict", run.path, *paths, "--site", client))
     assert list(own[0]) == ["path", "label", "confidence", "p_benign", "p_malignant"]
     assert [row["path"] for row in own] == list(map(str, paths))
     assert probabilities(own) == pytest.approx(probabilities(recorded), abs=1e-4)
@@ -46,7 +46,7 @@ def test_predict_reproduces_the_recorded_scores(request, sites, which, client):
 def test_many_rows_come_in_order_under_one_header(vector_run, tmp_path):
     x, _ = vectors(600, 5)
     np.savez(tmp_path / "new.npz", x=x)
-    rows = read_csv(stdout("predict", vector_run.path, tmp_path / "new.npz", "--client", "a"))
+    rows = read_csv(stdout("predict", vector_run.path, tmp_path / "new.npz", "--site", "a"))
     expected = vector_run.model("a")(torch.from_numpy(x)).softmax(1).detach().numpy()
     assert probabilities(rows) == pytest.approx(expected, abs=1e-5)
     assert rows[-1]["path"].endswith("new.npz[599]")
@@ -130,7 +130,7 @@ def test_evaluate_takes_one_site_that_lacks_a_class(run, tmp_path):
     write_site(tmp_path, x[1::2], y[1::2])
     (scores,) = json.loads(stdout("evaluate", run.path, tmp_path, "--json"))["clients"].values()
     assert (scores["examples"], scores["auroc"], scores["confusion"][0]) == (10, None, [0, 0])
-    table = stdout("evaluate", run.path, tmp_path, "--client", "porto").splitlines()
+    table = stdout("evaluate", run.path, tmp_path, "--site", "porto").splitlines()
     assert table[2].split()[:2] == ["porto", "10"]
     assert table[2].split()[5] == "-"
     assert table[-1] == "Scores in % of the model of porto."
@@ -164,7 +164,7 @@ def test_names_stay_in_the_folder_and_out_of_formulas(tmp_path):
     assert sorted(path.name for path in (tmp_path / "a").iterdir()) == ["new", "run"]
 
     np.savez(tmp_path / "x.npz", x=x)
-    text = stdout("predict", tmp_path / "a/new", tmp_path / "x.npz", "--client", "../../../y")
+    text = stdout("predict", tmp_path / "a/new", tmp_path / "x.npz", "--site", "../../../y")
     assert {row["label"] for row in read_csv(text)} == {"'=SUM(A1)", "../x"}
     assert {row["label"] for row in unskew.predict(run, x, client="../x")} == set(labels)
 

@@ -24,7 +24,7 @@ def test_the_command_trains_and_predicts_under_the_files_own_names(tmp_path):
     columns = ["--column", "label=dx", "--column", "client=ward"]
     stdout("train", file, *columns, "--preset", "quick", "--out", out := tmp_path / "run")
     assert unskew.load(out).results["auroc"]["own"] > 0.8
-    rows = read_csv(stdout("predict", out, file, "--client", "a", "--coverage", "0.9"))
+    rows = read_csv(stdout("predict", out, file, "--site", "a", "--coverage", "0.9"))
     assert list(rows[0]) == ["path", "label", "confidence", "p_ill", "p_well", "set"]
     assert [row["path"] for row in rows[:2]] == ["t.csv:2", "t.csv:3"]
     page = (out / "report.html").read_text()

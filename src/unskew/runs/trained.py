@@ -69,7 +69,7 @@ class StoredRun:
         if not asked:
             return rule if sensitivity is None else replace(rule, operating_points=[])
         if client is None:
-            raise InputError("A sensitivity is reached at one site. Name it with --client.")
+            raise InputError("A sensitivity is reached at one site. Name it with --site.")
         check_sensitivity(asked, self.spec.task, self.classes)
         if (cases := read_cases(self.folder.client(client))) is None:
             raise InputError(
@@ -91,7 +91,7 @@ class StoredRun:
         if client is None and not set(network.state_dict()) <= set(weights):
             raise NoSharedModel(
                 f"The method {self.results['method']} makes no shared model. "
-                f"Choose a site with --client: {some(self.clients)}."
+                f"Choose a site with --site: {some(self.clients)}."
             )
         return _restored(network, weights)
 

@@ -96,7 +96,7 @@ def adapt(
     """
     origin, folder = open_run(run, method, backbone), RunFolder(out)
     if not client.strip():
-        raise InputError("The site needs a name. Give one with --client.")
+        raise InputError("The site needs a name. Give one with --site.")
     if folder.path.resolve().is_relative_to(origin.folder.path.resolve()):
         raise InputError(f"Adapting leaves {origin.folder.path} as it is. Choose another --out.")
     folder.check_vacant(overwrite)
@@ -166,7 +166,7 @@ def _run_config(origin: StoredRun, source: Any, given: Values) -> RunConfig:
 def _is_stranger(origin: StoredRun, federation: Federation, client: str) -> bool:
     """Else the origin's sums hold some of its examples, and no fold could leave those out."""
     examples = concatenate(list(federation.clients[client].splits().values()))
-    is_known = leaks.trained_on(origin.folder).includes(examples).any()
+    is_known = leaks.trained_on(origin.folder, federation).includes(examples).any()
     return not is_known and client not in origin.manifest["clients"]
 
 

@@ -4,22 +4,29 @@
 `record` writes it for a new folder. Validation counts as training, since it chose the model.
 """
 
+import csv
 import filecmp
 import hashlib
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from unskew.config.data import DataSettings
+from unskew.config.layers import validate
 from unskew.config.settings import Settings
 from unskew.data import Client, Examples, Federation
+from unskew.data.load import load_federation
 from unskew.data.splits import NUMBERED_ALIKE
-from unskew.errors import InputError
+from unskew.errors import InputError, UnskewError, UnskewWarning
+from unskew.inputs import InputSpec
 from unskew.names import warn
 from unskew.runs.folder import RunFolder, command_behind
 from unskew.runs.storage import read_json, write_json
@@ -62,14 +69,17 @@ class Trained:
         return frozenset().union(*self.keys.values())
 
 
-def trained_on(folder: RunFolder) -> Trained:
-    """What a finished run trained on, and every run that it started from."""
+def trained_on(folder: RunFolder, at_hand: Federation | None = None) -> Trained:
+    """What a finished run trained on, and every run that it started from.
+
+    `at_hand` is the data to be checked. It helps with a run that has no records.
+    """
     trained, visited = Trained(), set()
     while folder.started and folder.path.resolve() not in visited:
         visited.add(folder.path.resolve())
         manifest, config = folder.read_manifest(), folder.read_config()
         recorded = _read(folder, "own", "earlier")
-        trained |= recorded or _left_of_records(folder, manifest)
+        trained |= recorded or _reconstruct(folder, at_hand) | _left_of_records(folder)
         # Only `train` copies its ancestors' records. An adapted run holds no other site's.
         if "init" not in config or (recorded and not command_behind(manifest)):
             return trained
@@ -121,7 +131,7 @@ def withhold(federation: Federation, hold_out: Collection[str], earlier: Trained
 
 def check(federation: Federation, settings: Settings) -> Trained:
     """Say what `withhold` will leave out, and return what `init` trained on."""
-    earlier = trained_on(RunFolder(settings.init)) if settings.init else Trained()
+    earlier = trained_on(RunFolder(settings.init), federation) if settings.init else Trained()
     for name in sorted(set(settings.hold_out) & earlier.keys.keys()):
         raise InputError(f"{name!r} cannot count as unseen: {settings.init} was trained on it.")
     kept = withhold(federation, settings.hold_out, earlier).clients
@@ -171,12 +181,9 @@ def _has_shared_model_of(adapted: RunFolder, origin: RunFolder) -> bool:
     return origin.shared.exists() and filecmp.cmp(adapted.shared, origin.shared, shallow=False)
 
 
-def _left_of_records(folder: RunFolder, manifest: Mapping[str, Any]) -> Trained:
+def _left_of_records(folder: RunFolder) -> Trained:
     """A site's copy of a run holds only its own."""
-    if manifest["data"].get("adapted") and not manifest["data"].get("fingerprint"):
-        return Trained()  # it was given no labels
-    names = Trained(dict.fromkeys(manifest["clients"], frozenset()), complete=False)
-    return names | (_read(folder, "own", "earlier", whole=False) or Trained())
+    return _read(folder, "own", "earlier", whole=False) or Trained()
 
 
 def _read(folder: RunFolder, *parts: str, whole: bool = True) -> Trained | None:
@@ -191,3 +198,60 @@ def _read(folder: RunFolder, *parts: str, whole: bool = True) -> Trained | None:
     except (KeyError, TypeError):
         return None
     return Trained(keys, complete) if is_whole or not whole else None
+
+
+def _reconstruct(folder: RunFolder, at_hand: Federation | None) -> Trained:
+    """A run without records still names its examples in splits.csv. Find those in its data."""
+    manifest = folder.read_manifest()
+    if manifest["data"].get("adapted") and not manifest["data"].get("fingerprint"):
+        return Trained()  # it was given no labels
+    listed = {name: _listed(folder.client(name) / "splits.csv") for name in manifest["clients"]}
+    data, is_its_own = _find_data(folder, at_hand) if any(listed.values()) else (None, False)
+    known = {
+        str(name).removeprefix("'"): keys
+        for client in (data.clients.values() if data else ())
+        for examples in client.splits().values()
+        for name, keys in zip(examples.names, _keys(examples), strict=True)
+    }
+    return Trained(
+        {
+            client: frozenset().union(*(known.get(name, ()) for name in names))
+            for client, names in listed.items()
+        },
+        is_its_own and all(names and names <= known.keys() for names in listed.values()),
+    )
+
+
+def _listed(splits: Path) -> set[str]:
+    try:
+        with splits.open(encoding="utf-8", newline="") as file:
+            rows = csv.DictReader(file)
+            return {row["path"].removeprefix("'") for row in rows if row["split"] != "test"}
+    except (OSError, ValueError, KeyError, csv.Error):
+        return set()
+
+
+def _find_data(folder: RunFolder, at_hand: Federation | None) -> tuple[Federation | None, bool]:
+    """Data whose examples have the names that the run gave them, and whether that is certain."""
+    manifest, config = folder.read_manifest(), folder.read_config()
+    source, fingerprint = manifest["data"].get("source"), manifest["data"].get("fingerprint")
+    if at_hand and at_hand.fingerprint == fingerprint:
+        return at_hand, True
+    if source is None:
+        return None, False  # a place in an array says nothing about another array
+    settings = validate(
+        DataSettings, {k: config[k] for k in config & DataSettings.model_fields.keys()}
+    )
+    try:
+        with warnings.catch_warnings(action="ignore", category=UnskewWarning):
+            data = load_federation(
+                source,
+                settings,
+                interpolation=InputSpec.in_manifest(manifest).interpolation,
+                classes=manifest["classes"] if command_behind(manifest) else None,
+                client=manifest["clients"][0] if command_behind(manifest) else None,
+                trains=False,
+            )
+    except UnskewError:
+        return at_hand, False  # it may be the same files in another place
+    return data, data.fingerprint == fingerprint

@@ -170,7 +170,7 @@ def evaluate(
             "`unskew predict` to label it."
         )
     federation = _load_sites(stored, source, settings, client)
-    trained = leaks.trained_on(stored.folder)
+    trained = leaks.trained_on(stored.folder, federation)
 
     rule = stored.rule(client, sensitivity)
     scores = {}
@@ -278,7 +278,7 @@ def _new_outputs(
     if client is not None:
         warn_if_unfamiliar(stored.folder.client(client), client, examples)
     else:
-        log.info("This is the shared model. For a site's own, calibrated one, pass --client.")
+        log.info("This is the shared model. For a site's own, calibrated one, pass --site.")
     return _outputs(stored, client, model, examples, hardware)
 
 

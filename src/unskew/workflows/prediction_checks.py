@@ -29,7 +29,7 @@ def operating_rule(
         raise InputError(
             f"{stored.folder.path} was trained to a sensitivity for {some(list(asked))}, which "
             f"{whose} does not reach, since a threshold needs a site's labelled cases. Name a site "
-            f"with --client ({some(stored.clients)}), add yours with `unskew adapt`, or take "
+            f"with --site ({some(stored.clients)}), add yours with `unskew adapt`, or take "
             "ordinary labels with --sensitivity none."
         )
     points = named_points(rule, stored.classes)
@@ -43,7 +43,7 @@ def reach_of(rule: Rule, client: str | None, coverage: float) -> float:
     if not 0 < coverage < 1:
         raise InputError(f"--coverage is a share between 0 and 1, such as 0.9, and not {coverage}.")
     if client is None:
-        raise InputError("Coverage is promised from one site's examples. Name it with --client.")
+        raise InputError("Coverage is promised from one site's examples. Name it with --site.")
     if rule.strangeness is None:
         raise InputError(
             f"The model of {client} was never calibrated on labelled examples, so it cannot "

@@ -205,7 +205,7 @@ def begin(folder: RunFolder, run_config: RunConfig, federation: Federation, sour
     clients = _members(federation, run_config.settings)
     spec = privacy.scaled(federation, run_config.settings)
     init = run_config.settings.init
-    earlier = leaks.trained_on(RunFolder(init)) if init else None
+    earlier = leaks.trained_on(RunFolder(init), federation) if init else None
     start_run(folder, run_config, spec, federation.classes, list(clients), data)
     leaks.record(folder, clients, earlier)
 

@@ -138,6 +138,8 @@ def differing(ours: Values, theirs: Values, table: str = "") -> Iterator[tuple[s
 def _deployable(values: Mapping[str, Any]) -> RunConfig:
     for key in (key for key in ("transform", "deal") if values.get(key) is not None):
         raise InputError(f"`{key}` is for simulations. Leave it out of a deployment.")
+    if values.get("init"):
+        raise InputError("A deployment cannot start from an earlier run. Use --weights instead.")
     run_config = choose_settings(values)
     settings = run_config.settings
     if run_config.method.pools_data:
@@ -145,13 +147,14 @@ def _deployable(values: Mapping[str, Any]) -> RunConfig:
             f"The method {settings.method} puts all data in one place, so it cannot run across "
             "sites. Use a federated method, such as dfl or fedavg."
         )
+    if settings.init:
+        raise InputError(f"A deployment takes no `init`, also under [methods.{settings.method}].")
     if settings.hold_out:
         raise InputError(
             "A deployment cannot hold out a site. Leave the site out, and afterwards run "
             "`unskew evaluate` there on a copy of the coordinator's run folder."
         )
-    if settings.init:
-        raise InputError("A deployment cannot start from an earlier run. Use --weights instead.")
+
     if settings.executor == "stacked":
         raise InputError("Each site trains alone, so leave out --executor stacked.")
     # Left to `auto`, these would depend on each machine.

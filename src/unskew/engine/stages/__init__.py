@@ -63,7 +63,7 @@ class Stages:
         """From the last checkpoint, if there is one."""
         saved = load_checkpoint(server.folder)
         if not saved:
-            self._warn_of_slips()
+            self.warn_of_slips()
         state = State(**vars(saved)) if saved else self.start()
         for stage in self.order:
             if saved and stage in self.opening:
@@ -91,7 +91,7 @@ class Stages:
         """The exchanges in which a site only receives."""
         return [stage for stage in (*self.opening, *self.closing) if not stage.gathers]
 
-    def _warn_of_slips(self) -> None:
+    def warn_of_slips(self) -> None:
         """Each of these would quietly leave FedAvg, or no training, in a method's place."""
         method = self.method
         warn_of_unused(type(method), Method)
