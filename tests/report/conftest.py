@@ -9,7 +9,7 @@ import unskew
 @pytest.fixture
 def no_automatic_report(monkeypatch):
     """Drawing takes seconds, which tests of the stored numbers do not need."""
-    for module in ("experiments.comparison", "workflows.training"):
+    for module in ("research.comparison", "workflows.train"):
         monkeypatch.setattr(f"unskew.{module}.leave_report", lambda folder: None)
 
 

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from safetensors.numpy import load_file
 from torch import nn
 from toy import FOR_VECTORS, assert_same, images, stored_weights, train, vectors
@@ -100,8 +101,9 @@ def test_a_users_examples_are_stored_only_when_asked_for(tmp_path):
     topics = {topic.title: topic for topic in read_page(tmp_path)[1].topics()}
     assert "Where the evidence lies" not in topics
     assert "Sample images" not in [f.title for f in topics["What the sites hold"].figures]
-    clouds = topics["The features in a plane"].figures[0].draw.keywords["groups"]
-    assert [len(cloud.points) for cloud in clouds] == [0, 0, 0]
+    axes = Figure().subplots()
+    topics["The features in a plane"].figures[0].draw(axes)
+    assert [len(line.get_xdata()) for line in axes.lines] == [1, 1, 1]  # the classes' centres
 
 
 def test_a_benchmark_shows_its_images_and_is_probed_for_its_attribute(tmp_path):

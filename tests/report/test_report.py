@@ -84,7 +84,7 @@ def test_names_stay_text_in_the_page_and_its_figures(comparison, awkward_names):
 
 
 def test_names_stay_text_in_markdown_and_latex():
-    table = Table("50% off", ["client", "a_b"], [["<b>$x$|", "1 ± 2"], ["[1]\\input{x}", "~"]])
+    table = Table("50% off", ["site", "a_b"], [["<b>$x$|", "1 ± 2"], ["[1]\\input{x}", "~"]])
     assert markdown(table).splitlines()[2:] == [
         r"| site | a\_b |",
         "| :-- | --: |",
@@ -212,7 +212,7 @@ def test_the_command_exports_a_reproduction(copy):
             {"title": "Scores", "columns": ["data", "dfl"], "rows": [["x", "9"]], "note": ""},
             {"title": "mean ± deviation", "columns": ["dfl"], "rows": [["9 ± 1.5"]], "note": ""},
         ],
-        "sweeps": [{"title": "Clients", "x_label": "$n$", "y_label": "own", "series": series}],
+        "sweeps": [{"title": "Sites", "x_label": "$n$", "y_label": "own", "series": series}],
         "comparisons": ["copy", "not begun", f"../{root.name}/copy"],
     }
     reproduction = {"format": 1, "title": "Table 1", "benchmarks": {"toy": findings}}
@@ -229,8 +229,8 @@ def test_the_command_exports_a_reproduction(copy):
     assert "$n$" in figures_in(html)["Sweeps: Sites: own"]
     assert 'href="./copy/report.html"' in html
     assert list(json.loads((root / "report.json").read_text())["comparisons"]) == ["copy"]
-    assert (root / "paper" / "sweeps-clients-own.png").read_bytes().startswith(b"\x89PNG")
-    assert (root / "paper" / "sweeps-clients-own.pdf").read_bytes().startswith(b"%PDF")
+    assert (root / "paper" / "sweeps-sites-own.png").read_bytes().startswith(b"\x89PNG")
+    assert (root / "paper" / "sweeps-sites-own.pdf").read_bytes().startswith(b"%PDF")
     assert "| x | 9 |" in (root / "paper" / "scores.md").read_text()
     assert "| 9 (1.5) |" in (root / "paper" / "deviation-in-brackets.md").read_text()
     assert r"x & 9 \\" in (root / "paper" / "scores.tex").read_text()

@@ -1,10 +1,10 @@
-"""The kinds of chart. Each draws plain values on a pair of axes."""
+"""The kinds of chart. Each takes plain values, and gives the drawing of a figure."""
 
 import colorsys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 from matplotlib import colormaps
@@ -16,6 +16,8 @@ from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullFormatt
 from numpy.typing import NDArray
 from PIL import Image
 
+from unskew.reporting.blocks import Drawing
+
 INK, MUTED, FAINT, RULE = "#1c2430", "#5b6675", "#aab3bf", "#e3e7ec"
 PALETTE = (
     *("#1f63c6", "#e07b1a", "#1a9a74", "#c8467e", "#7d5bc4"),
@@ -26,6 +28,7 @@ MOST_WRITTEN_CELLS = 12
 LEGEND_CHARACTERS = 60
 
 Values = Sequence[float]
+P = ParamSpec("P")
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,6 @@ class Line:
     x: Values
     y: Values
     band: tuple[Values, Values] | None = None
-
-
-@dataclass(frozen=True)
-class Curve:
-    label: str
-    colour: str
-    x: Values
-    y: Values
     dot: tuple[float, float] | None = None
 
 
@@ -57,7 +52,12 @@ class Cloud:
     points: NDArray[Any]
 
 
-def colours_of(labels: Sequence[str]) -> dict[str, str]:
+def chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, Drawing]:
+    """Drawing is slow, so it waits until a figure is rendered and has its axes."""
+    return lambda *values, **named: lambda axes: draw(axes, *values, **named)
+
+
+def colours_of(labels: Collection[str]) -> dict[str, str]:
     """The same in every figure: blue for dfl, orange for fedavg, grey for training alone."""
     usual = {"dfl": PALETTE[0], "fedavg": PALETTE[1], "local": PALETTE[-1]}
     taken = {usual[label] for label in labels if label in usual}
@@ -77,9 +77,10 @@ def nth_colour(place: int) -> str:
     return to_hex(colorsys.hls_to_rgb(place * 0.381966 % 1, 0.3 + 0.15 * (place % 3), 0.6))
 
 
+@chart
 def unit_square(
     axes: Axes,
-    curves: Sequence[Curve],
+    curves: Sequence[Line],
     x_label: str,
     y_label: str,
     diagonal: bool = False,
@@ -106,6 +107,7 @@ def unit_square(
         axes.legend(handles, names, title=legend, loc="lower right", borderaxespad=0.4, **box)
 
 
+@chart
 def forest(axes: Axes, sites: Mapping[str, Mapping[str, Any]], x_label: str) -> None:
     """A row per site: its score in % with the interval, beside going alone and a constant."""
     marks: dict[str, tuple[str, dict[str, Any]]] = {
@@ -121,13 +123,13 @@ def forest(axes: Axes, sites: Mapping[str, Mapping[str, Any]], x_label: str) -> 
         x = 100 * np.array([site[key] for site in sites.values()], float)
         if not np.isnan(x).all():
             (handles[label],) = axes.plot(x, range(len(x)), linestyle="", clip_on=False, **style)
-    axes.locator_params("x", nbins=6)
-    axes.set_yticks(range(len(sites)), [short(name) for name in sites])
-    axes.set(xlabel=x_label, xlim=(axes.get_xlim()[0] - 2, 100), ylim=(len(sites) - 0.5, -0.5))
+    _name_rows(axes, sites, x_label, 6)
+    axes.set_xlim(axes.get_xlim()[0] - 2, 100)
     axes.grid(axis="x")
     _legend(axes, list(handles.values()), list(handles))
 
 
+@chart
 def lines(
     axes: Axes, series: Sequence[Line], x_label: str, y_label: str, log: bool = False
 ) -> None:
@@ -152,6 +154,7 @@ def lines(
     _legend(axes, handles, [line.label for line in series])
 
 
+@chart
 def dots(
     axes: Axes,
     rows: Sequence[str],
@@ -165,13 +168,12 @@ def dots(
         x = np.array(values, float)
         handles += axes.plot(x, range(len(rows)), "o", color=colours[label], markersize=5)
     axes.axvline(0, color=INK, linewidth=0.8)
-    axes.locator_params("x", nbins=5)
-    axes.set_yticks(range(len(rows)), [short(row) for row in rows])
-    axes.set(xlabel=x_label, ylim=(len(rows) - 0.5, -0.5))
+    _name_rows(axes, rows, x_label)
     axes.grid(axis="y")
     _legend(axes, handles, list(series))
 
 
+@chart
 def intervals(
     axes: Axes, estimates: Mapping[str, Mapping[str, Any]], colours: Mapping[str, str], x_label: str
 ) -> None:
@@ -182,12 +184,12 @@ def intervals(
         axes.plot(mean, row, "o", color=colours[label], markersize=7)
         axes.annotate(f"{mean:.1f}", (mean, row), (0, 7), textcoords="offset points", ha="center")
     low, high = np.add(axes.get_xlim(), [-1, 1])  # so that a tiny gap does not look large
-    axes.locator_params("x", nbins=5)
-    axes.set_yticks(range(len(estimates)), [short(label) for label in estimates])
-    axes.set(xlabel=x_label, xlim=(low, min(high, 101)), ylim=(len(estimates) - 0.5, -0.7))
+    _name_rows(axes, estimates, x_label)
+    axes.set(xlim=(low, min(high, 101)), ylim=(len(estimates) - 0.5, -0.7))
     axes.grid(axis="x")
 
 
+@chart
 def bars(
     axes: Axes,
     groups: Sequence[str],
@@ -213,13 +215,14 @@ def bars(
     _legend(axes, handles, labels)
 
 
+@chart
 def matrix(
     axes: Axes,
     percentages: NDArray[Any],
     rows: Sequence[str],
     columns: Sequence[str],
-    y_label: str,
     x_label: str,
+    y_label: str,
     highest: float = 100,
 ) -> None:
     """Cells carry their values while those fit; past that, a colour bar does."""
@@ -244,6 +247,7 @@ def matrix(
     axes.spines[:].set_visible(False)
 
 
+@chart
 def clouds(axes: Axes, groups: Sequence[Cloud]) -> None:
     """Each group's centre, amid its examples or, without them, an ellipse of one deviation."""
     handles: list[Artist] = []
@@ -261,6 +265,7 @@ def clouds(axes: Axes, groups: Sequence[Cloud]) -> None:
         _legend(axes, handles, [group.label for group in groups])
 
 
+@chart
 def pictures(
     axes: Axes, rows: Mapping[str, Sequence[NDArray[Any]]], columns: Sequence[str] = ()
 ) -> None:
@@ -283,6 +288,12 @@ def heated(image: NDArray[Any], heat: NDArray[Any]) -> NDArray[Any]:
     fine = Image.fromarray(heat).resize(image.shape[1::-1], Image.Resampling.BILINEAR)
     glow = 255 * colormaps["inferno"](np.asarray(fine))[..., :3]
     return np.asarray(0.3 * image.mean(2, keepdims=True) + 0.7 * glow, np.uint8)
+
+
+def _name_rows(axes: Axes, names: Collection[str], x_label: str, x_ticks: int = 5) -> None:
+    axes.locator_params("x", nbins=x_ticks)
+    axes.set_yticks(range(len(names)), list(map(short, names)))
+    axes.set(xlabel=x_label, ylim=(len(names) - 0.5, -0.5))
 
 
 def _legend(axes: Axes, handles: Sequence[Artist], labels: Sequence[str]) -> None:

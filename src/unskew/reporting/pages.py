@@ -1,7 +1,6 @@
 """The numbers and the page of each kind of folder, from a single run to a reproduction."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,7 +11,6 @@ from unskew.reporting.blocks import Figure, Page, Table, Topic, with_content
 from unskew.reporting.numbers import gather_numbers
 from unskew.reporting.sections import (
     branches,
-    convergence,
     curves,
     data,
     errors,
@@ -45,7 +43,7 @@ def read_page(root: Path) -> tuple[Json, Page]:
         "Data": data.topics(numbers, methods),
         "Training": curves.topics(numbers),
         "Features": branches.topics(numbers, methods),
-        "Convergence": convergence.topics(numbers),
+        "Convergence": curves.convergence_topics(numbers),
     }
     title = numbers["benchmark"] or root.resolve().name
     page = Page(title, _facts(numbers), warnings=numbers["warnings"], notes=branches.notes(numbers))
@@ -100,8 +98,7 @@ def _reproduction(root: Path) -> tuple[Json, Page]:
     tables = [_with_brackets(table) if "±" in table["title"] else table for table in tables]
     about = {"format": FORMAT, "title": stored["title"], "note": stored.get("note", "")}
     printed = [Table(each["title"], each["columns"], each["rows"], each["note"]) for each in tables]
-    methods_shown = dict.fromkeys(row[0] for table in tables for row in table["rows"])
-    colours = charts.colours_of(list(methods_shown))
+    colours = charts.colours_of(dict.fromkeys(row[0] for table in tables for row in table["rows"]))
     marked = any(name.endswith(PARTIAL) for sweep in sweeps for name in sweep["series"])
     summary = [
         Topic("Tables", about["note"], tables=printed),
@@ -143,8 +140,7 @@ def _in_brief(name: str, numbers: Json, link: str | None) -> Topic:
 
 
 def _sweep(sweep: Json, method_colours: dict[str, str]) -> Figure:
-    colours = charts.colours_of(list(sweep["series"])) | method_colours
+    colours = charts.colours_of(sweep["series"]) | method_colours
     series = [charts.Line(n, colours[n], s["x"], s["y"]) for n, s in sweep["series"].items()]
-    labels = {key: sweep[key] for key in ("x_label", "y_label")}
-    title = f"{sweep['title']}: {sweep['y_label']}"
-    return Figure(title, partial(charts.lines, series=series, **labels))
+    draw = charts.lines(series, sweep["x_label"], sweep["y_label"])
+    return Figure(f"{sweep['title']}: {sweep['y_label']}", draw)

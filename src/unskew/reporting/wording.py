@@ -61,6 +61,11 @@ def metric_name(metric: str) -> str:
     return names.get(metric, metric.replace("-", " "))
 
 
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the capitals of AUROC."""
+    return text[0].upper() + text[1:]
+
+
 def points(value: float | None) -> str:
     return UNDEFINED if value is None else f"{100 * value:+.1f}"
 

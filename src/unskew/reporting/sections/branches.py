@@ -1,7 +1,5 @@
 """What each branch learned, beside the features of methods that have only one."""
 
-from functools import partial
-
 import numpy as np
 
 from unskew.reporting import charts
@@ -71,9 +69,7 @@ def _probes(numbers: Json, probed: dict[str, Json], featured: list[str]) -> Topi
 
     def figure(title: str, key: str, axis: str, chance: list[float]) -> Figure:
         series = {branch: values(branch, key) for branch in colours}
-        groups = list(targets.values())
-        bars = partial(charts.bars, groups=groups, series=series, colours=colours, y_label=axis)
-        return Figure(title, partial(bars, chance=chance))
+        return Figure(title, charts.bars(list(targets.values()), series, colours, axis, chance))
 
     chance = values(next(iter(colours)), "chance")
     figures = [
@@ -81,21 +77,16 @@ def _probes(numbers: Json, probed: dict[str, Json], featured: list[str]) -> Topi
         figure("What takes up the room", "variance", "Share of the variance (%)", []),
     ] * bool(targets)
     if all(branches[branch]["others"] is not None for branch in colours):
-        draw = partial(
-            charts.bars,
-            groups=["own site's data", "other sites' data"],
-            series={b: [100 * branches[b][key] for key in ("own", "others")] for b in colours},
-            colours=colours,
-            y_label="Accuracy (%)",
-        )
+        series = {b: [100 * branches[b][key] for key in ("own", "others")] for b in colours}
+        groups = ["own site's data", "other sites' data"]
+        draw = charts.bars(groups, series, colours, "Accuracy (%)")
         figures.append(Figure("What each head makes of it", draw))
 
     columns = {"features of": list(branches)}
-    for key, heading in {"accuracy": "probe: {}", "variance": "variance: {}"}.items():
+    for key, heading in {"accuracy": "probe", "variance": "variance"}.items():
         for target, name in targets.items():
-            columns[heading.format(name)] = [
-                percent(branch["probes"][target][key]) for branch in branches.values()
-            ]
+            probes = (branch["probes"][target] for branch in branches.values())
+            columns[f"{heading}: {name}"] = [percent(probe[key]) for probe in probes]
     columns |= {
         "head: own data": [percent(branch["own"]) for branch in branches.values()],
         "head: others' data": [percent(branch["others"]) for branch in branches.values()],
@@ -103,9 +94,7 @@ def _probes(numbers: Json, probed: dict[str, Json], featured: list[str]) -> Topi
     }
     levels = [f"{name} {level:.1f}%" for name, level in zip(targets.values(), chance, strict=True)]
     note = f"Chance for a probe: {', '.join(levels)}." if levels else ""
-    if short := [
-        label for label, method in probed.items() if method["finished"] < method["planned"]
-    ]:
+    if short := [label for label, m in probed.items() if m["finished"] < m["planned"]]:
         note += f" Some runs of {', '.join(short)} are lacking."
     text = (
         "One site's extractor at a time is applied to the same "
@@ -166,7 +155,7 @@ def _embeddings(numbers: Json, runs: dict[str, ReportedRun]) -> Topic:
                 ]
                 if len(groups) > 1:
                     title = f"{_name(label, branch)}, by {heading}"
-                    figures.append(Figure(title, partial(charts.clouds, groups=groups), 3))
+                    figures.append(Figure(title, charts.clouds(groups), 3))
     text = (
         "The first two principal components of one site's extractor, for the first seed. Large "
         "dots are the centres of groups."
@@ -191,8 +180,7 @@ def _heat_maps(classes: list[str], runs: dict[str, ReportedRun]) -> Topic:
             for branch in branches:
                 rows[branch] = [charts.heated(e["images"][0], e[f"heat/{branch}"]) for e in shown]
             columns = [classes[each["groups/label"][0]] for each in shown]
-            draw = partial(charts.pictures, rows=rows, columns=columns)
-            figures.append(Figure(label, draw, 0.3 + 0.56 * len(rows)))
+            figures.append(Figure(label, charts.pictures(rows, columns), 0.3 + 0.56 * len(rows)))
     text = (
         "Grad-CAM: bright regions speak for the true class, named below. Each image is from a "
         "different site, under that site's model. Every map is scaled to its own peak."

@@ -1,7 +1,5 @@
 """What the sites hold, and how far they differ."""
 
-from functools import partial
-
 import numpy as np
 
 from unskew.reporting import charts
@@ -28,9 +26,8 @@ def topics(numbers: Json, methods: Methods) -> list[Topic]:
 
 def _samples(methods: Methods) -> list[Figure]:
     for run in (run for runs in methods.values() for run in runs):
-        if rows := {client: e["images"] for client, e in run.examples.items() if "images" in e}:
-            draw = partial(charts.pictures, rows={name: list(row) for name, row in rows.items()})
-            return [Figure("Sample images", draw, 0.2 + 0.38 * len(rows))]
+        if rows := {site: list(e["images"]) for site, e in run.examples.items() if "images" in e}:
+            return [Figure("Sample images", charts.pictures(rows), 0.2 + 0.38 * len(rows))]
     return []
 
 
@@ -38,14 +35,6 @@ def _balance(class_shares: dict[str, list[float]], classes: list[str]) -> list[F
     if not class_shares:
         return []
     shares = 100 * np.array(list(class_shares.values()))
-    draw = partial(
-        charts.matrix,
-        percentages=shares,
-        rows=list(class_shares),
-        columns=classes,
-        y_label="",
-        x_label="Class",
-        highest=min(100, max(shares.max(), 300 / len(classes))),
-    )
-    title = "Classes, in rough % of training data"
-    return [Figure(title, draw, min(4, 1 + len(shares) / 3))]
+    highest = min(100, max(shares.max(), 300 / len(classes)))
+    draw = charts.matrix(shares, list(class_shares), classes, "Class", "", highest)
+    return [Figure("Classes, in rough % of training data", draw, min(4, 1 + len(shares) / 3))]

@@ -1,7 +1,5 @@
 """Where the finished models err."""
 
-from functools import partial
-
 import numpy as np
 
 from unskew.reporting import charts
@@ -22,14 +20,8 @@ def _cross(numbers: Json) -> Topic:
     figures, text = [], ""
     for label, method in numbers["methods"].items():
         if (sample := method["sample"]) and len(clients := sample["clients"]) > 1:
-            draw = partial(
-                charts.matrix,
-                percentages=100 * np.array(method["cross_accuracy"]),
-                rows=clients,
-                columns=clients,
-                y_label="Model of",
-                x_label="Data of",
-            )
+            accuracies = 100 * np.array(method["cross_accuracy"])
+            draw = charts.matrix(accuracies, clients, clients, "Data of", "Model of")
             figures.append(Figure(label, draw, min(3.5, 1.8 + len(clients) / 4)))
             text = (
                 f"Accuracy in % on {describe_sample(sample, numbers)}. A strong diagonal means "
@@ -40,9 +32,8 @@ def _cross(numbers: Json) -> Topic:
 
 def describe_sample(sample: Json, numbers: Json) -> str:
     def part(count: int, whole: int, noun: str, plural: str) -> str:
-        return (
-            counted(count, noun, plural) if count >= whole else f"{count} of the {whole} {plural}"
-        )
+        is_all = count >= whole
+        return counted(count, noun, plural) if is_all else f"{count} of the {whole} {plural}"
 
     clients = part(len(sample["clients"]), len(numbers["clients"]), "site", "sites")
     classes = part(sample["classes"], len(numbers["classes"]), "class", "classes")
@@ -74,12 +65,5 @@ def _confusion_figure(label: str, cells: list[Json], classes: list[str]) -> Figu
     percentages = np.zeros((len(classes), len(classes)))
     for cell in cells:
         percentages[cell["true"], cell["predicted"]] = 100 * cell["share"]
-    draw = partial(
-        charts.matrix,
-        percentages=percentages,
-        rows=classes,
-        columns=classes,
-        y_label="True class",
-        x_label="Predicted class",
-    )
+    draw = charts.matrix(percentages, classes, classes, "Predicted class", "True class")
     return Figure(label, draw, 3.3)

@@ -1,17 +1,10 @@
 """The page of an assessment: for each site, whether joining helps."""
 
-from functools import partial
-
 from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Page, Table, Topic, with_content
 from unskew.reporting.disclosure import counts_table
 from unskew.reporting.stored import Json
-from unskew.reporting.wording import (
-    assessment_rows,
-    counted,
-    metric_name,
-    verdict_sentence,
-)
+from unskew.reporting.wording import assessment_rows, counted, metric_name, verdict_sentence
 
 MOST_SHOWN = 12
 """Beyond this many sites, only the table names them all."""
@@ -68,7 +61,7 @@ def _gains(sites: Json) -> list[Figure]:
         if site["interval"]
     }
     colours = {name: palette[sites[name]["verdict"]] for name in gains}
-    draw = partial(charts.intervals, estimates=gains, colours=colours, x_label="Points")
+    draw = charts.intervals(gains, colours, "Points")
     title = "Gain from joining, with its 95% interval"
     return [Figure(title, draw, 0.8 + 0.4 * len(gains))] if gains else []
 
@@ -80,6 +73,5 @@ def _curve(name: str, site: Json, metric: str) -> list[Figure]:
         charts.Line(kind, colour, sizes, [100 * point[kind] for point in points])
         for kind, colour in {"joined": charts.PALETTE[0], "alone": charts.PALETTE[-1]}.items()
     ]
-    x_label, y_label = "The site's training examples", f"Test {metric} (%)"
-    draw = partial(charts.lines, series=series, x_label=x_label, y_label=y_label)
+    draw = charts.lines(series, "The site's training examples", f"Test {metric} (%)")
     return [Figure(name, draw)] if points else []

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -100,58 +99,39 @@ def _curves(classes: Json, colours: Mapping[str, str]) -> list[Figure]:
         false, sensitivity = found["false_positive_rates"], found["sensitivity"]["value"]
         area = f"{found.get('auroc', 1 - np.trapezoid(false, steps)):.2f}"
         about = "" if "auroc" in found else "about "  # the stored curve has few points
-        label, used = f"{charts.short(name)}: {about}{area}", 1 - found["specificity"]["value"]
-        roc.append(
-            charts.Curve(label, colours[name], [*false, 1], [*steps, 1], (used, sensitivity))
-        )
+        label = f"{charts.short(name)}: {about}{area}"
+        dot = 1 - found["specificity"]["value"], sensitivity
+        roc.append(charts.Line(label, colours[name], [*false, 1], [*steps, 1], dot=dot))
         dot = found["ppv"] and (sensitivity, found["ppv"]["value"])
-        recall.append(charts.Curve(name, colours[name], steps, found["precisions"], dot))
+        recall.append(charts.Line(name, colours[name], steps, found["precisions"], dot=dot))
+    rates = "1 \N{MINUS SIGN} specificity", "Sensitivity"
     drawings = {
-        "ROC curves": partial(
-            charts.unit_square,
-            curves=roc,
-            x_label="1 \N{MINUS SIGN} specificity",
-            y_label="Sensitivity",
-            diagonal=True,
-            legend="Area under the curve",
-        ),
-        "PPV against sensitivity": partial(
-            charts.unit_square, curves=recall, x_label="Sensitivity", y_label="PPV"
-        ),
+        "ROC curves": charts.unit_square(roc, *rates, diagonal=True, legend="Area under the curve"),
+        "PPV against sensitivity": charts.unit_square(recall, "Sensitivity", "PPV"),
     }
     return [Figure(title, draw, SQUARE) for title, draw in drawings.items()] if roc else []
 
 
 def _calibration(site: Json) -> list[Figure]:
-    said, true = _binned(site)
-    draw = partial(
-        charts.unit_square,
-        curves=[charts.Curve("the model", charts.INK, said, true)],
-        x_label="Probability given",
-        y_label="Share that was right",
-        diagonal=True,
-    )
-    return [Figure("Calibration", draw, SQUARE)] * (len(said) > 1)
+    line = _reliability(site)
+    draw = charts.unit_square([line], "Probability given", "Share that was right", diagonal=True)
+    return [Figure("Calibration", draw, SQUARE)] * (len(line.x) > 1)
 
 
 def _fits(sites: Json) -> Topic:
     figures = []
     for name, site in sites.items():
-        said, true = _binned(site)
-        if len(said) > 1 and len(sites) <= MOST_DESCRIBED:
-            ends = [min(said + true), max(said + true)]
-            series = [
-                charts.Line("the model", charts.INK, said, true),
-                charts.Line("ideal", charts.FAINT, ends, ends),
-            ]
-            draw = partial(charts.lines, series=series, x_label="Predicted", y_label="Observed")
-            figures.append(Figure(name, draw))
+        line = _reliability(site)
+        if len(line.x) > 1 and len(sites) <= MOST_DESCRIBED:
+            ends = [min(*line.x, *line.y), max(*line.x, *line.y)]
+            ideal = charts.Line("ideal", charts.FAINT, ends, ends)
+            figures.append(Figure(name, charts.lines([line, ideal], "Predicted", "Observed")))
     text = (
         "A point is the mean of a tenth of the site's examples, in the order of their predictions."
     )
     return Topic("Predicted and observed", text, figures)
 
 
-def _binned(site: Json) -> tuple[list[float], list[float]]:
-    bins = site["reliability"]
-    return [each["predicted"] for each in bins], [each["true"] for each in bins]
+def _reliability(site: Json) -> charts.Line:
+    said, true = ([each[key] for each in site["reliability"]] for key in ("predicted", "true"))
+    return charts.Line("the model", charts.INK, said, true)

@@ -1,7 +1,6 @@
 """A run's sites side by side, in the tables that the terminal prints."""
 
 from dataclasses import replace
-from functools import partial
 
 from unskew.metrics import PARTIAL, mean_of_defined
 from unskew.reporting import charts
@@ -16,14 +15,21 @@ from unskew.reporting.sections.operating_points import (
     weakest_first,
 )
 from unskew.reporting.stored import Json
-from unskew.reporting.wording import UNDEFINED, in_range, metric_name, percent, rate_in_range
+from unskew.reporting.wording import (
+    UNDEFINED,
+    capitalised,
+    in_range,
+    metric_name,
+    percent,
+    rate_in_range,
+)
 
 
 def topics(numbers: Json) -> list[Topic]:
     if not (scored := scored_sites(numbers)):
         return []
     metric = metric_name(numbers["metric"])
-    draw = partial(charts.forest, sites=scored, x_label=f"{_capital(metric)} (%)")
+    draw = charts.forest(scored, f"{capitalised(metric)} (%)")
     figure = Figure("Scores and intervals", draw, max(1.7, 0.95 + 0.33 * len(scored)))
     figures = [figure] * (len(scored) <= MOST_DESCRIBED)
     thresholds = [_threshold(name, numbers) for name in numbers["sensitivity"]]
@@ -67,7 +73,7 @@ def _scores(numbers: Json) -> Table:
         "alone": "Alone is the same method on the site's data alone.",
         "constant": "Constant is the score of giving everybody the same answer.",
     }
-    table = Table.of(f"{_capital(metric)} by site (%)", columns)
+    table = Table.of(f"{capitalised(metric)} by site (%)", columns)
     notes = [text for column, text in meanings.items() if column in table.columns]
     notes += [f"{PARTIAL} {UNSHOWN}"] * any(cell.endswith(PARTIAL) for cell in weakest)
     means = {"site": "mean"} | {
@@ -120,7 +126,3 @@ def _columns(sites: Json) -> dict[str, list[str]]:
     return {"site": list(sites)} | {
         heading(key): [cell(key, site[key]) for site in sites.values()] for key in keys
     }
-
-
-def _capital(text: str) -> str:
-    return text[0].upper() + text[1:]

@@ -1,7 +1,5 @@
 """The answer: which method is best, by how much, and which sites gain."""
 
-from functools import partial
-
 from unskew.analysis.summary import KINDS, explain_partial
 from unskew.metrics import PARTIAL
 from unskew.metrics.uncertainty import verdict_of
@@ -122,9 +120,9 @@ def methods_topic(numbers: Json) -> Topic:
     note += "".join(f" {PARTIAL} {sentence}" for sentence in explain_partial(scores))
     marked = {label: label + PARTIAL * ("own" in scores[label]["partial"]) for label in order}
     own = {marked[label]: scores[label]["own"] for label in order}
-    usual = charts.colours_of(list(numbers["methods"]))
+    usual = charts.colours_of(numbers["methods"])
     colours = {marked[label]: usual[label] for label in order}
-    draw = partial(charts.intervals, estimates=own, colours=colours, x_label=f"{metric} (%)")
+    draw = charts.intervals(own, colours, f"{metric} (%)")
     figures = [Figure("Each site's own model", draw, 0.8 + 0.4 * len(own))] * (len(own) > 1)
     return Topic("Methods", "", figures, [Table.of(f"{metric} by method (%)", columns, note)])
 
@@ -149,7 +147,7 @@ def _clients_topic(numbers: Json) -> Topic:
     note = f"A gain is in points, over training alone with the same seed. {PAIRED}" * bool(gains)
     if any(client["partial"] for each in methods.values() for client in each.values()):
         note = f"{note} {MARKED}".strip()
-    figures = [_gains_figure(names, gains, list(numbers["methods"]))] if gains else []
+    figures = [_gains_figure(names, gains, numbers["methods"])] if gains else []
     return Topic("Sites", "", figures, [Table(title, ["site", *cells], rows, note)])
 
 
@@ -169,18 +167,14 @@ def _gain_cell(client: Json) -> str:
     return f"{text}, {_verdict(client)}" if _verdict(client) else text
 
 
-def _gains_figure(
-    names: list[str], gains: dict[str, list[float | None]], methods: list[str]
-) -> Figure:
+def _gains_figure(names: list[str], gains: dict[str, list[float | None]], methods: Json) -> Figure:
     title, axis = "Gain or loss against training alone", "Points"
     colours = charts.colours_of(methods)
     if len(names) <= MOST_NAMED_CLIENTS:
-        dots = partial(charts.dots, rows=names, series=gains, colours=colours, x_label=axis)
-        return Figure(title, dots, 1.1 + 0.25 * len(names))
+        return Figure(title, charts.dots(names, gains, colours, axis), 1.1 + 0.25 * len(names))
     ranked = {label: sorted(g for g in values if g is not None) for label, values in gains.items()}
     series = [charts.Line(n, colours[n], range(1, len(y) + 1), y) for n, y in ranked.items()]
-    order = "Sites, from the least gain to the most"
-    return Figure(title, partial(charts.lines, series=series, x_label=order, y_label=axis))
+    return Figure(title, charts.lines(series, "Sites, from the least gain to the most", axis))
 
 
 def _unfinished(numbers: Json) -> Json:
