@@ -31,7 +31,7 @@ def symptoms(
             )
 
     if diagnostics.get("sample", {}).get("split") != "validation":
-        return found  # format 1 measured on test data, which must not steer a setting
+        return found  # what was measured on test data must not steer a setting
 
     for name, branch in diagnostics["branches"].items():
         # One direction is all that two classes need.

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,20 +12,15 @@ from unskew.analysis.summary import (
     Draw,
     draws_with,
     explain_partial,
-    figures_of,
     over_seeds,
     summarise,
     with_test_noise,
 )
 from unskew.analysis.training_warnings import symptoms
-from unskew.metrics import mean_of_defined, metric_key
-from unskew.reporting.disclosure import (
-    class_shares,
-    pooled_confusion,
-    shown_counts,
-)
+from unskew.metrics import mean_of_defined
+from unskew.reporting.disclosure import class_shares, pooled_confusion, shown_counts
 from unskew.reporting.sites import describe_sites
-from unskew.reporting.stored import Json, Methods, ReportedRun, diverged_runs, planned_runs
+from unskew.reporting.stored import Json, Methods, ReportedRun, StoredComparison, site_scores
 from unskew.runs.folder import RunFolder
 from unskew.runs.migrate import FORMAT
 from unskew.runs.score_warnings import score_warnings
@@ -40,10 +35,10 @@ THEOREM = ("gradient_norm", "running_mean", "separation_moment", "alignment_mome
 def gather_numbers(root: Path, methods: Methods) -> Json:
     runs = [run for each in methods.values() for run in each]
     first = runs[0]
-    planned, labels = planned_runs(root)
-    draws = {*planned, *(run.draw for run in runs)}
-    rows = [_row(run) for run in runs if run.results]
-    scores = summarise(rows, (), draws, [*labels, *methods])["methods"]
+    comparison, metric = StoredComparison(root), first.config["metric"]
+    draws = {*comparison.planned, *(run.draw for run in runs)}
+    rows = [run.row(metric) for run in runs if run.results]
+    scores = summarise(rows, (), draws, [*comparison.summary["methods"], *methods])["methods"]
     alone = _alone(methods)
     described = {
         label: {
@@ -53,7 +48,8 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
         }
         for label, each in methods.items()
     }
-    alarms = [f"{name} diverged and is left out. Try a lower --lr." for name in diverged_runs(root)]
+    diverged = comparison.summary["diverged"]
+    alarms = [f"{name} diverged and is left out. Try a lower --lr." for name in diverged]
     if len(scores) > 1 or len(draws) > 1:
         alarms += explain_partial(scores)
     sites, unkept = describe_sites(first) if RunFolder(root).finished else ({}, [])
@@ -64,7 +60,7 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
     is_used = len(first.manifest["input"]["shape"]) == 3 or any(run.history for run in runs)
     return {
         "format": FORMAT,
-        "metric": first.config["metric"],
+        "metric": metric,
         "task": first.config["task"],
         **sites,
         "coordinator": bool(deployment) and not deployment["terms"]["site"],
@@ -103,12 +99,6 @@ def _test_counts(run: ReportedRun) -> dict[str, list[int | None]]:
             sizes[true] += count
         counts[client] = shown_counts(sizes)
     return counts
-
-
-def _row(run: ReportedRun) -> Json:
-    seed, hold_out = run.draw
-    figures = figures_of(run.results, run.results["metric"])
-    return {"method": run.label, "seed": seed, "hold_out": hold_out} | figures
 
 
 def _troubles(methods: Methods) -> list[str]:
@@ -167,25 +157,17 @@ def _verdict(rows: Sequence[Json], methods: Methods) -> Json | None:
 
 def _clients(runs: list[ReportedRun], alone: list[ReportedRun], draws: set[Draw]) -> Json:
     """Each site's score, and its gain on training alone if both have all their runs."""
-    scores, baseline = _client_scores(runs), _client_scores(alone)
-    errors = client_errors(runs[0].config["metric"], _folders(runs), _folders(alone))
+    metric = runs[0].config["metric"]
+    scores, baseline = site_scores(runs, metric), site_scores(alone, metric)
+    errors = client_errors(metric, _folders(runs), _folders(alone))
     described = {}
     for client, own in sorted(scores.items()):
-        other, partial = baseline.get(client, {}), len(own) < len(draws_with(client, draws))
+        other, partial = baseline[client], len(own) < len(draws_with(client, draws))
         paired = not partial and own.keys() == other.keys()
         gain = over_seeds({draw: own[draw] - other[draw] for draw in own}) if paired else None
         gain = with_test_noise(gain, errors.get(client))
         described[client] = {"score": over_seeds(own), "partial": partial, "gain": gain}
     return described
-
-
-def _client_scores(runs: list[ReportedRun]) -> dict[str, dict[Draw, float]]:
-    scores: dict[str, dict[Draw, float]] = defaultdict(dict)
-    for run in runs:
-        for client, own in run.results.get("clients", {}).items():
-            if (value := own[metric_key(run.results["metric"])]) is not None:
-                scores[client][run.draw] = value
-    return scores
 
 
 def _describe(runs: list[ReportedRun], planned: int) -> Json:
@@ -236,8 +218,10 @@ def _curve(
     histories: list[list[Json]], part: Callable[[Json], Json], key: str, planned: int
 ) -> Json | None:
     """Per round, the mean, lowest and highest value of the runs that have one."""
-    known = (r for history in histories for r in history if part(r).get(key) is not None)
-    rounds = dict(sorted(_grouped((record["round"], record) for record in known).items()))
+    rounds = defaultdict(list)
+    for record in sorted(chain(*histories), key=lambda record: record["round"]):
+        if part(record).get(key) is not None:
+            rounds[record["round"]].append(record)
     if not rounds:
         return None
     values = [[part(record)[key] for record in records] for records in rounds.values()]
@@ -264,10 +248,3 @@ def _mean(trees: list[Any]) -> Any:
     if isinstance(trees[0], list):
         return [_mean(list(leaves)) for leaves in zip(*trees, strict=True)]
     return fmean(trees)
-
-
-def _grouped(pairs: Iterable[tuple[int, Any]]) -> dict[int, list[Any]]:
-    groups = defaultdict(list)
-    for key, value in pairs:
-        groups[key].append(value)
-    return groups

@@ -21,9 +21,9 @@ from unskew.reporting.sections import (
     results,
 )
 from unskew.reporting.stored import Json, read_methods
-from unskew.reporting.wording import MARKED, amount, bracketed, counted
+from unskew.reporting.wording import MARKED, amount, counted
+from unskew.runs import migrate
 from unskew.runs.folder import ASSESSMENT, REPORT, REPRODUCTION, check_format, safe_name
-from unskew.runs.migrate import FORMAT
 from unskew.runs.storage import read_json
 from unskew.tasks import TASKS
 
@@ -32,8 +32,7 @@ def read_page(root: Path) -> tuple[Json, Page]:
     if (root / REPRODUCTION).exists():
         return _reproduction(root)
     if (root / ASSESSMENT).exists():
-        stored = read_json(root / ASSESSMENT)
-        check_format(stored, root)
+        stored = _read(root, ASSESSMENT)
         return stored, gains.page(root.resolve().name, stored)
     if not (methods := read_methods(root)):
         raise InputError(f"{root} holds no run. Give the --out of `unskew train` or `compare`.")
@@ -65,6 +64,12 @@ def read_page(root: Path) -> tuple[Json, Page]:
     )
 
 
+def _read(root: Path, name: str) -> Json:
+    stored: Json = read_json(root / name)
+    check_format(stored, root)
+    return stored
+
+
 def _facts(numbers: Json) -> list[str]:
     facts = [
         counted(len(numbers["clients"]), "site"),
@@ -89,22 +94,19 @@ def _facts(numbers: Json) -> list[str]:
 
 def _reproduction(root: Path) -> tuple[Json, Page]:
     """Its own tables and sweeps, then the answer and the curves of each comparison."""
-    stored = read_json(root / REPRODUCTION)
-    check_format(stored, root)
+    stored = migrate.reproduction(_read(root, REPRODUCTION))
     names, tables, sweeps = (
         [item for found in stored["benchmarks"].values() for item in found[key]]
         for key in ("comparisons", "tables", "sweeps")
     )
-    tables = [_with_brackets(table) if "±" in table["title"] else table for table in tables]
-    about = {"format": FORMAT, "title": stored["title"], "note": stored.get("note", "")}
+    about = {"format": migrate.FORMAT, "title": stored["title"], "note": stored["note"]}
     printed = [Table(each["title"], each["columns"], each["rows"], each["note"]) for each in tables]
     colours = charts.colours_of(dict.fromkeys(row[0] for table in tables for row in table["rows"]))
     marked = any(name.endswith(PARTIAL) for sweep in sweeps for name in sweep["series"])
+    figures = [_sweep(sweep, colours) for sweep in sweeps]
     summary = [
         Topic("Tables", about["note"], tables=printed),
-        Topic(
-            "Sweeps", MARKED if marked else "", figures=[_sweep(sweep, colours) for sweep in sweeps]
-        ),
+        Topic("Sweeps", MARKED * marked, figures),
     ]
     comparisons, warnings = {}, []
     details: list[Topic] = []
@@ -119,13 +121,6 @@ def _reproduction(root: Path) -> tuple[Json, Page]:
     facts = [counted(len(comparisons), "comparison")]
     page = Page("reproduction", facts, stored["title"], (), warnings, sections)
     return about | {"tables": tables, "sweeps": sweeps, "comparisons": comparisons}, page
-
-
-def _with_brackets(table: Json) -> Json:
-    """Format 1 wrote a deviation after ±, and said so in the title."""
-    rows = [[bracketed(cell) for cell in row] for row in table["rows"]]
-    title = table["title"].replace("mean ± deviation", "deviation in brackets")
-    return table | {"title": title, "rows": rows}
 
 
 def _in_brief(name: str, numbers: Json, link: str | None) -> Topic:

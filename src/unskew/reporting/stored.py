@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,14 +11,15 @@ from typing import Any
 from numpy.typing import NDArray
 
 from unskew.analysis.diagnostics import CLASS_COUNTS_FILE, EXAMPLES_FILE
-from unskew.analysis.summary import Draw
+from unskew.analysis.summary import Draw, MethodScores, figures_of, summarise
 from unskew.config.settings import MACHINE_SETTINGS
 from unskew.errors import InputError
-from unskew.metrics import Cells
+from unskew.metrics import Cells, metric_key
+from unskew.runs import migrate
 from unskew.runs.folder import COMPARISON, RunFolder, command_behind, safe_name
 from unskew.runs.results_file import read_confusions, read_scores
 from unskew.runs.storage import read_json, read_tensors
-from unskew.tasks import TASKS
+from unskew.tasks import TASKS, Task
 
 Json = dict[str, Any]
 
@@ -48,15 +50,16 @@ class ReportedRun:
         return read_confusions(self.folder) if self.folder.finished else {}
 
     def class_counts(self) -> dict[str, list[int]]:
-        """Of the sites whose folders are there. Format 1 held them in diagnostics.json."""
-        data = self.diagnostics.get("data", {})
-        paths = {n: self.folder.client(n) / CLASS_COUNTS_FILE for n in data.get("clients", [])}
-        stored = {name: read_json(path) for name, path in paths.items() if path.exists()}
-        return stored or data.get("class_counts", {})
+        """Of the sites whose folders are there."""
+        sites = self.diagnostics.get("data", {}).get("clients", [])
+        paths = {site: self.folder.client(site) / CLASS_COUNTS_FILE for site in sites}
+        stored = {site: read_json(path) for site, path in paths.items() if path.exists()}
+        return stored or migrate.class_counts(self.diagnostics)
 
     @cached_property
     def diagnostics(self) -> Json:
-        return read_json(self.folder.diagnostics) if self.folder.diagnostics.exists() else {}
+        path = self.folder.diagnostics
+        return migrate.diagnostics(read_json(path)) if path.exists() else {}
 
     def why_not_probed(self) -> str | None:
         """Of a finished simulation that was to be probed."""
@@ -65,7 +68,7 @@ class ReportedRun:
         )
         if "sample" in self.diagnostics or "not_probed" in self.diagnostics or not is_due:
             return self.diagnostics.get("not_probed")
-        if not TASKS[self.config["task"]].is_single_label:
+        if not self.task.is_single_label:
             return "A probe looks within a class, and this task has no single class per example."
         return "Probing failed, as a warning said at the end of the run."
 
@@ -84,38 +87,64 @@ class ReportedRun:
     def draw(self) -> Draw:
         return self.config["seed"], ";".join(self.config["hold_out"])
 
+    @property
+    def task(self) -> Task:
+        return TASKS[self.config["task"]]
+
+    def row(self, metric: str) -> Json:
+        """Of a finished run, for `summarise`."""
+        seed, hold_out = self.draw
+        figures = figures_of(self.results, metric)
+        return {"method": self.label, "seed": seed, "hold_out": hold_out} | figures
+
 
 Methods = dict[str, list[ReportedRun]]
 
 
+class StoredComparison:
+    """What comparison.json lists. Until that is written, only the diverged runs are known."""
+
+    def __init__(self, root: Path) -> None:
+        if (root / COMPARISON).exists():
+            self.summary = migrate.comparison(read_json(root / COMPARISON))
+        else:
+            marks = sorted(root.glob("runs/*/*/diverged.txt"))
+            diverged = [mark.parent.relative_to(root).as_posix() for mark in marks]
+            self.summary = {"planned": [], "methods": {}, "diverged": diverged, "runs": []}
+        self.planned: list[Draw] = [(seed, hold_out) for seed, hold_out in self.summary["planned"]]
+        self.runs = [
+            ReportedRun(run["method"], RunFolder(_inside(root, run["run"])))
+            for run in self.summary["runs"]
+        ]
+        self.methods = _by_label(self.runs)
+
+    def scores(self, metric: str) -> dict[str, MethodScores]:
+        rows = [run.row(metric) for run in self.runs]
+        return summarise(rows, (), self.planned, self.summary["methods"])["methods"]
+
+
 def read_methods(root: Path) -> Methods:
     """The runs of each method, in a run folder or a comparison."""
-    folder, listing = RunFolder(root), root / COMPARISON
-    if folder.started:
-        runs = [ReportedRun(_method_of(folder), folder)]
-    elif listing.exists() and (listed := read_json(listing)["runs"]):
-        runs = [ReportedRun(run["method"], RunFolder(_inside(root, run["run"]))) for run in listed]
-    else:
-        runs = _runs_so_far(root)
-    methods: Methods = defaultdict(list)
+    if (folder := RunFolder(root)).started:
+        return _by_label([ReportedRun(folder.read_config()["method"], folder)])
+    return StoredComparison(root).methods or _by_label(_runs_so_far(root))
+
+
+def site_scores(runs: Iterable[ReportedRun], metric: str) -> dict[str, dict[Draw, float]]:
+    """Empty for a site that has none."""
+    scores: dict[str, dict[Draw, float]] = defaultdict(dict)
     for run in runs:
-        methods[run.label].append(run)
-    return dict(methods)
+        for site, own in run.results.get("clients", {}).items():
+            if (value := own[metric_key(metric)]) is not None:
+                scores[site][run.draw] = value
+    return scores
 
 
-def planned_runs(root: Path) -> tuple[list[Draw], list[str]]:
-    """The draws and the methods that a comparison should have, where it has recorded them."""
-    listing = read_json(root / COMPARISON) if (root / COMPARISON).exists() else {}
-    draws = [(seed, hold_out) for seed, hold_out in listing.get("planned", [])]
-    return draws, list(listing.get("methods", []))
-
-
-def diverged_runs(root: Path) -> list[str]:
-    """The runs that a comparison left out."""
-    if (listing := root / COMPARISON).exists():
-        return list(read_json(listing).get("diverged", []))
-    marks = sorted(root.glob("runs/*/*/diverged.txt"))
-    return [mark.parent.relative_to(root).as_posix() for mark in marks]
+def _by_label(runs: Iterable[ReportedRun]) -> Methods:
+    methods: Methods = {}
+    for run in runs:
+        methods.setdefault(run.label, []).append(run)
+    return methods
 
 
 def _inside(root: Path, relative: str) -> Path:
@@ -130,7 +159,7 @@ def _runs_so_far(root: Path) -> list[ReportedRun]:
     tried: dict[tuple[str, str], dict[str, list[ReportedRun]]] = defaultdict(dict)
     for manifest in sorted(root.glob("runs/*/*/run.json")):
         folder = RunFolder(manifest.parent)
-        method, parent = _method_of(folder), folder.path.parent.name
+        method, parent = folder.read_config()["method"], folder.path.parent.name
         run = ReportedRun(method if safe_name(method) == parent else parent, folder)
         decisive = {k: v for k, v in run.config.items() if k not in {"seed", *MACHINE_SETTINGS}}
         setting = json.dumps([decisive, run.manifest["data"], run.manifest["code"]], sort_keys=True)
@@ -140,7 +169,3 @@ def _runs_so_far(root: Path) -> list[ReportedRun]:
         return len(runs), runs[0].results.get("validation") or 0.0
 
     return [run for settings in tried.values() for run in max(settings.values(), key=standing)]
-
-
-def _method_of(folder: RunFolder) -> str:
-    return str(folder.read_config()["method"])

@@ -1,6 +1,5 @@
 """How numbers are worded, in a report and on the terminal."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -41,11 +40,6 @@ def in_range(value: float | None, interval: Sequence[float] | None, sign: str = 
 
 def rate_in_range(rate: Mapping[str, Any] | None) -> str:
     return in_range(rate["value"], rate["interval"]) if rate else UNDEFINED
-
-
-def bracketed(text: str) -> str:
-    """For a spread that is not our interval, such as a published one."""
-    return re.sub(r"\s*±\s*([\w.]+)", r" (\1)", text)
 
 
 def amount(value: float | None, decimals: int = 0) -> str:

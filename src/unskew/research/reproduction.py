@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from unskew.data.benchmarks.public import public_source
 from unskew.errors import InputError, UnskewWarning, explaining_failures
 from unskew.methods import METHODS
 from unskew.progress import log
+from unskew.reporting.stored import StoredComparison
 from unskew.research.comparison import Comparison, compare
 from unskew.research.options import ComparisonOptions, check_shard
 from unskew.research.protocol import Benchmark, Protocol, is_edited_copy, read_protocol
@@ -117,8 +117,7 @@ def reproduce(
             log.info("Benchmark %s", label)
             comparisons[label] = carry_out(name, label, point, False)
         shown = benchmark if source is None else benchmark.model_copy(update={"published": {}})
-        folders = {label: root / safe_name(label) for label in points}
-        found = _findings(name, shown, folders, protocol, changed)
+        found = _findings(name, shown, root, protocol, changed)
         index.record(name, found)
         tables += found.tables
     index.report()
@@ -140,20 +139,21 @@ def _check(name: str, benchmark: Benchmark, config: Values) -> None:
 
 
 def _findings(
-    name: str, benchmark: Benchmark, folders: Mapping[str, Path], protocol: Protocol, note: str
+    name: str, benchmark: Benchmark, root: Path, protocol: Protocol, note: str
 ) -> Findings:
+    stored = {label: StoredComparison(root / safe_name(label)) for label in benchmark.points(name)}
     tables = [
         scores_of(*each, protocol.scores)
         if protocol.scores
         else table_of(*each, benchmark.published, protocol.per_client)
-        for each in folders.items()
+        for each in stored.items()
     ]
-    curves = [figure for key in benchmark.curves for figure in curves_of(name, folders, key)]
+    curves = [figure for key in benchmark.curves for figure in curves_of(name, stored, key)]
     return Findings(
-        list(folders),
-        data_of(*folders.values()),
+        list(stored),
+        data_of(*stored.values()),
         [table | {"note": f"{table['note']} {note}".strip()} for table in tables],
-        curves + [sweep_of(name, folders, *axis) for axis in benchmark.sweep.items()],
+        curves + [sweep_of(name, stored, *axis) for axis in benchmark.sweep.items()],
     )
 
 

@@ -10,8 +10,8 @@ from filelock import FileLock
 
 from unskew.research.protocol import Protocol
 from unskew.research.tabulation import RESULT_COLUMNS, TUNING_COLUMNS
+from unskew.runs import migrate
 from unskew.runs.folder import REPORT, REPORT_NUMBERS, REPRODUCTION, safe_name
-from unskew.runs.migrate import FORMAT
 from unskew.runs.storage import read_json, write_csv, write_json
 from unskew.workflows.preparation import check_tables_vacant
 from unskew.workflows.train import leave_report
@@ -33,21 +33,20 @@ class Findings:
 
 class ResultsIndex:
     def __init__(self, root: Path, protocol: Protocol) -> None:
-        self.root, self.protocol = root, protocol
-        ours = self._stored().get("title") == protocol.title
+        self.root, self.protocol, self._file = root, protocol, root / REPRODUCTION
+        ours = self._file.exists() and read_json(self._file).get("title") == protocol.title
         check_tables_vacant(root, (*GATHERED, CURVES), ours, "reproduction")
 
     def announce(self, benchmark: str, comparisons: list[str]) -> None:
         """So that `unskew report` finds a benchmark's runs before it has finished."""
         with self._lock():
-            stored = self._stored().get("benchmarks", {})
-            if benchmark not in stored:
+            if benchmark not in (stored := self._stored()):
                 self._store(stored | {benchmark: asdict(Findings(comparisons))})
 
     def record(self, benchmark: str, findings: Findings) -> None:
         """Add to what earlier calls found under the same protocol, and rewrite the files."""
         with self._lock():
-            benchmarks = self._stored().get("benchmarks", {}) | {benchmark: asdict(findings)}
+            benchmarks = self._stored() | {benchmark: asdict(findings)}
             for stale in (REPORT, REPORT_NUMBERS):
                 (self.root / stale).unlink(missing_ok=True)
             self._store(benchmarks)
@@ -65,16 +64,18 @@ class ResultsIndex:
         return FileLock(self.root / ".lock")
 
     def _stored(self) -> dict[str, Any]:
-        index = self.root / REPRODUCTION
-        return dict(read_json(index)) if index.exists() else {}
+        """The findings so far, by benchmark."""
+        if not self._file.exists():
+            return {}
+        return dict(migrate.reproduction(read_json(self._file))["benchmarks"])
 
     def _store(self, benchmarks: Mapping[str, Any]) -> None:
-        about = {"format": FORMAT, "title": self.protocol.title, "note": self.protocol.note}
-        write_json(self.root / REPRODUCTION, about | {"benchmarks": benchmarks})
+        about = {"format": migrate.FORMAT, "title": self.protocol.title, "note": self.protocol.note}
+        write_json(self._file, about | {"benchmarks": benchmarks})
 
     def _rows(self, found: Mapping[str, Any], name: str) -> Iterator[dict[str, Any]]:
         for label in found["comparisons"]:
-            origin = {"benchmark": label, "data": found.get("data", "")}
+            origin = {"benchmark": label, "data": found["data"]}
             path = self.root / safe_name(label) / name
             if path.exists():  # a user may delete a benchmark's folder
                 with path.open(encoding="utf-8", newline="") as file:

@@ -132,7 +132,7 @@ def _names(files: Sequence[Path]) -> list[str]:
 
 def _parsed(row: Mapping[str, str], file: Path) -> dict[str, Any]:
     scores = {kind: _score(row, kind, file) for kind in KINDS}
-    marked = row.get("baseline", str(row["method"] in BASELINES))  # the first release has no column
+    marked = row.get("baseline", str(row["method"] in BASELINES))  # the column is optional
     return {**row, **scores, "baseline": marked.lower() in ("true", "1")}
 
 

@@ -3,6 +3,7 @@
 Nothing is rewritten, so a folder that cannot be written to opens too.
 """
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -95,6 +96,41 @@ def best_scores(record: Values, clients: Iterable[str]) -> dict[str, Any]:
 def results(stored: Values, members: Sequence[str], confusions: Mapping[str, Cells]) -> Values:
     """The content of results.json."""
     return stored if "left_out" in stored else stored | weak_spots(stored, members, confusions)
+
+
+def diagnostics(stored: Values) -> Values:
+    """The content of diagnostics.json. Format 1 probed on test data, and did not say so."""
+    if "sample" not in stored or "split" in stored["sample"]:
+        return stored
+    return stored | {"sample": stored["sample"] | {"split": "test"}}
+
+
+def class_counts(diagnostics: Values) -> dict[str, list[int]]:
+    """Format 1 held them in diagnostics.json, and not in the sites' folders."""
+    return dict(diagnostics.get("data", {}).get("class_counts", {}))
+
+
+def comparison(stored: Values) -> Values:
+    """The content of comparison.json."""
+    return {"planned": [], "methods": {}, "diverged": []} | stored
+
+
+def reproduction(stored: Values) -> Values:
+    """The content of reproduction.json, whose benchmarks may each be of another format."""
+    benchmarks = {
+        name: {**found, "data": found.get("data", ""), "tables": [*map(_table, found["tables"])]}
+        for name, found in stored["benchmarks"].items()
+    }
+    return {"note": ""} | stored | {"benchmarks": benchmarks}
+
+
+def _table(table: Values) -> Values:
+    """Format 1 wrote a deviation after ±, and said so in the title."""
+    if "±" not in table["title"]:
+        return table
+    rows = [[re.sub(r"\s*±\s*([\w.]+)", r" (\1)", cell) for cell in row] for row in table["rows"]]
+    title = table["title"].replace("mean ± deviation", "deviation in brackets")
+    return table | {"title": title, "rows": rows}
 
 
 # A ledger knows a study and a request by their hashes. They stay spelt as in format 2, or a site

@@ -37,8 +37,8 @@ def describe_sample(sample: Json, numbers: Json) -> str:
 
     clients = part(len(sample["clients"]), len(numbers["clients"]), "site", "sites")
     classes = part(sample["classes"], len(numbers["classes"]), "class", "classes")
-    split = sample.get("split", "test")  # as in format 1
-    return f"{counted(sample['examples'], f'{split} example')} from {clients} and {classes}"
+    examples = counted(sample["examples"], f"{sample['split']} example")
+    return f"{examples} from {clients} and {classes}"
 
 
 def _confusion(numbers: Json) -> Topic:
