@@ -13,10 +13,11 @@ from toy import FOR_VECTORS, assert_same, images, stored_weights, train, vectors
 
 import unskew
 from unskew.analysis.probes import effective_dimensions
-from unskew.analysis.training_warnings import symptoms
+from unskew.analysis.training_warnings import training_warnings
 from unskew.config.data import DataSettings
 from unskew.data import load_federation
 from unskew.reporting.pages import read_page
+from unskew.runs import migrate
 
 pytestmark = pytest.mark.usefixtures("no_automatic_report")
 
@@ -155,14 +156,15 @@ def test_divergence_is_a_loss_that_ends_above_its_start(training, validation, ex
         {"losses": {"a/cross_entropy": loss, "a/alignment": -5}, "validation_loss": held_out}
         for loss, held_out in zip(training, validation, strict=True)
     ]
-    found = symptoms(history, {})
+    found = training_warnings(history, {}, "cross_entropy")
     assert found["divergence"].startswith(expected) if expected else not found
 
 
 def test_a_specific_branch_overfits_only_if_it_also_does_harm():
     def found(invariant, **sample):
         pair = {"both_on_training": 1.0, "both": 0.8, "invariant": invariant}
-        return list(symptoms([], {"sample": sample, "branches": {}, "pair": pair}))
+        stored = migrate.diagnostics({"sample": sample, "branches": {}, "pair": pair})
+        return list(training_warnings([], stored, "cross_entropy"))
 
     assert found(0.85, split="validation") == ["overfitting"]
     assert found(0.75, split="validation") == []

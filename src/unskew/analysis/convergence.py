@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from statistics import fmean
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unskew.analysis.sampling import draw, spread
@@ -18,6 +17,7 @@ from unskew.engine.messages import VALIDATE, Request
 from unskew.methods.exchange import Update
 from unskew.runs.checkpoint import Record, ServerState
 from unskew.runs.snapshots import START
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 
 MEASUREMENTS = 10
@@ -51,17 +51,16 @@ class ConvergenceWatcher:
         return {"convergence": {key: v for key, v in measured.items() if math.isfinite(v)}}
 
     def _gradient_norm(self, stage: ServerState, averaged: list[str]) -> float:
-        """`norm(grad f(w_c))`, where f is the unweighted mean of the sites' cross-entropies."""
+        """`norm(grad f(w_c))`, where f is the unweighted mean of the sites' losses."""
         clients = spread(self.clients, GRADIENT_CLIENTS)
-        gradients = (self._loss_gradient(stage, client, averaged) for client in clients)
-        return float(sum(gradients, torch.zeros(())).norm()) / len(clients)
-
-    def _loss_gradient(self, stage: ServerState, client: str, averaged: list[str]) -> Tensor:
-        model = self._load(client, stage.versions.get(client, START), stage.server, averaged)
-        x, y = self._batch(client)
-        class_weights = self.runtime.hardware.place(self.runtime.trainer.balance(client).weights)
-        loss = (F.cross_entropy(model(x), y, reduction="none") * class_weights[y]).mean()
-        return self._gradient(loss, averaged)
+        total = torch.zeros(())
+        for client in clients:
+            model = self._load(client, stage.versions.get(client, START), stage.server, averaged)
+            x, y = self._batch(client)
+            weights = self.runtime.hardware.place(self.runtime.trainer.balance(client).weights)
+            loss = TASKS[self.runtime.settings.task].loss(model(x), y, weights)
+            total = total + self._gradient(loss, averaged)
+        return float(total.norm()) / len(clients)
 
     def _information_moments(
         self, stage: ServerState, updates: Sequence[Update], averaged: list[str]

@@ -139,10 +139,9 @@ def _label_skew(train: Mapping[str, Examples], federation: Federation) -> dict[s
         return None
     counts = np.array([_class_counts(each, federation) for each in train.values()])
     if not TASKS[federation.spec.task].has_classes:  # its quarters stand in for classes
-        cuts = np.quantile(np.concatenate([e.truth for e in train.values()]), [0.25, 0.5, 0.75])
-        counts = np.array(
-            [np.bincount(cuts.searchsorted(e.truth[:, 0]), None, 4) for e in train.values()]
-        )
+        values = [each.truth[:, 0] for each in train.values()]
+        cuts = np.quantile(np.concatenate(values), [0.25, 0.5, 0.75])
+        counts = np.array([np.bincount(cuts.searchsorted(each), minlength=4) for each in values])
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     others = (shares.sum(axis=0) - shares) / (len(train) - 1)
     distances = np.abs(shares - others).sum(axis=1) / 2

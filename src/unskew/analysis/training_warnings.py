@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-FITS = ("cross_entropy", "squared_error")
 REBOUND = 1.5
 """A loss is suspect once it ends this many times its lowest value, and above its first."""
 FEWEST_DIMENSIONS = 1.5
@@ -11,14 +10,14 @@ OVERFITTING_GAP = 0.1
 OVERFITTING_COST = 0.02
 
 
-def symptoms(
-    history: Sequence[Mapping[str, Any]], diagnostics: Mapping[str, Any]
+def training_warnings(
+    history: Sequence[Mapping[str, Any]], diagnostics: Mapping[str, Any], loss_name: str
 ) -> dict[str, str]:
     """A plain sentence for each kind of trouble that shows."""
     found = {}
     # The MI terms may be negative, and say nothing of the fit.
     training = [
-        sum(value for term, value in record["losses"].items() if term.endswith(FITS))
+        sum(value for term, value in record["losses"].items() if term.endswith(loss_name))
         for record in history
     ]
     validation = [r["validation_loss"] for r in history if r["validation_loss"] is not None]

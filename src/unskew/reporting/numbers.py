@@ -16,7 +16,8 @@ from unskew.analysis.summary import (
     summarise,
     with_test_noise,
 )
-from unskew.analysis.training_warnings import symptoms
+from unskew.analysis.training_warnings import training_warnings
+from unskew.inputs import INPUTS
 from unskew.metrics import mean_of_defined
 from unskew.reporting.disclosure import class_shares, pooled_confusion, shown_counts
 from unskew.reporting.sites import describe_sites
@@ -57,7 +58,8 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
     references = {label for label, each in methods.items() if each[0].config["method"] == "pooled"}
     rivals = {label for label in scores if scores[label]["ranked"]} - references
     # The closed form of a table has no network, whatever the settings name.
-    is_used = len(first.manifest["input"]["shape"]) == 3 or any(run.history for run in runs)
+    kind = first.manifest["input"]["kind"]
+    is_used = not (kind in INPUTS and INPUTS[kind].is_features) or any(run.history for run in runs)
     return {
         "format": FORMAT,
         "metric": metric,
@@ -71,7 +73,7 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
         "clients": sorted({client for run in runs for client in run.manifest["clients"]}),
         "verdict": _verdict([row for row in rows if row["method"] in rivals], methods),
         "test_counts": _test_counts(first) if len(runs) > 1 else {},
-        "warnings": alarms + _troubles(methods) + unkept,
+        "warnings": alarms + _warnings(methods) + unkept,
         "data": next((_data(run) for run in runs if "data" in run.diagnostics), None),
         "methods": described,
     }
@@ -101,12 +103,12 @@ def _test_counts(run: ReportedRun) -> dict[str, list[int | None]]:
     return counts
 
 
-def _troubles(methods: Methods) -> list[str]:
+def _warnings(methods: Methods) -> list[str]:
     """A sentence for each method and kind of trouble, or a single one if all runs have it."""
 
     def of(run: ReportedRun) -> dict[str, str]:
         classes = len(run.manifest["classes"])
-        found = symptoms(run.history, run.diagnostics)
+        found = training_warnings(run.history, run.diagnostics, run.task.loss_name)
         return found | score_warnings(run.results, run.history, classes) if run.results else found
 
     found = {label: [of(run) for run in runs] for label, runs in methods.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from unskew.evaluation.estimate import CROSS_VALIDATION
-from unskew.metrics import PARTIAL, mean_of_defined
+from unskew.metrics import LOWER_IS_BETTER, PARTIAL, mean_of_defined
 from unskew.reporting.blocks import Card, Fact
 from unskew.reporting.charts import class_colours
 from unskew.reporting.disclosure import FEWEST_SHOWN
@@ -16,7 +16,7 @@ from unskew.reporting.sections.operating_points import (
     weakest_first,
 )
 from unskew.reporting.stored import Json
-from unskew.reporting.wording import between, counted, metric_name, percent, points
+from unskew.reporting.wording import between, capitalised, counted, metric_name, percent, points
 from unskew.tasks import TASKS
 from unskew.text import some
 
@@ -142,11 +142,13 @@ def _what_matters(numbers: Json, answers: Json | None) -> tuple[dict[str, list[F
     """The classes that were given a sensitivity, or else those that are missed most."""
     if answers is None:
         return {}, ""
-    if not TASKS[numbers["task"]].has_classes:
-        errors = {"This model": answers["scores"], "Always the mean": answers["always"]}
-        metric = TASKS[numbers["task"]].always_defined
-        facts = [Fact(label, f"{each[metric]:.4g}") for label, each in errors.items()]
-        return {f"Typical error ({metric.upper()})": facts}, ""
+    if not (task := TASKS[numbers["task"]]).has_classes:
+        scores = {"This model": answers["scores"], "Always the mean": answers["always"]}
+        metric = task.always_defined
+        facts = [Fact(label, f"{each[metric]:.4g}") for label, each in scores.items()]
+        name = metric_name(metric.replace("_", "-"))
+        title = f"Typical error ({name})" if metric in LOWER_IS_BETTER else capitalised(name)
+        return {title: facts}, ""
     colours, classes = class_colours(numbers["classes"]), answers["classes"]
 
     def fact(label: str, rate: Json, colour: str | None = None) -> Fact:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from unskew.metrics import PARTIAL, mean_of_defined
+from unskew.metrics import METRICS, PARTIAL, mean_of_defined, metric_key
 from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Table, Topic
 from unskew.reporting.disclosure import FEWEST_SHOWN
@@ -23,6 +23,7 @@ from unskew.reporting.wording import (
     percent,
     rate_in_range,
 )
+from unskew.tasks import TASKS, Task
 
 
 def topics(numbers: Json) -> list[Topic]:
@@ -39,22 +40,22 @@ def topics(numbers: Json) -> list[Topic]:
 def held_out(numbers: Json) -> Topic:
     sites = numbers["held_out"]
     text = "These sites took no part, so they show what a newcomer gets from the shared model."
-    tables = [Table.of("The shared model at held-out sites", _columns(sites))] if sites else []
+    columns = _columns(sites, TASKS[numbers["task"]])
+    tables = [Table.of("The shared model at held-out sites", columns)] if sites else []
     return Topic("Held-out sites", text, tables=tables)
 
 
 def test_split(numbers: Json) -> Topic:
     tested = {name: s["test"] for name, s in numbers["sites"].items() if s["test"]["examples"]}
-    columns = _columns(tested)
+    columns = _columns(tested, TASKS[numbers["task"]])
     shared = f"shared model's {metric_name(numbers['metric'])} (%)"
-    columns[shared] = columns.pop("shared", [])
+    columns[shared] = columns.pop("shared (%)", [])
     text = (
         "These scores are on the examples that were set aside. At a small site, one split is "
         "mostly noise. The shared model is the one that a newcomer gets."
     )
-    return Topic(
-        "The stored models", text, tables=[Table.of("Scores by site", columns)] * bool(tested)
-    )
+    tables = [Table.of("Scores by site", columns)] if tested else []
+    return Topic("The stored models", text, tables=tables)
 
 
 def _scores(numbers: Json) -> Table:
@@ -113,16 +114,15 @@ def _threshold(name: str, numbers: Json) -> Topic:
     return Topic(f"Finding {name}", text, tables=tables)
 
 
-def _columns(sites: Json) -> dict[str, list[str]]:
-    def cell(key: str, value: float | None) -> str:
-        form = {"examples": ",", "rmse": ".4g"}.get(key)
-        return format(value, form) if form and value is not None else percent(value)
-
-    def heading(key: str) -> str:
-        name = metric_name(key.replace("_", "-"))
-        return name if key in ("examples", "rmse", "shared") else f"{name} (%)"
-
-    keys = next(iter(sites.values()), ())
-    return {"site": list(sites)} | {
-        heading(key): [cell(key, site[key]) for site in sites.values()] for key in keys
-    }
+def _columns(sites: Json, task: Task) -> dict[str, list[str]]:
+    """Only what is known to be at most 1 is given in %. Other metrics may have a unit."""
+    in_percent = {"shared", *METRICS, *map(metric_key, task.choices)}
+    columns = {"site": list(sites)}
+    for key in next(iter(sites.values()), ()):
+        name, values = metric_name(key.replace("_", "-")), [site[key] for site in sites.values()]
+        if key in in_percent:
+            columns[f"{name} (%)"] = list(map(percent, values))
+        else:
+            form = "," if key == "examples" else ".4g"
+            columns[name] = [UNDEFINED if v is None else format(v, form) for v in values]
+    return columns
