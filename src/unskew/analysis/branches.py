@@ -13,7 +13,6 @@ from unskew.analysis import probes
 from unskew.analysis.attribution import grad_cam
 from unskew.analysis.heads import NO_HEAD, find_heads, trace
 from unskew.analysis.sampling import HeldOutSample, draw, of_classes, spread
-from unskew.data import Examples
 from unskew.encoders.networks import TwoBranch
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import chunks
@@ -103,9 +102,8 @@ class BranchAnalysis:
     def _view(self, client: str) -> View:
         model, heads = self._load(client), [head for head, _ in self.branches.values()]
         features, own_logits = {}, {}
-        passes = [
-            trace(model, heads, x) for x in chunks(self.sample.examples, self.runtime.hardware)
-        ]
+        batches = chunks(self.sample.examples, self.runtime.hardware)
+        passes = [trace(model, heads, x) for x in batches]
         for branch, (head, place) in self.branches.items():
             calls = [seen[head][place] for _, seen in passes]
             features[branch] = torch.cat([call.features for call in calls]).cpu().double().numpy()
@@ -147,7 +145,7 @@ class BranchAnalysis:
 
     def _pair(self, client: str, peer: str) -> dict[str, float | None]:
         """How a site's two branches work together, with the specific one at full weight."""
-        view, rows = self.views[client], self.sample.rows(client)
+        view, rows, hardware = self.views[client], self.sample.rows(client), self.runtime.hardware
         held_out = self.sample.examples.take(rows)
         own = self.runtime.federation.clients[client].train
         train = draw(of_classes(own, self.sample.classes), TRAINING_EXAMPLES)
@@ -167,22 +165,19 @@ class BranchAnalysis:
             measured["dependence"] = dependence(a, b, self.labels)
         if len(train):
             model.specific_weight.fill_(1)
-            measured["both_on_training"] = _accuracy(self._outputs(model, train), train.labels)
+            measured["both_on_training"] = _accuracy(outputs(model, train, hardware), train.labels)
         if peer != client:
             part = "specific.extractor."
             model.load_state_dict(prefixed(section(self._weights(peer), part), part), strict=False)
             if self.runtime.settings.reestimate:
-                fit_statistics(model.specific, train, self.runtime.hardware)
-            swapped = invariant + self._outputs(model.specific, held_out)
+                fit_statistics(model.specific, train, hardware)
+            swapped = invariant + outputs(model.specific, held_out, hardware)
             measured["swapped"] = _accuracy(swapped, held_out.labels)
         return measured
 
     def _by_client(self, logits: Tensor) -> list[float]:
         rows = map(self.sample.rows, self.sample.clients)
         return [_accuracy(logits[each], self.labels[each]) for each in rows]
-
-    def _outputs(self, network: nn.Module, examples: Examples) -> Tensor:
-        return outputs(network, examples, self.runtime.hardware)
 
     def _load(self, client: str) -> nn.Module:
         return self.reused.load(self._weights(client)).eval()

@@ -31,24 +31,18 @@ def describe_columns(datasets: Mapping[str, RawDataset]) -> dict[str, dict[str, 
     }
     for client, dataset in datasets.items():
         for field, cells in zip(dataset.fields or (), dataset.inputs.T, strict=False):
-            summary, values = (
-                described[names[key_of(field.column)]][client],
-                cells[~np.isnan(cells)],
-            )
+            summary = described[names[key_of(field.column)]][client]
+            values = cells[~np.isnan(cells)]
             summary["gaps"] = round(summary["gaps"] - len(values) / len(cells), 9)
             if field.levels is None:
-                spread = Spread.of(values[values != 0])
-                summary |= {
-                    "mean": float(values.mean(dtype=float)),
-                    "zeros": float(np.mean(values == 0)),
-                }
-                summary |= {"deviation": float(values.std(dtype=float)), "not_zero": list(spread)}
+                summary["mean"] = float(values.mean(dtype=float))
+                summary["zeros"] = float(np.mean(values == 0))
+                summary["deviation"] = float(values.std(dtype=float))
+                summary["not_zero"] = list(Spread.of(values[values != 0]))
             else:
                 counts = np.bincount(values.astype(int))
-                common = np.argsort(-counts, kind="stable")[:MOST_SHOWN]
-                summary["categories"] = {
-                    field.levels[c]: int(counts[c]) for c in common if counts[c]
-                }
+                common = [c for c in np.argsort(-counts, kind="stable")[:MOST_SHOWN] if counts[c]]
+                summary["categories"] = {field.levels[c]: int(counts[c]) for c in common}
     return described
 
 
@@ -83,8 +77,6 @@ def _findings(own: Summary, others: list[Summary]) -> Iterator[str]:
         if ours.examples >= FEWEST and is_far:
             yield f"its mean is {ours.mean:.4g}, against {usual:.4g} elsewhere. Check the units."
     known = {level for each in others for level in each.get("categories", ())}
-    alone = [
-        level for level, n in own.get("categories", {}).items() if level not in known and n > 1
-    ]
+    alone = [c for c, count in own.get("categories", {}).items() if c not in known and count > 1]
     if alone and any(each["gaps"] < 1 for each in others):
         yield f"no other site has {some(alone, 5)}. Check the spelling."

@@ -1,6 +1,5 @@
 """Everything that the report shows and that needs data, stored when a simulation ends."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,8 +18,8 @@ from unskew.analysis.sampling import HeldOutSample
 from unskew.data import Examples, Federation
 from unskew.engine.client.inputs import read
 from unskew.engine.client.runtime import ClientRuntime
-from unskew.errors import UnskewWarning
 from unskew.methods.exchange import Update
+from unskew.names import warn
 from unskew.runs.checkpoint import Record, ServerState
 from unskew.runs.migrate import FORMAT
 from unskew.runs.storage import write_json, write_tensors
@@ -42,8 +41,7 @@ def at_worst_a_warning(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        message = f"{what} failed, which does not affect the training: {error!r}"
-        warnings.warn(message, UnskewWarning, stacklevel=1)
+        warn(f"{what} failed, which does not affect the training: {error!r}")
 
 
 class Diagnostics:
@@ -86,9 +84,7 @@ class Diagnostics:
     def _store_examples(self, analysis: BranchAnalysis) -> None:
         originals: HeldOutSample | None = analysis.sample
         if self.runtime.settings.freeze:  # the same examples, as images
-            members = {
-                name: self.federation.clients[name] for name in self.runtime.federation.clients
-            }
+            members = {n: self.federation.clients[n] for n in self.runtime.federation.clients}
             originals = HeldOutSample.of(replace(self.federation, clients=members))
         for client in analysis.sample.clients:
             tensors = analysis.per_example(client)

@@ -1,11 +1,10 @@
 """What a source holds, and how skewed it is, before any training."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from unskew.analysis import probes
@@ -15,6 +14,7 @@ from unskew.data import Examples, Federation, Source, appearance
 from unskew.data.load import survey
 from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError, explaining_failures
+from unskew.metrics import Array
 from unskew.tasks import TASKS
 
 _PROBE_EXAMPLES_PER_CLIENT = 200
@@ -89,10 +89,7 @@ def measure_skew(federation: Federation) -> dict[str, Any]:
     is None where there are too few sites or examples to measure it.
     """
     train = {name: client.train for name, client in federation.clients.items()}
-    return {
-        "labels": _label_skew(train, federation),
-        "appearance": _appearance_skew(train),
-    }
+    return {"labels": _label_skew(train, federation), "appearance": _appearance_skew(train)}
 
 
 def _describe_client(
@@ -110,7 +107,7 @@ def _describe_client(
     }
 
 
-def _class_counts(examples: Examples, federation: Federation) -> NDArray[np.int64]:
+def _class_counts(examples: Examples, federation: Federation) -> Array:
     if TASKS[federation.spec.task].is_multi_label:
         return np.asarray(examples.truth.sum(0), np.int64)
     return np.bincount(examples.labels, minlength=len(federation.classes))
@@ -145,9 +142,7 @@ def _label_skew(train: Mapping[str, Examples], federation: Federation) -> dict[s
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     others = (shares.sum(axis=0) - shares) / (len(train) - 1)
     distances = np.abs(shares - others).sum(axis=1) / 2
-    return _scored(distances.mean()) | {
-        "clients": dict(zip(train, distances.tolist(), strict=True))
-    }
+    return _scored(distances.mean(), train, distances)
 
 
 def _appearance_skew(train: Mapping[str, Examples]) -> dict[str, Any] | None:
@@ -157,9 +152,7 @@ def _appearance_skew(train: Mapping[str, Examples]) -> dict[str, Any] | None:
         return None
     random = np.random.default_rng(0)
     each = min(_PROBE_EXAMPLES_PER_CLIENT, max(_FEWEST_EXAMPLES, _PROBE_EXAMPLES // len(train)))
-    samples = [
-        examples.take(random.permutation(len(examples))[:each]) for examples in train.values()
-    ]
+    samples = [site.take(random.permutation(len(site))[:each]) for site in train.values()]
     features = np.concatenate([appearance(sample) for sample in samples])
     labels = np.concatenate([sample.labels for sample in samples])
     owners = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
@@ -170,13 +163,11 @@ def _appearance_skew(train: Mapping[str, Examples]) -> dict[str, Any] | None:
 
     chance = 1 / len(train)
     recalls = probes.recalls(features, owners)
-    return _scored(max(0, (recalls.mean() - chance) / (1 - chance))) | {
-        "probe_accuracy": float(recalls.mean()),
-        "chance": chance,
-        "clients": dict(zip(train, recalls.tolist(), strict=True)),
-    }
+    score = max(0, (recalls.mean() - chance) / (1 - chance))
+    return _scored(score, train, recalls, probe_accuracy=float(recalls.mean()), chance=chance)
 
 
-def _scored(score: float) -> dict[str, Any]:
+def _scored(score: float, sites: Iterable[str], each: Array, **more: float) -> dict[str, Any]:
     level = "low" if score < 0.15 else "moderate" if score < 0.5 else "strong"
-    return {"score": float(score), "level": level}
+    by_site = dict(zip(sites, each.tolist(), strict=True))
+    return {"score": float(score), "level": level, **more, "clients": by_site}

@@ -22,7 +22,7 @@ def probe(
     With `given`, each of its groups is centred first, so the probe cannot reach the target by way
     of it. None unless two values of the target have an example for every fold.
     """
-    x = _standardised(features)
+    x = (features - features.mean(0)) / (features.std(0) + 1e-9)
     if given is not None:
         x = x - _group_means(x, given)
     frequent = np.bincount(targets)[targets] >= FOLDS
@@ -81,10 +81,6 @@ def _discriminate(x: Features, targets: Indices, queries: Features) -> NDArray[A
     covariance = within.T @ within / len(x) + RIDGE * np.eye(x.shape[1])
     weights = np.linalg.solve(covariance, means.T)
     return np.asarray((queries @ weights - (means * weights.T).sum(1) / 2).argmax(1))
-
-
-def _standardised(features: Features) -> Features:
-    return np.asarray((features - features.mean(0)) / (features.std(0) + 1e-9))
 
 
 def _group_means(x: Features, groups: Indices) -> Features:

@@ -114,6 +114,7 @@ def summarise(
         rival = own[best] if best and best != method and method in ranked else {}
         partial = {kind: _coverage(mine, kind, planned) for kind in KINDS}
         lead = over_seeds({draw: own[method][draw] - rival[draw] for draw in rival})
+        error = test_error(method, best) if lead and best else None
         return {
             "seeds": len({row["seed"] for row in mine}),
             "own": over_seeds(own[method]),
@@ -122,9 +123,7 @@ def summarise(
             "unseen": over_seeds(_values(mine, "unseen")),
             "partial": {kind: covered for kind, covered in partial.items() if covered},
             "ranked": method in ranked,
-            "difference": with_test_noise(
-                lead, test_error(method, best) if lead and best else None
-            ),
+            "difference": with_test_noise(lead, error),
         }
 
     return {"best_baseline": best, "methods": {m: scores(m, mine) for m, mine in grouped.items()}}

@@ -23,9 +23,9 @@ def shown_counts(counts: Sequence[int]) -> list[int | None]:
     return [count if count >= FEWEST_SHOWN else None for count in counts]
 
 
-def shown_answers(answers: Json) -> Json | None:
+def shown_performance(performance: Json) -> Json | None:
     """A site's `performance` without its counts, and without what rests on few examples."""
-    if answers.get("examples", 0) < FEWEST_SHOWN:
+    if performance.get("examples", 0) < FEWEST_SHOWN:
         return None
 
     def of_class(found: Json) -> Json:
@@ -38,10 +38,10 @@ def shown_answers(answers: Json) -> Json | None:
             key: found[key] for key in (*CURVES, "auroc") if key in found and has_curves
         }
 
-    classes = {name: of_class(found) for name, found in answers["classes"].items()}
-    return {key: answers[key] for key in ("examples", "scores", "always")} | {
+    classes = {name: of_class(found) for name, found in performance["classes"].items()}
+    return {key: performance[key] for key in ("examples", "scores", "always")} | {
         "classes": {name: found for name, found in classes.items() if found["sensitivity"]},
-        "reliability": [each for each in answers["reliability"] if each["of"] >= FEWEST_SHOWN],
+        "reliability": [each for each in performance["reliability"] if each["of"] >= FEWEST_SHOWN],
     }
 
 

@@ -73,14 +73,16 @@ def render(figure: Figure, formats: Sequence[str]) -> dict[str, bytes]:
     return files
 
 
-def markdown(table: Table) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|$&~#!])", r"\\\1", cell).replace("\n", " ")
+def escaped(text: str) -> str:
+    """Users' names stay text in Markdown."""
+    return re.sub(r"([\\`*_\[\]<>|$&~#!])", r"\\\1", text).replace("\n", " ")
 
+
+def markdown(table: Table) -> str:
     rule = [":--", *["--:"] * (len(table.columns) - 1)]
-    rows = [map(text, table.columns), rule, *_cells(table, text, "**{}**")]
+    rows = [map(escaped, table.columns), rule, *_cells(table, escaped, "**{}**")]
     body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return f"**{text(table.title)}**\n\n{body}\n\n{text(table.note)}".rstrip() + "\n"
+    return f"**{escaped(table.title)}**\n\n{body}\n\n{escaped(table.note)}".rstrip() + "\n"
 
 
 def latex(table: Table) -> str:
@@ -104,10 +106,7 @@ def latex(table: Table) -> str:
 
 
 def _cells(table: Table, text: Callable[[str], str], bold: str) -> list[list[str]]:
-    return [
-        [
-            bold.format(text(cell)) if (i, j) in table.strong else text(cell)
-            for j, cell in enumerate(row)
-        ]
-        for i, row in enumerate(table.rows)
-    ]
+    rows = [list(map(text, row)) for row in table.rows]
+    for row, column in table.strong:
+        rows[row][column] = bold.format(rows[row][column])
+    return rows

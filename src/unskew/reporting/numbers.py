@@ -50,10 +50,10 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
         for label, each in methods.items()
     }
     diverged = comparison.summary["diverged"]
-    alarms = [f"{name} diverged and is left out. Try a lower --lr." for name in diverged]
+    warnings = [f"{name} diverged and is left out. Try a lower --lr." for name in diverged]
     if len(scores) > 1 or len(draws) > 1:
-        alarms += explain_partial(scores)
-    sites, unkept = describe_sites(first) if RunFolder(root).finished else ({}, [])
+        warnings += explain_partial(scores)
+    sites, unmet = describe_sites(first) if RunFolder(root).finished else ({}, [])
     deployment = first.manifest["data"].get("deployment")
     references = {label for label, each in methods.items() if each[0].config["method"] == "pooled"}
     rivals = {label for label in scores if scores[label]["ranked"]} - references
@@ -73,7 +73,7 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
         "clients": sorted({client for run in runs for client in run.manifest["clients"]}),
         "verdict": _verdict([row for row in rows if row["method"] in rivals], methods),
         "test_counts": _test_counts(first) if len(runs) > 1 else {},
-        "warnings": alarms + _warnings(methods) + unkept,
+        "warnings": warnings + _warnings(methods) + unmet,
         "data": next((_data(run) for run in runs if "data" in run.diagnostics), None),
         "methods": described,
     }

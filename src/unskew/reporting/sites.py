@@ -1,16 +1,18 @@
 """The numbers of a single finished run: how good each site's model is, and against what."""
 
+from itertools import chain
+
 from unskew.evaluation.estimate import beats_a_constant, estimate_of
 from unskew.metrics import metric_key
 from unskew.metrics.uncertainty import verdict_of
-from unskew.reporting.disclosure import FEWEST_SHOWN, shown_answers
+from unskew.reporting.disclosure import FEWEST_SHOWN, shown_performance
 from unskew.reporting.stored import Json, ReportedRun
 from unskew.runs.answers_file import best_known, read_answers, unmet_sensitivities
 from unskew.tasks import TASKS
 
 
 def describe_sites(run: ReportedRun) -> tuple[Json, list[str]]:
-    """Also returns a warning for each sensitivity that a site cannot promise."""
+    """Also returns a warning for each sensitivity that a site cannot reach."""
     results = run.results
     stored = {name: read_answers(run.folder.client(name)) or {} for name in results["clients"]}
     metrics = TASKS[results["task"]].shown
@@ -23,21 +25,18 @@ def describe_sites(run: ReportedRun) -> tuple[Json, list[str]]:
             name: {key: scores.get(key) for key in ("examples", *metrics)}
             for name, scores in results["held_out"].items()
         },
-        "answers": {name: shown for name, each in stored.items() if (shown := _answers(each))},
+        "answers": {name: shown for name, each in stored.items() if (shown := _shown(each))},
         "sensitivity": run.config.get("sensitivity", {}),
         "privacy": results.get("privacy"),
     }
-    return numbers, [
-        warning
-        for name in stored
-        for warning in unmet_sensitivities(name, stored[name], FEWEST_SHOWN)
-    ]
+    unmet = (unmet_sensitivities(name, each, FEWEST_SHOWN) for name, each in stored.items())
+    return numbers, list(chain(*unmet))
 
 
-def _site(scores: Json, answers: Json, metric: str, metrics: tuple[str, ...]) -> Json:
+def _site(scores: Json, stored: Json, metric: str, metrics: tuple[str, ...]) -> Json:
     found, key = estimate_of(scores, metric), metric_key(metric)
-    if found["constant"] is None and found["score"] is not None and answers:
-        found = found | {"constant": best_known(answers)["always"].get(key)}
+    if found["constant"] is None and found["score"] is not None and stored:
+        found = found | {"constant": best_known(stored)["always"].get(key)}
     gain = found["gain_interval"]
     return {
         **found,
@@ -51,12 +50,12 @@ def _site(scores: Json, answers: Json, metric: str, metrics: tuple[str, ...]) ->
     }
 
 
-def _answers(answers: Json) -> Json | None:
-    known = best_known(answers)
-    if not (shown := shown_answers(known)):
+def _shown(stored: Json) -> Json | None:
+    known = best_known(stored)
+    if not (shown := shown_performance(known)):
         return None
-    alone = shown_answers(known.get("alone", {}))
-    points = [{k: v for k, v in p.items() if k != "examples"} for p in answers["operating_points"]]
+    alone = shown_performance(known.get("alone", {}))
+    points = [{k: v for k, v in p.items() if k != "examples"} for p in stored["operating_points"]]
     return shown | {
         "operating_points": points,
         "alone": alone and {key: alone[key] for key in ("scores", "classes")},

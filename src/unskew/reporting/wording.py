@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unskew.metrics import PARTIAL
+from unskew.metrics import PARTIAL, metric_key
 
 UNDEFINED = "\N{EN DASH}"
 PLUS_MINUS = "± is the half-width of the 95% interval of the mean over seeds."
@@ -51,8 +51,9 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def metric_name(metric: str) -> str:
-    names = {"auroc": "AUROC", "r2": "R\N{SUPERSCRIPT TWO}", "rmse": "RMSE", "macro-f1": "macro F1"}
-    return names.get(metric, metric.replace("-", " "))
+    """From its key in results, or its value of `--metric`."""
+    names = {"auroc": "AUROC", "r2": "R\N{SUPERSCRIPT TWO}", "rmse": "RMSE", "macro_f1": "macro F1"}
+    return names.get(key := metric_key(metric), key.replace("_", " "))
 
 
 def capitalised(text: str) -> str:
@@ -72,7 +73,7 @@ def assessment_rows(sites: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
             percent(site["alone"]),
             percent(site["joined"]),
             points(site["gain"]),
-            " to ".join(map(points, site["interval"] or [None])),
+            between(site["interval"], "+") or UNDEFINED,
             site["verdict"],
             percent(site["as_stranger"]),
             points(site["value_to_others"]),

@@ -1,7 +1,6 @@
 """Compare methods over seeds, each tuned on validation data with the same budget."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,16 +12,17 @@ from filelock import FileLock
 from unskew.config.layers import Config
 from unskew.data import Source
 from unskew.engine.server import Callback
-from unskew.errors import Diverged, InputError, UnskewWarning, explaining_failures
+from unskew.errors import Diverged, InputError, explaining_failures
+from unskew.names import warn
 from unskew.progress import log
-from unskew.research.integrity import damage, seal, unseal
+from unskew.research.integrity import CHECKSUMS, checksums, damage
 from unskew.research.options import check_shard, comparison_values
 from unskew.research.plan import Plan
 from unskew.research.tabulation import TABLES, ComparisonSummary, ResultRow, tabulate
 from unskew.research.trials import Trial
 from unskew.runs.folder import REPORT, REPORT_NUMBERS
 from unskew.runs.lock import FolderInUse
-from unskew.runs.storage import write_text
+from unskew.runs.storage import write_json, write_text
 from unskew.tensors import size_in_bytes
 from unskew.workflows.preparation import check_out, check_tables_vacant
 from unskew.workflows.spreading import Share, Spread, cache_features
@@ -177,20 +177,19 @@ def _work_through(
 def _carry_out(run: Trial, source: Source, callback: Callback | None, track: Track) -> None:
     folder = run.folder
     if fault := folder.started and damage(folder):
-        warnings.warn(f"{run} starts again. {fault}", UnskewWarning, stacklevel=1)
+        warn(f"{run} starts again. {fault}")
     if fault or not folder.started:
         folder.clear()  # so that nothing damaged is left without its checksum
-        unseal(folder)
+        (folder.path / CHECKSUMS).unlink(missing_ok=True)
         begin(folder, run.run_config, run.federation, source)
+    tracker = Tracker(track, run.label, run.setting)
     try:
-        carry_on(
-            folder, run.run_config, run.federation, callback, Tracker(track, run.label, run.setting)
-        )
+        carry_on(folder, run.run_config, run.federation, callback, tracker)
     except Diverged as error:  # one bad point of a grid must not end the comparison
         write_text(folder.diverged, f"{error}\n")
-        warnings.warn(f"{run} is left out. {error}", UnskewWarning, stacklevel=1)
+        warn(f"{run} is left out. {error}")
     else:
-        seal(folder)
+        write_json(folder.path / CHECKSUMS, checksums(folder))
 
 
 def _count_over(plan: Plan) -> int:
@@ -203,13 +202,10 @@ def _disk_needed(plan: Plan) -> int:
     for tuned in plan.tuned_methods:
         run = tuned.first_run()
         federation = run.federation
-        initial_model = run.run_config.build(federation.spec, len(federation.classes))
-        size = size_in_bytes(initial_model.network.state_dict()) * (len(federation.clients) + 2)
-        size += (
-            size_in_bytes(initial_model.trunk.state_dict())
-            if initial_model.trunk is not None
-            else 0
-        )
+        model = run.run_config.build(federation.spec, len(federation.classes))
+        size = size_in_bytes(model.network.state_dict()) * (len(federation.clients) + 2)
+        if model.trunk is not None:
+            size += size_in_bytes(model.trunk.state_dict())
         for client in federation.clients.values():
             size += 40 * (len(client.train) + len(client.validation))
             size += (80 + 8 * len(federation.classes)) * len(client.test)

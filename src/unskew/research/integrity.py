@@ -7,7 +7,7 @@ from unskew.errors import InputError
 from unskew.runs.checkpoint import load_checkpoint
 from unskew.runs.folder import RunFolder
 from unskew.runs.results_file import read_confusions, read_scores
-from unskew.runs.storage import read_json, read_tensors, write_json
+from unskew.runs.storage import read_json, read_tensors
 
 CHECKSUMS = "checksums.json"
 MAY_CHANGE = {CHECKSUMS, "report.html", "report.json", "examples.safetensors"}
@@ -30,14 +30,6 @@ def checksums(folder: RunFolder, pattern: str = "*") -> dict[str, str]:
         and path.name not in MAY_CHANGE
         and path.parent != folder.events
     }
-
-
-def seal(folder: RunFolder) -> None:
-    write_json(folder.path / CHECKSUMS, checksums(folder))
-
-
-def unseal(folder: RunFolder) -> None:
-    (folder.path / CHECKSUMS).unlink(missing_ok=True)
 
 
 def damage(folder: RunFolder) -> str | None:

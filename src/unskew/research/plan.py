@@ -1,7 +1,6 @@
 """What a comparison consists of, checked to be fair before anything runs."""
 
 import itertools
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +10,11 @@ from unskew.analysis.summary import Draw
 from unskew.config.layers import Values
 from unskew.config.plugins import plugin_name
 from unskew.data import Source
-from unskew.errors import InputError, UnskewWarning
+from unskew.errors import InputError
 from unskew.methods import BASELINES, METHODS
+from unskew.names import warn
 from unskew.research.options import ComparisonOptions, check_size, read_options
-from unskew.research.trials import COMMON_GROUND, Trial, TrialMaker
+from unskew.research.trials import SHARED_SETTINGS, Trial, TrialMaker
 from unskew.research.tuning import Ablation, TunedMethod
 from unskew.text import suggest
 from unskew.workflows.choose_settings import choose_settings
@@ -39,9 +39,7 @@ class Plan:
     @property
     def size(self) -> int:
         """The number of runs, which grows when tuning goes past the end of a grid."""
-        extra = (
-            sum(tuned.search().extra for tuned in self.tuned_methods) if self.options.extend else 0
-        )
+        extra = sum(tuned.search().extra for tuned in self.tuned_methods if self.options.extend)
         return self.options.runs * len(self.hold_outs) + extra
 
     @cached_property
@@ -66,11 +64,10 @@ class Plan:
     def warn_of_edges(self) -> None:
         for tuned in self.tuned_methods:
             for key, value in tuned.search().at_edge.items():
-                message = (
+                warn(
                     f"{tuned.label} is best at {key}={value}, the end of its grid, and may be "
                     "better beyond it. Add values, or raise `extend` under [compare]."
                 )
-                warnings.warn(message, UnskewWarning, stacklevel=1)
 
     def _fits(self, method: str) -> bool:
         # A fault in the data, the general settings or a grid is an error, and no misfit.
@@ -79,21 +76,19 @@ class Plan:
         try:
             TunedMethod(self._maker, untuned, method, hold_out).check()
         except InputError as error:
-            warnings.warn(f"{method} is left out. {error}", UnskewWarning, stacklevel=1)
+            warn(f"{method} is left out. {error}")
             return False
         return True
 
     def _warn_of_unfair_tuning(self) -> None:
         if len({tuned.budget for tuned in self.tuned_methods} - {1}) > 1:
             budgets = ", ".join({f"{e.label} {e.budget}": None for e in self.tuned_methods})
-            message = f"The methods get unequal numbers of tuning runs: {budgets}."
-            warnings.warn(message, UnskewWarning, stacklevel=1)
+            warn(f"The methods get unequal numbers of tuning runs: {budgets}.")
         for tuned in self.tuned_methods:
             clients = tuned.first_run().federation.clients
             validates = any(len(clients[c].validation) for c in clients if c not in tuned.hold_out)
             if tuned.budget > 1 and not validates:
-                message = "Without validation data, tuning keeps the grid's first values that run."
-                warnings.warn(message, UnskewWarning, stacklevel=1)
+                warn("Without validation data, tuning keeps the grid's first values that run.")
 
     def _check(self, labels: Sequence[str]) -> None:
         if len(set(labels)) < len(labels):
@@ -116,7 +111,7 @@ class Plan:
             raise InputError(f"A grid is for the unknown method {name!r}.{suggest(name, known)}")
         grids: list[Mapping[str, Any]] = [self.options.grid, *self.options.grids.values()]
         for key, values in (axis for grid in grids for axis in grid.items()):
-            if key.rpartition(".")[2] in {*COMMON_GROUND, "method", "transform"}:
+            if key.rpartition(".")[2] in {*SHARED_SETTINGS, "method", "transform"}:
                 raise InputError(f"{key} cannot be tuned: it would change what is compared.")
             if not values or len(set(map(repr, values))) < len(values):
                 raise InputError(f"The grid needs one or more different values for {key}.")

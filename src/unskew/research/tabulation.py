@@ -1,14 +1,13 @@
 """The tables of a comparison, from the runs that have finished."""
 
-from collections import defaultdict
 from typing import Any, TypedDict, cast
 
 from unskew.analysis.pairing import mean_error
-from unskew.analysis.summary import KINDS, Draw, MethodScores, figures_of, summarise
+from unskew.analysis.summary import KINDS, MethodScores, figures_of, summarise
 from unskew.data import SPLITS
 from unskew.research.plan import Plan
 from unskew.research.trials import Trial
-from unskew.runs.folder import COMPARISON, RunFolder
+from unskew.runs.folder import COMPARISON
 from unskew.runs.migrate import FORMAT
 from unskew.runs.storage import write_csv, write_json
 from unskew.tasks import TASKS
@@ -96,21 +95,16 @@ def tabulate(plan: Plan) -> tuple[list[ResultRow], ComparisonSummary]:
         for client, scores in row["clients"].items()
     ]
 
-    folders: dict[str, dict[Draw, RunFolder]] = defaultdict(dict)
-    for run, row in zip(finished, rows, strict=True):
-        folders[run.label][row["seed"], row["hold_out"]] = run.folder
-
-    def test_error(ours: str, theirs: str) -> float | None:
-        return mean_error(metric, folders[ours], folders[theirs])
+    def test_error(*labels: str) -> float | None:
+        ours, theirs = ({r.draw: r.folder for r in finished if r.label == each} for each in labels)
+        return mean_error(metric, ours, theirs)
 
     scores = summarise(rows, plan.baselines, plan.draws, plan.labels, test_error)
     summary = {
         "format": FORMAT,
         "metric": metric,
         "best_baseline": scores["best_baseline"],
-        "methods": {
-            label: {**m, **_choices(label, rows)} for label, m in scores["methods"].items()
-        },
+        "methods": {name: {**m, **_choices(name, rows)} for name, m in scores["methods"].items()},
         "planned": [list(draw) for draw in plan.draws],
         "diverged": [str(run) for run in finals if run.over and not run.finished],
         "runs": [_listed(run, plan) for run in finished],
@@ -133,10 +127,6 @@ def _choices(label: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _listed(run: Trial, plan: Plan) -> dict[str, Any]:
-    return {
-        "method": run.label,
-        "seed": run.run_config.settings.seed,
-        "hold_out": ";".join(run.run_config.settings.hold_out),
-        "setting": run.setting,
-        "run": run.folder.path.relative_to(plan.root).as_posix(),
-    }
+    seed, hold_out = run.draw
+    place = {"setting": run.setting, "run": run.folder.path.relative_to(plan.root).as_posix()}
+    return {"method": run.label, "seed": seed, "hold_out": hold_out, **place}

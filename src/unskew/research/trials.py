@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from unskew.analysis.summary import Draw
 from unskew.config.data import DataSettings
 from unskew.config.layers import Values, validate
 from unskew.config.plugins import plugin_name
@@ -22,7 +23,7 @@ from unskew.runs.run_config import RunConfig
 from unskew.workflows.choose_settings import choose_settings
 from unskew.workflows.preparation import load_data, prepare
 
-COMMON_GROUND = {*DataSettings.model_fields, "seed", "metric", "hold_out"} - {"image_size"}
+SHARED_SETTINGS = {*DataSettings.model_fields, "seed", "metric", "hold_out"} - {"image_size"}
 """These decide what is scored and how, so every run of a comparison must share them."""
 
 
@@ -47,6 +48,10 @@ class Trial:
         return " ".join(f"{key}={value}" for key, value in self.point.items())
 
     @property
+    def draw(self) -> Draw:
+        return self.run_config.settings.seed, ";".join(self.run_config.settings.hold_out)
+
+    @property
     def finished(self) -> bool:
         """With its files intact. Reading them all is slow, so a yes is remembered."""
         self._verified = self._verified or (self.folder.finished and not damage(self.folder))
@@ -60,7 +65,7 @@ class Trial:
     def results(self) -> dict[str, Any]:
         return read_scores(self.folder)
 
-    def merit(self) -> tuple[float, float]:
+    def validation_score(self) -> tuple[float, float]:
         if not self.finished:
             return -math.inf, 0.0
         return self.results["validation"] or 0.0, -(self.results["validation_loss"] or 0.0)
@@ -137,7 +142,7 @@ class TrialMaker:
 
     def _check_comparable(self, settings: Settings, label: str, hold_out: tuple[str, ...]) -> None:
         common = self.common.model_copy(update={"hold_out": hold_out})
-        for key in sorted(COMMON_GROUND):
+        for key in sorted(SHARED_SETTINGS):
             if getattr(settings, key) != getattr(common, key):
                 raise InputError(
                     f"{key} is set for {label} alone, so its scores could not be compared. "

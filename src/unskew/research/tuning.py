@@ -62,7 +62,7 @@ class TunedMethod:
                 search.tried += [run for run in stage if run not in search.tried]
                 if len(stage) > 1 and not all(run.over for run in stage):
                     return search
-                best = max(stage, key=Trial.merit).point
+                best = max(stage, key=Trial.validation_score).point
                 beyond = self._beyond(best, stage)
                 if not beyond or step == self.options.extend:
                     break

@@ -1,13 +1,12 @@
 """The model card that goes with an exported file."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from unskew.evaluation.estimate import CROSS_VALIDATION, Estimate, beats_a_constant
 from unskew.evaluation.rule import Rule
 from unskew.reporting.blocks import Table
-from unskew.reporting.disclosure import FEWEST_SHOWN, shown_answers
-from unskew.reporting.formats import markdown
+from unskew.reporting.disclosure import FEWEST_SHOWN, shown_performance
+from unskew.reporting.formats import escaped, markdown
 from unskew.reporting.sections.operating_points import rates_table
 from unskew.runs.answers_file import best_known, named_points, read_answers, unmet_sensitivities
 from unskew.runs.trained import StoredRun
@@ -19,15 +18,14 @@ def model_card(stored: StoredRun, client: str | None, rule: Rule, outputs: list[
     """Like a report, it says nothing of a group of fewer than five examples."""
     whose = "The shared model" if client is None else f"The model of {client}"
     origin = [[key.replace("_", " "), str(value)] for key, value in provenance(stored).items()]
+    meanings = {name: _meaning(name, rule, stored.classes) for name in outputs}
     parts = [
-        f"# {_plain(whose)}",
-        _plain(f"Its task is {stored.spec.task}, with the outputs {', '.join(stored.classes)}."),
+        f"# {escaped(whose)}",
+        escaped(f"Its task is {stored.spec.task}, with the outputs {', '.join(stored.classes)}."),
         "## Input",
-        "\n".join(f"- {_plain(step)}" for step in preprocessing(stored, client)),
+        "\n".join(f"- {escaped(step)}" for step in preprocessing(stored, client)),
         "## Output",
-        "\n".join(
-            f"- `{name}`: {_plain(_meaning(name, rule, stored.classes))}" for name in outputs
-        ),
+        "\n".join(f"- `{name}`: {escaped(meaning)}" for name, meaning in meanings.items()),
         "## Performance",
         *(_over_sites(stored) if client is None else _at_site(stored, client, rule)),
         "## Origin",
@@ -73,15 +71,15 @@ def _at_site(stored: StoredRun, client: str, rule: Rule) -> Iterator[str]:
             "this one, give `unskew evaluate` new examples and the same `--sensitivity`."
         )
     points = {"operating_points": named_points(rule, stored.classes)}
-    yield from map(_plain, unmet_sensitivities(client, points, FEWEST_SHOWN))
+    yield from map(escaped, unmet_sensitivities(client, points, FEWEST_SHOWN))
 
 
 def _measured(stored: StoredRun, client: str) -> Iterator[str]:
     estimate = stored.results["clients"][client].get("estimate")
     if estimate and estimate["score"] is not None and estimate["groups"] >= FEWEST_SHOWN:
         yield _in_words(estimate, stored.results["metric"])
-    answers = read_answers(stored.folder.client(client)) or {}
-    if not (shown := shown_answers(best_known(answers))):
+    performance = read_answers(stored.folder.client(client)) or {}
+    if not (shown := shown_performance(best_known(performance))):
         yield "This run has no test figures for the site."
         return
     rows = [
@@ -104,8 +102,3 @@ def _in_words(estimate: Estimate, metric: str) -> str:
     if not beats_a_constant(estimate):
         said += " **The model cannot be told from a constant answer.**"
     return said
-
-
-def _plain(text: str) -> str:
-    """Users' names stay text in Markdown."""
-    return re.sub(r"([\\`*_\[\]<>&|#~$])", r"\\\1", text)

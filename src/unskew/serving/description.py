@@ -32,11 +32,10 @@ def preprocessing(stored: StoredRun, client: str | None) -> Iterator[str]:
 def provenance(stored: StoredRun) -> dict[str, Any]:
     settings, manifest = stored.run_config.settings, stored.manifest
     backbone = re.sub(r"^((?:hf|local-dir):)?(?:[/~.]|\w:).*[/\\]", r"\1", settings.backbone or "")
+    is_used = not stored.spec.input.is_features or stored.results["rounds"]
     return {
         **settings.model_dump(include={"method", "metric", "seed", "split_seed"}),
-        "backbone": backbone
-        if not stored.spec.input.is_features or stored.results["rounds"]
-        else None,
+        "backbone": backbone if is_used else None,
         "sites": len(manifest["clients"]),
         "data_fingerprint": manifest["data"].get("fingerprint"),
         "settings_checksum": manifest.get("config"),

@@ -31,9 +31,7 @@ class Served(nn.Module):
         super().__init__()
         self.model, self.spec, self.task = model, spec, rule.kind
         self.prepared = spec.input.preparation(spec)
-        self.line = [
-            torch.tensor(each).float() for each in (rule.scale, rule.shift, rule.prevalence)
-        ]
+        self.line = [torch.tensor(v).float() for v in (rule.scale, rule.shift, rule.prevalence)]
         thresholds = [rule.thresholds.get(place, np.nan) for place in range(outputs)]
         self.thresholds = torch.tensor(thresholds, dtype=torch.double)
         self.output_names = list(self._named(torch.zeros(1, outputs)))
@@ -78,12 +76,10 @@ def verify(content: bytes, served: Served) -> None:
     place = min(1, len(served.output_names) - 1)
     for batch in (1, 5):
         x = served.sample(batch)
-        expected = served(x)[place].numpy()
+        expected, inputs = served(x)[place].numpy(), served.spec.input.feed(x.numpy(), served.spec)
         try:
             session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-            (found,) = session.run(
-                [served.output_names[place]], served.spec.input.feed(x.numpy(), served.spec)
-            )
+            (found,) = session.run([served.output_names[place]], inputs)
         except Exception as error:  # onnxruntime's errors share no other base
             raise UnskewError(f"onnxruntime cannot run the exported model: {error}") from error
         allowed = TOLERANCE * max(1, np.abs(expected).max())

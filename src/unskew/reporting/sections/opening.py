@@ -138,18 +138,18 @@ def _card(name: str, numbers: Json) -> Card:
     )
 
 
-def _what_matters(numbers: Json, answers: Json | None) -> tuple[dict[str, list[Fact]], str]:
+def _what_matters(numbers: Json, performance: Json | None) -> tuple[dict[str, list[Fact]], str]:
     """The classes that were given a sensitivity, or else those that are missed most."""
-    if answers is None:
+    if performance is None:
         return {}, ""
     if not (task := TASKS[numbers["task"]]).has_classes:
-        scores = {"This model": answers["scores"], "Always the mean": answers["always"]}
+        scores = {"This model": performance["scores"], "Always the mean": performance["always"]}
         metric = task.always_defined
         facts = [Fact(label, f"{each[metric]:.4g}") for label, each in scores.items()]
-        name = metric_name(metric.replace("_", "-"))
+        name = metric_name(metric)
         title = f"Typical error ({name})" if metric in LOWER_IS_BETTER else capitalised(name)
         return {title: facts}, ""
-    colours, classes = class_colours(numbers["classes"]), answers["classes"]
+    colours, classes = class_colours(numbers["classes"]), performance["classes"]
 
     def fact(label: str, rate: Json, colour: str | None = None) -> Fact:
         return Fact(label, f"{percent(rate['value'])}%", between(rate["interval"]), colour)
@@ -167,9 +167,9 @@ def _what_matters(numbers: Json, answers: Json | None) -> tuple[dict[str, list[F
         scarce = some([name for name in asked if name not in classes])
         note = f"It has fewer than {FEWEST_SHOWN} scored examples of {scarce}, so it may miss them."
         return groups, note * bool(scarce)
-    weakest = weakest_first(answers)[:MOST_CLASSES]
+    weakest = weakest_first(performance)[:MOST_CLASSES]
     title = "Found least often" if len(colours) > MOST_CLASSES else "Share found, by class"
     facts = [fact(name, classes[name]["sensitivity"], colours[name]) for name in weakest]
-    if lacks_classes(answers, numbers):
+    if lacks_classes(performance, numbers):
         return {title + PARTIAL: facts}, f"{PARTIAL * bool(facts)} {UNSHOWN}".strip()
     return {title: facts}, ""

@@ -89,12 +89,12 @@ def _gain(site: Json) -> float | None:
     return None if None in (site["score"], site["alone"]) else site["score"] - site["alone"]
 
 
-def _weakest(answers: Json | None, numbers: Json) -> str:
-    if not (answers and answers["classes"]):
+def _weakest(performance: Json | None, numbers: Json) -> str:
+    if not (performance and performance["classes"]):
         return UNDEFINED
-    name = weakest_first(answers)[0]
-    found = percent(answers["classes"][name]["sensitivity"]["value"])
-    return f"{name} {found}" + PARTIAL * lacks_classes(answers, numbers)
+    name = weakest_first(performance)[0]
+    found = percent(performance["classes"][name]["sensitivity"]["value"])
+    return f"{name} {found}" + PARTIAL * lacks_classes(performance, numbers)
 
 
 def _threshold(name: str, numbers: Json) -> Topic:
@@ -119,7 +119,7 @@ def _columns(sites: Json, task: Task) -> dict[str, list[str]]:
     in_percent = {"shared", *METRICS, *map(metric_key, task.choices)}
     columns = {"site": list(sites)}
     for key in next(iter(sites.values()), ()):
-        name, values = metric_name(key.replace("_", "-")), [site[key] for site in sites.values()]
+        name, values = metric_name(key), [site[key] for site in sites.values()]
         if key in in_percent:
             columns[f"{name} (%)"] = list(map(percent, values))
         else:
