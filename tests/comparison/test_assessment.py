@@ -9,9 +9,10 @@ from typer.testing import CliRunner
 
 import unskew
 from unskew.cli import app
-from unskew.config.settings import Settings
-from unskew.data import load_federation
+from unskew.reporting.pages import read_page
 from unskew.workflows.assess_splits import predict_splits
+from unskew.workflows.choose_settings import choose_settings
+from unskew.workflows.preparation import load_data, prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")
 
@@ -72,10 +73,11 @@ def test_copies_stay_on_one_side_of_every_split(tmp_path):
 
 
 def test_five_splits_test_every_example_once_and_ten_twice():
-    settings = Settings(class_weights="balanced")
-    federation = load_federation(vectors((31, 47)), settings)
+    run_config = choose_settings({"preset": "quick", "class_weights": "balanced"})
+    federation = load_data(vectors((31, 47)), run_config.settings)
+    model = prepare(run_config, federation).build(federation.spec, len(federation.classes))
     for splits, times in [(5, 1), (10, 2)]:
-        groups = np.concatenate(predict_splits(federation, settings, splits)["b"].groups)
+        groups = np.concatenate(predict_splits(model, federation, splits)["b"].groups)
         assert np.unique(groups, return_counts=True)[1].tolist() == [times] * 47
 
 
@@ -112,7 +114,7 @@ def test_it_does_not_overwrite_a_run(tmp_path):
 def compare(tmp_path, data, **settings):
     methods = ["local-linear", "dfl-linear"]
     unskew.compare(data, out=tmp_path, methods=methods, preset="quick", **QUICK | settings)
-    return unskew.report(tmp_path).numbers
+    return read_page(tmp_path)[0]
 
 
 def test_seeds_that_agree_do_not_make_a_comparison_certain(tmp_path):

@@ -2,6 +2,7 @@ import csv
 import importlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -12,6 +13,8 @@ from toy import QUICK, train, vectors
 
 import unskew
 from unskew.analysis.summary import estimate, summarise
+
+WITH_REPORT = {"methods": ["fedavg"], "diagnostics": True}
 
 
 def compare(out, source=None, **settings):
@@ -24,6 +27,14 @@ def compare(out, source=None, **settings):
 
 def table(path):
     return list(csv.DictReader(path.read_text().splitlines()))
+
+
+@pytest.fixture(scope="module")
+def one_run(tmp_path_factory):
+    """A finished comparison with its report, for tests to copy."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("unskew.reporting.output.render", lambda *_: {"svg": b""})
+        return compare(tmp_path_factory.mktemp("one"), seeds=1, **WITH_REPORT)[0]
 
 
 def test_tables_hold_each_runs_results(tmp_path):
@@ -55,12 +66,14 @@ def test_a_change_to_a_methods_code_is_noticed(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     source = tmp_path / "edited_method.py"
     source.write_text("import unskew\nclass Mine(unskew.Method):\n    pass\n")
+    os.utime(source, (1, 1))  # code that is newer than the import of unskew is never reused
     importlib.invalidate_caches()
     module = importlib.import_module("edited_method")
     settings = {"methods": ["fedavg", "edited_method:Mine"], "seeds": 1}
     before, trained = compare(tmp_path / "out", **settings)
     assert (trained, compare(tmp_path / "out", **settings)[1]) == (2, 0)
     source.write_text(source.read_text().replace("pass", "personal_rounds = 1"))
+    os.utime(source, (2, 2))
     importlib.reload(module)
     after, trained = compare(tmp_path / "out", **settings)
     # The personal round makes three rounds of steps out of two, so it was the new code that ran.
@@ -89,14 +102,15 @@ def test_a_run_is_not_reused_when_the_weights_of_its_init_have_changed(tmp_path,
         ("checksums.json", lambda content: b"{}"),
     ],
 )
-def test_a_damaged_run_is_run_again(tmp_path, name, spoil):
-    settings = {"methods": ["fedavg"], "seeds": 1}
-    first, _ = compare(tmp_path, **settings)
-    path = tmp_path / first.summary["runs"][0]["run"] / name
+def test_a_damaged_run_is_run_again(tmp_path, one_run, monkeypatch, name, spoil):
+    monkeypatch.setattr("unskew.research.comparison.leave_report", lambda folder: None)
+    settings = WITH_REPORT | {"seeds": 1}
+    shutil.copytree(one_run.path, tmp_path, dirs_exist_ok=True)
+    path = tmp_path / one_run.summary["runs"][0]["run"] / name
     path.write_bytes(spoil(path.read_bytes())) if spoil else path.unlink()
     with pytest.warns(unskew.UnskewWarning, match=f"starts again.*{name}"):
         again, trained = compare(tmp_path, **settings)
-    assert (trained, again.summary) == (1, first.summary)
+    assert (trained, again.summary) == (1, one_run.summary)
     assert compare(tmp_path, **settings)[1] == 0
 
 
@@ -115,15 +129,15 @@ def test_a_damaged_checkpoint_does_not_block_a_comparison(tmp_path):
 @pytest.mark.parametrize(
     "last", ["checksums.json", "clients.csv", "comparison.json", "report.json", "report.html"]
 )
-def test_repeating_finishes_the_tables_and_the_report(tmp_path, monkeypatch, last):
+def test_repeating_finishes_the_tables_and_the_report(tmp_path, one_run, monkeypatch, last):
     def replace(source, target):
         if Path(target).name == last:
             raise KeyboardInterrupt
         really_replace(source, target)
 
-    really_replace, settings = os.replace, {"methods": ["fedavg"], "diagnostics": True}
+    really_replace, settings = os.replace, WITH_REPORT
     monkeypatch.setattr("unskew.reporting.output.render", lambda *_: {"svg": b""})
-    compare(tmp_path, seeds=1, **settings)
+    shutil.copytree(one_run.path, tmp_path, dirs_exist_ok=True)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(os, "replace", replace)
         compare(tmp_path, **settings)

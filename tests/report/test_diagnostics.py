@@ -116,8 +116,9 @@ def test_a_benchmark_shows_its_images_and_is_probed_for_its_attribute(tmp_path):
 
 
 def test_a_frozen_trunk_has_images_but_no_grad_cam(tmp_path):
+    trunk = nn.Sequential(nn.AvgPool2d(8), nn.Flatten())
     _, stored = diagnose(
-        tmp_path, images(), backbone=nn.Flatten(), width=0.1, freeze=True, show_images=True
+        tmp_path, images(), backbone=trunk, width=0.1, freeze=True, show_images=True
     )
     kept = load_file(tmp_path / "clients" / "a" / "examples.safetensors")
     assert kept["images"].shape[1:] == (32, 32, 3)

@@ -76,7 +76,7 @@ def test_a_format_1_folder_opens_whole_and_gets_todays_report(tmp_path):
         "skew": {},
         "class_shares": {"a": [0.67, 0.33, 0]},
     }
-    assert numbers["methods"]["dfl"]["confusion"]["cells"][0]["share"] == 0.83
+    assert numbers["methods"]["dfl-alternating"]["confusion"]["cells"][0]["share"] == 0.83
 
 
 def test_files_grow_with_the_examples_and_not_with_the_classes_squared(tmp_path, monkeypatch):
