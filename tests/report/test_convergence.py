@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from by_hand import make_runtime, play_round
+from by_hand import make_runtime
 from torch import nn
 from toy import train, vectors
 
 from unskew.analysis.convergence import ConvergenceWatcher
+from unskew.engine.messages import Request
 from unskew.methods.exchange import Update
 from unskew.methods.information import CKA, InfoNCE
 from unskew.runs.checkpoint import ServerState
@@ -102,7 +103,8 @@ def test_the_mutual_information_gradients_are_taken_where_local_training_ended(t
         lr=0.5,
     )
     server = runtime.method.start(runtime.initial)
-    _, (reply,), _ = play_round(runtime, server, 1)
+    message = runtime.method.send(server, "a", np.random.default_rng(0))
+    (reply,) = runtime.handle([Request("a", "train", 1, 0, tensors=message)])
     record = ConvergenceWatcher(runtime)(
         ServerState(0, server, {}), [Update("a", 24, reply.tensors)]
     )
