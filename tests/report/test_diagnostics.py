@@ -6,16 +6,18 @@ import math
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from safetensors.numpy import load_file
 from torch import nn
 from toy import FOR_VECTORS, assert_same, images, stored_weights, train, vectors
 
 import unskew
 from unskew.analysis.probes import effective_dimensions
-from unskew.analysis.training_warnings import symptoms
+from unskew.analysis.training_warnings import training_warnings
 from unskew.config.data import DataSettings
 from unskew.data import load_federation
 from unskew.reporting.pages import read_page
+from unskew.runs import migrate
 
 pytestmark = pytest.mark.usefixtures("no_automatic_report")
 
@@ -100,8 +102,9 @@ def test_a_users_examples_are_stored_only_when_asked_for(tmp_path):
     topics = {topic.title: topic for topic in read_page(tmp_path)[1].topics()}
     assert "Where the evidence lies" not in topics
     assert "Sample images" not in [f.title for f in topics["What the sites hold"].figures]
-    clouds = topics["The features in a plane"].figures[0].draw.keywords["groups"]
-    assert [len(cloud.points) for cloud in clouds] == [0, 0, 0]
+    axes = Figure().subplots()
+    topics["The features in a plane"].figures[0].draw(axes)
+    assert [len(line.get_xdata()) for line in axes.lines] == [1, 1, 1]  # the classes' centres
 
 
 def test_a_benchmark_shows_its_images_and_is_probed_for_its_attribute(tmp_path):
@@ -113,8 +116,9 @@ def test_a_benchmark_shows_its_images_and_is_probed_for_its_attribute(tmp_path):
 
 
 def test_a_frozen_trunk_has_images_but_no_grad_cam(tmp_path):
+    trunk = nn.Sequential(nn.AvgPool2d(8), nn.Flatten())
     _, stored = diagnose(
-        tmp_path, images(), backbone=nn.Flatten(), width=0.1, freeze=True, show_images=True
+        tmp_path, images(), backbone=trunk, width=0.1, freeze=True, show_images=True
     )
     kept = load_file(tmp_path / "clients" / "a" / "examples.safetensors")
     assert kept["images"].shape[1:] == (32, 32, 3)
@@ -153,14 +157,15 @@ def test_divergence_is_a_loss_that_ends_above_its_start(training, validation, ex
         {"losses": {"a/cross_entropy": loss, "a/alignment": -5}, "validation_loss": held_out}
         for loss, held_out in zip(training, validation, strict=True)
     ]
-    found = symptoms(history, {})
+    found = training_warnings(history, {}, "cross_entropy")
     assert found["divergence"].startswith(expected) if expected else not found
 
 
 def test_a_specific_branch_overfits_only_if_it_also_does_harm():
     def found(invariant, **sample):
         pair = {"both_on_training": 1.0, "both": 0.8, "invariant": invariant}
-        return list(symptoms([], {"sample": sample, "branches": {}, "pair": pair}))
+        stored = migrate.diagnostics({"sample": sample, "branches": {}, "pair": pair})
+        return list(training_warnings([], stored, "cross_entropy"))
 
     assert found(0.85, split="validation") == ["overfitting"]
     assert found(0.75, split="validation") == []

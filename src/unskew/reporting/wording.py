@@ -1,10 +1,9 @@
 """How numbers are worded, in a report and on the terminal."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unskew.metrics import PARTIAL
+from unskew.metrics import PARTIAL, metric_key
 
 UNDEFINED = "\N{EN DASH}"
 PLUS_MINUS = "± is the half-width of the 95% interval of the mean over seeds."
@@ -43,11 +42,6 @@ def rate_in_range(rate: Mapping[str, Any] | None) -> str:
     return in_range(rate["value"], rate["interval"]) if rate else UNDEFINED
 
 
-def bracketed(text: str) -> str:
-    """For a spread that is not our interval, such as a published one."""
-    return re.sub(r"\s*±\s*([\w.]+)", r" (\1)", text)
-
-
 def amount(value: float | None, decimals: int = 0) -> str:
     return UNDEFINED if value is None else f"{value:,.{decimals}f}"
 
@@ -57,8 +51,14 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def metric_name(metric: str) -> str:
-    names = {"auroc": "AUROC", "r2": "R\N{SUPERSCRIPT TWO}", "rmse": "RMSE", "macro-f1": "macro F1"}
-    return names.get(metric, metric.replace("-", " "))
+    """From its key in results, or its value of `--metric`."""
+    names = {"auroc": "AUROC", "r2": "R\N{SUPERSCRIPT TWO}", "rmse": "RMSE", "macro_f1": "macro F1"}
+    return names.get(key := metric_key(metric), key.replace("_", " "))
+
+
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the capitals of AUROC."""
+    return text[0].upper() + text[1:]
 
 
 def points(value: float | None) -> str:
@@ -73,7 +73,7 @@ def assessment_rows(sites: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
             percent(site["alone"]),
             percent(site["joined"]),
             points(site["gain"]),
-            " to ".join(map(points, site["interval"] or [None])),
+            between(site["interval"], "+") or UNDEFINED,
             site["verdict"],
             percent(site["as_stranger"]),
             points(site["value_to_others"]),

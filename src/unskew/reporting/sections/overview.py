@@ -1,9 +1,8 @@
 """A run's sites side by side, in the tables that the terminal prints."""
 
 from dataclasses import replace
-from functools import partial
 
-from unskew.metrics import PARTIAL, mean_of_defined
+from unskew.metrics import METRICS, PARTIAL, mean_of_defined, metric_key
 from unskew.reporting import charts
 from unskew.reporting.blocks import Figure, Table, Topic
 from unskew.reporting.disclosure import FEWEST_SHOWN
@@ -16,14 +15,22 @@ from unskew.reporting.sections.operating_points import (
     weakest_first,
 )
 from unskew.reporting.stored import Json
-from unskew.reporting.wording import UNDEFINED, in_range, metric_name, percent, rate_in_range
+from unskew.reporting.wording import (
+    UNDEFINED,
+    capitalised,
+    in_range,
+    metric_name,
+    percent,
+    rate_in_range,
+)
+from unskew.tasks import TASKS, Task
 
 
 def topics(numbers: Json) -> list[Topic]:
     if not (scored := scored_sites(numbers)):
         return []
     metric = metric_name(numbers["metric"])
-    draw = partial(charts.forest, sites=scored, x_label=f"{_capital(metric)} (%)")
+    draw = charts.forest(scored, f"{capitalised(metric)} (%)")
     figure = Figure("Scores and intervals", draw, max(1.7, 0.95 + 0.33 * len(scored)))
     figures = [figure] * (len(scored) <= MOST_DESCRIBED)
     thresholds = [_threshold(name, numbers) for name in numbers["sensitivity"]]
@@ -33,22 +40,22 @@ def topics(numbers: Json) -> list[Topic]:
 def held_out(numbers: Json) -> Topic:
     sites = numbers["held_out"]
     text = "These sites took no part, so they show what a newcomer gets from the shared model."
-    tables = [Table.of("The shared model at held-out sites", _columns(sites))] if sites else []
+    columns = _columns(sites, TASKS[numbers["task"]])
+    tables = [Table.of("The shared model at held-out sites", columns)] if sites else []
     return Topic("Held-out sites", text, tables=tables)
 
 
 def test_split(numbers: Json) -> Topic:
     tested = {name: s["test"] for name, s in numbers["sites"].items() if s["test"]["examples"]}
-    columns = _columns(tested)
+    columns = _columns(tested, TASKS[numbers["task"]])
     shared = f"shared model's {metric_name(numbers['metric'])} (%)"
-    columns[shared] = columns.pop("shared", [])
+    columns[shared] = columns.pop("shared (%)", [])
     text = (
         "These scores are on the examples that were set aside. At a small site, one split is "
         "mostly noise. The shared model is the one that a newcomer gets."
     )
-    return Topic(
-        "The stored models", text, tables=[Table.of("Scores by site", columns)] * bool(tested)
-    )
+    tables = [Table.of("Scores by site", columns)] if tested else []
+    return Topic("The stored models", text, tables=tables)
 
 
 def _scores(numbers: Json) -> Table:
@@ -67,7 +74,7 @@ def _scores(numbers: Json) -> Table:
         "alone": "Alone is the same method on the site's data alone.",
         "constant": "Constant is the score of giving everybody the same answer.",
     }
-    table = Table.of(f"{_capital(metric)} by site (%)", columns)
+    table = Table.of(f"{capitalised(metric)} by site (%)", columns)
     notes = [text for column, text in meanings.items() if column in table.columns]
     notes += [f"{PARTIAL} {UNSHOWN}"] * any(cell.endswith(PARTIAL) for cell in weakest)
     means = {"site": "mean"} | {
@@ -82,12 +89,12 @@ def _gain(site: Json) -> float | None:
     return None if None in (site["score"], site["alone"]) else site["score"] - site["alone"]
 
 
-def _weakest(answers: Json | None, numbers: Json) -> str:
-    if not (answers and answers["classes"]):
+def _weakest(performance: Json | None, numbers: Json) -> str:
+    if not (performance and performance["classes"]):
         return UNDEFINED
-    name = weakest_first(answers)[0]
-    found = percent(answers["classes"][name]["sensitivity"]["value"])
-    return f"{name} {found}" + PARTIAL * lacks_classes(answers, numbers)
+    name = weakest_first(performance)[0]
+    found = percent(performance["classes"][name]["sensitivity"]["value"])
+    return f"{name} {found}" + PARTIAL * lacks_classes(performance, numbers)
 
 
 def _threshold(name: str, numbers: Json) -> Topic:
@@ -107,20 +114,15 @@ def _threshold(name: str, numbers: Json) -> Topic:
     return Topic(f"Finding {name}", text, tables=tables)
 
 
-def _columns(sites: Json) -> dict[str, list[str]]:
-    def cell(key: str, value: float | None) -> str:
-        form = {"examples": ",", "rmse": ".4g"}.get(key)
-        return format(value, form) if form and value is not None else percent(value)
-
-    def heading(key: str) -> str:
-        name = metric_name(key.replace("_", "-"))
-        return name if key in ("examples", "rmse", "shared") else f"{name} (%)"
-
-    keys = next(iter(sites.values()), ())
-    return {"site": list(sites)} | {
-        heading(key): [cell(key, site[key]) for site in sites.values()] for key in keys
-    }
-
-
-def _capital(text: str) -> str:
-    return text[0].upper() + text[1:]
+def _columns(sites: Json, task: Task) -> dict[str, list[str]]:
+    """Only what is known to be at most 1 is given in %. Other metrics may have a unit."""
+    in_percent = {"shared", *METRICS, *map(metric_key, task.choices)}
+    columns = {"site": list(sites)}
+    for key in next(iter(sites.values()), ()):
+        name, values = metric_name(key), [site[key] for site in sites.values()]
+        if key in in_percent:
+            columns[f"{name} (%)"] = list(map(percent, values))
+        else:
+            form = "," if key == "examples" else ".4g"
+            columns[name] = [UNDEFINED if v is None else format(v, form) for v in values]
+    return columns
