@@ -22,7 +22,7 @@ def test_rates_by_hand():
     truth, logits = np.repeat([1, 1, 0, 0], [8, 2, 6, 24]), np.repeat([1, -1, 1, -1], [8, 2, 6, 24])
     rule = Rule("classification")
     answer = rule.answer(np.c_[0 * logits, logits].astype(float))
-    found = performance(rule.task, answer, truth, np.arange(40), truth, ["well", "ill"])
+    found = performance(rule.kind, answer, truth, np.arange(40), truth, ["well", "ill"])
     ill = found["classes"]["ill"]
     for rate, (right, of) in {
         "sensitivity": (8, 10),
@@ -37,7 +37,7 @@ def test_rates_by_hand():
 
     twice = np.arange(40).repeat(2)
     answer = type(answer)(*(each[twice] for each in answer))
-    again = performance(rule.task, answer, truth[twice], twice, truth, ["well", "ill"])
+    again = performance(rule.kind, answer, truth[twice], twice, truth, ["well", "ill"])
     assert again["classes"]["ill"]["ppv"]["interval"] == pytest.approx(ill["ppv"]["interval"])
 
 
