@@ -20,7 +20,7 @@ from unskew.inputs.images import cache as cache_module
 from unskew.inputs.images.decoding import decode_files
 from unskew.inputs.images.on_demand import ImagesOnDemand
 
-SPEC = InputSpec((8, 8, 3))
+SPEC = InputSpec((8, 8, 3), kind="images")
 FORK = multiprocessing.get_context("fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 

@@ -40,7 +40,6 @@ def test_class_to_idx_names_the_labels(two_clients):
             return ["cat", "dog"], {"cat": 1, "dog": 0}
 
     assert labels(Reversed(two_clients / "a")) == ["cat"] * 10 + ["dog"] * 10
-    assert labels(Reversed(two_clients / "a"), edition=1) == ["dog"] * 10 + ["cat"] * 10
 
 
 @pytest.mark.parametrize(

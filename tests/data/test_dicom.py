@@ -68,7 +68,7 @@ def save(path, pixels=None, space="MONOCHROME2", syntax=None, packed=None, bits=
 
 
 def shown(path, side=16, **spec):
-    return load_unlabelled(path, InputSpec((side, side, 3), **spec)).inputs()[0]
+    return load_unlabelled(path, InputSpec((side, side, 3), kind="images", **spec)).inputs()[0]
 
 
 def four(path, **spec):
@@ -262,8 +262,8 @@ def test_negative_values_survive_unsigned_codecs(scan, syntax, pack):
     np.testing.assert_array_equal(shown(scan)[..., 0], GREY)
 
 
-@pytest.mark.parametrize("edition", [1, 2])
-def test_files_are_found_whatever_they_are_called(root, edition):
+@pytest.mark.parametrize("is_plain", [False, True])
+def test_files_are_found_whatever_they_are_called(root, is_plain):
     names = ["1.2.840.113619.2.55", "IM0001", "a.DCM", "b.png", "bare.ima", "picture.dcm"]
     for name in names[:4]:
         save(root / name, DEEP)
@@ -272,7 +272,7 @@ def test_files_are_found_whatever_they_are_called(root, edition):
     del bare.file_meta
     bare.save_as(root / "bare.ima", implicit_vr=True)
     Image.fromarray(GREY).save(root / "picture.dcm", "PNG")
-    examples = load_unlabelled(root, InputSpec((16, 16, 3), edition=edition))
+    examples = load_unlabelled(root, InputSpec((16, 16, 3), kind="images", plain_reading=is_plain))
     assert list(examples.names) == [str(root / name) for name in names]
     assert (examples.inputs() == GREY[..., None]).all()
 

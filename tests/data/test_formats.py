@@ -13,7 +13,7 @@ from unskew.inputs import InputSpec
 from unskew.inputs.arrays import read_inputs
 from unskew.inputs.images.decoding import decode_files
 
-SPEC = InputSpec((16, 32, 3))
+SPEC = InputSpec((16, 32, 3), kind="images")
 COLOUR = np.random.default_rng(0).integers(0, 256, (16, 32, 3), np.uint8)
 GREY = COLOUR[..., 0]
 OPAQUE = np.full_like(GREY, 255)
@@ -225,13 +225,13 @@ def test_the_picture_digest_tells_pictures_apart_that_resize_alike():
     images = [np.zeros((8, 8), np.uint8), np.zeros((4, 16), np.uint8), np.zeros((64, 64), np.uint8)]
     images.append(images[-1].copy())
     images[-1][0, 0] = 1
-    pixels, infos = read_inputs(images, InputSpec((8, 8, 3)), "")
+    pixels, infos = read_inputs(images, InputSpec((8, 8, 3), kind="images"), "")
     assert not pixels.any()
     assert len({info.picture for info in infos}) == 4
 
 
 def test_channels_go_where_the_image_is_square():
-    spec, image = InputSpec((4, 4, 3)), COLOUR[:4, :4]
+    spec, image = InputSpec((4, 4, 3), kind="images"), COLOUR[:4, :4]
     for x in (image, image.transpose(2, 0, 1)):
         np.testing.assert_array_equal(read_inputs(x[None], spec, "")[0][0], image)
     with pytest.warns(match="channels first or last"):

@@ -1,5 +1,6 @@
 import struct
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from unskew.data import has_labels, load_unlabelled
 from unskew.errors import InputError, UnskewWarning
 from unskew.inputs import InputSpec
 
-SPEC = InputSpec((16, 16, 3))
+SPEC = InputSpec((16, 16, 3), kind="images")
 GREY = np.arange(256, dtype=np.uint8).reshape(16, 16)
 CLEAN = np.stack([GREY] * 3, axis=-1)
 
@@ -56,7 +57,7 @@ def test_files_and_arrays_are_resized_alike(tmp_path, interpolation):
     image = np.random.default_rng(0).integers(0, 256, (23, 40, 3), np.uint8)
     Image.fromarray(image).save(tmp_path / "wide.png")
     expected = Image.fromarray(image).resize((16, 16), Image.Resampling[interpolation.upper()])
-    spec = InputSpec((16, 16, 3), interpolation)
+    spec = InputSpec((16, 16, 3), interpolation, kind="images")
     for source in (tmp_path, image[None], image.transpose(2, 0, 1)[None] / 255):
         np.testing.assert_array_equal(pixels(source, spec), expected)
 
@@ -93,10 +94,10 @@ def test_a_tiff_stack_is_refused(tmp_path):
         pixels(tmp_path)
 
 
-@pytest.mark.parametrize("edition", [1, 2])
+@pytest.mark.parametrize("is_plain", [False, True])
 @pytest.mark.parametrize("suffix", ["gif", "png", "webp", "tif"])
-def test_no_frame_is_chosen_from_a_file_or_a_pil_image(tmp_path, suffix, edition):
-    path, spec = tmp_path / f"loop.{suffix}", InputSpec(SPEC.shape, edition=edition)
+def test_no_frame_is_chosen_from_a_file_or_a_pil_image(tmp_path, suffix, is_plain):
+    path, spec = tmp_path / f"loop.{suffix}", replace(SPEC, plain_reading=is_plain)
     first, second = Image.fromarray(GREY), Image.fromarray(GREY.T)
     first.save(path, save_all=True, append_images=[second], lossless=True)
     with Image.open(path) as unread, Image.open(path) as loaded:

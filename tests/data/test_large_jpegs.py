@@ -18,8 +18,10 @@ def photo(tmp_path_factory):
     return str(path)
 
 
-def decoded(path, side, edition=2):
-    ((pixels, (info,)),) = decode_files([path], InputSpec((side, side, 3), edition=edition))
+def decoded(path, side, is_plain=False):
+    ((pixels, (info,)),) = decode_files(
+        [path], InputSpec((side, side, 3), kind="images", plain_reading=is_plain)
+    )
     return pixels[0], info
 
 
@@ -34,12 +36,12 @@ def test_a_reduced_decoding_is_upright_and_within_a_grey_level(photo):
     pixels, info = decoded(photo, 128)
     assert 0 < error(pixels, photo) < 1
     assert info.size == "2000x1500"
-    on_demand = ImagesOnDemand([photo], InputSpec((128, 128, 3)))
+    on_demand = ImagesOnDemand([photo], InputSpec((128, 128, 3), kind="images"))
     np.testing.assert_array_equal(on_demand[np.array([0])][0], pixels)
 
 
-def test_large_inputs_and_the_first_edition_get_the_whole_image(photo):
-    assert error(decoded(photo, 256)[0], photo) == error(decoded(photo, 128, 1)[0], photo) == 0
+def test_large_inputs_and_plain_reading_get_the_whole_image(photo):
+    assert error(decoded(photo, 256)[0], photo) == error(decoded(photo, 128, True)[0], photo) == 0
 
 
 def test_a_picture_is_known_at_any_image_size(photo):

@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 import shlex
-import shutil
 
 import pytest
 from PIL import Image
@@ -99,16 +98,6 @@ def test_a_doubtful_layout_gets_a_warning(root, write, folders, message):
         load(root)
 
 
-def test_the_first_edition_reads_a_layout_as_it_did(root, write):
-    for folder in ("a/training_set/cat", "a/test_set/cat", "b/b/cat"):
-        write(folder)
-    shutil.copy(root / "b/b/cat/0.png", root / "b/b/cat/bare")
-    with pytest.warns(UnskewWarning, match=r"left out, such as .*bare"):
-        federation = load(root, edition=1)
-    assert federation.classes == ("b", "test_set", "training_set")
-    assert list(federation.clients["b"].train.names) == ["b/b/cat/0.png"]
-
-
 def test_what_is_passed_over_is_named_but_for_sidecars(two_clients):
     (two_clients / "a/cat/0.json").write_text("{}")
     (two_clients / "a/cat/Thumbs.db").write_bytes(bytes(99))
@@ -182,13 +171,13 @@ def test_a_second_header_may_order_its_columns_anew(manifest, root, write):
     assert (load(file).classes, list(load(file).clients)) == (("cat", "dog"), ["a", "b"])
 
 
-def test_na_is_no_group_but_was_one_in_the_first_edition(manifest, root):
-    def sizes(cell, **settings):
+def test_na_is_no_group(manifest, root):
+    def sizes(cell):
         file = manifest("path,label,client,group", [f"x,a,{cell}"] * 12)
-        return [len(part) > 0 for part in load(file, **settings).clients["a"].splits().values()]
+        return [len(part) > 0 for part in load(file).clients["a"].splits().values()]
 
     assert sizes("NA") == sizes("null") == sizes("-") == [True] * 3
-    assert sizes("NA", edition=1) == sizes("p1") == [True, False, False]
+    assert sizes("p1") == [True, False, False]
 
 
 def test_groups_that_look_alike_share_a_split(manifest):

@@ -1,6 +1,7 @@
 """Which values are black and white, for images that do not hold bytes."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,7 +21,8 @@ from unskew.inputs.example import Levels
 
 pytestmark = pytest.mark.filterwarnings("error::unskew.errors.UnskewWarning")
 
-SPEC = InputSpec((16, 16, 3))
+SPEC = InputSpec((16, 16, 3), kind="images")
+PLAIN = replace(SPEC, plain_reading=True)
 WHOLE = {"image_size": 16, "validation_share": 0, "test_share": 0}
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
 BRIGHT_AND_DARK = np.stack([RAMP, RAMP // 20, RAMP.T])
@@ -29,15 +31,15 @@ TWELVE = Levels("16-bit", 0, 4095)
 
 
 def stored(**scales):
-    return InputSpec(SPEC.shape, scales=tuple(scales.items()))
+    return replace(SPEC, scales=tuple(scales.items()))
 
 
 def at_depth(images, bits):
     return (images * ((2**bits - 1) / 255)).round().astype(np.uint16)
 
 
-def trained_on(source, **changes):
-    train = load_federation(source, DataSettings(**WHOLE | changes)).clients["a"].train
+def trained_on(source, like=None, **changes):
+    train = load_federation(source, DataSettings(**WHOLE | changes), like=like).clients["a"].train
     return train.inputs(np.argsort(train.rows))[..., 0]
 
 
@@ -224,26 +226,25 @@ def test_an_image_folder_that_clips_is_named_with_a_way_out(root):
     np.testing.assert_array_equal(pixels, BRIGHT_AND_DARK)
 
 
-def test_edition_1_keeps_its_scales(root):
+def test_plain_reading_keeps_its_scales(root):
     twelve = at_depth(BRIGHT_AND_DARK, 12)
     for source in (save(twelve, root), {"a": (twelve, LABELS)}):
         with pytest.warns(UnskewWarning, match="nearly black when read at 16 bits"):
-            np.testing.assert_array_equal(trained_on(source, edition=1), (twelve / 257).round())
+            np.testing.assert_array_equal(trained_on(source, PLAIN), (twelve / 257).round())
     with warnings.catch_warnings(action="ignore"):
-        assert trained_on({"a": (BRIGHT_AND_DARK / 250, LABELS)}, edition=1).max() == 1
+        assert trained_on({"a": (BRIGHT_AND_DARK / 250, LABELS)}, PLAIN).max() == 1
 
 
-def test_edition_1_says_when_it_misreads_a_tiff(tmp_path):
-    old = InputSpec((16, 16, 3), edition=1)
+def test_plain_reading_says_when_it_misreads_a_tiff(tmp_path):
     tifffile.imwrite(tmp_path / "x.tif", at_depth(RAMP, 16))
-    np.testing.assert_array_equal(predicted_on(tmp_path, old)[0], RAMP)
+    np.testing.assert_array_equal(predicted_on(tmp_path, PLAIN)[0], RAMP)
     tifffile.imwrite(tmp_path / "x.tif", at_depth(RAMP, 16), photometric="miniswhite")
     with pytest.warns(UnskewWarning, match="inverted or scrambled"):
-        np.testing.assert_array_equal(predicted_on(tmp_path, old)[0], RAMP)
+        np.testing.assert_array_equal(predicted_on(tmp_path, PLAIN)[0], RAMP)
 
 
 def test_the_fingerprint_is_the_one_that_stored_runs_hold():
     source = {"a": (at_depth(BRIGHT_AND_DARK, 16) | 1, LABELS)}
-    for edition in (1, 2):
-        federation = load_federation(source, DataSettings(**WHOLE, edition=edition))
+    for like in (None, PLAIN):
+        federation = load_federation(source, DataSettings(**WHOLE), like=like)
         assert federation.fingerprint[:16] == "6438a32b162de5a9"

@@ -97,13 +97,6 @@ def test_oversampled_rows_share_a_split():
     assert {row ^ 1 for row in test.rows} == set(test.rows) != set()
 
 
-def test_sites_whose_rows_agree_by_chance_are_split_as_in_the_first_edition():
-    random = np.random.default_rng(0)
-    source = {name: (random.integers(9, size=(99, 3)), np.arange(99) % 2) for name in "ab"}
-    old, new = (load_federation(source, DataSettings(edition=edition)) for edition in (1, 2))
-    assert old.fingerprint == new.fingerprint
-
-
 def test_a_site_never_trains_on_copies_of_anothers_test_images():
     x, y = np.random.default_rng(0).integers(256, size=(30, 8, 8), dtype=np.uint8), np.zeros(30)
     rows = load_federation({"a": (x, y)}, DataSettings()).clients["a"].test.rows
