@@ -237,3 +237,28 @@ def test_a_table_that_names_no_sites_is_one_site(tmp_path):
     assert list(load(frame.drop(columns="hospital")).clients) == ["site"]
     assert list(load(saved(frame.assign(hospital="St James"), file)).clients) == ["leeds"]
     assert list(load(saved(frame, file), column={"client": "none"}).clients) == ["leeds"]
+
+
+@pytest.mark.parametrize("form", [as_workbook, as_excel_saves_csv, with_index_and_other_order])
+@pytest.mark.filterwarnings("ignore:Columns left out as constant")
+@pytest.mark.parametrize("word", ["label", "Label", "client", "pain", "path"])
+def test_a_cell_spelt_like_a_column_never_makes_its_row_a_header(form, word, tmp_path):
+    frame = table(count=60).sort_values("label")
+    # The second class comes last, and its rows name more roles than the header does.
+    is_last = frame.label == frame.label.iloc[-1]
+    frame = frame.assign(label=frame.label.mask(is_last, word), arm="group", stage="split")
+    data = load(form(frame, tmp_path))
+    assert word in data.classes
+    np.testing.assert_array_equal(everything(data), everything(load(frame)))
+
+
+def test_a_joined_file_with_other_columns_keeps_its_header(tmp_path):
+    (file := tmp_path / "t.csv").write_text("label,size,client\nx,1,a\nclient,label,age\nb,y,2")
+    with pytest.warns(unskew.UnskewWarning, match="row 3 is read as a new header"):
+        batches = list(read_batches(file, ["label", "client"]))
+    assert [(each.header[-1], each.rows) for each in batches] == [("client", [2]), ("age", [4])]
+
+
+def test_a_title_may_name_a_role(tmp_path):
+    (file := tmp_path / "t.csv").write_text("Client,Leeds,\nLabel,,\npath,label,client\n1.png,x,a")
+    assert [each.rows for each in read_batches(file, ["path", "label", "client"])] == [[4]]

@@ -1,6 +1,7 @@
 """Each format of table, read some rows at a time. Cells of text files stay text."""
 
 import csv
+import re
 import warnings
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -14,14 +15,20 @@ import pyarrow as pa
 
 from unskew.data.sheets.columns import as_text
 from unskew.errors import InputError
-from unskew.names import key_of
+from unskew.names import key_of, warn
 
 ROWS = 5000
 HEADER_WITHIN = 100
 MOST_UNPACKED = 2 << 30
 _DELIMITERS = ",;\t|"
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 
-Row = tuple[int, list[str]]
+
+class Row(NamedTuple):
+    number: int
+    cells: list[str]
+    source: Any = None
+    """Of a row that may be the header: its worksheet, or the delimiter that it was split at."""
 
 
 class Batch(NamedTuple):
@@ -74,26 +81,22 @@ def frame_batch(frame: Any) -> Batch:
 
 
 def _text(file: Path, known: set[str]) -> Iterator[Batch]:
-    def rows(lines: Iterable[str], delimiter: str, before: int = 0) -> Iterator[Row]:
+    def rows(lines: Iterable[str], delimiter: str, before: int) -> Iterator[Row]:
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        return ((before + reader.line_num, cells) for cells in reader)
+        return (Row(before + reader.line_num, cells, delimiter) for cells in reader)
 
     try:
         with file.open(encoding="utf-8-sig") as lines:
-            head = list(islice(lines, HEADER_WITHIN))
-            readings = [
-                (_fitness(next(rows([line], delimiter))[1], known), number, delimiter)
-                for number, line in enumerate(head)
-                for delimiter in _DELIMITERS
-            ]
-            _, start, delimiter = max(readings, key=lambda each: each[0], default=(0, 0, ","))
-            rest = chain(head[start:], lines)
-            before, header = next(rows(rest, delimiter, start), (0, []))
+            head = list(islice(lines, HEADER_WITHIN)) or [""]
+            heads = [next(rows([x], d, n)) for n, x in enumerate(head) for d in _DELIMITERS]
+            start, _, delimiter = _header_among(heads, known)
+            rest = chain(head[start - 1 :], lines)
+            before, header, _ = next(rows(rest, delimiter, start - 1))
             while batch := _regular(block := [*islice(rest, ROWS)], header, before, delimiter):
                 yield batch
                 before += ROWS
-            body = chain([(before, header)], rows(chain(block, rest), delimiter, before))
-            yield from _batches(file, body, known, delimiter)
+            body = rows(chain(block, rest), delimiter, before)
+            yield from _batches(file, header, body, known, delimiter)
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except csv.Error as error:
@@ -101,9 +104,10 @@ def _text(file: Path, known: set[str]) -> Iterator[Batch]:
 
 
 def _regular(lines: list[str], header: list[str], before: int, delimiter: str) -> Batch | None:
-    """A full block with one whole row on each line, which Arrow reads many times as fast.
+    """A full block with one whole row on each line, which Arrow reads five times as fast.
 
-    It cannot say in which line a row began, so every other block is left to `_batches`.
+    It takes no rows of another width and cannot say in which line a row began, so every other
+    block is left to `_batches`.
     """
     from pyarrow import csv as arrow
 
@@ -123,8 +127,7 @@ def _regular(lines: list[str], header: list[str], before: int, delimiter: str) -
     except pa.ArrowInvalid:
         return None
     # A repeated header, in whatever order, puts some column's name into the first column.
-    repeats = set(map(key_of, header)) & set(map(key_of, table[0].unique().to_pylist())) - {""}
-    if len(table) != ROWS or repeats:
+    if len(table) != ROWS or _keys(header) & _keys(table[0].unique().to_pylist()):
         return None
     return Batch(header, table.columns, range(before + 1, before + ROWS + 1), delimiter != ",")
 
@@ -136,7 +139,7 @@ def _workbook(file: Path, known: set[str]) -> Iterator[Batch]:
     def rows(sheet: Any) -> Iterator[Row]:
         sheet.reset_dimensions()  # some programs state a wrong size
         for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
-            yield number, [_cell_text(cell) for cell in cells]
+            yield Row(number, [_cell_text(cell) for cell in cells], sheet)
 
     with _parsing(file, "an Excel workbook"):
         with zipfile.ZipFile(file) as archive:
@@ -145,20 +148,19 @@ def _workbook(file: Path, known: set[str]) -> Iterator[Batch]:
         with warnings.catch_warnings(action="ignore"):  # of styles that it does not know
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         with closing(book):
-            heads = [
-                (_fitness(cells, known), number, sheet)
-                for sheet in book.worksheets
-                for number, cells in islice(rows(sheet), HEADER_WITHIN)
-            ]
-            if heads:
-                fitness, start, sheet = max(heads, key=lambda each: each[0])
-                equals = list(dict.fromkeys(s.title for f, _, s in heads if f[0] == fitness[0] > 0))
-                if len(equals) > 1:
-                    raise InputError(
-                        f"{file} has a table on both {equals[0]!r} and {equals[1]!r}. Join the "
-                        "worksheets, or save each as a file of its own."
-                    )
-                yield from _batches(file, islice(rows(sheet), start - 1, None), known, ",")
+            heads = [row for each in book.worksheets for row in islice(rows(each), HEADER_WITHIN)]
+            if not heads:
+                return
+            start, header, sheet = _header_among(heads, known)
+            most = len(known & _keys(header))
+            equals = {row.source.title: 0 for row in heads if len(known & _keys(row.cells)) == most}
+            if most and len(equals) > 1:
+                first, second, *_ = equals
+                raise InputError(
+                    f"{file} has a table on both {first!r} and {second!r}. Join the "
+                    "worksheets, or save each as a file of its own."
+                )
+            yield from _batches(file, header, islice(rows(sheet), start, None), known, ",")
 
 
 def _parquet(file: Path, known: set[str]) -> Iterator[Batch]:
@@ -186,27 +188,54 @@ def _cell_text(cell: Any) -> str:
     return "" if cell is None else str(int(cell) if is_whole else cell)
 
 
-def _fitness(cells: Sequence[str], known: set[str]) -> tuple[int, int]:
-    """Where no line names a known column, the first of the widest is taken."""
-    named = len(known.intersection(map(key_of, cells)))
-    return named, 0 if named else sum(map(bool, cells))
+def _keys(cells: Iterable[str]) -> set[str]:
+    return set(map(key_of, cells)) - {""}
 
 
-def _batches(file: Path, rows: Iterator[Row], known: set[str], delimiter: str) -> Iterator[Batch]:
+def _header_among(rows: Sequence[Row], known: set[str]) -> Row:
+    """The row that names most known columns. Where none names any, the first of the widest."""
+
+    def fitness(row: Row) -> tuple[int, int]:
+        named = len(known & _keys(row.cells))
+        return named, 0 if named else sum(map(bool, row.cells))
+
+    best = max(rows, key=fitness)
+    # That may be an example whose cells are spelt like roles. Its header is as wide, unlike a
+    # title, but for the first cell, which is empty above an index.
+    telling, width = known & {"label", *_keys(best.cells)}, sum(map(bool, best.cells[1:]))
+    above = (row for row in rows if row.source == best.source and row.number < best.number)
+    wide = (row for row in above if sum(map(bool, row.cells[1:])) >= width)
+    return next((row for row in wide if telling & _keys(row.cells)), best)
+
+
+def _is_next_header(cells: Sequence[str], header: Sequence[str], where: str) -> bool:
+    """Whether a row that names the label's column starts another file, or is an example."""
+    names, keys = _keys(header), _keys(cells)
+    if names <= keys:
+        return True
+    if len(names & keys) < 2 or any(map(_NUMBER.fullmatch, keys)):
+        return False
+    warn(f"{where} is read as a new header, with other columns than the rows above it.")
+    return True
+
+
+def _batches(
+    file: Path, header: list[str], rows: Iterator[Row], known: set[str], delimiter: str
+) -> Iterator[Batch]:
     """Files that were joined repeat the header, perhaps in another order."""
-    _, header = next(rows, (0, []))
-    marks = known.intersection(map(key_of, header))
+    marks = known & _keys(header)
     marks = marks & {"path", "label"} or marks
-    mark, held = min(marks, default="\0"), list[Row]()
+    mark, held = min(marks, default="\0"), list[tuple[int, list[str]]]()
 
     def batch() -> Batch:
         columns = list(zip(*(cells for _, cells in held), strict=True)) or [()] * len(header)
         arrays = [pa.array(column, pa.string()) for column in columns]
         return Batch(header, arrays, [number for number, _ in held], delimiter != ",")
 
-    for number, cells in rows:
+    for number, cells, _ in rows:
         joined = "".join(cells)
-        if mark in joined.casefold() and marks <= set(map(key_of, cells)):
+        is_marked = mark in joined.casefold() and marks <= _keys(cells)
+        if is_marked and _is_next_header(cells, header, f"{file}, row {number}"):
             yield batch()
             header, held = cells, []
         elif joined.strip():
