@@ -6,12 +6,15 @@ import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unskew.errors import InputError, UnskewWarning
 from unskew.text import printable, some
+
+T = TypeVar("T")
 
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -107,26 +110,16 @@ def index_labels(labels: Sequence[str], classes: Sequence[str], where: str) -> N
     return np.array([indices[label] for label in labels], np.int64)
 
 
-def check_twins(places: Mapping[str, str], kind: str) -> None:
-    """Refuse names that differ only by case, and warn of sites that look alike.
-
-    `places` says where each name occurs.
-    """
+def refuse_twins(places: Mapping[str, str], kind: str, advice: str = "") -> None:
+    """`places` says where each name occurs. The `advice` may hold {name} and {twin}."""
     folded: dict[str, str] = {}
     for name, place in places.items():
         if (twin := folded.setdefault(name.casefold(), name)) != name:
             raise InputError(
                 f"The {kind} {twin!r} ({places[twin]}) and {name!r} ({place}) differ only by "
                 "letter case. Spell them alike, or give them different names."
-                + f" --class-map {name}={twin} joins them."
-                * (kind == "classes")
+                + advice.format(name=name, twin=twin)
             )
-    if kind == "sites" and (twins := find_twins(places)):
-        pairs = [f"{a!r} ({places[a]}) and {b!r} ({places[b]})" for a, b in twins]
-        warn(
-            f"The {kind} {some(pairs, 3)} look alike, but are kept apart. If they are the same, "
-            "spell them alike."
-        )
 
 
 def find_twins(names: Iterable[str]) -> list[tuple[str, str]]:
@@ -148,5 +141,10 @@ class UnknownClient(InputError):
     """The source names its sites, and the one asked for is not among them."""
 
 
-def unknown_client(client: str, known: Iterable[str], where: object) -> UnknownClient:
-    return UnknownClient(f"{where} has no site {client!r}. Choose one of: {some(sorted(known))}.")
+def only_site(sites: Mapping[str, T], client: str | None, where: object) -> dict[str, T]:
+    """All the sites, unless one is asked for."""
+    if client is not None and client not in sites:
+        raise UnknownClient(
+            f"{where} has no site {client!r}. Choose one of: {some(sorted(sites))}."
+        )
+    return {name: each for name, each in sites.items() if client in (None, name)}

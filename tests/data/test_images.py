@@ -139,7 +139,7 @@ def test_unreadable_unlabelled_images_can_be_skipped(root, write):
 def test_unlabelled_inputs_must_suit_the_model():
     with pytest.raises(InputError, match="vectors of 3 features, but the model takes vectors of 4"):
         load_unlabelled(np.zeros((2, 3)), InputSpec((4,)))
-    with pytest.raises(InputError, match="holds images, but the model takes vectors"):
+    with pytest.raises(InputError, match=r"holds images.*, but the model takes vectors"):
         load_unlabelled(CLEAN[None], InputSpec((4,)))
 
 

@@ -4,9 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from unskew.data.sources.raw import RawDataset
+from unskew.data.sources.raw import Datasets
 from unskew.errors import InputError
-from unskew.names import check_twins, find_twins, flag, order_classes, warn
+from unskew.names import find_twins, flag, order_classes, refuse_twins, warn
 from unskew.tasks import Task
 from unskew.text import some
 
@@ -15,9 +15,7 @@ _MANY_FRACTIONS = 10
 _MANY_CLASSES = 20
 
 
-def settle_classes(
-    datasets: Mapping[str, RawDataset], known: Sequence[str] | None, task: Task
-) -> tuple[str, ...]:
+def settle_classes(datasets: Datasets, known: Sequence[str] | None, task: Task) -> tuple[str, ...]:
     """The `known` classes of a trained model, or else those that the data holds."""
     if not task.has_classes:
         return task.outputs
@@ -33,17 +31,14 @@ def settle_classes(
                 counts[name] += 1
     if not places:
         raise InputError("No example has any label. Check the column of labels.")
-    check_twins(places, "classes")
-    if task.is_multi_label:
-        return order_classes(places)
-    _warn_of_measurements(counts)
-    _warn_of_lists(places)
+    refuse_twins(places, "classes", " --class-map {name}={twin} joins them.")
+    if not task.is_multi_label:
+        _warn_of_measurements(counts)
+        _warn_of_lists(places)
     return order_classes(places)
 
 
-def doubtful_classes(
-    datasets: Mapping[str, RawDataset], classes: Sequence[str], task: Task
-) -> Iterator[str]:
+def doubtful_classes(datasets: Datasets, classes: Sequence[str], task: Task) -> Iterator[str]:
     """A sentence for each sign that the classes are not what the user means."""
     for first, second in find_twins(classes):
         yield (
@@ -64,7 +59,7 @@ def _is_fraction(label: str) -> bool:
     return bool(_NUMBER.fullmatch(label)) and not float(label.replace(",", ".")).is_integer()
 
 
-def _warn_of_conflicts(datasets: Mapping[str, RawDataset]) -> None:
+def _warn_of_conflicts(datasets: Datasets) -> None:
     """Of images only, since equal vectors may well have different outcomes."""
     pictures: dict[str, dict[str, str]] = defaultdict(dict)
     for dataset in datasets.values():
@@ -106,7 +101,7 @@ def _warn_of_lists(places: Mapping[str, str]) -> None:
             return
 
 
-def _numbers_among_names(datasets: Mapping[str, RawDataset]) -> Iterator[str]:
+def _numbers_among_names(datasets: Datasets) -> Iterator[str]:
     parts: dict[str, set[str]] = defaultdict(set)
     for name, dataset in datasets.items():
         for annotation in dataset.annotations:

@@ -37,13 +37,9 @@ def deal(whole: Federation, settings: DataSettings) -> Federation:
             train = max(1, round(most * len(parts[0]) / (len(parts[0]) + len(parts[1]))))
             for split, count in enumerate([train, most - train]):
                 parts[split] = parts[split].take(rng.permutation(len(parts[split]))[:count])
-        return Client(*(corrupted(part, number) if kinds else part for part in parts))
-
-    def corrupted(examples: Examples, number: int) -> Examples:
-        store = Corrupted(examples.store, kinds[number % len(kinds)], settings.split_seed)
-        return replace(
-            examples, store=store, attributes=np.full(len(examples), kinds.index(store.kind))
-        )
+        if kinds:
+            parts = [_corrupted(part, kinds, number, settings.split_seed) for part in parts]
+        return Client(*parts)
 
     clients = numbered([client(number) for number in range(settings.deal)])
     origin = f"{whole.fingerprint} {kinds}".encode()
@@ -52,6 +48,12 @@ def deal(whole: Federation, settings: DataSettings) -> Federation:
     )
     attribute = "corruption" if kinds else whole.attribute
     return replace(whole, clients=clients, fingerprint=identity, attribute=attribute)
+
+
+def _corrupted(examples: Examples, kinds: Sequence[str], site: int, seed: int) -> Examples:
+    store = Corrupted(examples.store, kinds[site % len(kinds)], seed)
+    attributes = np.full(len(examples), kinds.index(store.kind))
+    return replace(examples, store=store, attributes=attributes)
 
 
 def _check(whole: Federation, settings: DataSettings) -> None:

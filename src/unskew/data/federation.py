@@ -10,6 +10,7 @@ from unskew.inputs import Input, InputSpec
 from unskew.inputs.example import Indices
 
 SPLITS = ("train", "validation", "test")
+PER_EXAMPLE = ("labels", "names", "attributes", "identities", "targets")
 
 
 class Store(Protocol):
@@ -53,15 +54,8 @@ class Examples:
         return replace(self, targets=(self.targets - target[0]) / target[1])
 
     def take(self, index: Indices | slice) -> Self:
-        return replace(
-            self,
-            rows=self.rows[index],
-            labels=self.labels[index],
-            names=self.names[index],
-            attributes=None if self.attributes is None else self.attributes[index],
-            identities=None if self.identities is None else self.identities[index],
-            targets=None if self.targets is None else self.targets[index],
-        )
+        fields = {field: getattr(self, field) for field in ("rows", *PER_EXAMPLE)}
+        return replace(self, **{k: each[index] for k, each in fields.items() if each is not None})
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unskew.data.federation import Examples
-from unskew.data.patients.words import NOBODY
-from unskew.data.sources.raw import Annotation, RawDataset
+from unskew.data.sources.raw import RawDataset
 from unskew.inputs.example import Indices, digest
 from unskew.names import likeness
 
@@ -25,11 +24,9 @@ def identities_of(dataset: RawDataset) -> NDArray[Any]:
     copies = copy_keys(dataset)
     if dataset.keys_as_read:
         copies = [(*read, *own) for read, own in zip(dataset.keys_as_read, copies, strict=True)]
-    groups = {group: f"#{likeness(group)}" for group in set(map(group_of, dataset.annotations))}
-    keys = (
-        (*own, groups[group]) if group else own
-        for own, group in zip(copies, map(group_of, dataset.annotations), strict=True)
-    )
+    groups = dataset.groups
+    marks = {group: (f"#{likeness(group)}",) if group else () for group in set(groups)}
+    keys = (own + marks[group] for own, group in zip(copies, groups, strict=True))
     return np.fromiter(keys, object)
 
 
@@ -79,11 +76,6 @@ def units_of(examples: Examples) -> Indices:
 def has_groups(examples: Examples) -> bool:
     every = () if examples.identities is None else examples.identities
     return any(keys[-1].startswith("#") for keys in every)
-
-
-def group_of(annotation: Annotation) -> str:
-    """Empty for a cell such as NA, which is how many programs write an empty one."""
-    return "" if annotation.group.casefold() in NOBODY else annotation.group
 
 
 def _vector_keys(dataset: RawDataset) -> list[tuple[str, ...]]:

@@ -1,7 +1,6 @@
 """From any source to a Federation."""
 
 import gc
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,19 +19,20 @@ from unskew.data.fingerprint import fingerprint
 from unskew.data.identities import identities_of
 from unskew.data.patients.grouping import summary
 from unskew.data.scaling import in_form, scaled_anew
-from unskew.data.sheets.disguises import disguised_labels
-from unskew.data.sources.columns import align_columns, first_columns
-from unskew.data.sources.kinds import Source, read_datasets
-from unskew.data.sources.raw import Naming, RawDataset
+from unskew.data.sheets.leakage import disguised_labels
+from unskew.data.sources.raw import Datasets, Naming, RawDataset
+from unskew.data.sources.reader import Source, read_datasets
 from unskew.data.splits import split_datasets, torn_groups
-from unskew.errors import InputError, UnskewWarning
+from unskew.errors import InputError
 from unskew.inputs import InputSpec
+from unskew.inputs.arrays import conform
+from unskew.inputs.columns import first_columns
 from unskew.inputs.example import Indices
 from unskew.inputs.images.decoding import refuse_unreadable
-from unskew.inputs.images.rescaling import rescale, scales_in
+from unskew.inputs.images.rescaling import scales_in
 from unskew.inputs.images.scale_checks import check_scales
-from unskew.inputs.tables.encoding import Cells, check_cells
-from unskew.names import UnknownClient, index_labels, tidy, unknown_client
+from unskew.inputs.tables.encoding import check_cells
+from unskew.names import UnknownClient, index_labels, only_site, tidy, warn
 from unskew.progress import log
 from unskew.tasks import TASKS, Task
 from unskew.text import printable
@@ -144,18 +144,17 @@ def survey(
         datasets = {client: datasets[tidy(client)]}
     if settings.class_map:
         datasets = {n: d.renamed(settings.class_map, TASKS[spec.task]) for n, d in datasets.items()}
-    spec = replace(spec, columns=first_columns(datasets.values(), spec))
-    for name, dataset in datasets.items():
-        if dataset.fields is None:
-            infos = align_columns(dataset.inputs, dataset.infos, spec.columns, dataset.where)
-            infos = rescale(dataset.inputs, infos, spec.of_client(name))
-            datasets[name] = replace(dataset, infos=infos)
+    infos = (info for dataset in datasets.values() for info in dataset.infos)
+    spec = replace(spec, columns=first_columns(infos, spec))
+    for name, each in datasets.items():
+        conformed = conform(each.inputs, each.infos, spec.of_client(name), each.where)
+        datasets[name] = replace(each, infos=conformed)
     doubts = [d for each in datasets.values() for d in (*each.doubts, *torn_groups(each))]
     federation = _assemble(datasets, settings, spec, classes, trains and not doubts)
     federation = in_form(federation, like) if like.table or like.target else scaled_anew(federation)
     for dataset in datasets.values():
-        if dataset.fields is not None and federation.spec.table:
-            check_cells(Cells(dataset.inputs, dataset.fields), federation.spec.table, dataset.where)
+        if dataset.cells and federation.spec.table:
+            check_cells(dataset.cells, federation.spec.table, dataset.where)
     if classes is None:
         doubts += doubtful_classes(datasets, federation.classes, TASKS[spec.task])
     if federation.spec.table:
@@ -164,7 +163,7 @@ def survey(
 
 
 def _assemble(
-    datasets: Mapping[str, RawDataset],
+    datasets: Datasets,
     settings: DataSettings,
     spec: InputSpec,
     classes: Sequence[str] | None,
@@ -176,17 +175,11 @@ def _assemble(
         {
             each.where: ((a.name for a in each.annotations), each.infos, spec.of_client(name))
             for name, each in datasets.items()
-            if each.fields is None
         }
     )
     first = next(iter(datasets.values()))
-    spec = replace(
-        spec,
-        shape=first.inputs.shape[1:] if first.fields is None else (0,),
-        kind=first.input.name,
-        table=(),
-        scales=tuple((name, s) for name in datasets for s in scales_in(datasets[name].infos, spec)),
-    )
+    scales = tuple((name, s) for name in datasets for s in scales_in(datasets[name].infos, spec))
+    spec = replace(spec, shape=first.shape, kind=first.input.name, table=(), scales=scales)
     task = TASKS[spec.task]
     classes = settle_classes(datasets, classes, task)
 
@@ -202,12 +195,7 @@ def _assemble(
     def content(name: str, examples: Examples) -> bytes:
         return "".join(datasets[name].infos[row].digest for row in examples.rows).encode()
 
-    skipped = tuple(
-        annotation.name
-        for dataset in datasets.values()
-        for annotation, info in dataset.described()
-        if info.problem
-    )
+    skipped = tuple(name for dataset in datasets.values() for name in dataset.unreadable)
     identity = fingerprint(clients, classes, spec, content)
     ours = frozenset(n for n, d in datasets.items() if not any(a.split for a in d.annotations))
     return Federation(
@@ -222,25 +210,14 @@ def _client(
     classes: Sequence[str],
     task: Task,
 ) -> Client:
-    parts, store = (
-        {},
-        dataset.inputs if dataset.fields is None else Cells(dataset.inputs, dataset.fields),
-    )
+    parts, store = {}, dataset.cells or dataset.inputs
     for split, rows in splits.items():
         annotations = [dataset.annotations[row] for row in rows.tolist()]
         names = [annotation.name for annotation in annotations]
         truth = task.truth_of([each.label for each in annotations], names, classes, dataset.where)
         labels, targets = (truth, None) if task.is_single_label else (np.zeros_like(rows), truth)
-        parts[split] = Examples(
-            dataset.input,
-            store,
-            rows,
-            labels,
-            np.array(names, object),
-            None,
-            identities[rows],
-            targets,
-        )
+        examples = Examples(dataset.input, store, rows, labels, np.array(names, object))
+        parts[split] = replace(examples, identities=identities[rows], targets=targets)
     return Client(**parts)
 
 
@@ -248,39 +225,35 @@ def _check_settings(settings: DataSettings) -> None:
     if settings.validation_share + settings.test_share >= 1:
         raise InputError("validation_share and test_share leave nothing to train on. Lower them.")
     if ignored := [key for key in _BENCHMARK_SETTINGS if getattr(settings, key) is not None]:
-        message = f"Ignored, because they only shape built-in benchmarks: {', '.join(ignored)}."
-        message += " To deal your own data to sites, use --deal N."
-        warnings.warn(message, UnskewWarning, stacklevel=2)
+        warn(
+            f"Ignored, because they only shape built-in benchmarks: {', '.join(ignored)}. To deal "
+            "your own data to sites, use --deal N."
+        )
 
 
-def _check_datasets(datasets: Mapping[str, RawDataset], skip_unreadable: bool) -> None:
+def _check_datasets(datasets: Datasets, skip_unreadable: bool) -> None:
     if not skip_unreadable:
         refuse_unreadable([info for dataset in datasets.values() for info in dataset.infos])
     first = next(iter(datasets.values()))
     for dataset in datasets.values():
-        if not dataset.readable:
+        if all(info.problem for info in dataset.infos):
             advice = dataset.infos[0].problem if dataset.infos else "Add some, or remove it."
             raise InputError(f"{dataset.where} has no readable examples. {advice}")
-        if (dataset.fields is None) != (first.fields is None):
+        if bool(dataset.cells) != bool(first.cells):
             raise InputError(
                 f"Of {first.where} and {dataset.where}, only one is a table of features."
             )
-        forms = [(each.input, each.inputs.shape[1:]) for each in (first, dataset)]
-        if dataset.fields is None and forms[0] != forms[1]:
+        if (dataset.input, dataset.shape) != (first.input, first.shape):
             raise InputError(
-                f"{first.where} has inputs of shape {first.inputs.shape[1:]}, but {dataset.where} "
-                f"has {dataset.inputs.shape[1:]}. Give all sites images, or the same features."
+                f"{first.where} has inputs of shape {first.shape}, but {dataset.where} has "
+                f"{dataset.shape}. Give all sites images, or the same features."
             )
 
 
 def _narrow(whole: Federation, classes: Sequence[str] | None, client: str | None) -> Federation:
     """Keep one site of a federation, or number its classes as another list does."""
     where = whole.benchmark or "The federation"
-    clients = dict(whole.clients)
-    if client is not None:
-        if client not in clients:
-            raise unknown_client(client, clients, where)
-        clients = {client: clients[client]}
+    clients = only_site(whole.clients, client, where)
     wanted = whole.classes if classes is None else tuple(classes)
     if wanted == whole.classes and len(clients) == len(whole.clients):
         return whole

@@ -17,6 +17,7 @@ from unskew.privacy.gaussian import Budget
 from unskew.tasks import TASKS
 
 BINS_PER_OCTAVE = 2
+_BIN_DEVIATION = np.log(2) / BINS_PER_OCTAVE / 12**0.5
 _ROWS, _TARGET = "\0rows", "\0target"
 
 
@@ -27,10 +28,7 @@ def noisy_sums_of(train: Examples, task: str, mu: float, delta: float) -> Sums:
     firsts = np.unique(units_of(train), return_index=True)[1]
     bins: Counter[tuple[str, str | float]] = Counter({(_ROWS, ""): len(firsts)})
     cells = cells_in(train)
-    for place, field in enumerate(cells.fields if cells else ()):
-        assert cells is not None
-        values = cells.values[train.rows[firsts], place]
-        values = values[~np.isnan(values)]
+    for field, values in cells.filled(train.rows[firsts]) if cells else ():
         keys = [field.levels[int(code)] for code in values] if field.levels else _binned(values)
         bins.update((field.column, key) for key in keys)
     if has_target := TASKS[task].is_standardised:
@@ -52,11 +50,8 @@ def noisy_sums_of(train: Examples, task: str, mu: float, delta: float) -> Sums:
     rows, target = categories.pop(_ROWS, {}).get("", 0), spreads.pop(_TARGET, Spread())
     counted = [s.examples for s in (*spreads.values(), target)]
     counted += [sum(counts.values()) for counts in categories.values()]
-    common = {column: dict(commonest(counts)) for column, counts in categories.items()}
+    common = {column: commonest(counts) for column, counts in categories.items()}
     return Sums(max(rows, *counted), spreads, common, target)
-
-
-_BIN_DEVIATION = np.log(2) / BINS_PER_OCTAVE / 12**0.5
 
 
 def _binned(values: NDArray[np.floating]) -> list[float]:

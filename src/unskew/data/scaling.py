@@ -1,7 +1,7 @@
 """The scale of a table's columns and of a regression's target, agreed from the sites' sums."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -38,9 +38,8 @@ class Spread(NamedTuple):
     def pooled(cls, parts: Sequence["Spread"]) -> "Spread":
         examples = sum(part.examples for part in parts)
         mean = sum(part.examples * part.mean for part in parts) / max(examples, 1)
-        return cls(
-            examples, mean, sum(p.squares + p.examples * (p.mean - mean) ** 2 for p in parts)
-        )
+        squares = sum(part.squares + part.examples * (part.mean - mean) ** 2 for part in parts)
+        return cls(examples, mean, squares)
 
     @property
     def deviation(self) -> float:
@@ -66,15 +65,13 @@ def cells_in(examples: Examples) -> Cells | None:
 def sums_of(train: Examples, task: str, min_count: int = 1) -> Sums:
     """Whatever rests on fewer than `min_count` rows is left out."""
     numbers, categories, cells = {}, {}, cells_in(train)
-    for place, field in enumerate(cells.fields if cells else ()):
-        assert cells is not None
-        values = cells.values[train.rows, place]
+    for field, values in cells.filled(train.rows) if cells else ():
         if field.levels is None:
             numbers[field.column] = Spread.of(values, min_count)
             continue
-        counts = np.bincount(values[~np.isnan(values)].astype(int))
+        counts = np.bincount(values.astype(int))
         common = {field.levels[c]: int(counts[c]) for c in np.flatnonzero(counts >= min_count)}
-        categories[field.column] = dict(commonest(common))
+        categories[field.column] = commonest(common)
     target = Spread.of(train.truth, min_count) if TASKS[task].is_standardised else Spread()
     return Sums(len(train), numbers, categories, target)
 
@@ -96,17 +93,12 @@ def agreed(spec: InputSpec, sums: Sequence[Sums], is_table: bool) -> InputSpec:
 
 def in_form(federation: Federation, spec: InputSpec) -> Federation:
     """With the scale of `spec`. Only a table's inputs change."""
-
-    def encoded(client: Client) -> Client:
-        if not (spec.table and (cells := cells_in(client.train))):
-            return client
-        store = Encoded(cells, spec.table)
-        return Client(*(replace(examples, store=store) for examples in client.splits().values()))
-
-    own = replace(federation.spec, target=spec.target)
-    if spec.table and any(cells_in(client.train) for client in federation.clients.values()):
-        own = replace(own, shape=(len(spec.table),), columns=spec.columns, table=spec.table)
-    clients = {name: encoded(client) for name, client in federation.clients.items()}
+    own, clients = replace(federation.spec, target=spec.target), dict(federation.clients)
+    for name, client in federation.clients.items():
+        if spec.table and (cells := cells_in(client.train)):
+            store = Encoded(cells, spec.table)
+            clients[name] = Client(*(replace(e, store=store) for e in client.splits().values()))
+            own = replace(own, shape=(len(spec.table),), columns=spec.columns, table=spec.table)
     return replace(federation, clients=clients, spec=own)
 
 
@@ -132,7 +124,7 @@ def _features(sums: Sequence[Sums]) -> Iterator[Feature]:
     rows = sum(each.rows for each in sums)
     for key, name in sorted(names.items()):
         optional, number = holders[key] < len(sums), Spread.pooled(spreads[key])
-        common = sorted((level, n) for level, n in commonest(levels[key]) if FEWEST <= n < rows)
+        common = sorted((v, n) for v, n in commonest(levels[key]).items() if FEWEST <= n < rows)
         texts = sum(levels[key].values())
         if number.deviation:
             yield Feature(name, False, "", False, number.mean, number.deviation, optional)
@@ -143,5 +135,5 @@ def _features(sums: Sequence[Sums]) -> Iterator[Feature]:
             yield Feature(name, not number.examples, "", True, gaps / rows, 1.0, optional)
 
 
-def commonest(counts: dict[str, int]) -> Iterable[tuple[str, int]]:
-    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MOST_LEVELS]
+def commonest(counts: dict[str, int]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MOST_LEVELS])

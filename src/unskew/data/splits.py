@@ -10,7 +10,6 @@ import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,28 +17,21 @@ from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
 from unskew.data.federation import SPLITS
-from unskew.data.identities import group_of
-from unskew.data.sources.raw import Annotation, RawDataset
+from unskew.data.sources.raw import Annotation, Datasets, RawDataset, group_of
 from unskew.inputs.example import Indices
 from unskew.names import find_twins, likeness, warn
 
 NUMBERED_ALIKE = "If each site numbers its own patients, pass --column group=per-client."
 _TOLERANCE = 0.5
 
-
-@dataclass(frozen=True)
-class Shares:
-    validation: float
-    test: float
-    is_fixed: bool
-    """Under differential privacy no cut shifts, or one unit could move another."""
+_Identities = Mapping[str, NDArray[Any]]
+_Units = dict[int, str]
+"""The unit of each readable row of a site."""
+_Splits = dict[str, list[int]]
 
 
 def split_datasets(
-    datasets: Mapping[str, RawDataset],
-    identities: Mapping[str, NDArray[Any]],
-    settings: DataSettings,
-    trains: bool = True,
+    datasets: Datasets, identities: _Identities, settings: DataSettings, trains: bool = True
 ) -> dict[str, dict[str, Indices]]:
     """The rows of each split of each site, in the order in which they were read.
 
@@ -48,7 +40,11 @@ def split_datasets(
     units = related = _find_units(datasets, identities)
     if settings.epsilon is not None:
         units = {name: _lone_units(name, dataset) for name, dataset in datasets.items()}
-    settled = _given_splits(datasets, units)
+    settled: dict[str, str] = {}
+    for name, dataset in datasets.items():
+        for row, unit in units[name].items():
+            if split := dataset.annotations[row].split:
+                settled.setdefault(unit, split)  # the first, if the user gave a unit several
     chosen = {}
     for name, dataset in datasets.items():
         splits = _split_client(dataset, units[name], settled, settings)
@@ -58,29 +54,23 @@ def split_datasets(
         chosen[name] = splits
     _clear_tests(datasets, units, chosen)
     if trains:
-        _leave_out_trained(datasets, related, chosen, "test", ("train", "validation"))
+        _leave_out_trained(datasets, related, chosen, "test")
     if trains and settings.epsilon is None:  # or one unit could take another out of training
-        _leave_out_trained(datasets, related, chosen, "validation", ("train",))
-    groups = {group_of(each) for dataset in datasets.values() for each in dataset.annotations}
+        _leave_out_trained(datasets, related, chosen, "validation")
+    groups = {group for dataset in datasets.values() for group in dataset.groups}
     if twins := find_twins(sorted(groups - {""})):
         first, second = twins[0]
         warn(f"Groups that look alike, such as {first!r} and {second!r}, share a split.")
-    if settings.examples_per_client is not None:
+    if (most := settings.examples_per_client) is not None:
         for name, splits in chosen.items():
-            splits |= _cap(
-                datasets[name], splits, settings.examples_per_client, settings.split_seed
-            )
+            _cap(datasets[name], splits, most, settings.split_seed)
     return {
         name: {split: np.array(rows, np.int64) for split, rows in splits.items()}
         for name, splits in chosen.items()
     }
 
 
-def _clear_tests(
-    datasets: Mapping[str, RawDataset],
-    units: Mapping[str, Mapping[int, str]],
-    chosen: Mapping[str, dict[str, list[int]]],
-) -> None:
+def _clear_tests(datasets: Datasets, units: dict[str, _Units], chosen: dict[str, _Splits]) -> None:
     """Move to train what we put in test and some site trains on all the same."""
     trainers = {
         units[name][row]: name
@@ -100,17 +90,13 @@ def _clear_tests(
 
 
 def _leave_out_trained(
-    datasets: Mapping[str, RawDataset],
-    units: Mapping[str, Mapping[int, str]],
-    chosen: Mapping[str, dict[str, list[int]]],
-    split: str,
-    trained: tuple[str, ...],
+    datasets: Datasets, units: dict[str, _Units], chosen: dict[str, _Splits], split: str
 ) -> None:
     """Take out of `split` what cannot be moved, as where the user put it there."""
     seen = {
         units[name][row]: datasets[name].annotations[row].name
         for name, splits in chosen.items()
-        for part in trained
+        for part in SPLITS[: SPLITS.index(split)]
         for row in splits[part]
     }
     for name, splits in chosen.items():
@@ -147,10 +133,8 @@ def _place(key: str, seed: int) -> float:
     return int.from_bytes(hashlib.sha256(f"{seed} {key!a}".encode()).digest()[:6]) / 2**48
 
 
-def _find_units(
-    datasets: Mapping[str, RawDataset], identities: Mapping[str, NDArray[Any]]
-) -> dict[str, dict[int, str]]:
-    """The unit of each readable row. Rows that share a key, or a chain of keys, are one unit."""
+def _find_units(datasets: Datasets, identities: _Identities) -> dict[str, _Units]:
+    """Rows that share a key, or a chain of keys, are one unit."""
     parents: dict[str, str] = {}
 
     def root(key: str) -> str:
@@ -176,7 +160,7 @@ def _find_units(
     return {name: {row: root(key) for row, key in keys[name].items()} for name in datasets}
 
 
-def _lone_units(client: str, dataset: RawDataset) -> dict[int, str]:
+def _lone_units(client: str, dataset: RawDataset) -> _Units:
     """For differential privacy, under which no unit's place may depend on another unit.
 
     Nothing is chained, and only rows that are equal in their label too are numbered.
@@ -193,7 +177,7 @@ def _lone_units(client: str, dataset: RawDataset) -> dict[int, str]:
     return units
 
 
-def _content_keys(client: str, dataset: RawDataset) -> dict[int, str]:
+def _content_keys(client: str, dataset: RawDataset) -> _Units:
     """What gives a row its place. Equal vectors get places of their own, unless they are copies."""
     keys = {row: dataset.infos[row].digest for row in dataset.readable}
     if dataset.input.is_features:
@@ -204,39 +188,24 @@ def _content_keys(client: str, dataset: RawDataset) -> dict[int, str]:
     return keys
 
 
-def _given_splits(
-    datasets: Mapping[str, RawDataset], units: Mapping[str, Mapping[int, str]]
-) -> dict[str, str]:
-    """The split that the user gave each unit, or the first if there are several."""
-    given: dict[str, str] = {}
-    for name, dataset in datasets.items():
-        for row, unit in units[name].items():
-            if split := dataset.annotations[row].split:
-                given.setdefault(unit, split)
-    return given
-
-
 def _split_client(
-    dataset: RawDataset, units: Mapping[int, str], settled: dict[str, str], settings: DataSettings
-) -> dict[str, list[int]]:
+    dataset: RawDataset, units: _Units, settled: dict[str, str], settings: DataSettings
+) -> _Splits:
     """Split one site. `settled` holds the units already placed, and gains this site's."""
     annotations = dataset.annotations
     open_rows = [row for row in units if not annotations[row].split]
     free = {row: units[row] for row in open_rows if units[row] not in settled}
-    shares = Shares(settings.validation_share, settings.test_share, settings.epsilon is not None)
-    settled |= _assign(dataset, free, shares, settings.split_seed)
+    settled |= _assign(dataset, free, settings)
     splits = {row: annotations[row].split or settled[unit] for row, unit in units.items()}
 
     if not open_rows and "validation" not in splits.values():
         train = {row: units[row] for row, split in splits.items() if split == "train"}
-        carved = _assign(dataset, train, replace(shares, test=0), settings.split_seed)
+        carved = _assign(dataset, train, settings.model_copy(update={"test_share": 0}))
         splits |= {row: carved[unit] for row, unit in train.items()}
     return {split: [row for row in units if splits[row] == split] for split in SPLITS}
 
 
-def _assign(
-    dataset: RawDataset, units: Mapping[int, str], shares: Shares, seed: int
-) -> dict[str, str]:
+def _assign(dataset: RawDataset, units: _Units, settings: DataSettings) -> dict[str, str]:
     """The split of each unit. A unit of several classes counts toward the rarest."""
     by_label = defaultdict(list)
     for row, unit in units.items():
@@ -246,13 +215,13 @@ def _assign(
     for label in sorted(by_label, key=lambda label: (len(by_label[label]), label)):
         members = [unit for unit in dict.fromkeys(by_label[label]) if unit not in assigned]
         if members:
-            places = np.array([_place(unit, seed) for unit in members])
-            splits = np.array(SPLITS, object).repeat(_count(places, shares))
+            places = np.array([_place(unit, settings.split_seed) for unit in members])
+            splits = np.array(SPLITS, object).repeat(_count(places, settings))
             assigned.update(zip(members, splits[places.argsort().argsort()], strict=True))
     return assigned
 
 
-def _count(places: NDArray[np.float64], shares: Shares) -> tuple[int, int, int]:
+def _count(places: NDArray[np.float64], settings: DataSettings) -> tuple[int, int, int]:
     """How many units of a class go to each split. Train is served first, then test."""
     total = len(places)
 
@@ -262,32 +231,27 @@ def _count(places: NDArray[np.float64], shares: Shares) -> tuple[int, int, int]:
         expected = total * share
         return max(1, int(expected * (1 - _TOLERANCE))), math.ceil(expected * (1 + _TOLERANCE))
 
-    least_train, _ = bounds(1 - shares.validation - shares.test)
-    least_validation, most_validation = bounds(shares.validation)
-    least_test, most_test = bounds(shares.test)
+    least_train, _ = bounds(1 - settings.validation_share - settings.test_share)
+    least_validation, most_validation = bounds(settings.validation_share)
+    least_test, most_test = bounds(settings.test_share)
     room = total - least_train
 
-    test = int((places >= 1 - shares.test).sum())
-    held_out = int((places >= 1 - shares.test - shares.validation).sum())
-    if shares.is_fixed:
+    test = int((places >= 1 - settings.test_share).sum())
+    held_out = int((places >= 1 - settings.test_share - settings.validation_share).sum())
+    if settings.epsilon is not None:  # no cut shifts, or one unit could move another
         return total - held_out, held_out - test, test
     test = min(max(min(test, most_test, room - least_validation), least_test), room)
     validation = min(max(min(held_out - test, most_validation), least_validation), room - test)
     return total - validation - test, validation, test
 
 
-def _cap(
-    dataset: RawDataset, splits: Mapping[str, list[int]], most: int, seed: int
-) -> dict[str, list[int]]:
+def _cap(dataset: RawDataset, splits: _Splits, most: int, seed: int) -> None:
     """Thin train and validation to `most` examples in all, keeping their proportions."""
     train, validation = splits["train"], splits["validation"]
-    if len(train) + len(validation) <= most:
-        return {}
-    kept = min(round(most * len(validation) / (len(train) + len(validation))), most - 1)
-    return {
-        "train": sample(dataset, train, most - kept, seed),
-        "validation": sample(dataset, validation, kept, seed),
-    }
+    if len(train) + len(validation) > most:
+        kept = min(round(most * len(validation) / (len(train) + len(validation))), most - 1)
+        splits["train"] = sample(dataset, train, most - kept, seed)
+        splits["validation"] = sample(dataset, validation, kept, seed)
 
 
 def sample(dataset: RawDataset, rows: list[int], count: int, seed: int) -> list[int]:

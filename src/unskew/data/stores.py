@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.federation import Examples, Store
+from unskew.data.federation import PER_EXAMPLE, Examples, Store
 from unskew.inputs.example import Indices
 
 RESIDENT_BYTES = 16 << 20
@@ -61,16 +61,10 @@ class Streamed:
 
 def concatenate(parts: Sequence[Examples]) -> Examples:
     """All the examples of `parts`, in order. No input is copied."""
-    attributes = [part.attributes for part in parts if part.attributes is not None]
-    identities = [part.identities for part in parts if part.identities is not None]
-    targets = [part.targets for part in parts if part.targets is not None]
-    return Examples(
-        input=parts[0].input,
-        store=Chain(tuple(parts)),
-        rows=np.arange(sum(map(len, parts))),
-        labels=np.concatenate([part.labels for part in parts]),
-        names=np.concatenate([part.names for part in parts]),
-        attributes=np.concatenate(attributes) if len(attributes) == len(parts) else None,
-        identities=np.concatenate(identities) if len(identities) == len(parts) else None,
-        targets=np.concatenate(targets) if targets else None,
-    )
+
+    def joined(field: str) -> Any:
+        arrays = [getattr(part, field) for part in parts]
+        return None if any(each is None for each in arrays) else np.concatenate(arrays)
+
+    fields = {field: joined(field) for field in PER_EXAMPLE}
+    return Examples(parts[0].input, Chain(tuple(parts)), np.arange(sum(map(len, parts))), **fields)

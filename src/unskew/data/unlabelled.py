@@ -1,34 +1,36 @@
 """Inputs without labels, for prediction and for adapting statistics."""
 
 import os
-import warnings
-from collections.abc import Mapping
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from unskew.data.benchmarks import BENCHMARKS
-from unskew.data.federation import Examples, Federation, Store
-from unskew.data.sources.columns import align_columns
+from unskew.data.federation import Examples, Store
 from unskew.data.sources.in_memory import is_frame
-from unskew.data.sources.kinds import TABLE_SUFFIXES, npz_files, table_files
 from unskew.data.sources.npz import array_names, read_array
 from unskew.data.sources.raw import Naming
-from unskew.data.sources.walking import contents, images_under
+from unskew.data.sources.walking import (
+    TABLE_SUFFIXES,
+    contents,
+    images_under,
+    npz_files,
+    table_files,
+)
 from unskew.data.stores import concatenate
-from unskew.errors import InputError, UnskewWarning
+from unskew.errors import InputError
 from unskew.inputs import InputSpec
-from unskew.inputs.arrays import check_is_batch, input_of_array, read_inputs
+from unskew.inputs.arrays import check_is_batch, conform, input_of_array, read_inputs
 from unskew.inputs.example import ExampleInfo, Levels
 from unskew.inputs.files import input_of_files, is_input_name
 from unskew.inputs.images.decoding import refuse_unreadable
-from unskew.inputs.images.rescaling import rescale, scales_in
+from unskew.inputs.images.rescaling import scales_in
 from unskew.inputs.images.scale_checks import check_scales
 from unskew.inputs.images.scales import UNIT, common_scales
-from unskew.names import key_of
+from unskew.names import key_of, warn
 from unskew.text import some
 
 _Part = tuple[Examples, list[ExampleInfo]]
@@ -36,12 +38,11 @@ _Part = tuple[Examples, list[ExampleInfo]]
 
 def has_labels(source: Any, label: str = "label") -> bool:
     """False for image files, a flat folder of them, .npz files without `y`, and a bare array."""
-    if (
-        isinstance(source, Federation | Mapping)
-        or _names_labels(source, label)
-        or (isinstance(source, str) and source in BENCHMARKS)
-    ):
+    if isinstance(source, str) and source in BENCHMARKS:
         return True
+    if is_frame(source):
+        names = set(map(key_of, ["label", *label.split(",")]))
+        return any(key_of(str(column)) in names for column in source.columns)
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if path.exists() and (files := npz_files(path)):
@@ -51,9 +52,7 @@ def has_labels(source: Any, label: str = "label") -> bool:
         return not is_input_name(path.name)
     if hasattr(source, "shape") or _are_paths(source):
         return False
-    if isinstance(source, list):
-        return bool(source) and isinstance(source[0], tuple)
-    return True
+    return not isinstance(source, list) or (bool(source) and isinstance(source[0], tuple))
 
 
 def load_unlabelled(
@@ -75,12 +74,10 @@ def read_unlabelled(
     if _are_paths(inputs) or (is_frame(inputs) and spec.input.suffixes):
         given = [inputs] if is_frame(inputs) else list(map(os.fspath, inputs))
         where = "The data frame" if is_frame(inputs) else some(given, most=1)
-        paths, names = zip(*(pair for g in given for pair in _listed(g, spec, naming)), strict=True)
-        parts = _from_paths(list(paths), spec)
-        if paths != names:
-            known = dict(zip(paths, names, strict=True))
-            for examples, _ in parts:
-                examples.names[:] = [known.get(name, name) for name in examples.names]
+        listed = [pair for each in given for pair in _listed(each, spec, naming)]
+        parts, names = _from_paths([path for path, _ in listed], spec), dict(listed)
+        for examples, _ in parts:
+            examples.names[:] = [names.get(name, name) for name in examples.names]
     else:
         where = "The array"
         check_is_batch(inputs, spec)
@@ -92,8 +89,7 @@ def read_unlabelled(
     if len(problems) == len(infos):
         raise InputError(f"No image in {where} can be read. The first: {problems[0]}")
     if problems:
-        message = f"Unreadable images were skipped: {len(problems)}. The first: {problems[0]}"
-        warnings.warn(message, UnskewWarning, stacklevel=3)
+        warn(f"Unreadable images were skipped: {len(problems)}. The first: {problems[0]}")
     examples = parts[0][0] if len(parts) == 1 else concatenate([part for part, _ in parts])
     check_scales({where: (examples.names, infos, spec)})
     readable = np.flatnonzero([not info.problem for info in infos])
@@ -105,27 +101,19 @@ def _are_paths(inputs: Any) -> bool:
     return is_filled_list and all(isinstance(item, str | os.PathLike) for item in inputs)
 
 
-def _names_labels(source: Any, label: str) -> bool:
-    return is_frame(source) and any(
-        key_of(str(c)) in map(key_of, ["label", *label.split(",")]) for c in source.columns
-    )
-
-
 def _from_tables(inputs: Any, spec: InputSpec, naming: Naming) -> Examples:
-    from unskew.data.sheets.reading import unlabelled_rows  # Arrow is slow to import
+    from unskew.data.sheets.reading import encoded_rows  # Arrow is slow to import
 
     tables = [inputs] if is_frame(inputs) else []
-    for given in inputs if _are_paths(inputs) else ():
-        if not (Path(given).exists() and (files := table_files(Path(given)))):
-            tables = []
-            break
-        tables += files
+    if _are_paths(inputs):
+        found = [table_files(path) if path.exists() else [] for path in map(Path, inputs)]
+        tables = list(chain(*found)) if all(found) else []
     if not tables:
         raise InputError(
             f"The model takes a table with the columns {some(spec.table_columns)}. Give a data "
             "frame, or a CSV, xlsx or Parquet file that exists."
         )
-    return concatenate([unlabelled_rows(table, spec, naming) for table in tables])
+    return concatenate([_without_labels(*encoded_rows(t, spec, naming), spec) for t in tables])
 
 
 def _listed(given: Any, spec: InputSpec, naming: Naming) -> list[tuple[str, str]]:
@@ -136,18 +124,12 @@ def _listed(given: Any, spec: InputSpec, naming: Naming) -> list[tuple[str, str]
         if not spec.input.suffixes:
             raise _other_kind(given, spec)
         return listed_images(given, spec, naming)
-    return [(path, path) for path in _expand(given)]
-
-
-def _expand(given: str) -> list[str]:
-    path = Path(given)
-    if not path.exists():
+    if not (path := Path(given)).exists():
         raise InputError(f"{given} does not exist. Give images, folders of them, or .npz files.")
-    if not path.is_dir():
-        return [given]
-    if found := [*images_under(path), *map(str, npz_files(path))]:
-        return found
-    raise InputError(f"{given} holds no images. Give JPEG, PNG, TIFF, BMP, WebP or .npz files.")
+    found = [*images_under(path), *map(str, npz_files(path))] if path.is_dir() else [given]
+    if not found:
+        raise InputError(f"{given} holds no images. Give JPEG, PNG, TIFF, BMP, WebP or .npz files.")
+    return [(file, file) for file in found]
 
 
 def _from_paths(paths: list[str], spec: InputSpec) -> list[_Part]:
@@ -171,19 +153,18 @@ def _from_paths(paths: list[str], spec: InputSpec) -> list[_Part]:
 
 def _from_array(x: Any, spec: InputSpec, where: str, prefix: str) -> _Part:
     # A model of vectors has no image size, but images must be read before they can be refused.
-    values, infos = read_inputs(
-        x, spec if spec.input.has_pixels else replace(spec, shape=(8, 8, 3)), where
-    )
+    sized = spec if spec.input.has_pixels else replace(spec, shape=(8, 8, 3))
+    values, infos = read_inputs(x, sized, where)
     if not len(values):
         raise InputError(f"{where} is empty. Give at least one example.")
-    infos = align_columns(values, infos, spec.columns, where)
+    infos = conform(values, infos, spec, where)
     if values.shape[1:] != spec.shape:
         raise InputError(
             f"{where} holds {input_of_array(values).describe(values.shape[1:])}, but the model "
             f"takes {spec.input.describe(spec.shape)}. Give it those, one per row."
         )
     names = [f"{prefix}[{row}]" for row in range(len(values))]
-    return _without_labels(values, names, spec), rescale(values, infos, spec)
+    return _without_labels(values, names, spec), infos
 
 
 def _from_files(paths: list[str], spec: InputSpec) -> _Part:
@@ -201,6 +182,5 @@ def _other_kind(where: str, spec: InputSpec) -> InputError:
 
 
 def _without_labels(store: Store, names: list[str], spec: InputSpec) -> Examples:
-    return Examples(
-        spec.input, store, np.arange(len(names)), np.full(len(names), -1), np.array(names, object)
-    )
+    rows = np.arange(len(names))
+    return Examples(spec.input, store, rows, np.full(len(rows), -1), np.array(names, object))

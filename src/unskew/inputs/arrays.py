@@ -1,6 +1,5 @@
 """Arrays of inputs, checked and brought to the form that a model takes."""
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -8,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from unskew.errors import InputError, UnskewWarning
+from unskew.errors import InputError
+from unskew.inputs.columns import align_columns
 from unskew.inputs.example import ExampleInfo, Levels, digest
 from unskew.inputs.images import Images, plain_pillow
 from unskew.inputs.images.decoding import render
@@ -20,25 +20,25 @@ from unskew.inputs.images.formats import (
     refuse_unchosen_frame,
 )
 from unskew.inputs.images.raster import MODES, Raster
+from unskew.inputs.images.rescaling import rescale
 from unskew.inputs.images.scales import UNIT
 from unskew.inputs.input import INPUTS, Input
 from unskew.inputs.spec import InputSpec
 from unskew.inputs.vectors import Vectors
+from unskew.names import warn
 from unskew.tensors import to_numpy
+
+Read = tuple[NDArray[Any], list[ExampleInfo]]
+"""A row of values for each example, and what else is known of it."""
 
 _CHANNELS = (1, 3, 4)
 
 
-def read_inputs(x: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list[ExampleInfo]]:
+def read_inputs(x: Any, spec: InputSpec, where: str) -> Read:
     """Images become uint8 in the spec's shape, each at its own scale. Vectors become float32."""
-    if (
-        isinstance(x, list | tuple)
-        and x
-        and (isinstance(x[0], Image.Image) or _is_series(x[0]) or np.ndim(x[0]) > 1)
-    ):
-        return stack(
-            [read_item(item, spec, f"{where}, item {i}") for i, item in enumerate(x)], where
-        )
+    first: Any = x[0] if isinstance(x, list | tuple) and x else None
+    if isinstance(first, Image.Image) or _is_series(first) or np.ndim(first) > 1:
+        return stack([read_item(v, spec, f"{where}, item {i}") for i, v in enumerate(x)], where)
     values = to_numpy(x, where)
     if values.dtype.kind not in "buif" or values.ndim == 0 or 0 in values.shape[1:]:
         raise InputError(
@@ -51,6 +51,13 @@ def read_inputs(x: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list
     return _read_images(_channels_last(values, spec.plain_reading, where), spec, where)
 
 
+def conform(
+    values: NDArray[Any], infos: list[ExampleInfo], spec: InputSpec, where: str
+) -> list[ExampleInfo]:
+    """Write over the rows whose columns or whose black and white are not those of `spec` yet."""
+    return rescale(values, align_columns(values, infos, spec.columns, where), spec)
+
+
 def input_of_array(inputs: NDArray[Any]) -> Input:
     """Of what `read_inputs` gives."""
     return INPUTS[Images.name if inputs.ndim == 4 else Vectors.name]
@@ -60,7 +67,7 @@ def check_is_batch(inputs: Any, spec: InputSpec) -> None:
     """The pixel rows or the channels of one image would pass for several grey images."""
     shape = list(getattr(inputs, "shape", ()))
     is_stack = spec.input.has_pixels and len(shape) == 3
-    if isinstance(inputs, Image.Image) or (is_stack and shape[-1] in (1, 3, 4)):
+    if isinstance(inputs, Image.Image) or (is_stack and shape[-1] in _CHANNELS):
         raise InputError(
             "This is a single image. Give its path, or an array with an image per row, "
             "such as numpy.asarray(image)[None]."
@@ -72,7 +79,7 @@ def check_is_batch(inputs: Any, spec: InputSpec) -> None:
         )
 
 
-def read_item(item: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], list[ExampleInfo]]:
+def read_item(item: Any, spec: InputSpec, where: str) -> Read:
     if isinstance(item, Image.Image):
         with reading(where):
             pixels, info = _read_pillow(item, spec)
@@ -85,9 +92,7 @@ def read_item(item: Any, spec: InputSpec, where: str) -> tuple[NDArray[Any], lis
     return inputs, [info._replace(read_at=None) if info.scale == UNIT else info]
 
 
-def stack(
-    read: list[tuple[NDArray[Any], list[ExampleInfo]]], where: str
-) -> tuple[NDArray[Any], list[ExampleInfo]]:
+def stack(read: list[Read], where: str) -> Read:
     return join([inputs for inputs, _ in read], where), [infos for _, (infos,) in read]
 
 
@@ -108,16 +113,13 @@ def _refuse_non_finite(values: NDArray[Any], where: str) -> None:
         raise InputError(f"{where}: x[{row}] holds NaN or infinity. Fill it in, or drop that row.")
 
 
-def _read_vectors(
-    values: NDArray[Any], columns: tuple[str, ...], where: str
-) -> tuple[NDArray[Any], list[ExampleInfo]]:
+def _read_vectors(values: NDArray[Any], columns: tuple[str, ...], where: str) -> Read:
     with np.errstate(over="ignore"):
         vectors = (values[:, None] if values.ndim == 1 else values).astype(np.float32)
     _refuse_non_finite(vectors, where)
     size = str(vectors.shape[1])
-    return vectors, [
-        ExampleInfo(digest(row.tobytes()), size, "vector", columns=columns) for row in vectors
-    ]
+    infos = [ExampleInfo(digest(row.tobytes()), size, "vector", columns=columns) for row in vectors]
+    return vectors, infos
 
 
 def _channels_last(images: NDArray[Any], is_plain: bool, where: str) -> NDArray[Any]:
@@ -135,17 +137,14 @@ def _channels_last(images: NDArray[Any], is_plain: bool, where: str) -> NDArray[
         if (first == middle) != (middle == last):  # only one reading gives a square
             is_last = first == middle
         else:
-            message = (
+            warn(
                 f"Images of shape {images.shape[1:]} may have their channels first or last, and "
                 "were read as (H, W, C). If that is wrong, move the channels to the end."
             )
-            warnings.warn(message, UnskewWarning, stacklevel=2)
     return images if is_last else images.transpose(0, 2, 3, 1)
 
 
-def _read_images(
-    images: NDArray[Any], spec: InputSpec, where: str
-) -> tuple[Pixels, list[ExampleInfo]]:
+def _read_images(images: NDArray[Any], spec: InputSpec, where: str) -> Read:
     scale = plain_pillow.array_scale(images, where) if spec.plain_reading else None
     pixels, infos = np.empty((len(images), *spec.shape), np.uint8), []
     for row, samples in enumerate(images):
@@ -164,9 +163,9 @@ def _read_pillow(image: Image.Image, spec: InputSpec) -> tuple[Pixels, ExampleIn
             return _render(raster, spec, digest(copy.tobytes()), scale)
     refuse_unchosen_frame(image)
     stored = digest(image.tobytes())
-    raster, scale = (
-        plain_pillow.from_pillow(image) if spec.plain_reading else (from_pillow(image), None)
-    )
+    if not spec.plain_reading:
+        return _render(from_pillow(image), spec, stored, None)
+    raster, scale = plain_pillow.from_pillow(image)
     return _render(raster, spec, stored, scale)
 
 

@@ -36,8 +36,7 @@ class ExampleInfo(NamedTuple):
     """Equal for images that show the same pixels, however they are stored."""
     misread: bool = False
     """Whether `plain_reading` gives another picture than the file holds."""
-    frames: int = 0
-    """1 for a DICOM file, and 0 for any other example."""
+    is_dicom: bool = False
     patient: str = ""
     """A hash of a DICOM file's patient ID, if it has a real one."""
     extent: Levels | None = None

@@ -1,6 +1,6 @@
 """Which kind of input a file holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from unskew.errors import InputError
 from unskew.inputs.images import Images
@@ -10,7 +10,9 @@ from unskew.inputs.input import INPUTS, Input
 
 def claimed_by(path: str) -> Input | None:
     """By its suffix."""
-    return next((each for each in _kinds() if path.lower().endswith(each.suffixes)), None)
+    if (name := path.lower()).endswith(Images.suffixes):  # first, since most files are
+        return INPUTS[Images.name]
+    return next((each for each in INPUTS.values() if name.endswith(each.suffixes)), None)
 
 
 def is_input_name(name: str) -> bool:
@@ -28,8 +30,3 @@ def input_of_files(paths: Sequence[str]) -> Input:
         first, second, *_ = firsts.values()
         raise InputError(f"{first} and {second} are different kinds of input. Give only one kind.")
     return next(iter(firsts), INPUTS[Images.name])
-
-
-def _kinds() -> Iterator[Input]:
-    yield INPUTS[Images.name]  # first, since most files are
-    yield from INPUTS.values()

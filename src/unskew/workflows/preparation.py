@@ -13,8 +13,7 @@ import numpy as np
 
 from unskew.config.settings import Settings
 from unskew.data import Federation, Source, load_federation
-from unskew.data.sources.kinds import npz_files
-from unskew.data.sources.walking import Walk
+from unskew.data.sources.walking import Walk, npz_files
 from unskew.encoders.architecture import fetch_weights, preferred_input
 from unskew.engine.client.augmentation import transformed
 from unskew.engine.client.inputs import read

@@ -2,7 +2,6 @@
 
 import gzip
 import math
-import warnings
 import zlib
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,14 +16,13 @@ from unskew.data.fingerprint import fingerprint
 from unskew.data.identities import identities_of
 from unskew.data.sources.raw import Annotation, RawDataset
 from unskew.data.splits import sample, split_datasets
-from unskew.errors import InputError, UnskewWarning
-from unskew.inputs import INPUTS, InputSpec
+from unskew.errors import InputError
+from unskew.inputs import InputSpec
 from unskew.inputs.example import ExampleInfo, digest
-from unskew.inputs.images import Images
 from unskew.inputs.images.cache import cached_images
 from unskew.inputs.images.decoding import decode_files, refuse_unreadable
 from unskew.inputs.images.on_demand import ImagesOnDemand
-from unskew.names import index_labels
+from unskew.names import index_labels, warn
 
 _URL = "http://csr.bu.edu/ftp/visda/2019/multi-source/"
 _DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")
@@ -38,10 +36,8 @@ def load_domainnet(settings: DataSettings, spec: InputSpec) -> Federation:
         if getattr(settings, key) is not None:
             raise InputError(f"domainnet has one site per domain. Leave out the setting {key}.")
     root = (data_folder(settings.data_dir) / "domainnet").absolute()
-    datasets = {name: _list_domain(root, name, settings) for name in _find_domains(root)}
-    classes = sorted(
-        {annotation.label for dataset in datasets.values() for annotation in dataset.annotations}
-    )
+    datasets = {name: _list_domain(root, name, settings, spec) for name in _find_domains(root)}
+    classes = sorted({each.label for dataset in datasets.values() for each in dataset.annotations})
     identities = {name: identities_of(dataset) for name, dataset in datasets.items()}
     chosen = {
         name: {split: rows.tolist() for split, rows in splits.items()}
@@ -54,27 +50,20 @@ def load_domainnet(settings: DataSettings, spec: InputSpec) -> Federation:
     fits_cache = count * math.prod(spec.shape) <= settings.domainnet_cache_gb * 1e9
 
     clients, identities = {}, {}
-    skipped = [e.name for h in datasets.values() for e, f in h.described() if f.problem]
+    skipped = [name for dataset in datasets.values() for name in dataset.unreadable]
     for number, (name, splits) in enumerate(chosen.items()):
         dataset = datasets[name]
         rows = [row for split_rows in splits.values() for row in split_rows]
-        annotations = [dataset.annotations[row] for row in rows]
-        paths = [f"{root}/{annotation.name}" for annotation in annotations]
+        labels, names = (np.array(each, object)[rows] for each in dataset.texts())
+        paths = [f"{root}/{each}" for each in names]
         store, infos = _open(f"{root} {name}", paths, spec, fits_cache, settings.skip_unreadable)
-        examples = Examples(
-            INPUTS[Images.name],
-            store,
-            np.arange(len(rows)),
-            index_labels([annotation.label for annotation in annotations], classes, dataset.where),
-            np.array([annotation.name for annotation in annotations], object),
-            np.full(len(rows), number),
-        )
+        truth, domains = index_labels([*labels], classes, dataset.where), np.full(len(rows), number)
+        examples = Examples(spec.input, store, np.arange(len(rows)), truth, names, domains)
         readable = np.array([not info.problem for info in infos], bool)
-        skipped += examples.names[~readable].tolist()
+        skipped += names[~readable].tolist()
         parts = np.repeat(list(splits), [len(split_rows) for split_rows in splits.values()])
-        clients[name] = Client(
-            *(examples.take(np.flatnonzero(readable & (parts == s))) for s in splits)
-        )
+        kept = (np.flatnonzero(readable & (parts == split)) for split in splits)
+        clients[name] = Client(*map(examples.take, kept))
         if not len(clients[name].train):
             raise InputError(f"{dataset.where} has no training images. Unpack them from {_URL}")
         identities[name] = np.array([dataset.infos[row].digest for row in rows], "S32")
@@ -94,12 +83,11 @@ def _find_domains(root: Path) -> list[str]:
             "--data-dir a folder that holds domainnet/."
         )
     if absent := [name for name in _DOMAINS if name not in present]:
-        message = f"{root} has no lists for {', '.join(absent)}. These domains are left out."
-        warnings.warn(message, UnskewWarning, stacklevel=2)
+        warn(f"{root} has no lists for {', '.join(absent)}. These domains are left out.")
     return present
 
 
-def _list_domain(root: Path, name: str, settings: DataSettings) -> RawDataset:
+def _list_domain(root: Path, name: str, settings: DataSettings, spec: InputSpec) -> RawDataset:
     """A domain before any image is opened. A file's name and size stand for its content."""
     annotations, infos = [], []
     for split in ("train", "test"):
@@ -114,7 +102,7 @@ def _list_domain(root: Path, name: str, settings: DataSettings) -> RawDataset:
                 infos.append(ExampleInfo(problem=f"{root / path} is missing. {advice}"))
     if not settings.skip_unreadable:
         refuse_unreadable(infos)
-    return RawDataset(str(root / name), INPUTS[Images.name], annotations, np.empty(0), infos)
+    return RawDataset(str(root / name), spec.input, annotations, np.empty(0), infos)
 
 
 def read_list(path: Path) -> Iterable[tuple[str, str]]:

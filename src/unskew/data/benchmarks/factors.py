@@ -11,9 +11,8 @@ from unskew.config.data import DataSettings
 from unskew.data.benchmarks.partition import federate, partition
 from unskew.data.federation import Examples, Federation
 from unskew.data.identities import identities_of_pixels
-from unskew.inputs import INPUTS, InputSpec
+from unskew.inputs import InputSpec
 from unskew.inputs.example import Indices
-from unskew.inputs.images import Images
 from unskew.inputs.images.formats import Pixels, resize_all
 
 DEFAULT_EXAMPLES_PER_CLIENT = 500
@@ -46,15 +45,8 @@ class FactorData:
         def examples(rows: Indices) -> Examples:
             names = np.array([f"{self.name.split()[0]}[{row}]" for row in rows], object)
             at = wanted.searchsorted(rows)
-            return Examples(
-                INPUTS[Images.name],
-                images,
-                at,
-                self.labels[rows],
-                names,
-                factor[rows],
-                identities[at],
-            )
+            labels, attributes = self.labels[rows], factor[rows]
+            return Examples(spec.input, images, at, labels, names, attributes, identities[at])
 
         members = [part.client(examples(part.rows)) for part in parts]
         return federate(members, self.classes, spec, self.name, skew.replace("-", " "))

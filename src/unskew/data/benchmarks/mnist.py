@@ -15,9 +15,8 @@ from unskew.data.benchmarks.partition import Partition, choose_skew, federate, p
 from unskew.data.benchmarks.published_files import PublicFile
 from unskew.data.federation import Examples, Federation
 from unskew.data.identities import identities_of_pixels
-from unskew.inputs import INPUTS, InputSpec
+from unskew.inputs import InputSpec
 from unskew.inputs.example import Indices
-from unskew.inputs.images import Images
 from unskew.inputs.images.formats import Pixels, resize_all
 
 _URL = "https://storage.googleapis.com/cvdf-datasets/mnist/"
@@ -107,15 +106,8 @@ def _colour(
         images = resize_all(palette.take(256 * chosen[:, None, None] + digits[rows], axis=0), spec)
         names = np.array([f"{name}[{row}]" for row in rows], object)
         identities = identities_of_pixels(digits[rows])  # so the demo's digits are known in MNIST
-        examples = Examples(
-            INPUTS[Images.name],
-            images,
-            np.arange(len(rows)),
-            labels[rows],
-            names,
-            chosen,
-            identities,
-        )
+        at = np.arange(len(rows))
+        examples = Examples(spec.input, images, at, labels[rows], names, chosen, identities)
         clients.append(part.client(examples))
     return federate(clients, _DIGITS, spec, name, _ATTRIBUTES[skew])
 

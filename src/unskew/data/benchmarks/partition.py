@@ -31,9 +31,8 @@ class Partition:
     def client(self, examples: Examples) -> Client:
         """Split examples that are in the order of `rows`."""
         first, second = len(self.train), len(self.train) + len(self.validation)
-        return Client(
-            *map(examples.take, [slice(first), slice(first, second), slice(second, None)])
-        )
+        parts = slice(first), slice(first, second), slice(second, None)
+        return Client(*map(examples.take, parts))
 
 
 def partition(
@@ -63,12 +62,8 @@ def partition(
 
     def deal(rows: Indices) -> list[Indices]:
         piles = share_out(random.permutation(rows), labels, values, value_shares, class_shares)
-        return [
-            _interleave(
-                pile, labels, None if class_shares is None else class_shares[client], random
-            )
-            for client, pile in enumerate(piles)
-        ]
+        mixes = [None] * clients if class_shares is None else class_shares
+        return [_interleave(p, labels, mix, random) for p, mix in zip(piles, mixes, strict=True)]
 
     most = settings.examples_per_client or default_examples
     if is_test is None:
@@ -83,7 +78,7 @@ def partition(
     for pile, test in pairs:
         if not len(kept := pile[:most]):
             raise InputError(
-                f"With {clients} sites, one is left with nothing to train on. Lower sites or "
+                f"With {clients} sites, one is left with nothing to train on. Lower clients or "
                 "test_per_client, or raise label_skew."
             )
         train = max(1, len(kept) - round(len(kept) * settings.validation_share))
@@ -124,7 +119,7 @@ def _refuse_impossible(
         if clients * each > available:
             raise InputError(
                 f"{clients} sites with {each:,} {kind} each need {clients * each:,}, but there "
-                f"are {available:,}. Lower sites, examples_per_client or test_per_client."
+                f"are {available:,}. Lower clients, examples_per_client or test_per_client."
             )
 
 

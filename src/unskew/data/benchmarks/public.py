@@ -115,7 +115,7 @@ def _hub_rows(repository: str, data_dir: str | None) -> Iterator[dict[str, Any]]
             snapshot_download(
                 repository, repo_type="dataset", allow_patterns=pattern, local_dir=folder
             )
-        except Exception as error:  # the hub's site raises many unrelated types
+        except Exception as error:  # the hub's client raises many unrelated types
             reason = type(error).__name__
     if not (files := sorted(folder.rglob(pattern))):
         raise InputError(

@@ -1,16 +1,16 @@
 """Puts each example in its patient's group, or says what must be settled first."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from unskew.data.identities import group_of
-from unskew.data.patients import paths, sites
+from unskew.data.patients import paths
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.judging import is_patients_by_name, judge, meaning
+from unskew.data.patients.overlap import Overlap
 from unskew.data.patients.resemblance import Resemblance, Traits, could_inflate, resemblance
-from unskew.data.sources.raw import ACROSS_CLIENTS, NONE, PER_CLIENT, Naming, RawDataset
+from unskew.data.sources.raw import ACROSS_CLIENTS, NONE, PER_CLIENT, Datasets, Naming, RawDataset
 from unskew.errors import InputError
 from unskew.inputs.images.dicom.patients import patients_of, studies_of
 from unskew.names import flag, key_of, warn
@@ -20,7 +20,7 @@ _MOST_JUDGED = 50
 """Of a very wide table, only the columns with most values are."""
 
 
-def with_patients(datasets: Mapping[str, RawDataset], naming: Naming) -> dict[str, RawDataset]:
+def with_patients(datasets: Datasets, naming: Naming) -> dict[str, RawDataset]:
     if naming.group == NONE:
         return dict(datasets)
     finder = _Finder(datasets, naming)
@@ -29,25 +29,24 @@ def with_patients(datasets: Mapping[str, RawDataset], naming: Naming) -> dict[st
         grouped |= _with_overlooked(grouped, naming)
     is_per_client = naming.scope == PER_CLIENT
     if naming.is_own and not naming.scope:
-        held = {name: [*map(group_of, each.annotations)] for name, each in grouped.items()}
-        overlap = sites.Overlap(grouped, held)
+        overlap = Overlap(grouped, {name: each.groups for name, each in grouped.items()})
         if overlap.has_repeats and (name := overlap.mostly_shared):
             warn(overlap.advice(name, naming.group))
         is_per_client = not (overlap.has_repeats or naming.is_private) and overlap.is_chance
     if is_per_client:
         for name, dataset in grouped.items():
-            own = [group_of(each) and f"{name}/{each.group}" for each in dataset.annotations]
+            own = [group and f"{name}/{group}" for group in dataset.groups]
             grouped[name] = _in_groups(dataset, own, replaces=True)
     return grouped
 
 
-def summary(datasets: Mapping[str, RawDataset], naming: Naming) -> str:
+def summary(datasets: Datasets, naming: Naming) -> str:
     """One line on who the patients were taken to be."""
-    groups = [group_of(each) for dataset in datasets.values() for each in dataset.annotations]
+    groups = [group for dataset in datasets.values() for group in dataset.groups]
     if not (count := len(set(groups) - {""})):
         return "No examples are grouped by patient, so each counts as a patient of its own."
     clues = set()
-    for dataset in (d for d in datasets.values() if any(map(group_of, d.annotations))):
+    for dataset in (d for d in datasets.values() if any(d.groups)):
         has_headers = any(info.patient for info in dataset.infos)
         unnamed = "the DICOM headers" if has_headers else "'group'"
         clues.add(repr(name) if (name := dataset.grouped_by or naming.group) else unnamed)
@@ -61,7 +60,7 @@ def summary(datasets: Mapping[str, RawDataset], naming: Naming) -> str:
 class _Finder:
     """The sites are judged together, since a small one shows too little."""
 
-    def __init__(self, datasets: Mapping[str, RawDataset], naming: Naming) -> None:
+    def __init__(self, datasets: Datasets, naming: Naming) -> None:
         self.datasets, self.naming = datasets, naming
         self.traits = {name: Traits(each, naming.task) for name, each in datasets.items()}
         self.holders: dict[str, list[tuple[Clue, Traits]]] = defaultdict(list)
@@ -102,9 +101,9 @@ class _Finder:
 
     def _checked(self, dataset: RawDataset) -> RawDataset:
         """A column may be called `group` without being the widest that there is."""
-        groups = [group_of(each) or row for row, each in enumerate(dataset.annotations)]
+        groups = [group or row for row, group in enumerate(dataset.groups)]
         for clue in dataset.clues:
-            if clue.kind == "column" and meaning(clue) == "patient" and is_patients_by_name(clue):
+            if clue.kind == "column" and _names_patients(clue):
                 pairs = {pair for pair in zip(clue.texts(), groups, strict=True) if pair[0]}
                 if len(pairs) > len(clue.values):
                     return dataset.doubting(
@@ -118,7 +117,7 @@ class _Finder:
         named = [c for c in dataset.clues if self._is_named(c) and self._recurs(c)]
         if named:  # the fullest and then the widest, so that a patient wins over a lesion
             return _by_clue(dataset, min(named, key=_rank))
-        if any(meaning(c) == "patient" and is_patients_by_name(c) for c in dataset.clues):
+        if any(map(_names_patients, dataset.clues)):
             return dataset  # each example is of another patient
         columns = [c for c in dataset.clues if c.kind == "column" and c.repeats]
         columns.sort(key=lambda c: (not meaning(c), c.numbers is not None, -len(c.values)))
@@ -154,7 +153,7 @@ class _Finder:
         return found._replace(in_labels=False) if is_explained else found
 
 
-def _with_overlooked(datasets: Mapping[str, RawDataset], naming: Naming) -> dict[str, RawDataset]:
+def _with_overlooked(datasets: Datasets, naming: Naming) -> dict[str, RawDataset]:
     """Asks about an identifier whose values span the groups, if that could raise the scores."""
     holders: dict[str, dict[str, tuple[Clue, Traits]]] = defaultdict(dict)
     features = set(map(key_of, naming.features))
@@ -173,17 +172,18 @@ def _with_overlooked(datasets: Mapping[str, RawDataset], naming: Naming) -> dict
             continue
         for name, (clue, _) in held.items():
             dataset = datasets[name]
-            is_given = any(map(group_of, dataset.annotations))
-            question = _question(dataset, clue, dataset.grouped_by or ("group" * is_given) or NONE)
+            question = _question(dataset, clue, dataset.grouped_by or "group" * any(dataset.groups))
             asked.setdefault(name, replace(dataset, suspect=clue.name).doubting(question))
     return asked
 
 
 def _knows_patients(dataset: RawDataset) -> bool:
     """Then a wider identifier is a ward's or a doctor's."""
-    return all(info.patient for info in dataset.infos) or any(
-        meaning(clue) == "patient" and is_patients_by_name(clue) for clue in dataset.clues
-    )
+    return all(info.patient for info in dataset.infos) or any(map(_names_patients, dataset.clues))
+
+
+def _names_patients(clue: Clue) -> bool:
+    return meaning(clue) == "patient" and is_patients_by_name(clue)
 
 
 def _numbers_classes(clue: Clue, traits: Traits) -> bool:
@@ -193,13 +193,13 @@ def _numbers_classes(clue: Clue, traits: Traits) -> bool:
     return is_one_to_one and meaning(clue) != "patient"
 
 
-def _at_several_clients(datasets: Mapping[str, RawDataset], naming: Naming) -> set[str]:
+def _at_several_clients(datasets: Datasets, naming: Naming) -> set[str]:
     """The IDs of patients who went to more than one."""
     columns: dict[int, dict[str, list[str]]] = defaultdict(dict)
     for name, dataset in datasets.items():
         for place, clue in enumerate(c for c in dataset.clues if meaning(c) == "patient"):
             columns[place][name] = clue.texts()
-    overlaps = (sites.Overlap(datasets, held) for held in columns.values())
+    overlaps = (Overlap(datasets, held) for held in columns.values())
     is_said = naming.scope == ACROSS_CLIENTS
     return {patient for o in overlaps if is_said or not o.is_chance for patient in o.shared}
 
@@ -216,7 +216,7 @@ def _by_clue(dataset: RawDataset, clue: Clue) -> RawDataset:
 def _by_study(dataset: RawDataset) -> RawDataset:
     """For DICOM images whose patient nothing else has told."""
     rows = [row for row, each in enumerate(dataset.annotations) if not each.group]
-    if not (rows := [row for row in rows if dataset.infos[row].frames]):
+    if not (rows := [row for row in rows if dataset.infos[row].is_dicom]):
         return dataset
     studies = studies_of(dataset.infos)
     if len(rows) > 1 and all(dataset.infos[row].patient and not studies[row] for row in rows):
@@ -241,7 +241,7 @@ def _in_groups(dataset: RawDataset, groups: Sequence[str], replaces: bool = Fals
     return replace(dataset, annotations=annotations)
 
 
-def _question(dataset: RawDataset, clue: Clue, otherwise: str = NONE) -> str:
+def _question(dataset: RawDataset, clue: Clue, otherwise: str = "") -> str:
     repeated = some([v for v, count in zip(clue.values, clue.counts, strict=True) if count > 1], 3)
     seen = {
         "column": f"rows with the same {clue.name!r} are alike, as one patient's are",
@@ -251,7 +251,7 @@ def _question(dataset: RawDataset, clue: Clue, otherwise: str = NONE) -> str:
     return printable(
         f"{dataset.where}: {seen[clue.kind]}. A patient who is both trained on and tested makes "
         f"the scores too high. If they are, pass {_flag(clue.name)}. If not, pass "
-        f"{_flag(otherwise)}."
+        f"{_flag(otherwise or NONE)}."
     )
 
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.identities import group_of
 from unskew.data.patients.clues import Clue
-from unskew.data.sources.raw import RawDataset
+from unskew.data.sources.raw import RawDataset, group_of
+from unskew.inputs.example import Indices
 from unskew.names import key_of
 from unskew.tasks import TASKS
 
@@ -29,8 +29,7 @@ _CLOSE_LABELS = 0.25
 """The distance within a value, as a share of that between values."""
 _SOMEWHAT_CLOSE = 0.9
 
-
-_Pairing = Callable[[Clue, NDArray[np.int64], NDArray[Any]], Iterator[NDArray[np.int64]]]
+_Pairing = Callable[[Clue, Indices, NDArray[Any]], Iterator[Indices]]
 _Distances = list[NDArray[np.float64]]
 """Of pairs that share a value, and of pairs that do not."""
 
@@ -49,7 +48,7 @@ class _Trait(NamedTuple):
     values: NDArray[Any]
     is_category: bool
 
-    def distances(self, pairs: NDArray[np.int64]) -> NDArray[np.float64]:
+    def distances(self, pairs: Indices) -> NDArray[np.float64]:
         gaps = np.abs(self.values[pairs[0]] - self.values[pairs[1]]).astype(float)
         return np.asarray(np.minimum(gaps[~np.isnan(gaps)], 1 if self.is_category else 2))
 
@@ -61,7 +60,7 @@ class Traits:
         self._dataset, self.task = dataset, TASKS[task]
 
     @cached_property
-    def rows(self) -> NDArray[np.int64]:
+    def rows(self) -> Indices:
         """In a random order, and one of each group or set of copies, which are alike anyway."""
         annotations, infos = self._dataset.annotations, self._dataset.infos
         firsts = {group_of(annotations[r]) or infos[r].digest: r for r in self._dataset.readable}
@@ -118,12 +117,8 @@ def _are_several(close: Sequence[bool]) -> bool:
 
 
 def _of_labels(clients: Sequence[tuple[Clue, Traits]], pairing: _Pairing) -> _Distances:
-    return _pooled(
-        [
-            [*map(traits.labels.distances, pairing(clue, traits.rows, 0 * traits.strata))]
-            for clue, traits in clients
-        ]
-    )
+    paired = [(traits, pairing(clue, traits.rows, 0 * traits.strata)) for clue, traits in clients]
+    return _pooled([[*map(traits.labels.distances, pairs)] for traits, pairs in paired])
 
 
 def _of_inputs(clients: Sequence[tuple[Clue, Traits]], pairing: _Pairing) -> list[_Distances]:
@@ -141,9 +136,7 @@ def _pooled(clients: Sequence[_Distances]) -> _Distances:
     return [*map(np.concatenate, zip(*clients, strict=True))]
 
 
-def _random_pairs(
-    clue: Clue, rows: NDArray[np.int64], strata: NDArray[Any]
-) -> Iterator[NDArray[np.int64]]:
+def _random_pairs(clue: Clue, rows: Indices, strata: NDArray[Any]) -> Iterator[Indices]:
     """As `_pairs`, but of any two values, since a few values have too few neighbours."""
     yield next(_pairs(clue, rows, strata))
     rows = rows[clue.codes[rows] >= 0]
@@ -154,9 +147,7 @@ def _random_pairs(
     yield pairs[:, :: pairs.shape[1] // _MOST_PAIRS + 1]
 
 
-def _pairs(
-    clue: Clue, rows: NDArray[np.int64], strata: NDArray[Any]
-) -> Iterator[NDArray[np.int64]]:
+def _pairs(clue: Clue, rows: Indices, strata: NDArray[Any]) -> Iterator[Indices]:
     """Pairs of rows that share a value, and then pairs that do not."""
     random, rows = np.random.default_rng(0), rows[clue.codes[rows] >= 0]
     is_measured = clue.kind == "column" and clue.numbers is not None

@@ -86,9 +86,6 @@ def is_lot(name: str) -> bool:
 
 
 def _letters(header: str) -> str:
-    plain = unicodedata.normalize("NFKD", re.sub(r"\(.*\)", "", header).casefold())
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFC", _without_accents(plain))))
-
-
-def _without_accents(decomposed: str) -> str:
-    return re.sub("[\u0300-\u036f]", "", decomposed)
+    decomposed = unicodedata.normalize("NFKD", re.sub(r"\(.*\)", "", header).casefold())
+    without_accents = re.sub("[\u0300-\u036f]", "", decomposed)
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFC", without_accents)))

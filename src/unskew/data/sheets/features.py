@@ -4,21 +4,19 @@ import hashlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from unskew.data.patients.words import is_identifier
-from unskew.data.sheets.hints import check_missed_roles
+from unskew.data.sheets.columns import Floats
+from unskew.data.sheets.missed_roles import check_missed_roles
 from unskew.data.sheets.sheet import Sheet
 from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError
 from unskew.inputs import INPUTS
-from unskew.inputs.example import ExampleInfo
+from unskew.inputs.example import ExampleInfo, Indices
 from unskew.inputs.tables import Tables
 from unskew.inputs.tables.encoding import Cells, Field
 from unskew.names import key_of, warn
 from unskew.text import some
-
-Rows = NDArray[np.int64]
 
 
 def read_table(sheet: Sheet, client: str | None) -> dict[str, RawDataset]:
@@ -30,7 +28,7 @@ def read_table(sheet: Sheet, client: str | None) -> dict[str, RawDataset]:
         warn(f"{sheet.where}: left out as identifiers: {some(unused)}.")
     datasets = {}
     for name, rows in by_client.items():
-        annotations = sheet.annotations(rows, map(sheet.row_name.format, sheet.rows[rows].tolist()))
+        annotations = sheet.annotations(rows, sheet.names(rows))
         infos = infos_of(cells[name])
         where = f"{sheet.where}, site {name}" if "client" in sheet.roles else sheet.where
         values, fields = cells[name].values, cells[name].fields
@@ -40,16 +38,12 @@ def read_table(sheet: Sheet, client: str | None) -> dict[str, RawDataset]:
     return datasets
 
 
-def infos_of(cells: Cells) -> list[ExampleInfo]:
-    return [ExampleInfo(digest, "", "table") for digest in _digests(cells)]
-
-
-def cells_of(sheet: Sheet, parts: Mapping[str, Rows]) -> tuple[dict[str, Cells], list[str]]:
+def cells_of(sheet: Sheet, parts: Mapping[str, Indices]) -> tuple[dict[str, Cells], list[str]]:
     """Also gives the columns that are left out by their name.
 
     A part has only the fields in which it has a value, as if it came from a file of its own.
     """
-    found: dict[str, list[tuple[Field, NDArray[np.float32]]]] = {name: [] for name in parts}
+    found: dict[str, list[tuple[Field, Floats]]] = {name: [] for name in parts}
     unused, kept = [], set(map(key_of, sheet.naming.features))
     for column in sheet.others.values():
         numbers, codes = column.take_out(len(sheet.rows))
@@ -73,35 +67,32 @@ def cells_of(sheet: Sheet, parts: Mapping[str, Rows]) -> tuple[dict[str, Cells],
     return {name: _stacked(found.pop(name), len(parts[name])) for name in parts}, unused
 
 
-def _held(
-    levels: Sequence[str], codes: NDArray[np.float32]
-) -> tuple[tuple[str, ...], NDArray[np.float32]]:
+def _held(levels: Sequence[str], codes: Floats) -> tuple[tuple[str, ...], Floats]:
     """Only the categories that occur, so that no site's records name another's."""
     filled = ~np.isnan(codes)
     held, codes[filled] = np.unique(codes[filled], return_inverse=True)
     return tuple(levels[int(code)] for code in held), codes
 
 
-def _stacked(columns: Sequence[tuple[Field, NDArray[np.float32]]], rows: int) -> Cells:
+def _stacked(columns: Sequence[tuple[Field, Floats]], rows: int) -> Cells:
     values = np.stack([each for _, each in columns], 1) if columns else np.empty((rows, 0), "f")
     return Cells(values, tuple(field for field, _ in columns))
 
 
-def _digests(cells: Cells) -> list[str]:
-    """They depend on a row's filled cells alone, and not on the file or the order of columns."""
+def infos_of(cells: Cells) -> list[ExampleInfo]:
+    """A digest depends on a row's filled cells alone, not on the file or the order of columns."""
     total = np.zeros(len(cells.values), np.uint64)
     for field, values in zip(cells.fields, cells.values.T, strict=True):
         values = np.ascontiguousarray(values)
         bits = values.view(np.uint32).astype(np.uint64)
         if field.levels:
-            bits = np.array([*map(_hash, field.levels)], np.uint64)[
-                np.nan_to_num(values).astype(int)
-            ]
+            hashes = np.array([*map(_hash, field.levels)], np.uint64)
+            bits = hashes[np.nan_to_num(values).astype(int)]
         bits ^= np.uint64(_hash(key_of(field.column)))
         for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64 spreads the bits
             bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(factor)
         total += (bits ^ (bits >> np.uint64(31))) * ~np.isnan(values)
-    return [f"{digest:016x}" for digest in total.tolist()]
+    return [ExampleInfo(f"{digest:016x}", "", "table") for digest in total.tolist()]
 
 
 def _hash(text: str) -> int:

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from unskew.data.patients.paths import clues_in
-from unskew.data.sheets.hints import check_missed_roles
+from unskew.data.sheets.missed_roles import check_missed_roles
 from unskew.data.sheets.sheet import Sheet
 from unskew.data.sources.raw import Annotation, Listing
 from unskew.data.sources.walking import Walk
@@ -24,17 +24,17 @@ class Manifest:
         sheet, listings = self.sheet, {}
         by_client = sheet.by_client(client)
         check_missed_roles(sheet)
-        clues = sheet.clues(by_client)
+        clues, unused = sheet.clues(by_client), [column.name for column in sheet.others.values()]
         for name, rows in by_client.items():
             sheet.check_filled("path", rows)
-            listing = listings[name] = Listing(f"{self.file}, site {name}")
-            listing.unused = [column.name for column in sheet.others.values()]
-            listing.clues = [*clues[name], *clues_in([self.written[row] for row in rows])]
-            annotations = sheet.annotations(rows, (printable(self.written[row]) for row in rows))
-            for row, annotation in zip(rows, annotations, strict=True):
-                listing.add(self.path(row), annotation)
+            written = [self.written[row] for row in rows]
+            annotations = sheet.annotations(rows, map(printable, written))
+            where, paths = f"{self.file}, site {name}", list(map(self.path, rows))
+            listings[name] = Listing(
+                where, annotations, paths, unused, clues[name] + clues_in(written)
+            )
             if "split" not in sheet.roles:
-                _split_by_folders(annotations, [self.written[row] for row in rows])
+                _split_by_folders(annotations, written)
         return listings
 
     def path(self, row: int) -> str:

@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unskew.data.federation import Examples
 from unskew.data.sheets.batches import Batch, frame_batch
 from unskew.data.sheets.features import cells_of, read_table
-from unskew.data.sheets.hints import refuse_manifest
 from unskew.data.sheets.manifest import Manifest
+from unskew.data.sheets.missed_roles import refuse_manifest
 from unskew.data.sheets.sheet import Sheet, check_ignored
-from unskew.data.sources.in_memory import is_frame, parts_by_split, read_labels
-from unskew.data.sources.raw import Naming, RawDataset
+from unskew.data.sources.in_memory import is_frame, is_frame_pair, parts_by_split, read_labels
+from unskew.data.sources.raw import Naming, RawDataset, decoded
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
 from unskew.inputs.tables.encoding import Encoded, check_cells
-from unskew.names import by_tidy_name, tidy, unknown_client
+from unskew.names import by_tidy_name, only_site
 
 _IN_MEMORY = Path("The data frame")
 """Stands for a manifest's file, so that its paths start from the working folder."""
@@ -33,18 +32,10 @@ def read_files(
     """`source` is the one file, or the folder in which each file is named after its site."""
     owners: dict[Any, Path] = {client: source}
     if source.is_dir():
-        owners = by_tidy_name({file: file.stem for file in files})
-        if client is not None and client not in owners:
-            raise unknown_client(client, owners, source)
-        owners = {name: file for name, file in owners.items() if client in (None, name)}
-    sheets = {
-        name: Sheet.of_file(file, naming, spec.table_columns) for name, file in owners.items()
-    }
+        owners = only_site(by_tidy_name({file: file.stem for file in files}), client, source)
+    sheets = {n: Sheet.of_file(file, naming, spec.table_columns) for n, file in owners.items()}
     check_ignored(list(sheets.values()), naming, client is None)
-    datasets: dict[str, RawDataset] = {}
-    for name, sheet in sheets.items():
-        datasets |= _read_sheet(sheet, owners[name].absolute(), spec, name)
-    return datasets
+    return _read_sheets(sheets, owners, spec)
 
 
 def read_frames(
@@ -56,19 +47,16 @@ def read_frames(
     else:
         sheets = {name: _client_sheet(name, data, spec, naming) for name, data in source.items()}
     check_ignored(list(sheets.values()), naming, client is None)
-    datasets: dict[str, RawDataset] = {}
-    for name, sheet in sheets.items():
-        datasets |= _read_sheet(sheet, _IN_MEMORY.absolute(), spec, name)
-    return datasets
+    return _read_sheets(sheets, dict.fromkeys(sheets, _IN_MEMORY), spec)
 
 
-def unlabelled_rows(source: Any, spec: InputSpec, naming: Naming) -> Examples:
+def encoded_rows(source: Any, spec: InputSpec, naming: Naming) -> tuple[Encoded, list[str]]:
+    """The features that a model takes, and the name of each row."""
     sheet = _open(source, spec, replace(naming, features=tuple(spec.table_columns)))
     rows = np.arange(len(sheet.rows))
     cells = cells_of(sheet, {"": rows})[0][""]
     check_cells(cells, spec.table, sheet.where, header=sheet.header)
-    names = np.array([sheet.row_name.format(row) for row in sheet.rows], object)
-    return Examples(spec.input, Encoded(cells, spec.table), rows, np.full(len(rows), -1), names)
+    return Encoded(cells, spec.table), sheet.names(rows)
 
 
 def listed_images(source: Any, spec: InputSpec, naming: Naming) -> list[tuple[str, str]]:
@@ -82,25 +70,27 @@ def listed_images(source: Any, spec: InputSpec, naming: Naming) -> list[tuple[st
 
 def _open(source: Any, spec: InputSpec, naming: Naming) -> Sheet:
     if is_frame(source):
-        sheet = Sheet("The data frame", naming, "[{}]").filled([frame_batch(source)])
+        sheet = Sheet("The data frame", naming, "[{}]".format).filled([frame_batch(source)])
     else:
         sheet = Sheet.of_file(Path(source), naming, spec.table_columns)
     sheet.check_rows()
     return sheet
 
 
-def _read_sheet(
-    sheet: Sheet, file: Path, spec: InputSpec, client: str | None
+def _read_sheets(
+    sheets: Mapping[str | None, Sheet], files: Mapping[str | None, Path], spec: InputSpec
 ) -> dict[str, RawDataset]:
-    if "path" not in sheet.roles:
-        if not spec.table:
-            refuse_manifest(sheet)
-        return read_table(sheet, client)
-    listings = Manifest(file, sheet).listings(client)
-    return {
-        name: listing.decode(f"{file.resolve()}\0{name}", spec.of_client(name))
-        for name, listing in listings.items()
-    }
+    """A sheet that stands under None may hold several sites."""
+    datasets: dict[str, RawDataset] = {}
+    for name, sheet in sheets.items():
+        if "path" in sheet.roles:
+            file = files[name].absolute()
+            datasets |= decoded(Manifest(file, sheet).listings(name), file, spec)
+        else:
+            if not spec.table:
+                refuse_manifest(sheet)
+            datasets |= read_table(sheet, name)
+    return datasets
 
 
 def _client_sheet(name: str, data: Any, spec: InputSpec, naming: Naming) -> Sheet:
@@ -112,15 +102,14 @@ def _client_sheet(name: str, data: Any, spec: InputSpec, naming: Naming) -> Shee
     def batches() -> Iterator[Batch]:
         done = 0
         for split, part in parts.items():
-            is_pair = isinstance(part, tuple | list) and len(part) == 2 and is_frame(part[0])
-            if has_pairs and not is_pair:
+            if has_pairs and not is_frame_pair(part):
                 raise InputError(
                     f"{where} is no pair (frame, y), as other data here is. Make it one."
                 )
-            batch = frame_batch(part[0] if is_pair else part)
+            batch = frame_batch(part[0] if has_pairs else part)
             count = len(batch.rows)
             extra = {"split": [split] * count} if split else {}
-            if is_pair:
+            if has_pairs:
                 extra["label"] = read_labels(part[1], count, where, spec)
             yield Batch(
                 [*batch.header, *(_ADDED[role] for role in extra)],
@@ -130,5 +119,5 @@ def _client_sheet(name: str, data: Any, spec: InputSpec, naming: Naming) -> Shee
             )
             done += count
 
-    row_name = tidy(name).replace("{", "{{").replace("}", "}}") + "[{}]"
-    return Sheet(where, replace(naming, columns=columns), row_name).filled(batches())
+    sheet = Sheet(where, replace(naming, columns=columns), lambda row: f"{name}[{row}]")
+    return sheet.filled(batches())

@@ -1,7 +1,7 @@
 """Leaves out the columns that are no features, before they can decide a row's split."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from unskew.data.patients.clues import Clue
 from unskew.data.patients.judging import MANY, SEVERAL, meaning
 from unskew.data.scaling import FEWEST
 from unskew.data.sheets.features import infos_of
-from unskew.data.sources.raw import Naming, RawDataset
+from unskew.data.sources.raw import Datasets, Naming, RawDataset
 from unskew.inputs.tables.encoding import Cells
 from unskew.names import flag, key_of, warn
 from unskew.text import some
@@ -28,7 +28,7 @@ _FREE_TEXT = 0.1
 
 
 def with_features(
-    datasets: Mapping[str, RawDataset], naming: Naming, is_whole: bool, has_model: bool
+    datasets: Datasets, naming: Naming, is_whole: bool, has_model: bool
 ) -> dict[str, RawDataset]:
     """`is_whole` says that no other site will join, at which a constant might differ.
 
@@ -76,9 +76,8 @@ def _without_categories(tables: Sequence[RawDataset], is_whole: bool) -> dict[st
     ends: dict[str, set[float]] = defaultdict(set)
     filled: Counter[str] = Counter()
     for table in tables:
-        for field, cells in zip(table.fields or (), table.inputs.T, strict=True):
-            key, values = key_of(field.column), cells[~np.isnan(cells)]
-            filled[key] += len(values)
+        for field, values in table.cells.filled() if table.cells else ():
+            filled[key := key_of(field.column)] += len(values)
             if field.levels:
                 counts = np.bincount(values.astype(int)).tolist()
                 texts[key].update(dict(zip(field.levels, counts, strict=True)))

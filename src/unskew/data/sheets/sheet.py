@@ -1,7 +1,7 @@
 """A whole table, with its columns sorted into those that have a role and the others."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,8 @@ from unskew.data.sheets.batches import Batch, read_batches
 from unskew.data.sheets.columns import Column, as_text, distinct
 from unskew.data.sources.raw import NONE, Annotation, Naming
 from unskew.errors import InputError
-from unskew.names import CONTROL, GAPS, flag, key_of, split_named, tidy, unknown_client, warn
+from unskew.inputs.example import Indices
+from unskew.names import CONTROL, GAPS, flag, key_of, only_site, split_named, tidy, warn
 from unskew.tasks import TASKS
 from unskew.tasks.multi_label import joined_labels
 from unskew.text import some, suggest
@@ -32,25 +33,24 @@ _INDEX = "index"
 class Sheet:
     where: str
     naming: Naming
-    row_name: str
-    """What an example is called, with {} for its row's number."""
+    row_name: Callable[[int], str]
+    """What an example is called, by its row's number."""
     site: str = "site"
     """The name of the only site, where neither a column nor the user gives one."""
     header: dict[str, str] = field(default_factory=dict)
     """Each column's name as it is spelt, by its key."""
     roles: dict[str, NDArray[Any]] = field(default_factory=dict)
     others: dict[str, Column] = field(default_factory=dict)
-    rows: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    rows: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     _written: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
     """The cells that may be IDs, batch by batch. Single precision would merge long ones."""
 
     @classmethod
     def of_file(cls, file: Path, naming: Naming, features: Sequence[str] = ()) -> Self:
         known = [*features, *(name for names in naming.candidates().values() for name in names)]
-        name = file.name.replace("{", "{{").replace("}", "}}")
-        return cls(str(file), naming, f"{name}:{{}}", tidy(file.stem)).filled(
-            read_batches(file, known)
-        )
+        name = file.name
+        sheet = cls(str(file), naming, lambda row: f"{name}:{row}", tidy(file.stem))
+        return sheet.filled(read_batches(file, known))
 
     def filled(self, batches: Iterable[Batch]) -> Self:
         texts: dict[str, list[tuple[int, NDArray[Any]]]] = {}
@@ -78,7 +78,7 @@ class Sheet:
             self._check_text(role)
         return self
 
-    def clues(self, parts: Mapping[str, NDArray[np.int64]]) -> dict[str, list[Clue]]:
+    def clues(self, parts: Mapping[str, Indices]) -> dict[str, list[Clue]]:
         """For each part of the rows, the columns without a role that may say who a patient is."""
         found: dict[str, list[Clue]] = {name: [] for name in parts}
         for key in sorted(self._written):
@@ -94,6 +94,9 @@ class Sheet:
                 found[name] += [clue] if clue.values else []
         return found
 
+    def names(self, rows: Indices) -> list[str]:
+        return list(map(self.row_name, self.rows[rows].tolist()))
+
     def at(self, index: int) -> str:
         return f"{self.where}, row {self.rows[index]}"
 
@@ -106,7 +109,7 @@ class Sheet:
                 f"--column {role}=NAME."
             )
 
-    def by_client(self, client: str | None) -> dict[str, NDArray[np.int64]]:
+    def by_client(self, client: str | None) -> dict[str, Indices]:
         """The rows of every site, or only those of `client`. One site needs no column."""
         self.require("label")
         if client is None and "client" not in self.roles and not self.naming.is_one_site:
@@ -135,16 +138,14 @@ class Sheet:
                     f"one site, pass --column client={NONE}."
                 )
 
-    def _parts(self, client: str | None) -> dict[str, NDArray[np.int64]]:
+    def _parts(self, client: str | None) -> dict[str, Indices]:
         if "client" not in self.roles:
             return {client or self.site: np.arange(len(self.rows))}
         self.check_filled("client", np.arange(len(self.rows)))
-        names = sorted(set(self.roles["client"]))
-        if client not in (None, *names):
-            raise unknown_client(client or "", names, self.where)
-        return {n: np.flatnonzero(self.roles["client"] == n) for n in names if client in (None, n)}
+        sites = only_site(dict.fromkeys(sorted(set(self.roles["client"]))), client, self.where)
+        return {name: np.flatnonzero(self.roles["client"] == name) for name in sites}
 
-    def annotations(self, rows: NDArray[np.int64], names: Iterable[str]) -> list[Annotation]:
+    def annotations(self, rows: Indices, names: Iterable[str]) -> list[Annotation]:
         nothing = np.full(len(self.rows), "", object)
         labels, splits, groups = (
             self.roles.get(role, nothing)[rows] for role in ("label", "split", "group")
@@ -158,19 +159,21 @@ class Sheet:
         if not len(self.rows):
             raise InputError(f"{self.where} has no rows below its header. Add one per example.")
 
-    def check_filled(self, role: str, rows: NDArray[np.int64]) -> None:
-        def advice(faulty: NDArray[np.int64]) -> str:
+    def check_filled(self, role: str, rows: Indices) -> None:
+        what = "site" if role == "client" else role
+
+        def advice(faulty: Indices) -> str:
             later = " `unskew predict` can label them afterwards." * (role == "label")
             return (
-                f"In all, {len(faulty)} of the {len(rows)} rows lack a {role}. Fill those in, or "
+                f"In all, {len(faulty)} of the {len(rows)} rows lack a {what}. Fill those in, or "
                 f"remove those rows.{later}"
             )
 
         if len(empty := rows[self.roles[role][rows] == ""]):
-            raise InputError(f"{self.at(empty[0])}: the {role} is empty. {advice(empty)}")
+            raise InputError(f"{self.at(empty[0])}: the {what} is empty. {advice(empty)}")
         if role != "path" and (gaps := [v for v in set(self.roles[role][rows]) if _is_gap(v)]):
             row = (empty := rows[np.isin(self.roles[role][rows], gaps)])[0]
-            said = f"{self.at(row)}: the {role} is {self.roles[role][row]!r}, which means a gap"
+            said = f"{self.at(row)}: the {what} is {self.roles[role][row]!r}, which means a gap"
             if role == "label" and "path" not in self.roles:
                 raise InputError(f"{said}. {advice(empty)}")
             warn(f"{said} in other columns. Here it counts as a name.")

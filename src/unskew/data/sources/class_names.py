@@ -78,9 +78,8 @@ def _origins(data: Any, count: int, where: str, above: frozenset[int]) -> list[_
     indices = getattr(data, "indices", None)
     if isinstance(indices, Iterable) and len(rows := list(map(int, indices))) == count:
         return [inner[row] for row in rows]
-    if len(inner) == count and type(data).__module__.startswith("torch."):
-        return inner
-    if len(inner) == count and _is_in_order(data, inner):
+    is_torchs = type(data).__module__.startswith("torch.")
+    if len(inner) == count and (is_torchs or _is_in_order(data, inner)):
         return inner
     if any(origin.names != inner[0].names for origin in inner):
         raise InputError(
@@ -121,13 +120,13 @@ def parts_of(data: Any) -> list[Any]:
 
 def _own_names(data: Any) -> dict[str, str]:
     classes, indices = getattr(data, "classes", None), getattr(data, "class_to_idx", None)
-    listed = _numbered(classes) if isinstance(classes, Iterable) else {}
     if isinstance(indices, Mapping) and not _is_renamed(data):
         names: dict[str, list[str]] = {}
         for name, number in indices.items():
             names.setdefault(str(int(number)), []).append(tidy(str(name)))
         return {number: "+".join(merged) for number, merged in names.items()}
-    return listed
+    listed = classes if isinstance(classes, Iterable) else ()
+    return {str(number): tidy(str(name)) for number, name in enumerate(listed)}
 
 
 def _is_renamed(data: Any) -> bool:
@@ -146,7 +145,3 @@ def _own_numbers(data: Any, count: int) -> list[str] | None:
         return [str(int(number)) for number in stored] if len(stored) == count else None
     except (AttributeError, TypeError, ValueError):
         return None
-
-
-def _numbered(classes: Iterable[Any]) -> dict[str, str]:
-    return {str(index): tidy(str(name)) for index, name in enumerate(classes)}

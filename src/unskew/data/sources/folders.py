@@ -11,14 +11,7 @@ from unskew.data.sources.raw import Annotation, Listing, Naming
 from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError
 from unskew.inputs.images.formats import refuse_unsupported
-from unskew.names import (
-    by_tidy_name,
-    split_in,
-    split_named,
-    tidy,
-    unknown_client,
-    warn,
-)
+from unskew.names import by_tidy_name, only_site, split_in, split_named, tidy, warn
 from unskew.text import printable, some
 
 _LAYOUT = "Arrange images as SITE/CLASS/IMAGE or SITE/train|val|test/CLASS/IMAGE"
@@ -65,13 +58,9 @@ class _Tree:
     def clients(self, client: str | None, is_settled: bool) -> dict[str, Path]:
         """`is_settled` says that the user named the level of the classes."""
         root = self.root
-        if client is not None and (
-            self._has_splits_in_classes(client) or self._holds_patients(client)
-        ):
+        if client is not None and self._is_own_folder(client):
             return {client: root}
-        if self._is_one_client(root):
-            if client is not None:
-                return {client: root}
+        if client is None and self._is_one_client(root):
             refuse_unsupported(next(self.walk.images(root), ""))
             subfolders = contents(root)[0]
             if self._are_splits(subfolders) and not self._is_one_client(subfolders[0]):
@@ -92,15 +81,12 @@ class _Tree:
                 f"{root} is one level too deep: the sites lie in {inner}. Give that. If it is "
                 "the only site and holds the classes, pass --column label=folder1."
             )
-        if client is None:
-            return folders
-        if client not in folders:
-            raise unknown_client(client, folders, root)
-        self.walk = Walk()  # what lies beside this site is not its business
-        return {client: folders[client]}
+        if client is not None:
+            self.walk = Walk()  # what lies beside this site is not its business
+        return only_site(folders, client, root)
 
     def list_client(self, client: str, folder: Path) -> Listing:
-        listing = Listing(str(folder))
+        listing = Listing(str(folder), [], [])
         prefix = len(str(self.root / "_")) - 1
         found = [
             (split, leaf, {path: _between(leaf, path) for path in self.walk.images(leaf)})
@@ -115,7 +101,8 @@ class _Tree:
                 if len(named) > 1:
                     raise InputError(f"{path} lies in folders of two splits. {_LAYOUT}.")
                 name = printable(path[prefix:].replace(os.sep, "/"))
-                listing.add(path, Annotation(name, described.label, "".join(named)))
+                listing.paths.append(path)
+                listing.annotations.append(Annotation(name, described.label, "".join(named)))
                 route = tuple(tidy(name) for name in inner if name not in splits)
                 described.routes.add(route)
                 self.routes[path] = [leaf.name, *route, path.rpartition(os.sep)[2]]
@@ -151,25 +138,24 @@ class _Tree:
         leaves = sum(bool(images and not folders) for folders, images in inside)
         return leaves > sum(bool(folders) for folders, _ in inside)
 
-    def _has_splits_in_classes(self, client: str) -> bool:
-        """Whether the root is one site's `class/split/image`."""
-        classes = contents(self.root)[0]
-        inner = [folder for each in classes for folder in contents(each)[0]]
-        return (
-            client not in {tidy(each.name) for each in classes}
-            and bool(self._splits_among({folder.name for folder in inner}))
-            and all(split_in(folder.name) and not contents(folder)[0] for folder in inner)
-        )
-
-    def _holds_patients(self, client: str) -> bool:
-        """Whether the root is one site's `patient/class/image` or `class/patient/image`."""
+    def _is_own_folder(self, client: str) -> bool:
+        """Whether the root holds the data of `client`, without a level for sites."""
         outer = contents(self.root)[0]
-        if client in {tidy(each.name) for each in outer}:
-            return False
-        inner = [folder for each in outer for folder in contents(each)[0]]
+        if client not in {tidy(each.name) for each in outer}:
+            inner = [folder for each in outer for folder in contents(each)[0]]
+            if self._are_splits_in_classes(inner) or self._hold_patients(outer, inner):
+                return True
+        return self._is_one_client(self.root)
+
+    def _are_splits_in_classes(self, inner: list[Path]) -> bool:
+        """As in `class/split/image`."""
+        are_leaves = all(split_in(each.name) and not contents(each)[0] for each in inner)
+        return are_leaves and bool(self._splits_among({each.name for each in inner}))
+
+    def _hold_patients(self, outer: list[Path], inner: list[Path]) -> bool:
+        """As in `patient/class/image` or `class/patient/image`."""
         return are_patients({each.name for each in outer}) or (
-            are_patients({each.name for each in inner})
-            and all(Walk().look(folder)[1] for folder in inner)
+            are_patients({each.name for each in inner}) and all(Walk().look(f)[1] for f in inner)
         )
 
     def _holds_clients(self, folder: Path) -> bool:

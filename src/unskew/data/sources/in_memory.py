@@ -4,17 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from unskew.data.federation import SPLITS
 from unskew.data.sources.class_names import name_labels
-from unskew.data.sources.columns import align_columns, first_columns
 from unskew.data.sources.image_folders import refuse_clipping
 from unskew.data.sources.raw import Annotation, RawDataset
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
-from unskew.inputs.arrays import input_of_array, join, read_inputs, read_item, stack
-from unskew.inputs.example import ExampleInfo
+from unskew.inputs.arrays import Read, input_of_array, join, read_inputs, read_item, stack
+from unskew.inputs.columns import align_columns, first_columns
 from unskew.names import split_named
 from unskew.tasks import TASKS
 from unskew.tensors import to_numpy
@@ -23,6 +21,10 @@ from unskew.tensors import to_numpy
 def is_frame(value: Any) -> bool:
     """Of pandas, Polars or Arrow."""
     return hasattr(value, "columns") and len(getattr(value, "shape", ())) == 2
+
+
+def is_frame_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2 and is_frame(value[0])
 
 
 def parts_by_split(data: Any, where: str) -> dict[str, Any]:
@@ -35,8 +37,7 @@ def parts_by_split(data: Any, where: str) -> dict[str, Any]:
 def frames_in(by_client: Mapping[str, Any]) -> list[Any]:
     """The frames, if all the data is pairs `(frame, y)`."""
     parts = _parts(by_client)
-    frames = [p[0] for p in parts if isinstance(p, tuple | list) and len(p) == 2 and is_frame(p[0])]
-    return frames if len(frames) == len(parts) else []
+    return [frame for frame, _ in parts] if all(map(is_frame_pair, parts)) else []
 
 
 def _parts(by_client: Mapping[str, Any]) -> list[Any]:
@@ -65,7 +66,7 @@ def read_arrays(data: Any, spec: InputSpec, where: str, prefix: str) -> RawDatas
         for key, part in parts_by_split(data, where).items()
     ]
     parts = [part for part in parts if part.annotations]
-    columns = first_columns(parts, spec)
+    columns = first_columns((info for part in parts for info in part.infos), spec)
     infos = [i for p in parts for i in align_columns(p.inputs, p.infos, columns, p.where)]
     inputs = join([part.inputs for part in parts], where)
     annotations = [annotation for part in parts for annotation in part.annotations]
@@ -77,14 +78,12 @@ def _read_part(data: Any, spec: InputSpec, where: str, prefix: str, split: str) 
         inputs, infos = read_inputs(data[0], spec, where)
         labels = read_labels(data[1], len(inputs), where, spec)
     else:
-        inputs, infos, labels = _read_data_set(data, spec, where)
+        (inputs, infos), labels = _read_data_set(data, spec, where)
     annotations = [Annotation(f"{prefix}[{row}]", label, split) for row, label in enumerate(labels)]
     return RawDataset(where, input_of_array(inputs), annotations, inputs, infos)
 
 
-def _read_data_set(
-    data: Any, spec: InputSpec, where: str
-) -> tuple[NDArray[Any], list[ExampleInfo], list[str]]:
+def _read_data_set(data: Any, spec: InputSpec, where: str) -> tuple[Read, list[str]]:
     if hasattr(data, "batch_sampler"):
         raise InputError(f"{where} is a DataLoader. Give its `.dataset`.")
     if hasattr(data, "__iter__") and not isinstance(data, str | bytes):
@@ -103,7 +102,7 @@ def _read_data_set(
     labels = read_labels(targets, len(read), where, spec)
     if TASKS[spec.task].is_single_label:
         labels = name_labels(data, labels, where)
-    return *stack(read, where), labels
+    return stack(read, where), labels
 
 
 def read_labels(y: Any, rows: int, where: str, spec: InputSpec) -> list[str]:

@@ -38,7 +38,7 @@ def are_patients(names: Collection[str]) -> bool:
 
 
 def level_of_classes(folders: list[ClassFolder], said: str) -> int:
-    """0 for the folders right below a site, and 1 for `CLIENT/PATIENT/CLASS`."""
+    """0 for the folders right below a site, and 1 for `SITE/PATIENT/CLASS`."""
     if found := re.fullmatch(r"folder([1-9])", said):
         return int(found[1]) - 1
     outer, inner = _two_levels(folders)

@@ -2,16 +2,18 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from unskew.config.data import ROLES, DataSettings
 from unskew.data.patients.clues import Clue
+from unskew.data.patients.words import NOBODY
 from unskew.inputs import Input, InputSpec
 from unskew.inputs.example import ExampleInfo
 from unskew.inputs.files import input_of_files
-from unskew.inputs.tables.encoding import Field
+from unskew.inputs.tables.encoding import Cells, Field
 from unskew.names import key_of, tidy
 from unskew.tasks import TASKS, Task
 from unskew.tasks.classification import SEPARATOR
@@ -100,6 +102,11 @@ class Annotation:
     group: str = ""
 
 
+def group_of(annotation: Annotation) -> str:
+    """Empty for a cell such as NA, which is how many programs write an empty one."""
+    return "" if annotation.group.casefold() in NOBODY else annotation.group
+
+
 @dataclass(frozen=True)
 class RawDataset:
     """A site's examples, unreadable ones included. Row i of each field is the same example."""
@@ -124,12 +131,30 @@ class RawDataset:
     keys_as_read: Sequence[tuple[str, ...]] = ()
     """What each row shared with its copies before columns were left out."""
 
+    @property
+    def cells(self) -> Cells | None:
+        return None if self.fields is None else Cells(self.inputs, self.fields)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one example. A table has no features until the sites agree on them."""
+        return (0,) if self.cells else self.inputs.shape[1:]
+
     def doubting(self, *doubts: str) -> Self:
         return replace(self, doubts=(*self.doubts, *doubts))
 
     @property
     def readable(self) -> list[int]:
         return [row for row, info in enumerate(self.infos) if not info.problem]
+
+    @property
+    def unreadable(self) -> list[str]:
+        """Their names."""
+        return [annotation.name for annotation, info in self.described() if info.problem]
+
+    @property
+    def groups(self) -> list[str]:
+        return list(map(group_of, self.annotations))
 
     def described(self) -> Iterator[tuple[Annotation, ExampleInfo]]:
         return zip(self.annotations, self.infos, strict=True)
@@ -156,23 +181,31 @@ class RawDataset:
         return replace(self, annotations=[replace(each, label=label) for each, label in pairs])
 
 
+Datasets = Mapping[str, RawDataset]
+"""By site."""
+
+
 @dataclass
 class Listing:
     """A site's files, not yet decoded."""
 
     where: str
-    annotations: list[Annotation] = field(default_factory=list)
-    paths: list[str] = field(default_factory=list)
+    annotations: list[Annotation]
+    paths: list[str]
     unused: Sequence[str] = ()
     clues: Sequence[Clue] = ()
     doubts: tuple[str, ...] = ()
 
-    def add(self, path: str, annotation: Annotation) -> None:
-        self.paths.append(path)
-        self.annotations.append(annotation)
 
-    def decode(self, owner: str, spec: InputSpec) -> RawDataset:
-        kind = input_of_files(self.paths)
-        values, infos = kind.read_files(self.paths, spec, owner)
-        dataset = RawDataset(self.where, kind, self.annotations, values, infos, None, self.unused)
-        return replace(dataset, clues=self.clues, doubts=self.doubts)
+def decoded(
+    listings: Mapping[str, Listing], source: Path, spec: InputSpec
+) -> dict[str, RawDataset]:
+    datasets = {}
+    for name, each in listings.items():
+        kind = input_of_files(each.paths)
+        read = kind.read_files(each.paths, spec.of_client(name), f"{source.resolve()}\0{name}")
+        dataset = RawDataset(
+            each.where, kind, each.annotations, *read, None, each.unused, each.clues
+        )
+        datasets[name] = dataset.doubting(*each.doubts)
+    return datasets

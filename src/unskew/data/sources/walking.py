@@ -13,6 +13,7 @@ from unskew.inputs.images.formats import is_image_name
 from unskew.names import CONTROL, tidy, warn
 from unskew.text import printable, some
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
 _SIDECARS = (
     *(".txt", ".csv", ".tsv", ".json", ".xml", ".xmp", ".ini", ".db", ".sqlite", ".cache", ".lnk"),
@@ -42,6 +43,23 @@ def contents(folder: Path) -> tuple[list[Path], list[str]]:
         [folder / name for name, is_folder in found if is_folder],
         [name for name, is_folder in found if not is_folder],
     )
+
+
+def npz_files(path: Path) -> list[Path]:
+    """The file itself, or those that lie directly in the folder."""
+    files = [path / name for name in contents(path)[1]] if path.is_dir() else [path]
+    return [file for file in files if file.suffix.lower() == ".npz"]
+
+
+def table_files(path: Path) -> list[Path]:
+    """The file itself, or those of a folder that holds neither subfolders nor images."""
+    if not path.is_dir():
+        return [path] * (path.suffix.lower() in TABLE_SUFFIXES)
+    subfolders, names = contents(path)
+    # Beside the tables there may be notes, and the lock of a workbook that is open.
+    files = [path / n for n in names if not (n.lower().endswith(".txt") or n.startswith("~$"))]
+    tables = [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
+    return [] if not tables or subfolders or Walk().look(path)[1] else tables
 
 
 def images_under(folder: Path) -> Iterator[str]:

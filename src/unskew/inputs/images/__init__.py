@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unskew.errors import InputError
 from unskew.inputs.example import ExampleInfo
-from unskew.inputs.images import augmentation
+from unskew.inputs.images.augmentation import as_bytes, draw_colours, draw_motions, move, recolour
 from unskew.inputs.images.cache import cached_images
 from unskew.inputs.images.decoding import decode_files
 from unskew.inputs.images.formats import IMAGE_SUFFIXES
@@ -79,7 +79,7 @@ class Images(Input):
             raise InputError(
                 "The transform must keep images between 0 and 1. Do not normalise in it."
             )
-        return augmentation.as_bytes(255 * x.movedim(1, -1)).contiguous()
+        return as_bytes(255 * x.movedim(1, -1)).contiguous()
 
     def augmenter(
         self,
@@ -89,42 +89,27 @@ class Images(Input):
         device: torch.device,
     ) -> Augmenter:
         steps, side = shape[:2], shape[2]
-        motions = torch.from_numpy(augmentation.draw_motions(kinds, steps, side, rng)).to(device)
+        motions = torch.from_numpy(draw_motions(kinds, steps, side, rng)).to(device)
         if "colour" not in kinds:
-            return lambda x, step: augmentation.move(x, motions[step])
-        colours = torch.from_numpy(augmentation.draw_colours(steps, rng)).to(device)
-        return lambda x, step: augmentation.recolour(
-            augmentation.move(x, motions[step]), colours[step]
-        )
+            return lambda x, step: move(x, motions[step])
+        colours = torch.from_numpy(draw_colours(steps, rng)).to(device)
+        return lambda x, step: recolour(move(x, motions[step]), colours[step])
 
     def preprocessing(self, spec: InputSpec) -> Iterator[str]:
-        side = spec.shape[0]
+        side, resize = spec.shape[0], spec.interpolation
         yield "Turn the image upright as its EXIF data says, and lay any transparency over white."
-        window = (
-            f"the window {spec.window[0]:g}, {spec.window[1]:g}"
-            if spec.window
-            else "its own window"
-        )
+        window = "the window {:g}, {:g}".format(*spec.window) if spec.window else "its own window"
         yield f"Show a DICOM file as a viewer does: after its modality table, in {window}."
-        for black, white in _ranges(spec):
-            yield (
-                f"In an image of more than 8 bits, take {black:g} for black"
-                f" and {white:g} for white."
-            )
-        yield (
-            f"Resize all of it to {side} by {side} pixels with Pillow's "
-            f"{spec.interpolation} filter."
-        )
-        yield (
-            f"The input is uint8 RGB of shape (batch, {side}, {side}, 3). "
-            "The graph does the scaling."
-        )
+        for low, high in _ranges(spec):
+            yield f"In an image of more than 8 bits, take {low:g} for black and {high:g} for white."
+        yield f"Resize all of it to {side} by {side} pixels with Pillow's {resize} filter."
+        shape = f"(batch, {side}, {side}, 3)"
+        yield f"The input is uint8 RGB of shape {shape}. The graph does the scaling."
 
     def metadata(self, spec: InputSpec) -> dict[str, str]:
         values = {"black_and_white": _ranges(spec), "window": spec.window}
-        return {key: json.dumps(v) for key, v in values.items() if v} | {
-            "resize": spec.interpolation
-        }
+        given = {key: json.dumps(value) for key, value in values.items() if value}
+        return given | {"resize": spec.interpolation}
 
     def sample(self, spec: InputSpec, count: int, rng: np.random.Generator) -> Array:
         return rng.integers(256, size=(count, *spec.shape), dtype=np.uint8)

@@ -9,15 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 MOST_SHIFT = 1 / 12
-
-
 MOST_ROTATION = math.radians(30)
-
-
 MOST_COLOUR, MOST_CAST = 0.3, 0.1
 """Of brightness, contrast and saturation, and of each channel on its own."""
-
-
 LUMA = np.array([0.299, 0.587, 0.114])
 
 

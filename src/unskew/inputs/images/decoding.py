@@ -28,10 +28,8 @@ def render(raster: Raster, spec: InputSpec, scale: Levels | None) -> tuple[Pixel
     scale = scale or (extent and own_scale(extent))
     picture = raster.picture(scale)
     shown = digest(ascii(picture.size).encode() + picture.tobytes())
-    info = ExampleInfo(
-        "", raster.size, raster.stored_mode, picture=shown, extent=extent, scale=scale
-    )
-    return resize(picture, spec), info._replace(frames=raster.frames, patient=raster.patient)
+    info = ExampleInfo("", raster.size, raster.stored_mode, "", shown, extent=extent, scale=scale)
+    return resize(picture, spec), info._replace(is_dicom=raster.is_dicom, patient=raster.patient)
 
 
 def decode_files(
@@ -68,9 +66,8 @@ def _decode(path: str, spec: InputSpec, scale: Levels | None = None) -> tuple[Pi
         stored = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     if spec.plain_reading and path.lower().endswith((".tif", ".tiff")):
         info = info._replace(misread=_is_misread(path, spec, pixels, fixed))
-    return pixels, info._replace(
-        digest=stored, read_at=info.extent and partial(_decode, path, spec)
-    )
+    read_at = info.extent and partial(_decode, path, spec)
+    return pixels, info._replace(digest=stored, read_at=read_at)
 
 
 def _is_misread(path: str, spec: InputSpec, pixels: Pixels, scale: Levels | None) -> bool:

@@ -36,8 +36,7 @@ class Raster:
     orientation: Any = 1
     """As in EXIF. Any value that is not one leaves the image as it lies."""
     white_is_zero: bool = False
-    frames: int = 0
-    """1 for a DICOM file, and 0 for any other image."""
+    is_dicom: bool = False
     patient: str = ""
     """A hash of a DICOM file's patient ID, if it has a real one."""
     whole_size: str = ""

@@ -1,14 +1,14 @@
 """Which scales are too doubtful to read images at, and what a user must be told of the rest."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from unskew.errors import InputError, UnskewWarning
+from unskew.errors import InputError
 from unskew.inputs.example import ExampleInfo, Levels
 from unskew.inputs.images.scales import UNIT, USUAL, own_scale, stored_scales
 from unskew.inputs.spec import InputSpec
+from unskew.names import warn
 from unskew.text import printable, some
 
 _NEARLY_BLACK = 1 / 16
@@ -58,8 +58,7 @@ def check_scales(
         if any(info.misread for info in infos):
             remarks[_MISREAD].append(where)
     if remarks:
-        message = " ".join(f"{some(places)}: {remark}" for remark, places in remarks.items())
-        warnings.warn(message, UnskewWarning, stacklevel=2)
+        warn(" ".join(f"{some(places)}: {remark}" for remark, places in remarks.items()))
 
 
 def _refuse_normalised(images: Sequence[_Image], where: str) -> None:

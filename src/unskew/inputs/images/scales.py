@@ -17,8 +17,6 @@ OVERSHOOT = 0.25
 
 Any image may pass a stored scale by as much.
 """
-
-
 UNIT = Levels("float", 0, 1)
 USUAL = (
     UNIT,

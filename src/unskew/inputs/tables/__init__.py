@@ -61,13 +61,10 @@ class Tables(Vectors):
         return with_columns(model, fields_of(spec.table))
 
     def feed(self, sample: Array, spec: InputSpec) -> dict[str, Array]:
-        def texts(codes: Array, levels: tuple[str, ...]) -> Array:
-            return np.array(["" if np.isnan(code) else levels[int(code)] for code in codes], object)
-
-        fields = fields_of(spec.table)
-        return {
-            input_name(field, fields): cells.copy()
-            if field.levels is None
-            else texts(cells, field.levels)
-            for field, cells in zip(fields, sample.T, strict=True)
-        }
+        fields, inputs = fields_of(spec.table), {}
+        for field, cells in zip(fields, sample.T.copy(), strict=True):
+            if field.levels is not None:
+                texts = np.array([*field.levels, ""], object)
+                cells = texts[np.nan_to_num(cells, nan=-1).astype(int)]
+            inputs[input_name(field, fields)] = cells
+        return inputs

@@ -1,8 +1,9 @@
 """From a table's raw cells to the features that a model takes."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +37,12 @@ class Cells:
 
     def __getitem__(self, rows: Indices, /) -> NDArray[np.float32]:
         return self.values[rows]
+
+    def filled(self, rows: Indices | slice = slice(None)) -> Iterator[tuple[Field, NDArray[Any]]]:
+        """Each field with its values in some rows, less the gaps."""
+        for place, field in enumerate(self.fields):
+            values = self.values[rows, place]
+            yield field, values[~np.isnan(values)]
 
 
 class Recipe(NamedTuple):
@@ -87,22 +94,16 @@ class Encoded:
 
 def fields_of(features: Sequence[Feature]) -> list[Field]:
     """The fields that the features are made of, with the categories that they know."""
-    levels: dict[tuple[str, bool], list[str]] = {}
+    levels: dict[tuple[str, bool], tuple[str, ...]] = defaultdict(tuple)
     for feature in features:
-        levels.setdefault((feature.column, feature.is_text), []).extend(
-            filter(None, [feature.level])
-        )
-    return [
-        Field(name, tuple(each) if is_text else None) for (name, is_text), each in levels.items()
-    ]
+        levels[feature.column, feature.is_text] += (feature.level,) if feature.level else ()
+    return [Field(name, each if is_text else None) for (name, is_text), each in levels.items()]
 
 
 def allowing_for(cells: Cells, features: Sequence[Feature]) -> tuple[Feature, ...]:
     """The same features, in which each column that the cells lack is optional."""
     filled = {field.key[0] for field in cells.fields}
-    return tuple(
-        f._replace(optional=f.optional or key_of(f.column) not in filled) for f in features
-    )
+    return tuple(f if key_of(f.column) in filled else f._replace(optional=True) for f in features)
 
 
 def check_cells(

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydicom import Dataset, FileDataset, dcmread, uid
 from pydicom.encaps import generate_fragments, parse_basic_offsets
 from pydicom.filereader import read_partial
@@ -69,20 +68,22 @@ def _read(path: str, file: BinaryIO, window: tuple[float, float] | None) -> Rast
             f"{path} is a DICOM file with {feature} that is not supported. Export it again, "
             "uncompressed and in grey or RGB."
         )
-    if (frames := _count_frames(file, header, syntax, keyword)) > 1:
+    source: Any = header.buffer if syntax.is_deflated else file
+    pixels: Any = header.get_item(keyword, keep_deferred=True)
+    if (frames := _count_frames(source, pixels, header, syntax)) > 1:
         raise InputError(
             f"{path} holds {frames} frames, and a model takes one image. Save the frames that you "
             "mean as DICOM files of their own, with its window and patient ID, for example with "
             "pydicom's `set_pixel_data`."
         )
-    frame = _frame(file, header, syntax, keyword)
+    source.seek(pixels.value_tell)
+    options = as_pixel_options(header, pixel_keyword=keyword, pixel_vr=pixels.VR)
+    frame, _ = decoder_for(syntax).as_array(source, index=0, **options)
     if frame.dtype.kind == "f" and not (np.isfinite(frame) | padding_in(frame, header)).all():
         raise InputError(f"{path} holds NaN or infinity. Replace or remove it.")
     samples = np.atleast_3d(display(frame, header, window))
-    patient = patient_key(
-        *(str(header.get(tag) or "") for tag in ("PatientID", "StudyInstanceUID"))
-    )
-    return Raster(samples, MODES[samples.shape[-1]], frames=frames, patient=patient)
+    ids = (str(header.get(tag) or "") for tag in ("PatientID", "StudyInstanceUID"))
+    return Raster(samples, MODES[samples.shape[-1]], is_dicom=True, patient=patient_key(*ids))
 
 
 def _header(file: BinaryIO) -> FileDataset:
@@ -97,19 +98,11 @@ def _unsupported(header: Dataset, syntax: uid.UID) -> str | None:
     return None if header.PhotometricInterpretation in COLOUR_SPACES else "a colour space"
 
 
-def _at_pixels(file: BinaryIO, header: FileDataset, syntax: uid.UID, keyword: str) -> Any:
-    """The stream that holds the pixels, at their start, and their element."""
-    source: Any = header.buffer if syntax.is_deflated else file
-    pixels: Any = header.get_item(keyword, keep_deferred=True)
-    source.seek(pixels.value_tell)
-    return source, pixels
-
-
-def _count_frames(file: BinaryIO, header: FileDataset, syntax: uid.UID, keyword: str) -> int:
+def _count_frames(source: BinaryIO, pixels: Any, header: Dataset, syntax: uid.UID) -> int:
     """By the pixels as well as the header, from which an anonymiser may have dropped the count."""
     stated = int(header.get("NumberOfFrames") or 1)
-    source, pixels = _at_pixels(file, header, syntax, keyword)
     if syntax.is_encapsulated:
+        source.seek(pixels.value_tell)
         parse_basic_offsets(source)
         # A frame may come in several fragments, and only its first has the codec's signature.
         starts = [fragment[:3] for fragment in generate_fragments(source)]
@@ -120,9 +113,3 @@ def _count_frames(file: BinaryIO, header: FileDataset, syntax: uid.UID, keyword:
     if pixels.length == _UNDEFINED_LENGTH or held < bits * stated:  # pydicom takes it on trust
         raise ValueError("the pixels do not fit the header")
     return stated if held < bits * stated + 16 else held // bits  # lengths are padded to be even
-
-
-def _frame(file: BinaryIO, header: FileDataset, syntax: uid.UID, keyword: str) -> NDArray[Any]:
-    source, pixels = _at_pixels(file, header, syntax, keyword)
-    options = as_pixel_options(header, pixel_keyword=keyword, pixel_vr=pixels.VR)
-    return decoder_for(syntax).as_array(source, index=0, **options)[0]

@@ -6,20 +6,19 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from unskew.data.sources.raw import RawDataset
 from unskew.errors import InputError
-from unskew.inputs import InputSpec
 from unskew.inputs.example import ExampleInfo, digest
+from unskew.inputs.spec import InputSpec
 from unskew.text import some
 
 Columns = tuple[str, ...]
 
 
-def first_columns(datasets: Iterable[RawDataset], spec: InputSpec) -> Columns:
+def first_columns(infos: Iterable[ExampleInfo], spec: InputSpec) -> Columns:
     """The order that all tables are brought to: the model's, or else the first table's."""
     if spec.columns or spec.plain_reading:
         return spec.columns
-    found = dict.fromkeys(info.columns for dataset in datasets for info in dataset.infos)
+    found = dict.fromkeys(info.columns for info in infos)
     return min(filter(None, found), key=_are_positions, default=())
 
 
@@ -29,20 +28,20 @@ def align_columns(
     """Write over the rows of `vectors` whose columns are not in the wanted order yet."""
     infos, by_columns = list(infos), defaultdict(list)
     for row, info in enumerate(infos):
-        by_columns[info.columns].append(row)
+        if info.columns:
+            by_columns[info.columns].append(row)
     for given, rows in by_columns.items():
         if order := _order(given, wanted, where):
             for row in rows:
                 vectors[row] = vectors[row, order]
-                infos[row] = infos[row]._replace(
-                    digest=digest(vectors[row].tobytes()), columns=wanted
-                )
+                anew = digest(vectors[row].tobytes())
+                infos[row] = infos[row]._replace(digest=anew, columns=wanted)
     return infos
 
 
 def _order(given: Columns, wanted: Columns, where: str) -> list[int] | None:
     """Where each wanted column lies. None if the columns are to be taken as they come."""
-    if not given or not wanted or given == wanted:
+    if not wanted or given == wanted:
         return None
     if set(given) != set(wanted) and (_are_positions(given) or _are_positions(wanted)):
         return None

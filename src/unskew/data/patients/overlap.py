@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from unskew.data.sources.raw import ACROSS_CLIENTS, PER_CLIENT, RawDataset
+from unskew.data.sources.raw import ACROSS_CLIENTS, PER_CLIENT, Datasets
 from unskew.names import flag
 
 _FEWEST_SHARED = 3
@@ -12,9 +12,7 @@ _AGREEING = 0.25
 
 
 class Overlap:
-    def __init__(
-        self, datasets: Mapping[str, RawDataset], ids: Mapping[str, Sequence[str]]
-    ) -> None:
+    def __init__(self, datasets: Datasets, ids: Mapping[str, Sequence[str]]) -> None:
         """`ids` has each example's, by site. An empty one names nobody."""
         self._datasets = datasets
         labels: dict[str, dict[str, str]] = defaultdict(dict)

@@ -16,26 +16,26 @@ from unskew.data.patients.words import meaning_of
 from unskew.data.sources.folders import list_folder
 from unskew.data.sources.in_memory import are_tables, frames_in, is_frame, read_arrays
 from unskew.data.sources.npz import array_names, read_array
-from unskew.data.sources.raw import NONE, Naming, RawDataset
-from unskew.data.sources.walking import Walk, contents
+from unskew.data.sources.raw import NONE, Datasets, Naming, RawDataset, decoded
+from unskew.data.sources.walking import Walk, npz_files, table_files
 from unskew.errors import InputError, UnskewWarning
 from unskew.inputs import InputSpec
 from unskew.inputs.images.formats import refuse_unsupported
 from unskew.names import (
     SPLIT_NAMES,
     by_tidy_name,
-    check_twins,
+    find_twins,
+    only_site,
+    refuse_twins,
     refuse_unprintable,
     split_named,
     tidy,
-    unknown_client,
     warn,
 )
 from unskew.text import some
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any] | Federation
 """A benchmark's name; a folder or a file; a data frame; or each site's data in memory."""
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 
 
 def read_datasets(
@@ -49,40 +49,26 @@ def read_datasets(
     for name, dataset in datasets.items():
         refuse_unprintable([name], "site", dataset.where)
         refuse_unprintable({each.label for each in dataset.annotations}, "class", dataset.where)
-    check_twins({name: dataset.where for name, dataset in datasets.items()}, "sites")
+    refuse_twins(places := {name: each.where for name, each in datasets.items()}, "sites")
+    if twins := [f"{a!r} ({places[a]}) and {b!r} ({places[b]})" for a, b in find_twins(places)]:
+        warn(
+            f"The sites {some(twins, 3)} look alike, but are kept apart. If they are the same, "
+            "spell them alike."
+        )
     datasets = dict(sorted(datasets.items()))
     if naming.splits_anew:
         for annotation in (each for dataset in datasets.values() for each in dataset.annotations):
             annotation.split = ""
 
     datasets = with_patients(datasets, naming)
-    if any(dataset.fields is None for dataset in datasets.values()):
+    if not all(dataset.cells for dataset in datasets.values()):
         return datasets
     from unskew.data.sheets.selection import with_features  # Arrow is slow to import
 
     return with_features(datasets, naming, client is None, bool(spec.table) and not naming.is_own)
 
 
-def npz_files(path: Path) -> list[Path]:
-    """The file itself, or those that lie directly in the folder."""
-    files = [path / name for name in contents(path)[1]] if path.is_dir() else [path]
-    return [file for file in files if file.suffix.lower() == ".npz"]
-
-
-def table_files(path: Path) -> list[Path]:
-    """The file itself, or those of a folder that holds neither subfolders nor images."""
-    if not path.is_dir():
-        return [path] * (path.suffix.lower() in TABLE_SUFFIXES)
-    subfolders, names = contents(path)
-    # Beside the tables there may be notes, and the lock of a workbook that is open.
-    files = [path / n for n in names if not (n.lower().endswith(".txt") or n.startswith("~$"))]
-    tables = [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
-    return [] if not tables or subfolders or Walk().look(path)[1] else tables
-
-
-def _read_path(
-    path: Path, spec: InputSpec, client: str | None, naming: Naming
-) -> dict[str, RawDataset]:
+def _read_path(path: Path, spec: InputSpec, client: str | None, naming: Naming) -> Datasets:
     if not path.exists():
         raise InputError(
             f"{path} does not exist. Give a folder, a manifest, a table or a benchmark's name "
@@ -108,33 +94,28 @@ def _read_path(
             f"{path} is not a source. Give a folder, .npz files, or a manifest or a table as CSV, "
             "xlsx or Parquet."
         )
-    listings = list_folder(path.absolute(), client, naming)
-    return {
-        name: listing.decode(f"{path.resolve()}\0{name}", spec.of_client(name))
-        for name, listing in listings.items()
-    }
+    return decoded(list_folder(path.absolute(), client, naming), path, spec)
 
 
 def _read_npz(
     path: Path, files: list[Path], spec: InputSpec, client: str | None, naming: Naming
-) -> dict[str, RawDataset]:
-    by_client = by_tidy_name({file: file.stem for file in files})
+) -> Datasets:
     if path.is_dir():
+        by_client = by_tidy_name({file: file.stem for file in files})
         refuse_unprintable(by_client, "site", str(path))
-    if client is None and not path.is_dir():
-        raise InputError(f"{path} is one site. Give the folder that holds a CLIENT.npz for each.")
-    if client is not None:
-        if client not in by_client and path.is_dir():
-            raise unknown_client(client, by_client, path)
-        by_client = {client: by_client.get(client, path)}
-    return {name: _read_archive(file, spec, naming) for name, file in by_client.items()}
+    elif client is None:
+        raise InputError(f"{path} is one site. Give the folder that holds a SITE.npz for each.")
+    else:
+        by_client = {client: path}
+    return {
+        n: _read_archive(f, spec, naming) for n, f in only_site(by_client, client, path).items()
+    }
 
 
 def _read_archive(file: Path, spec: InputSpec, naming: Naming) -> RawDataset:
     """Beside `x` and `y`, an array may hold each example's split or patient."""
-    dataset = read_arrays(
-        (read_array(file, "x"), read_array(file, "y")), spec, str(file), file.name
-    )
+    pair = read_array(file, "x"), read_array(file, "y")
+    dataset = read_arrays(pair, spec, str(file), file.name)
     others = sorted(set(array_names(file)) - {"x", "y"})
     roles = {naming.columns.get(role, role): role for role in ("group", "split")}
     used = [name for name in others if name in roles or meaning_of(name)]
@@ -154,25 +135,18 @@ def _read_archive(file: Path, spec: InputSpec, naming: Naming) -> RawDataset:
     return dataset
 
 
-def _read_memory(
-    source: Any, spec: InputSpec, client: str | None, naming: Naming
-) -> dict[str, RawDataset]:
+def _read_memory(source: Any, spec: InputSpec, client: str | None, naming: Naming) -> Datasets:
     if is_frame(source):
         return _read_frames(source, spec, client, naming)
-    has_clients = isinstance(source, Mapping) and not (
-        source and source.keys() <= SPLIT_NAMES.keys()
-    )
-    if not has_clients and client is not None:
-        source = {client: source}
-    elif not has_clients or not source:
-        raise InputError('The data names no sites. Give it as {"CLIENT": (x, y), ...}.')
+    if not isinstance(source, Mapping) or (source and source.keys() <= SPLIT_NAMES.keys()):
+        source = {} if client is None else {client: source}
+    if not source:
+        raise InputError('The data names no sites. Give it as {"SITE": (x, y), ...}.')
     by_client = {tidy(str(name)): data for name, data in source.items()}
     refuse_unprintable(by_client, "site", "The data")
     if "" in by_client or len(by_client) < len(source):
         raise InputError(f"The sites {list(source)} need names that differ and are not empty.")
-    if client is not None and client not in by_client:
-        raise unknown_client(client, by_client, "The data")
-    by_client = {name: data for name, data in by_client.items() if client in (None, name)}
+    by_client = only_site(by_client, client, "The data")
     columns = {role for role, name in naming.columns.items() if name != NONE}
     is_asked_for = bool(spec.table or columns or naming.ignored)
     if not spec.plain_reading and (
@@ -201,9 +175,7 @@ def _hold_more_than_features(
     return False
 
 
-def _read_frames(
-    source: Any, spec: InputSpec, client: str | None, naming: Naming
-) -> dict[str, RawDataset]:
+def _read_frames(source: Any, spec: InputSpec, client: str | None, naming: Naming) -> Datasets:
     from unskew.data.sheets.reading import read_frames  # Arrow is slow to import
 
     return read_frames(source, spec, naming, client)

@@ -1,14 +1,13 @@
 """Notices a column that is the label under another name, such as a code given at discharge."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.identities import group_of
 from unskew.data.scaling import FEWEST
-from unskew.data.sources.raw import Naming, RawDataset
+from unskew.data.sources.raw import Datasets, Naming, RawDataset, group_of
 from unskew.inputs.tables.encoding import Field
 from unskew.names import flag, key_of
 from unskew.tasks import TASKS, Task
@@ -25,7 +24,7 @@ _SAME_ORDER = 0.9999
 """The rank correlation of a column that is a regression's label in other units."""
 
 
-def disguised_labels(datasets: Mapping[str, RawDataset], naming: Naming) -> Iterator[str]:
+def disguised_labels(datasets: Datasets, naming: Naming) -> Iterator[str]:
     """A sentence for each column that gives the label away, over all sites or at one."""
     tables, kept = list(datasets.values()), set(map(key_of, naming.features))
     task = TASKS[naming.task]
