@@ -259,6 +259,11 @@ def test_a_joined_file_with_other_columns_keeps_its_header(tmp_path):
     assert [(each.header[-1], each.rows) for each in batches] == [("client", [2]), ("age", [4])]
 
 
+def test_a_joined_file_with_more_roles_leaves_the_first_its_rows(tmp_path):
+    (file := tmp_path / "t.csv").write_text("label,size\nx,1\nlabel,size,group\ny,2,p")
+    assert [each.rows for each in read_batches(file, ["label", "group"])] == [[2], [4]]
+
+
 def test_a_title_may_name_a_role(tmp_path):
     (file := tmp_path / "t.csv").write_text("Client,Leeds,\nLabel,,\npath,label,client\n1.png,x,a")
     assert [each.rows for each in read_batches(file, ["path", "label", "client"])] == [[4]]

@@ -200,12 +200,16 @@ def _header_among(rows: Sequence[Row], known: set[str]) -> Row:
         return named, 0 if named else sum(map(bool, row.cells))
 
     best = max(rows, key=fitness)
-    # That may be an example whose cells are spelt like roles. Its header is as wide, unlike a
-    # title, but for the first cell, which is empty above an index.
-    telling, width = known & {"label", *_keys(best.cells)}, sum(map(bool, best.cells[1:]))
-    above = (row for row in rows if row.source == best.source and row.number < best.number)
-    wide = (row for row in above if sum(map(bool, row.cells[1:])) >= width)
-    return next((row for row in wide if telling & _keys(row.cells)), best)
+    names, width = _keys(best.cells), sum(map(bool, best.cells[1:]))
+    for row in (each for each in rows if each.source == best.source and each.number < best.number):
+        keys = _keys(row.cells)
+        # The best may be an example whose cells are spelt like roles. Unlike a title, its header
+        # is as wide, but for the first cell, which is empty above an index.
+        is_wide = sum(map(bool, row.cells[1:])) >= width
+        is_joined = len(keys) > 1 and keys <= names  # the best heads a file with more columns
+        if (is_wide or is_joined) and keys & known & {"label", *names}:
+            return row
+    return best
 
 
 def _is_next_header(cells: Sequence[str], header: Sequence[str], where: str) -> bool:
