@@ -25,10 +25,12 @@ def settle_classes(datasets: Datasets, known: Sequence[str] | None, task: Task) 
     places: dict[str, str] = {}
     counts: Counter[str] = Counter()
     for dataset in datasets.values():
-        for annotation in (dataset.annotations[row] for row in dataset.readable):
-            for name in task.classes_in(annotation.label):
-                places.setdefault(name, annotation.name)
-                counts[name] += 1
+        examples = [each for each, info in dataset.described() if not info.problem]
+        firsts = {each.label: each.name for each in reversed(examples)}
+        for label, count in Counter(each.label for each in examples).items():
+            for name in task.classes_in(label):
+                places.setdefault(name, firsts[label])
+                counts[name] += count
     if not places:
         raise InputError("No example has any label. Check the column of labels.")
     refuse_twins(places, "classes", " --class-map {name}={twin} joins them.")
