@@ -143,7 +143,11 @@ def check_replaceable(root: Path) -> None:
 
 def store(assessment: Assessment, classes: Sequence[str], settings: Settings) -> Assessment:
     stored = {key: value for key, value in vars(assessment).items() if key != "path"}
-    about = {"classes": classes, "backbone": settings.backbone if settings.freeze else None}
+    about = {
+        "task": settings.task,
+        "classes": classes,
+        "backbone": settings.backbone if settings.freeze else None,
+    }
     delete(assessment.path, [REPORT, REPORT_NUMBERS])  # of an earlier one
     write_json(assessment.path / ASSESSMENT, {"format": FORMAT, **stored, **about})
     if settings.diagnostics:

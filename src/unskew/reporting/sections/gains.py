@@ -36,7 +36,9 @@ def page(title: str, stored: Json) -> Page:
     }
     facts = [
         counted(len(sites), "site"),
-        counted(len(stored["classes"]), "class", "classes"),
+        counted(len(stored["classes"]), "class", "classes")
+        if len(stored["classes"]) > 1
+        else stored.get("task", "one output"),
         *([f"{stored['backbone']} backbone"] if stored["backbone"] else []),
         counted(stored["splits"], "split"),
     ]
