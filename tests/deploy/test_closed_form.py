@@ -47,7 +47,7 @@ def test_a_site_must_consent_and_sends_tensors_once(tmp_path):
     sites.run()
     (reply,) = [answer for site, answer in sites.answered if site == "a" and answer.tensors]
     assert all(name.startswith("moments/") for name in reply.tensors)
-    with pytest.raises(unskew.InputError, match="deploy revoke"):
+    with pytest.raises(unskew.InputError, match="deploy keys revoke"):
         unskew.forget(sites.out, client="a", out=tmp_path / "new")
 
 

@@ -84,3 +84,10 @@ def test_a_kit_holds_only_the_settings_that_apply(tmp_path):
     trained = settings_of("trained", method="fedavg")
     assert (trained["rounds"], trained["batch_size"]) == (30, 32)
     assert not trained.keys() & {"domainnet_classes", "hold_out", "executor"}
+
+
+def test_a_kit_for_another_backbone_is_drafted_for_images(tmp_path):
+    given = {"preset": "quick", "backbone": "resnet18", "method": "fedavg"}
+    for name, more, rounds in [("frozen", {}, 10), ("tuned", {"unfreeze": 1}, 30)]:
+        unskew.deploy.init(tmp_path / name, **given, **more)
+        assert tomllib.loads((tmp_path / name / "settings.toml").read_text())["rounds"] == rounds

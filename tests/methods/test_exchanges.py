@@ -50,7 +50,7 @@ def test_each_part_is_reduced_as_it_is_declared():
         "n/seen": 2,
     }
     assert [(u.client, u.tensors) for u in each] == [("a", {"n/own/x": 3}), ("b", {"n/own/x": 6})]
-    with pytest.raises(unskew.InputError, match="'maybe/x' needs it from every client, but 'b'"):
+    with pytest.raises(unskew.InputError, match="'maybe/x' needs it from every site, but 'b'"):
         reduce(updates, Exchange("x", parts | {"maybe/": Part("sum", "maybe")}).part_of)
 
 

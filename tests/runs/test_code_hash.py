@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 import timm
+from torch import nn
 from toy import QUICK, vectors
 
 import unskew
-from unskew.runs.code_hash import Opaque, code_hash, own_source, source_hash
+from unskew.runs.code_hash import code_hash, own_source, source_hash
+from unskew.runs.user_sources import Opaque, Sources
 
 IMPORTS = "import functools, logging, os, numpy as np, torch, unskew\nfrom torch import nn\n"
 IMPORTS += "N = int(os.environ['N'])\n"
@@ -151,3 +153,45 @@ def test_compare_reuses_a_method_from_a_file_and_never_a_notebooks(load, tmp_pat
     exec(text, vars(notebook))
     with pytest.warns(unskew.UnskewWarning, match="no source file"):
         assert [folders(notebook.It), folders(notebook.It)] == [3, 4]
+
+
+def test_an_installed_method_counts_with_its_package_wherever_it_lies(tmp_path, monkeypatch):
+    def hashes(place, number):
+        (package := tmp_path / str(number) / place / "pkg").mkdir(parents=True)
+        texts = {"__init__": "", "m": "from . import h\ndef it(): return h.f()"}
+        for name, text in (texts | {"h": f"def f(): return {number}"}).items():
+            (package / f"{name}.py").write_text(text)
+            os.utime(package / f"{name}.py", (1, 1))
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(package.parent)
+            it = importlib.import_module("pkg.m").it
+            found = code_hash(it), source_hash(it)
+        for name in ("pkg", "pkg.m", "pkg.h"):
+            del sys.modules[name]
+        return found
+
+    first, edited = hashes("site-packages", 1), hashes("site-packages", 2)
+    assert first[0] != edited[0] and first[1] != edited[1]
+    assert hashes("checkout", 1) == first
+
+
+def test_sites_need_not_have_the_same_pytorch(load):
+    text = "from torch import nn\nclass It(nn.Module): pass"
+    sources = Sources({"mine"})
+    for base in load(text).It.__mro__:
+        sources.add(base.__module__)
+    assert [file.name for file in sources.files] == ["mine.py"]
+
+
+def test_a_networks_layers_count_between_machines():
+    first, second = (nn.Sequential(nn.Linear(2, 2), last()) for last in (nn.ReLU, nn.Tanh))
+    assert source_hash(first) != source_hash(second)
+
+
+@pytest.mark.parametrize("unused", ["raise SystemExit", "this is not Python ("])
+def test_hashing_runs_no_code(load, tmp_path, unused):
+    (helper := tmp_path / "helper.py").write_text(unused)
+    os.utime(helper, (1, 1))
+    it = load("def it(): return 1\nif __name__ == '__main__':\n from helper import draw").it
+    assert code_hash(it) == code_hash(it)
+    assert "helper" not in sys.modules

@@ -45,12 +45,10 @@ def test_opening_changes_nothing_on_disk(tmp_path, stored):
 
 
 @pytest.mark.filterwarnings("ignore:Only dfl-alternating has the options")
-@pytest.mark.parametrize(
-    ("stored", "method"), [("format-1", "dfl-alternating"), ("format-2", "dfl")]
-)
-def test_an_old_runs_settings_start_a_new_run_under_its_true_name(tmp_path, stored, method):
+@pytest.mark.parametrize("stored", SCORES)
+def test_an_old_runs_settings_start_a_new_run_under_its_true_name(tmp_path, stored):
     run = unskew.train(vectors(), out=tmp_path, config=HERE / stored / "finished/config.toml")
-    assert (run.results["format"], run.results["method"]) == (3, method)
+    assert (run.results["format"], run.results["method"]) == (3, "dfl-alternating")
     assert "edition" not in (tmp_path / "config.toml").read_text()
 
 

@@ -11,6 +11,7 @@ import psutil
 import pytest
 import torch
 import toy
+from torch import nn
 from toy import assert_same, save_npz, stored_weights, train, vectors
 
 import unskew
@@ -141,3 +142,14 @@ def test_repeating_train_goes_on_only_with_the_same_run(tmp_path):
     run = toy.train(tmp_path / "run", callback=lambda r: rounds.append(r["round"]), **settings)
     assert rounds == [2, 3, 4]
     toy.assert_same(toy.stored_weights(run.path), toy.stored_weights(whole.path))
+
+
+def test_repeating_train_never_goes_on_with_another_network_of_the_same_name(tmp_path):
+    def stop(record):
+        raise KeyboardInterrupt
+
+    first, second = (nn.Sequential(nn.Linear(6, 4), nn.LeakyReLU(slope)) for slope in (0.1, 0.5))
+    with pytest.raises(KeyboardInterrupt):
+        toy.train(tmp_path, backbone=first, callback=stop)
+    with pytest.raises(unskew.InputError, match="unskew resume"):
+        toy.train(tmp_path, backbone=second)

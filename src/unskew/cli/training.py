@@ -10,6 +10,7 @@ from unskew.cli import flags
 from unskew.cli.flags import DEALING_FLAGS, READING_FLAGS, all_flags_but, option, with_settings
 from unskew.cli.progress import Interrupted, showing_progress
 from unskew.config.data import MOST_SPLITS
+from unskew.config.plugins import is_plugin
 
 
 @with_settings(*READING_FLAGS, *DEALING_FLAGS)
@@ -55,7 +56,9 @@ def train(
             run = unskew.train(source, out=folder, **settings)
     except Interrupted:
         latest, name = RunFolder(folder).latest(), shlex.quote(str(folder))
-        needs_resume = overwrite or "transform" in settings  # a repeat starts anew, or is refused
+        has_code = any(is_plugin(settings.get(key, "")) for key in ("method", "backbone"))
+        # A repeat would start anew, or be refused.
+        needs_resume = overwrite or has_code or settings.keys() & {"transform", "weights", "init"}
         if needs_resume and latest.started and not latest.finished:
             raise Interrupted(f"run `unskew resume {name}`") from None
         raise Interrupted("repeat the command" + f" with --out {name}" * (not out)) from None

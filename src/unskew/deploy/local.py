@@ -17,6 +17,7 @@ from unskew.deploy.site.consent import Consent
 from unskew.deploy.study.address import LOOPBACK, Address
 from unskew.deploy.study.folders import Deployment, Kit
 from unskew.deploy.study.settings import draft
+from unskew.deploy.transports import carrier_of
 from unskew.errors import InputError
 from unskew.runs.folder import RunFolder
 from unskew.workflows.choose_settings import choose_settings
@@ -93,7 +94,7 @@ def rehearsing(
         flags = [f"--{key.replace('_', '-')}={value}" for key, value in own.items()]
         flags += [f"--data={source}", f"--min-count={consent.min_count}"]
         flags += [f"--share={name}" for name in sorted(consent.names & set(schema.consents()))]
-        flags += [f"--mailbox={deployment.mailbox}", "--wait"] * (transport == "files")
+        flags += [f"--mailbox={deployment.mailbox}", "--wait"] * carrier_of(transport).uses_files
         with ExitStack() as stack:
             sites = [stack.enter_context(_site(deployment.kit(name), flags)) for name in names]
             yield Rehearsal(deployment, folder.path, run_config.own_code(), own, sites)

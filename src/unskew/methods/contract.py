@@ -64,7 +64,8 @@ class Method:
     tasks: ClassVar[Collection[str]] = ("classification",)
     """Add `multi-label` and `regression` if every loss goes through `Batch.loss`."""
     takes_epsilon: ClassVar[bool] = False
-    """Whether it can run under differential privacy. A subclass does not inherit this."""
+    """For built-in methods, and not inherited: under `epsilon` its exchanges add their own noise,
+    and its rounds become DP-SGD on a linear head."""
     final_head: Head | None = None
     """The head, if the models follow from the sites' features alone, without any training."""
     personal_rounds: int = 0

@@ -1,30 +1,26 @@
 """Hashes of code, to tell whether a stored result or another machine has the same."""
 
-import ast
 import hashlib
 import pickle
-import sys
-import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from importlib.metadata import version
-from importlib.util import decode_source, find_spec, resolve_name
+from importlib.metadata import packages_distributions, version
+from importlib.util import decode_source
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
+from torch import nn
 
 from unskew.methods.method_checks import names_in
 from unskew.progress import IMPORTED_AT
+from unskew.runs.user_sources import Opaque, Sources
 from unskew.text import short_hash
 
+LIBRARIES = ("numpy", "scipy", "timm", "torch", "torchvision", "transformers")
+"""They count by their versions, however they were installed."""
 _PACKAGE = Path(__file__).parents[1]
-_STANDARD = Path(sysconfig.get_path("stdlib"))
-
-
-class Opaque(Exception):
-    """The code cannot be compared. The message says why."""
 
 
 def _text_hash(file: Path) -> str:
@@ -41,37 +37,54 @@ def own_source(*folders: str) -> str:
 
 
 def source_hash(*code: Any) -> str:
-    """Of the files that define some classes, functions or instances, and that those import.
+    """Of the user's files behind some classes, functions or instances, and of a network's layers.
 
     It is the same on every machine, whatever its versions of Python and the libraries.
     """
-    kinds = (each if hasattr(each, "__qualname__") else type(each) for each in code)
-    modules = {base.__module__ for kind in kinds for base in getattr(kind, "__mro__", [kind])}
-    files = {file for module in modules for file in _files_of(module, set(), is_root=True)}
-    return short_hash(sorted(map(_text_hash, files)))
+    layers = [layer for each in code if isinstance(each, nn.Module) for layer in each.modules()]
+    kinds, sources = list(map(_definition, [*code, *layers])), Sources(_packages(code))
+    for kind in kinds:
+        for base in getattr(kind, "__mro__", [kind]):
+            sources.add(base.__module__)
+    texts = sorted(map(_text_hash, sources.files))
+    return short_hash([texts, [type(layer).__name__ for layer in layers]])
+
+
+def _definition(code: Any) -> Any:
+    return code if hasattr(code, "__qualname__") else type(code)
+
+
+def _packages(code: Iterable[Any]) -> set[str]:
+    """Those that some code comes from are the user's, even if pip installed them."""
+    return {_definition(each).__module__.partition(".")[0] for each in code} - {*LIBRARIES}
 
 
 def code_hash(*roots: Any) -> str:
     """Of the source behind some objects, and of the values that they hold or read."""
     digest = hashlib.sha256()
     describer = _Describer(SimpleNamespace(write=digest.update), protocol=5)
-    describer.fast, describer.seen, describer.files = True, {}, set()  # a memo would go by identity
+    describer.fast = True  # a memo would go by identity
+    describer.seen, describer.sources = {}, Sources(_packages(roots))
     try:
         describer.dump(roots)
     except (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise Opaque(f"the code holds something that cannot be compared ({error})") from None
-    for file in describer.files:
-        if not _is_installed(file) and file.stat().st_mtime > IMPORTED_AT:
+    for file in describer.sources.files:
+        if file.stat().st_mtime > IMPORTED_AT:
             raise Opaque(f"{file} has changed since unskew was imported")
-    versions = [version(name).partition("+")[0] for name in ("numpy", "scipy", "timm", "torch")]
-    return short_hash([digest.hexdigest(), sorted(map(_text_hash, describer.files)), versions])
+    installed = packages_distributions() if describer.sources.libraries - {*LIBRARIES} else {}
+    names = {*LIBRARIES, *(d for p in describer.sources.libraries for d in installed.get(p, ()))}
+    versions = [version(name).partition("+")[0] for name in sorted(names)]
+    return short_hash(
+        [digest.hexdigest(), sorted(map(_text_hash, describer.sources.files)), versions]
+    )
 
 
 class _Describer(pickle.Pickler):
     """Pickles for the hash alone, with what a pickle leaves out of classes and functions."""
 
     seen: dict[int, Any]
-    files: set[Path]
+    sources: Sources
 
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -85,7 +98,7 @@ class _Describer(pickle.Pickler):
         if isinstance(value, property | staticmethod | classmethod | cached_property):
             return tuple(getattr(value, name, None) for name in ("fget", "__func__", "func"))
         if isinstance(value, ModuleType):
-            self.files |= {*_files_of(value.__name__, set())}
+            self.sources.add(value.__name__)
             return value.__name__
         if not isinstance(value, type | FunctionType) and not hasattr(value, "cache_info"):
             return None
@@ -93,71 +106,28 @@ class _Describer(pickle.Pickler):
         if id(value) in self.seen:
             return name
         self.seen[id(value)] = value
-        self.files |= {*_files_of(value.__module__, set(), is_root=True)}
-        return name, list(_contents(value))
+        self.sources.add(value.__module__)
+        return name, list(self._contents(value))
 
-
-def _contents(code: Any) -> Iterator[Any]:
-    """What a class or a function was given when it was made, or has been given since."""
-    is_users = _is_users(code.__module__)
-    if isinstance(code, type):
-        yield code.__bases__
-        members = vars(code).items() if is_users else ()
-        yield [
-            (k, v)
-            for k, v in members
-            if isinstance(v, FunctionType) or not k.startswith(("__", "_abc"))
-        ]
-    elif not isinstance(code, FunctionType):
-        yield code.__wrapped__
-    elif is_users or "<locals>" in code.__qualname__:
-        names = list(names_in(code.__code__)) if _is_users(code.__globals__["__name__"]) else []
-        read = {name: code.__globals__[name] for name in names if name in code.__globals__}
-        yield list(code.__code__.co_positions())  # which of the file's functions it is
-        yield code.__defaults__, code.__kwdefaults__, vars(code), read
-        yield [cell.cell_contents for cell in code.__closure__ or ()]
-        for module in (
-            m for m in read.values() if isinstance(m, ModuleType) and _is_users(m.__name__)
-        ):
-            yield [vars(module).get(name) for name in names]
-
-
-def _files_of(module: str, visited: set[str], is_root: bool = False) -> Iterator[Path]:
-    """A module's source, and that of the user's modules which it imports, even in a function."""
-    file = _file_of(module)
-    if file is None and module == "__main__":
-        raise Opaque("some of the code has no source file, as in a notebook")
-    if file is None or module in visited or (_is_installed(file) and not is_root):
-        return
-    visited.add(module)
-    yield file
-    package = module if file.stem == "__init__" else module.rpartition(".")[0]
-    for node in () if _is_installed(file) else ast.walk(ast.parse(file.read_bytes())):
-        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        if isinstance(node, ast.ImportFrom) and (package or not node.level):
-            parent = resolve_name("." * node.level + (node.module or ""), package)
-            names = [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
-        for name in (name for name in names if _is_users(name.partition(".")[0])):
-            yield from _files_of(name, visited)
-
-
-def _file_of(module: str) -> Path | None:
-    """None for unskew, whose source is hashed apart, and for Python's own modules."""
-    try:
-        spec = None if module in sys.modules else find_spec(module)
-    except (ImportError, ValueError):
-        return None
-    file = Path((spec.origin if spec else getattr(sys.modules.get(module), "__file__", "")) or "")
-    is_standard = file.is_relative_to(_STANDARD) and not _is_installed(file)
-    is_source = file.suffix == ".py" and file.is_file()
-    return file if is_source and not (is_standard or file.is_relative_to(_PACKAGE)) else None
-
-
-def _is_users(module: str) -> bool:
-    file = _file_of(module)
-    is_namespace = getattr(sys.modules.get(module), "__file__", "") is None
-    return not _is_installed(file) if file else is_namespace
-
-
-def _is_installed(file: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    def _contents(self, code: Any) -> Iterator[Any]:
+        """What a class or a function was given when it was made, or has been given since."""
+        is_users = self.sources.is_users
+        if isinstance(code, type):
+            yield code.__bases__
+            members = vars(code).items() if is_users(code.__module__) else ()
+            yield [
+                (k, v)
+                for k, v in members
+                if isinstance(v, FunctionType) or not k.startswith(("__", "_abc"))
+            ]
+        elif not isinstance(code, FunctionType):
+            yield code.__wrapped__
+        elif is_users(code.__module__) or "<" in code.__qualname__:
+            names = list(names_in(code.__code__)) if is_users(code.__globals__["__name__"]) else []
+            read = {name: code.__globals__[name] for name in names if name in code.__globals__}
+            yield list(code.__code__.co_positions())  # which of the file's functions it is
+            yield code.__defaults__, code.__kwdefaults__, vars(code), read
+            yield [cell.cell_contents for cell in code.__closure__ or ()]
+            for value in read.values():
+                if isinstance(value, ModuleType) and is_users(value.__name__):
+                    yield [vars(value).get(name) for name in names]

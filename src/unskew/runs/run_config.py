@@ -22,8 +22,9 @@ from unskew.methods import find_method
 from unskew.methods.contract import Method, ModelSpec
 from unskew.randomness import generator, seeded_torch
 from unskew.runs import migrate
-from unskew.runs.code_hash import Opaque, code_hash, own_source, source_hash
+from unskew.runs.code_hash import code_hash, own_source, source_hash
 from unskew.runs.folder import RunFolder
+from unskew.runs.user_sources import Opaque
 from unskew.tasks import TASKS
 from unskew.tensors import Transform
 from unskew.text import short_hash, some, suggest
@@ -134,7 +135,7 @@ class RunConfig:
         Code that cannot be compared gets a new hash at each call, and so is run again.
         """
         try:
-            return code_hash(own_source(), self.method, kind, *self._other_code())
+            return code_hash(own_source(), self.method, kind, self.transform, *self._other_code())
         except Opaque as error:
             message = f"Earlier runs are not reused, since {error}."
             warnings.warn(message, UnskewWarning, stacklevel=2)
@@ -153,14 +154,14 @@ class RunConfig:
     def method_hash(self) -> str | None:
         """Of the method and the user's backbone, for run.json. None if they cannot be compared."""
         try:
-            return source_hash(self.method, self.own_backbone)
+            return source_hash(self.method, *self._other_code())
         except Opaque:
             return None
 
     def _other_code(self) -> tuple[Any, ...]:
         task = TASKS[self.settings.task]
         name = str(getattr(self.options, "head", None) or task.head)
-        return self.own_backbone, self.transform, task, name in HEADS and HEADS[name]
+        return self.own_backbone, task, name in HEADS and HEADS[name]
 
     def same_code_as(self, manifest: Mapping[str, Any]) -> bool:
         """Whether the user's own code, if any, is known to be as when this run.json was written."""

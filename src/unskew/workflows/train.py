@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from unskew.config.layers import Config, Values, gather
+from unskew.config.plugins import hub_location
 from unskew.config.settings import Settings
 from unskew.data import Client, Federation, Source, concatenate, load_federation
 from unskew.data.scaling import in_form
@@ -288,13 +289,19 @@ def _is_unfinished(folder: RunFolder) -> bool:
 
 
 def _is_repeat(folder: RunFolder, run_config: RunConfig, federation: Federation) -> bool:
-    """Whether the run in the folder began with the same settings, data and code."""
-    manifest, values = folder.read_manifest(), run_config.values()
-    is_same = checksum(folder.read_config()) == checksum(values) and not run_config.transform
+    """Whether the run in the folder is known to have begun with the same settings, data and code.
+
+    An object or a file of the user's may have changed under its name, so that takes `resume`.
+    """
+    manifest, settings = folder.read_manifest(), run_config.settings
+    location = hub_location(settings.backbone or "")
+    own = [*run_config.own_code(), settings.transform, settings.weights, settings.init]
     return (
-        is_same
+        not (location and Path(location).is_dir())
+        and all(each is None for each in own)
+        and checksum(folder.read_config()) == checksum(run_config.values())
         and manifest["data"]["fingerprint"] == federation.fingerprint
-        and run_config.same_code_as(manifest)
+        and manifest["code"] == run_config.method_hash()
     )
 
 

@@ -54,6 +54,10 @@ def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Descripti
                 f"Site {site!r} has {quoted(own.kind)} of shape {own.shape}, but others have "
                 f"{quoted(kind)} of shape {shape}. Give all sites images, or the same features."
             )
+        if own.code != first.code:
+            raise InputError(
+                f"Site {site!r} reads {quoted(kind)} with other code than the rest do."
+            )
         if own.columns != columns:
             raise InputError(
                 f"Site {site!r} has the columns ({quoted(some(own.columns))}), but others have "

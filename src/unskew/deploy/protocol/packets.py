@@ -37,8 +37,10 @@ class Terms(Schema):
 
 
 class Description(Schema):
-    kind: Label
-    """The name of the kind of input."""
+    kind: Label = ""
+    """The name of the kind of input. A packet that lacks it is refused for its terms."""
+    code: Label | None = None
+    """A hash of the code that reads it."""
     shape: Annotated[tuple[Count, ...], Field(min_length=1, max_length=5)]
     classes: Annotated[tuple[Label, ...], Field(min_length=1)]
     columns: tuple[Label, ...] = ()
@@ -87,6 +89,7 @@ class Joined(Schema):
 class Work(Schema):
     run: str
     task: Label
+    """The name of the stage. Stored answers are filed under a hash that includes this key."""
     round: Count
     version: Count
     keep: tuple[Count, ...]

@@ -35,6 +35,7 @@ from unskew.methods.exchange import POOLED, Update
 from unskew.progress import log
 from unskew.runs import migrate
 from unskew.runs.checkpoint import write_history
+from unskew.runs.code_hash import source_hash
 from unskew.runs.folder import RunFolder
 from unskew.runs.ledger import Ledger
 from unskew.runs.run_config import RunConfig
@@ -112,7 +113,13 @@ class Site:
         classes = (self.is_private and self.classes) or self.data.classes
         unit = privacy.unit_of(self.data) if self.is_private else None
         return Description(
-            kind=spec.kind, shape=shape, classes=classes, columns=columns, sums=sums, unit=unit
+            kind=spec.kind,
+            code=source_hash(spec.input),
+            shape=shape,
+            classes=classes,
+            columns=columns,
+            sums=sums,
+            unit=unit,
         )
 
     @property

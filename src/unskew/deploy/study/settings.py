@@ -11,11 +11,13 @@ import tomli_w
 from unskew.config.data import NAMING_SETTINGS
 from unskew.config.layers import Values, merge, read_toml, validate
 from unskew.config.plugins import is_plugin, is_published
+from unskew.config.presets import PRESETS
 from unskew.config.settings import MACHINE_SETTINGS, Settings
 from unskew.deploy.protocol.packets import Terms
 from unskew.deploy.protocol.wire import ProtocolError, quoted
 from unskew.errors import InputError, UnskewWarning
 from unskew.inputs import InputSpec
+from unskew.inputs.images import Images
 from unskew.runs import migrate
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
@@ -39,9 +41,12 @@ _FOR_SIMULATIONS = frozenset(
 def draft(values: Mapping[str, Any]) -> str:
     """The text of a settings file, presets expanded. It holds only what applies to the study."""
     run_config = _deployable({**values, "device": "cpu"})
-    # The file may hold `rounds`, so its default is settled now. It does not depend on the data.
-    with warnings.catch_warnings(action="ignore", category=UnskewWarning):
-        rounds = choose_settings(run_config.given, InputSpec((1,))).settings.rounds
+    # The file may hold `rounds`, so its default is settled now, before any data is seen.
+    settings = run_config.settings
+    usual_backbone = PRESETS.get(settings.preset or "", {}).get("backbone")
+    takes_images = is_published(settings.backbone) and settings.backbone != usual_backbone
+    spec = InputSpec((1, 1, 3), kind=Images.name) if takes_images else InputSpec((1,))
+    rounds = choose_settings(run_config.given, spec).settings.rounds
     drafted = run_config.with_settings(rounds=rounds).values()
     usual = Settings(**run_config.method.defaults, executor="clients", threads=1).model_dump(
         mode="json"
@@ -49,8 +54,9 @@ def draft(values: Mapping[str, Any]) -> str:
     idle = _FOR_SIMULATIONS | (
         {"pretrained"} if not is_published(drafted.get("backbone")) else set()
     )
-    if run_config.settings.preset and is_solved(drafted):
+    if settings.preset and is_solved(drafted):
         idle |= TRAINING_SETTINGS - {"method", "methods"}
+        drafted["rounds"] = settings.rounds
     unused = MACHINE_SETTINGS | {key for key in idle if drafted.get(key) == usual[key]}
     return tomli_w.dumps({key: value for key, value in drafted.items() if key not in unused})
 

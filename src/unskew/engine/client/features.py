@@ -18,7 +18,8 @@ from unskew.engine.client.trunk_passes import Forward, forward_passes
 from unskew.errors import UnskewError
 from unskew.inputs import InputSpec
 from unskew.progress import advance, log
-from unskew.runs.code_hash import Opaque, code_hash, own_source
+from unskew.runs.code_hash import code_hash, own_source
+from unskew.runs.user_sources import Opaque
 
 BLOCK = 256
 
@@ -34,7 +35,7 @@ def embed(federation: Federation, trunk: nn.Module, hardware: Hardware) -> Feder
             trunk.eval(),
             hardware.precision,
             federation.spec.input,
-            own_source("encoders", "engine/client"),
+            own_source("encoders", "inputs", "engine/client"),
         )
         path = cache_folder() / "features" / f"{code}.sqlite"
     except Opaque as error:
