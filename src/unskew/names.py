@@ -148,3 +148,8 @@ def only_site(sites: Mapping[str, T], client: str | None, where: object) -> dict
             f"{where} has no site {client!r}. Choose one of: {some(sorted(sites))}."
         )
     return {name: each for name, each in sites.items() if client in (None, name)}
+
+
+def spoken(role: str) -> str:
+    """A column's role, as users give it."""
+    return "site" if role == "client" else role

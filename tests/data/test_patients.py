@@ -338,7 +338,7 @@ def test_patients_with_images_of_both_classes_are_groups(root, write):
 @pytest.mark.parametrize("folder", ["patient{n}", "patient_{y}b{n}", "{name}"])
 def test_patients_never_pass_for_classes(root, folder):
     patients = scans(root, "{y}/" + folder + "/{v}")
-    assert way_out(root) == {"column": ["client=none"]}
+    assert way_out(root) == {"column": ["site=none"]}
     column = {"client": "none"} | ({"group": "folder2"} if folder == "{name}" else {})
     assert torn(load(root, column=column), patients) == 0
 
@@ -346,7 +346,7 @@ def test_patients_never_pass_for_classes(root, folder):
 def test_patients_numbered_anew_in_each_class_are_no_classes(root, write):
     for label, n in itertools.product("xy", range(4)):
         write(f"{label}/patient_{n}", 2)
-    assert way_out(root) == {"column": ["client=none"]}
+    assert way_out(root) == {"column": ["site=none"]}
 
 
 @pytest.mark.parametrize("form", ["{site}/{y}/p{n}/{v}", "{site}/p{n}/{y}/{v}"])

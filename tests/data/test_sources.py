@@ -130,7 +130,7 @@ def test_an_empty_client_is_refused(two_clients):
 def test_a_truncated_image_is_named_or_skipped(two_clients):
     path = two_clients / "b/dog/3.png"
     path.write_bytes(path.read_bytes()[:120])
-    with pytest.raises(InputError, match=r"b/dog/3\.png cannot be read.*skip_unreadable"):
+    with pytest.raises(InputError, match=r"b/dog/3\.png cannot be read.*skip-unreadable"):
         load(two_clients)
     skipping = load(two_clients, skip_unreadable=True)
     assert skipping.skipped == ("b/dog/3.png",)
@@ -175,7 +175,7 @@ def test_labels_stay_text(root, write):
         ('path,client,label\n0.png,a,"x\n1.png,a,y', "row 3 does not fit the header"),
         ("path,label,client,split\n0.png,x,a,holdout", "row 2: 'holdout' is not a split"),
         ("path,label,client\n0.png,x\0,a", "row 2: .* holds a control character"),
-        ("path,label,site\n0.png,x,a\n1.png,x,b", "--column client=site"),
+        ("path,label,site\n0.png,x,a\n1.png,x,b", "--column site=site"),
         ("path,label,label,client\n", "two `label` columns"),
         ("path,label,client\n", "no rows"),
         ("0.png,x,a", "no `label` column"),

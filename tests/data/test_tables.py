@@ -143,7 +143,7 @@ def test_inspect_finds_zeros_for_unknown_and_other_units():
         (lambda f: f, {"ignore_column": ["ages"]}, "no column 'ages'"),
         (lambda f: f.assign(label=f.label.mask(f.index == 4)), {}, "row 6: the label is empty"),
         (lambda f: f.assign(label=f.label.mask(f.index % 50 == 0)), {}, "9 of the 450 rows lack"),
-        (lambda f: f.rename(columns={"client": "Hospital"}), {}, "client=Hospital.*client=none"),
+        (lambda f: f.rename(columns={"client": "Hospital"}), {}, "site=Hospital.*site=none"),
         (lambda f: f.drop(columns="client"), {"column": {"client": "ward"}}, "no `ward` column"),
         (lambda f: f.assign(age=f.age.mask(f.index == 1, np.inf)), {}, "row 3: age is infinite"),
         (lambda f: f.rename(columns={"pain": "Age"}), {}, "two `age` columns"),

@@ -9,7 +9,7 @@ import unskew
 class Counts(unskew.Task):
     name = "counts"
     shown, choices = ("deviance_explained", "mae"), ("deviance-explained",)
-    always_defined, outputs = "mae", ("count",)
+    errors, always_defined, outputs = ("mae",), "mae", ("count",)
 
     def loss(self, outputs, truth, class_weights):
         return (self.link(outputs) - truth * self.link(outputs).log()).mean()

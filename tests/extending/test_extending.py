@@ -49,6 +49,7 @@ def test_a_task_trains_predicts_and_exports(tmp_path):
     assert run.results["metric"] == "deviance-explained"
     assert run.results["deviance_explained"]["own"] > 0.4
     assert (run.path / "report.html").exists()
+    assert run.results["mae"]["worst"] == max(s["mae"] for s in run.results["clients"].values())
 
     x, y = counted(seed=1)["a"]
     said = [row["count"] for row in unskew.predict(run, x, client="a")]
@@ -64,6 +65,12 @@ def test_a_task_without_a_head_is_trained_by_default(tmp_path):
     assert run.results["deviance_explained"]["own"] > 0.4
 
 
+def test_ridge_is_refused_for_a_task_with_a_link(tmp_path, monkeypatch):
+    monkeypatch.setattr(counts.Counts, "head", "ridge")
+    with pytest.raises(unskew.InputError, match="counts has a `link`"):
+        unskew.train(counted(), out=tmp_path, task="counts")
+
+
 @quiet
 def test_a_task_deploys(tmp_path):
     study = Study(tmp_path, counted(), task="counts", method="fedavg", rounds=2).run()
@@ -73,7 +80,8 @@ def test_a_task_deploys(tmp_path):
 
 
 def test_an_input_trains_predicts_and_exports(tmp_path):
-    run = unskew.train(write_traces(tmp_path / "data"), out=tmp_path / "run", workers=1)
+    with pytest.warns(unskew.UnskewWarning, match="No pretrained backbone takes traces"):
+        run = unskew.train(write_traces(tmp_path / "data"), out=tmp_path / "run", workers=1)
     assert unskew.inspect(tmp_path / "data")["input"] == traces.Traces.name
     assert run.results["balanced_accuracy"]["own"] > 0.95
 
@@ -87,7 +95,7 @@ def test_an_input_trains_predicts_and_exports(tmp_path):
 
 def test_an_inputs_random_labels_score_chance(tmp_path):
     data = write_traces(tmp_path / "data", shuffled=True)
-    run = unskew.train(data, out=tmp_path / "run", method="dfl", test_share=0.5, **QUICK)
+    run = unskew.train(data, out=tmp_path / "run", backbone="native", test_share=0.5, **QUICK)
     assert run.results["balanced_accuracy"]["own"] == pytest.approx(0.5, abs=0.12)
 
 

@@ -80,7 +80,8 @@ def export(
     The file includes the model's preprocessing and calibration.
     """
     settings |= {"method": method, "backbone": backbone}
-    path = unskew.export(run, out=out, client=client, overwrite=overwrite, **settings)
+    with showing_progress():
+        path = unskew.export(run, out=out, client=client, overwrite=overwrite, **settings)
     print(f"Wrote {path} ({path.stat().st_size / 1e6:.3g} MB): {_whose(client)}.")
     print(f"Its model card is {path.with_suffix('.card.md')}.")
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from unskew.errors import InputError
 
+NATIVE = "native"
+"""The backbone that a kind of input brings along."""
 BUILT_IN_BACKBONES = ("small", "tiny", "cnn", "alexnet", "mlp")
 
 
@@ -25,7 +27,7 @@ def is_plugin(name: str) -> bool:
 
 def is_published(backbone: str | None) -> bool:
     """Whether it is a model of timm or of a hub."""
-    return backbone is not None and backbone not in BUILT_IN_BACKBONES and not is_plugin(backbone)
+    return backbone not in (None, NATIVE, *BUILT_IN_BACKBONES) and not is_plugin(str(backbone))
 
 
 def import_plugin(name: str) -> Any:

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from unskew.config.plugins import hub_location, is_plugin, is_published
+from unskew.config.plugins import NATIVE, hub_location, is_plugin, is_published
 from unskew.config.presets import PRESETS
 from unskew.config.settings import Settings
 from unskew.encoders.adapters import Adapted
@@ -149,7 +149,7 @@ class Architecture:
             raise InputError(
                 f"Backbone {name!r} cannot take {kind.name}. Use --backbone {kind.backbone}."
             )
-        elif name == kind.name:
+        elif name == NATIVE:
             backbone = kind.network(self.spec.shape, settings.width)
         elif name in BACKBONES:
             backbone = BACKBONES[name](self.spec.shape, settings.width)

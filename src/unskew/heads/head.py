@@ -37,6 +37,9 @@ class Head:
         if "name" in vars(cls):
             HEADS.add(cls.name, cls)
 
+    def __post_init__(self) -> None:
+        """The place to refuse a task."""
+
     @property
     def classes(self) -> int:
         """How many the moments tell apart."""

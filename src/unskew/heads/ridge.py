@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unskew.errors import InputError
 from unskew.heads.gaussians import factorised, standardising
 from unskew.heads.head import Head
 from unskew.heads.moments import Moments, Totals
 from unskew.heads.stacking import EVEN_MIXTURE, LocalFit, Mixture, Trial
+from unskew.tasks import Task
 
 POOLING = (0.0, 0.1, 1.0)
 """What another site's example counts for, beside one of the site's own."""
@@ -70,6 +72,13 @@ class RidgeFit(LocalFit):
 class Ridge(Head):
     name = "ridge"
     fit = RidgeFit
+
+    def __post_init__(self) -> None:
+        if not self.task.has_classes and type(self.task).link is not Task.link:
+            raise InputError(
+                f"Ridge regression fits the values themselves, and {self.task.name} has a `link`. "
+                "Give the task another head, or none."
+            )
 
     def solve(self, totals: Totals) -> Tensor:
         """Its slopes hold within sites, so a difference between sites is not taken for a cause."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unskew.config.plugins import NATIVE
 from unskew.inputs.example import ExampleInfo, digest
 from unskew.metrics import Array
 from unskew.registry import Registry
@@ -83,8 +84,8 @@ class Input:
 
     @property
     def backbone(self) -> str:
-        """The usual one. Its own name stands for `network`."""
-        return self.name
+        """The usual one. `native` stands for `network`."""
+        return NATIVE
 
     def takes(self, backbone: str) -> bool:
         """Of a built-in or published backbone."""
@@ -119,6 +120,8 @@ class Input:
 
     def preprocessing(self, spec: "InputSpec") -> Iterator[str]:
         """What the user of an exported file must do, in sentences."""
+        if self.suffixes:
+            yield f"Read each file with {type(self).__name__}.decode, which the graph lacks."
         shape = ", ".join(map(str, spec.shape))
         yield f"The input is float32 of shape (batch, {shape}), in the units of training."
 

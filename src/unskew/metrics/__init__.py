@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "calibration_error")
-LOWER_IS_BETTER = frozenset({"calibration_error", "rmse"})
 CALIBRATION_BINS = 15
 MANY_CLASSES = 100
 PARTIAL = "*"

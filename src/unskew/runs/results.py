@@ -5,10 +5,10 @@ from typing import Any, NotRequired, TypedDict
 
 from unskew.config.settings import Settings
 from unskew.evaluation.estimate import Estimate
-from unskew.metrics import LOWER_IS_BETTER, mean_of_defined
+from unskew.metrics import mean_of_defined
 from unskew.runs.checkpoint import Record
 from unskew.runs.migrate import FORMAT
-from unskew.tasks import TASKS
+from unskew.tasks import TASKS, Task
 
 
 class Scores(TypedDict):
@@ -124,7 +124,10 @@ def assemble_results(
             include={"task", "method", "seed", "metric", "reestimate", "restyle"}
         ),
         **facts,
-        **{metric: _figures(metric, clients, held_out) for metric in TASKS[settings.task].stored},
+        **{
+            metric: _figures(metric, TASKS[settings.task], clients, held_out)
+            for metric in TASKS[settings.task].stored
+        },
         "clients": clients,
         "held_out": held_out,
         "rounds": len(history),
@@ -132,10 +135,13 @@ def assemble_results(
 
 
 def _figures(
-    metric: str, clients: Mapping[str, Mapping[str, Any]], held_out: Mapping[str, Mapping[str, Any]]
+    metric: str,
+    task: Task,
+    clients: Mapping[str, Mapping[str, Any]],
+    held_out: Mapping[str, Mapping[str, Any]],
 ) -> Figures:
     own = [scores[metric] for scores in clients.values() if scores[metric] is not None]
-    worst = max if metric in LOWER_IS_BETTER else min
+    worst = max if metric in (*task.errors, "calibration_error") else min
     return {
         "own": mean_of_defined(own),
         "worst": worst(own, default=None),

@@ -63,7 +63,7 @@ class StoredRun:
 
         `sensitivity` takes the place of what the run was trained with.
         """
-        own = None if client is None else read_rule(self.folder.client(client))
+        own = None if client is None else read_rule(self._client_file(client).parent)
         rule = own or Rule.plain(self.spec.task, self.spec.target)
         asked = validate(Settings, {"sensitivity": sensitivity}).sensitivity
         if not asked:

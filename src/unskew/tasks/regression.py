@@ -11,6 +11,7 @@ from unskew.tasks.task import Task
 class Regression(Task):
     name = "regression"
     shown, choices, always_defined = ("r2", "rmse"), ("r2",), "rmse"
+    errors = ("rmse",)
     loss_name, head = "squared_error", "ridge"
     is_standardised = True
     private_descent = (0.3, 0.25)

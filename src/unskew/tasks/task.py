@@ -33,11 +33,13 @@ class Task:
     """The metrics that `score` knows."""
     choices: ClassVar[tuple[str, ...]]
     """Those that `--metric` may be, the default first. Each is at most 1, and better if higher."""
+    errors: ClassVar[tuple[str, ...]] = ()
+    """Those that are in the label's units, and better if lower. The rest are shown in %."""
     always_defined: ClassVar[str]
     """One that has a value on any examples whose outputs are finite."""
     loss_name: ClassVar[str] = "loss"
     head: ClassVar[str | None] = None
-    """The head that solves it in closed form. Without one it is trained in rounds."""
+    """The head that solves it in closed form. Without one it is trained, and `assess` refuses."""
     outputs: ClassVar[tuple[str, ...]] = ("value",)
     """Their names, unless it `has_classes`."""
     has_classes: ClassVar[bool] = False

@@ -171,8 +171,9 @@ def _checked(values: Values) -> Values:
 
 def _needs_training() -> InputError:
     return InputError(
-        "An assessment solves dfl-linear many times, on a frozen backbone or on vectors. To set a "
-        "trained model against training alone, use `unskew compare --vary-split` with `local`."
+        "An assessment solves dfl-linear many times. That takes a frozen backbone or vectors, and "
+        "a task with a closed form. To set a trained model against training alone, use "
+        "`unskew compare --vary-split` with `local`."
     )
 
 

@@ -173,7 +173,12 @@ def _without_backbone(settings: Settings, spec: InputSpec) -> Values:
     if spec.input.has_pixels or not (settings.preset and is_published(settings.backbone)):
         return {}
     unset = ["backbone", "backbone_config", "layers", "deviations", "feature_precision"]
-    if settings.backbone != PRESETS[settings.preset]["backbone"]:
+    if not spec.input.is_features:
+        warn(
+            f"No pretrained backbone takes {spec.kind}, so nothing is frozen, and their own "
+            "network is trained in rounds."
+        )
+    elif settings.backbone != PRESETS[settings.preset]["backbone"]:
         warn(f"The backbone {settings.backbone} is for images, so it is not used on {spec.kind}.")
     return dict.fromkeys(unset) | {"freeze": False}
 

@@ -62,7 +62,8 @@ def print_headline(path: Path, results: Json) -> None:
     means = ["mean", "", mean["score"], mean["alone"], "", mean["constant"], ""]
     columns = ["site", "scored", metric.replace("-", " "), "alone", "gain", "constant"]
     print_filled([*columns, "worst class"], rows, [means] * (len(rows) > 1))
-    print("\n" + printable(f"In %, with 95% intervals, {_method(estimates)}."))
+    intervals = ", with 95% intervals" * any(each["interval"] for each in estimates.values())
+    print("\n" + printable(f"In %{intervals}, {_method(estimates)}."))
     if useless := [name for name, each in estimates.items() if not beats_a_constant(each)]:
         print(printable(f"No better than a constant answer, beyond chance: {some(useless)}."))
     if asked := folder.read_config().get("sensitivity", ()):

@@ -44,13 +44,16 @@ def score_cells(scores: Mapping[str, Any], task: str, partial: Container[str] = 
     """`partial` holds the metrics whose mean lacks some sites."""
 
     def cell(metric: str, value: float | None) -> str:
-        return f"{value:.4g}" if metric == "rmse" and value is not None else percent(value)
+        return (
+            f"{value:.4g}" if metric in TASKS[task].errors and value is not None else percent(value)
+        )
 
     return [cell(m, scores[m]) + PARTIAL * (m in partial) for m in TASKS[task].shown]
 
 
 def in_units(task: str) -> str:
-    return "in %" + ", and RMSE in the label's units" * ("rmse" in TASKS[task].shown)
+    errors = " and ".join(HEADINGS.get(metric, metric) for metric in TASKS[task].errors)
+    return "in %" + f", and {errors} in the label's units" * bool(errors)
 
 
 def switches(settings: Mapping[str, Any]) -> str:

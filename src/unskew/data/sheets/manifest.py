@@ -55,7 +55,7 @@ class Manifest:
             raise InputError(
                 f"{self.sheet.at(row)}: there is no file {path}, and no image of that name below "
                 "the manifest's folder. Correct the path (it is absolute, or relative to the "
-                "manifest), or set skip_unreadable."
+                "manifest), or pass --skip-unreadable."
             )
         return found[0] if found else str(path)
 

@@ -5,7 +5,7 @@ import re
 from unskew.data.sheets.sheet import Sheet
 from unskew.errors import InputError
 from unskew.inputs.images.formats import IMAGE_SUFFIXES
-from unskew.names import flag, likeness, split_in, warn
+from unskew.names import flag, likeness, split_in, spoken, warn
 
 _PATHS = re.compile(r"(?:image|img|file|filename|filepath|photo)(?:id|name|path|file|index)?")
 
@@ -15,8 +15,8 @@ def check_missed_roles(sheet: Sheet) -> None:
         spellings = {role + ending for ending in ("", "s", "id", "name")}
         for column in (c for c in sheet.others.values() if likeness(c.name) in spellings):
             said = (
-                f"{sheet.where}: the column {column.name!r} is not read as the {role}. For that, "
-                f"pass {flag('--column', f'{role}={column.name}')}."
+                f"{sheet.where}: the column {column.name!r} is not read as the {spoken(role)}. "
+                f"For that, pass {flag('--column', f'{spoken(role)}={column.name}')}."
             )
             if sheet.naming.is_own and role == "split" and any(map(split_in, column.levels)):
                 raise InputError(f"{said} Otherwise pass {flag('--ignore-column', column.name)}.")

@@ -19,7 +19,7 @@ from unskew.data.sheets.columns import Column, as_text, distinct
 from unskew.data.sources.raw import NONE, Annotation, Naming
 from unskew.errors import InputError
 from unskew.inputs.example import Indices
-from unskew.names import CONTROL, GAPS, flag, key_of, only_site, split_named, tidy, warn
+from unskew.names import CONTROL, GAPS, flag, key_of, only_site, split_named, spoken, tidy, warn
 from unskew.tasks import TASKS
 from unskew.tasks.multi_label import joined_labels
 from unskew.text import some, suggest
@@ -105,8 +105,8 @@ class Sheet:
             name, names = self.naming.columns.get(role, role), list(self.header.values())
             raise InputError(
                 f"{self.where} has no `{name}` column.{suggest(name, names)} Its header has: "
-                f"{some(names, 30) or 'nothing'}. Say which is the {role}, as in "
-                f"--column {role}=NAME."
+                f"{some(names, 30) or 'nothing'}. Say which is the {spoken(role)}, as in "
+                f"--column {spoken(role)}=NAME."
             )
 
     def by_client(self, client: str | None) -> dict[str, Indices]:
@@ -133,9 +133,9 @@ class Sheet:
                 continue
             if len({text for _, cells in parts for text in as_text(cells)} - {""}) > 1:
                 raise InputError(
-                    f"{self.where} has no `client` column, but {name!r} seems to name the site. "
-                    f"If it does, pass {flag('--column', f'client={name}')}. To take all rows as "
-                    f"one site, pass --column client={NONE}."
+                    f"{self.where}: the column {name!r} seems to name the site. "
+                    f"If it does, pass {flag('--column', f'site={name}')}. To take all rows as "
+                    f"one site, pass --column site={NONE}."
                 )
 
     def _parts(self, client: str | None) -> dict[str, Indices]:

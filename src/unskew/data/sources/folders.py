@@ -67,7 +67,7 @@ class _Tree:
                 raise InputError(f"{root} has its splits above its sites. {_LAYOUT}.")
             raise InputError(
                 f"{root} is one level too shallow: it has no folder per site. {_LAYOUT}. "
-                "If it is one site, pass --column client=none. To simulate sites from it, add "
+                "If it is one site, pass --column site=none. To simulate sites from it, add "
                 "--deal N."
             )
         folders = by_tidy_name({path: path.name for path in self._folders(root)})

@@ -82,7 +82,7 @@ def check_nesting(folders: list[ClassFolder]) -> Iterator[str]:
         yield printable(
             f"The folders {some(sorted(by_name), 3)} would be classes, but seem to be patients. "
             f"If this is one site, whose classes are {some(sorted(by_client), 3)}, pass --column "
-            "client=none. Arrange several sites as SITE/CLASS/PATIENT/IMAGE. If those folders "
+            "site=none. Arrange several sites as SITE/CLASS/PATIENT/IMAGE. If those folders "
             "are the classes, pass --column label=folder1."
         )
 

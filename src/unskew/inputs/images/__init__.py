@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unskew.config.plugins import NATIVE
 from unskew.errors import InputError
 from unskew.inputs.example import ExampleInfo
 from unskew.inputs.images.augmentation import as_bytes, draw_colours, draw_motions, move, recolour
@@ -62,7 +63,7 @@ class Images(Input):
         return "small"
 
     def takes(self, backbone: str) -> bool:
-        return backbone != "mlp"
+        return backbone not in ("mlp", NATIVE)
 
     def network_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (shape[-1], *shape[:-1])

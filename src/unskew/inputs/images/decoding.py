@@ -84,5 +84,6 @@ def refuse_unreadable(infos: Sequence[ExampleInfo]) -> None:
     if problems := [info.problem for info in infos if info.problem]:
         raise InputError(
             f"{problems[0]} To leave out unreadable images ({len(problems)} here), "
-            "set skip_unreadable."
+            "pass --skip-unreadable. In a study only `deploy init` takes that, so at a site remove "
+            "the files."
         )

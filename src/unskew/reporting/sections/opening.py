@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from unskew.evaluation.estimate import CROSS_VALIDATION
-from unskew.metrics import LOWER_IS_BETTER, PARTIAL, mean_of_defined
+from unskew.metrics import PARTIAL, mean_of_defined
 from unskew.reporting.blocks import Card, Fact
 from unskew.reporting.charts import class_colours
 from unskew.reporting.disclosure import FEWEST_SHOWN
@@ -147,7 +147,7 @@ def _what_matters(numbers: Json, performance: Json | None) -> tuple[dict[str, li
         metric = task.always_defined
         facts = [Fact(label, f"{each[metric]:.4g}") for label, each in scores.items()]
         name = metric_name(metric)
-        title = f"Typical error ({name})" if metric in LOWER_IS_BETTER else capitalised(name)
+        title = f"Typical error ({name})" if metric in task.errors else capitalised(name)
         return {title: facts}, ""
     colours, classes = class_colours(numbers["classes"]), performance["classes"]
 
