@@ -10,10 +10,11 @@ from pydantic import Field
 from toy import QUICK, images, vectors
 
 import unskew
-from unskew.encoders.networks import Classifier
-from unskew.methods.phase import classification_loss
-from unskew.tasks import Task
 from unskew.tensors import prefixed, section, weighted_mean, weights_in
+
+
+def classification_loss(model, batch):
+    return {"cross_entropy": batch.cross_entropy(model(batch.x))}
 
 
 class EveryHook(unskew.Method):
@@ -23,16 +24,10 @@ class EveryHook(unskew.Method):
     defaults = {"momentum": 0.5}  # noqa: RUF012
     personal_rounds = 2
 
-    def __init__(self, options, task: Task):
-        super().__init__(options, task)
-
     def network(self):
         network = self.shared_network()
         network.register_buffer("lean", torch.zeros(()))
         return network
-
-    def shared_network(self):
-        return Classifier(self.task.extractor(), self.task.features, self.task.classes)
 
     def is_private(self, name):
         return name in ("head.bias", "lean")
@@ -91,10 +86,7 @@ class PlainAssembly(EveryHook):
 
 RELEASED = ["dfl", "dfl-paper", "fedavg", "fedavg-ft", "fedbn", "fedgen", "fedprox", "local"]
 AS_IN_FORMAT_1 = {
-    "dfl": {
-        "method": "dfl-alternating",
-        "methods": {"dfl-alternating": {"peer_blend": 0, "server_momentum": 0}},
-    },
+    "dfl": {"method": "dfl-alternating"},
     "fedgen": {"methods": {"fedgen": {"generator_steps": 2, "follow_authors": False}}},
 }
 METHODS = {name: name for name in [*RELEASED, "pooled"]}
