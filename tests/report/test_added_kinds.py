@@ -79,5 +79,5 @@ def test_an_added_input_is_diagnosed_and_reported(tmp_path, no_automatic_report)
             np.savetxt(folder / f"{site}{row}.signal", signal.reshape(2, 3))
     train(tmp_path / "run", tmp_path / "data", method="fedavg", diagnostics=True, show_images=True)
     numbers, page = read_page(tmp_path / "run")
-    assert numbers["backbone"] == "signals"
+    assert numbers["backbone"] == "native"
     assert {"Data", "Features", "Convergence"} < set(page.sections)
