@@ -1,6 +1,10 @@
 """Each addition is one file or class, which trains, predicts and deploys with no other change."""
 
+import json
 import queue
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -63,6 +67,16 @@ def test_a_task_without_a_head_is_trained_by_default(tmp_path):
     run = unskew.train(counted(), out=tmp_path, task="counts", diagnostics=False, workers=1)
     assert run.results["method"] == "dfl"
     assert run.results["deviance_explained"]["own"] > 0.4
+
+
+def test_an_entry_point_makes_a_task_known_to_the_command(tmp_path):
+    shutil.copy(counts.__file__, tmp_path / "my_counts.py")
+    (about := tmp_path / "my_counts-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: my-counts\nVersion: 1\n")
+    (about / "entry_points.txt").write_text("[unskew.tasks]\ncounts = my_counts\n")
+    save_npz(tmp_path / "data", counted())
+    command = [sys.executable, "-m", "unskew", "inspect", "data", "--task", "counts", "--json"]
+    assert json.loads(subprocess.check_output(command, cwd=tmp_path))["classes"] == {"count": 450}
 
 
 def test_ridge_is_refused_for_a_task_with_a_link(tmp_path, monkeypatch):
