@@ -252,10 +252,22 @@ def test_a_cell_spelt_like_a_column_never_makes_its_row_a_header(form, word, tmp
     np.testing.assert_array_equal(everything(data), everything(load(frame)))
 
 
-def test_a_joined_file_with_other_columns_keeps_its_header(tmp_path):
-    (file := tmp_path / "t.csv").write_text("label,size,client\nx,1,a\nclient,label,age\nb,y,2")
-    with pytest.warns(unskew.UnskewWarning, match="row 3 is read as a new header"):
-        batches = list(read_batches(file, ["label", "client"]))
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("label,size,client\nx,1,a\nclient,label,age\nb,y,2", "label"),
+        ("gout,asthma,sex\nnone,none,f\ngout,asthma,m\nnone,asthma,f", "gout"),
+    ],
+)
+def test_a_row_that_may_be_a_header_or_an_example_is_refused(text, label, tmp_path):
+    (file := tmp_path / "t.csv").write_text(text)
+    with pytest.raises(unskew.InputError, match="row 3 names some of the columns"):
+        list(read_batches(file, [label, "client"]))
+
+
+def test_a_joined_list_of_files_with_other_columns_keeps_its_header(tmp_path):
+    (file := tmp_path / "t.csv").write_text("path,label,client\n1,x,a\nlabel,path,age\ny,2,2")
+    batches = list(read_batches(file, ["path", "label", "client"]))
     assert [(each.header[-1], each.rows) for each in batches] == [("client", [2]), ("age", [4])]
 
 

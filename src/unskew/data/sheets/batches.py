@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from unskew.data.sheets.columns import as_text
 from unskew.errors import InputError
-from unskew.names import key_of, warn
+from unskew.names import key_of
 
 ROWS = 5000
 HEADER_WITHIN = 100
@@ -215,12 +215,15 @@ def _header_among(rows: Sequence[Row], known: set[str]) -> Row:
 def _is_next_header(cells: Sequence[str], header: Sequence[str], where: str) -> bool:
     """Whether a row that names the label's column starts another file, or is an example."""
     names, keys = _keys(header), _keys(cells)
-    if names <= keys:
+    if names <= keys or {"path", "label"} <= names & keys:
         return True
     if len(names & keys) < 2 or any(map(_NUMBER.fullmatch, keys)):
         return False
-    warn(f"{where} is read as a new header, with other columns than the rows above it.")
-    return True
+    raise InputError(
+        f"{where} names some of the columns, so it may be an example or the header of a file "
+        "that was joined. If it is a header, give the joined files the same columns. If it is "
+        "an example, rename the columns that are spelt like its cells."
+    )
 
 
 def _batches(
