@@ -53,12 +53,12 @@ class DiscriminantFit(LocalFit):
         emphasis = 1 / (counts + FEW) if self.solver.is_balanced else torch.ones_like(counts)
         offsets = (emphasis * (counts + 0.5)).log() + masks
         weights, temperature = torch.full([len(logits)], MODESTY / len(logits)).double(), 1.0
-        canchoose = counts.count_nonzero() > 1  # one class would only ask never to name another
-        if canchoose:
+        can_choose = counts.count_nonzero() > 1  # one class would only ask never to name another
+        if can_choose:
             weights = _mix(logits, offsets, y, stands_for * emphasis[y], MODESTY)
         mixed = torch.tensordot(weights, logits, 1) + self._log_prior(others)
         worth = stands_for if self.solver.is_balanced else stands_for * self.class_weights[y]
-        if canchoose:
+        if can_choose:
             temperature = float(_mix(mixed[None], masks, y, worth, 1.0))
         return Mixture(weights, temperature, rows, (temperature * mixed).where(masks == 0, NEVER))
 

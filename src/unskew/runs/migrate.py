@@ -1,6 +1,6 @@
 """All that is known of formats 1 and 2. What they stored is brought to format 3 as it is read.
 
-Nothing is rewritten, so a folder that cannot be written to opens too.
+Reading rewrites nothing, so a folder that cannot be written to opens too.
 """
 
 import re

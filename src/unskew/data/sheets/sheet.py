@@ -160,7 +160,7 @@ class Sheet:
             raise InputError(f"{self.where} has no rows below its header. Add one per example.")
 
     def check_filled(self, role: str, rows: Indices) -> None:
-        what = "site" if role == "client" else role
+        what = spoken(role)
 
         def advice(faulty: Indices) -> str:
             later = " `unskew predict` can label them afterwards." * (role == "label")

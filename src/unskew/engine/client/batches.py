@@ -37,9 +37,9 @@ class Batches:
         )
         self.device_index = hardware.place(self.index)
 
-        shape = (*self.index.shape, *examples.inputs(slice(1)).shape[1:])
         self.augmenter = None
         if settings.augment:
+            shape = (*self.index.shape, *examples.inputs(slice(1)).shape[1:])
             self.augmenter = examples.input.augmenter(settings.augment, shape, rng, hardware.device)
         self.transform = transform
         self.transform_seed = int(rng.integers(2**62)) if transform else 0
