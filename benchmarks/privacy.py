@@ -2,20 +2,22 @@
 
     python benchmarks/privacy.py SOURCE [--epsilons 1 3 8] [--splits 5]
 
-Every row has the features of the preset quick and a delta of 1e-5. The noise has no seed, so the
-figures vary a little from call to call.
+Every row has the features of the preset quick. A site trusts only itself, or all sites but one. The
+noise has no seed, so the figures vary a little from call to call.
 """
 
 import argparse
 import tempfile
 import warnings
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 from presets import QUIET, features_of
 
 import unskew
+from unskew.runs import run_config
 
 
 def main() -> None:
@@ -25,8 +27,13 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=5)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", unskew.UnskewWarning)
-    rows = [("local-linear", None), ("dfl-linear", None)]
-    rows += [(method, e) for method in ("dfl-linear", "fedavg") for e in arguments.epsilons]
+    known, measure = [], run_config.usual_correlations  # they are the same in every run
+
+    def once(*arguments):
+        known[:] = known or [measure(*arguments)]
+        return known[0]
+
+    run_config.usual_correlations = once
     found, settings = defaultdict(list), {"preset": "quick", **QUIET}
     for seed in range(arguments.splits):
         with tempfile.TemporaryDirectory() as work:
@@ -35,14 +42,22 @@ def main() -> None:
             data = features_of(
                 unskew.train(arguments.source, out=out, split_seed=seed, epsilon=1, **settings)
             )
-            for method, epsilon in rows:
-                own = {"method": method, "epsilon": epsilon, "rounds": 10}
-                run = unskew.train(data, out=Path(work, "run"), **own, **settings)
-                found[method, epsilon].append(run.results["balanced_accuracy"])
-    print("method,epsilon,own,shared")
-    for (method, epsilon), scores in found.items():
+            rows = [("local-linear", None, None), ("dfl-linear", None, None)]
+            rows += product(
+                ("dfl-linear", "fedavg"), arguments.epsilons, (1, len(data.clients) - 1)
+            )
+            for method, epsilon, trusted in rows:
+                own = {"method": method, "epsilon": epsilon, "trusted_sites": trusted}
+                own |= {"rounds": 10} if trusted == 1 else {}  # as on a frozen backbone
+                own |= {"split_seed": seed, "workers": 1}
+                # From features alone, the closed form would lack the backbone's correlations.
+                source = arguments.source if epsilon and method == "dfl-linear" else data
+                run = unskew.train(source, out=Path(work, "run"), **own, **settings)
+                found[method, epsilon, trusted].append(run.results["balanced_accuracy"])
+    print("method,epsilon,trusted_sites,own,shared")
+    for row, scores in found.items():
         means = (np.mean([each[kind] or np.nan for each in scores]) for kind in ("own", "shared"))
-        print(method, epsilon or "", *(f"{100 * mean:.2f}" for mean in means), sep=",")
+        print(*(cell or "" for cell in row), *(f"{100 * mean:.2f}" for mean in means), sep=",")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from unskew.config.data import DataSettings
 from unskew.data import load_federation
 from unskew.data.noisy_sums import noisy_sums_of
 from unskew.encoders.backbones import BACKBONES
-from unskew.heads.noisy_moments import noisy_contribution
+from unskew.heads.noisy_moments import noisy_release
 from unskew.methods import METHODS
 from unskew.names import likeness
 from unskew.privacy import gaussian, sgd
@@ -90,7 +90,7 @@ def test_an_audit_of_the_moments(is_sound):
     def release(sample):
         budget = Recorded(2.0)
         budget.seen = []
-        noisy_contribution(sample, 2, budget)
+        noisy_release(sample, 2, budget)
         assert budget.left == pytest.approx(0)
         return torch.cat([each.flatten() for each in budget.seen])
 

@@ -1,5 +1,6 @@
 """Federated learning for sites whose data looks different."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +40,16 @@ if TYPE_CHECKING:
     from unskew.workflows.train import resume as resume
     from unskew.workflows.train import train as train
 
+
+# The libraries read these as they are imported.
+os.environ.update(
+    FLWR_TELEMETRY_ENABLED="0",
+    FLWR_DISABLE_UPDATE_CHECK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    ORT_DISABLE_TELEMETRY="1",
+    WANDB_ERROR_REPORTING="false",
+)
 
 # Imported on first use, because PyTorch takes seconds and `unskew --help` must not wait for it.
 _HOMES = {

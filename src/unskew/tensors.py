@@ -77,15 +77,14 @@ def copied(tensors: Mapping[str, Tensor]) -> Tensors:
 
 
 def weighted_mean(members: Sequence[Mapping[str, Tensor]], counts: Sequence[int]) -> Tensors:
-    """`sum_k (n_k / N) w_k` for each name. Integer buffers are rounded and keep their type."""
-    total = sum(counts)
+    """`sum_k (n_k / N) w_k` for each name. It is rounded once, as a secure sum is."""
     means = {}
     for name, first in members[0].items():
-        is_float = first.is_floating_point()
-        mean = torch.zeros_like(first, dtype=first.dtype if is_float else torch.float64)
+        total = torch.zeros_like(first, dtype=torch.float64)
         for member, count in zip(members, counts, strict=True):
-            mean.add_(member[name].to(mean.dtype), alpha=count / total)
-        means[name] = mean if is_float else mean.round().to(first.dtype)
+            total.add_(member[name], alpha=count)
+        mean = total.div_(sum(counts))
+        means[name] = (mean if first.is_floating_point() else mean.round()).to(first.dtype)
     return means
 
 

@@ -16,6 +16,7 @@ import unskew
 from unskew.deploy.coordinator.coordinator import Coordinator
 from unskew.deploy.coordinator.remote import Quorum
 from unskew.deploy.protocol.wire import Packet
+from unskew.deploy.site.audit import AuditLog
 from unskew.deploy.site.consent import Consent
 from unskew.deploy.site.site import Site
 from unskew.deploy.study.settings import draft, read_study
@@ -51,7 +52,7 @@ class Consortium:
     def start(self, name, study=None, data=None, consent=None, overwrite=False):
         own = data or self.data[name]
         source = own if isinstance(own, Path) else {name: own}
-        out, audit_log = self.root / name, self.root / f"{name}.jsonl"
+        out, audit_log = self.root / name, AuditLog(self.root / f"{name}.jsonl")
         site = Site(name, study or self.study, source, consent or self.consent, out, audit_log)
         with site.folder.locked():
             site.claim_folder(overwrite)

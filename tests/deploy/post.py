@@ -13,7 +13,7 @@ from unskew import deploy
 SIMULATOR = {"executor": "clients", "threads": 1, "workers": 1, "device": "cpu"}
 SHARE = ["moments", "extractor", "statistics", "control", "prototypes"]
 
-quiet = pytest.mark.filterwarnings("ignore:(The method asks for no|The coordinator made this)")
+quiet = pytest.mark.filterwarnings("ignore:The method asks for no")
 
 
 class Study:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from unskew.data.scaling import FEWEST, Spread
+from unskew.data.scaling import Spread
 from unskew.data.sources.raw import RawDataset
 from unskew.names import key_of
+from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.text import some
 
 Summary = dict[str, Any]
@@ -74,7 +75,7 @@ def _findings(own: Summary, others: list[Summary]) -> Iterator[str]:
         usual = float(np.median([*means, ours.mean] if len(means) > 1 else means))
         within = min(Spread(*e["not_zero"]).deviation or np.inf for e in others if "not_zero" in e)
         is_far = abs(ours.mean - usual) > FAR_APART * max(within, ours.deviation)
-        if ours.examples >= FEWEST and is_far:
+        if ours.examples >= FEWEST_PATIENTS and is_far:
             yield f"its mean is {ours.mean:.4g}, against {usual:.4g} elsewhere. Check the units."
     known = {level for each in others for level in each.get("categories", ())}
     alone = [c for c, count in own.get("categories", {}).items() if c not in known and count > 1]

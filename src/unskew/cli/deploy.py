@@ -12,6 +12,7 @@ from unskew.cli.flags import NAMING_FLAGS, all_flags_but, names_in, option, swit
 from unskew.cli.help import CONNECTION, PRIVACY, RESEARCH, group
 from unskew.cli.progress import showing_progress
 from unskew.config.settings import MACHINE_SETTINGS
+from unskew.text import printable
 
 SIMULATION_ONLY = ("init", "transform", "hold_out", "workers", "show_images")
 TIMEOUT = 1800
@@ -21,7 +22,9 @@ Out = Annotated[Path | None, option("DIR", "The run folder.  [default: run, in t
 Timeout = Annotated[
     int, option("SECONDS", "How long to wait for the sites each time.", CONNECTION, min=1)
 ]
-MinCount = Annotated[int, option("N", "A count below this leaves a site as 0.", PRIVACY, min=1)]
+MinCount = Annotated[
+    int, option("N", "The fewest patients behind anything that leaves a site.", PRIVACY, min=1)
+]
 NewTransport = Annotated[
     str, option("flower|files", "Whether messages go over a live connection or as files.")
 ]
@@ -37,6 +40,18 @@ Classes = Annotated[
     list[str] | None,
     typer.Option("--class", metavar="NAME", help="A class. Name them all if some site lacks one."),
 ]
+Share = Annotated[
+    list[str] | None,
+    option("NAME", "Allow a part that --dry-run names to leave the site. Repeat it for each."),
+]
+Ledger = Annotated[
+    Path | None, option("DIR", "Where the site records what its studies have sent.", PRIVACY)
+]
+Policy = Annotated[
+    Path | None, option("FILE.toml", "The site's own rules, in place of the usual file.", PRIVACY)
+]
+Kit = Annotated[Path, typer.Argument(help="The site's kit.")]
+Data = Annotated[str, option("SOURCE", "This site's data.")]
 Key = Annotated[Path | None, option("FILE", "The private key, if the site made its own.")]
 
 
@@ -83,15 +98,12 @@ def init(
 
 @with_settings("device", "data_dir", *NAMING_FLAGS, assignments=False)
 def site(
-    kit: Annotated[Path, typer.Argument(help="The site's kit.")],
-    data: Annotated[str, option("SOURCE", "This site's data.")],
+    kit: Kit,
+    data: Data,
     dry_run: Annotated[
         bool, switch("--dry-run", "List what would be sent, and send nothing.")
     ] = False,
-    share: Annotated[
-        list[str] | None,
-        option("NAME", "Allow a part that --dry-run names to leave the site. Repeat it for each."),
-    ] = None,
+    share: Share = None,
     share_extractor: Annotated[bool, typer.Option("--share-extractor", hidden=True)] = False,
     share_statistics: Annotated[bool, typer.Option("--share-statistics", hidden=True)] = False,
     key: Key = None,
@@ -101,9 +113,8 @@ def site(
     max_epsilon: Annotated[
         float | None, option("E", "The most that the site spends over all its studies.", PRIVACY)
     ] = None,
-    ledger: Annotated[
-        Path | None, option("DIR", "Where the site's spending of privacy is recorded.", PRIVACY)
-    ] = None,
+    ledger: Ledger = None,
+    policy: Policy = None,
     transport: Transport = None,
     mailbox: Mailbox = None,
     wait: Wait = False,
@@ -129,6 +140,7 @@ def site(
                 min_count=min_count,
                 max_epsilon=max_epsilon,
                 ledger=ledger,
+                policy=policy,
                 transport=transport,
                 mailbox=mailbox,
                 wait=wait,
@@ -141,6 +153,43 @@ def site(
         print(*getattr(error, "__notes__", ()), end="\n" * dry_run)  # what a dry run lists
         raise
     _print_progress(progress)
+
+
+@with_settings("data_dir", *NAMING_FLAGS, assignments=False)
+def review(
+    kit: Kit,
+    data: Data,
+    share: Share = None,
+    key: Key = None,
+    out: Annotated[
+        Path | None, option("FILE", "The page.  [default: review.html, in the kit]")
+    ] = None,
+    overwrite: Annotated[bool, switch("--overwrite", "Replace the file in --out.")] = False,
+    min_count: MinCount = MIN_COUNT,
+    ledger: Ledger = None,
+    policy: Policy = None,
+    method: flags.OwnMethod = None,
+    backbone: flags.OwnBackbone = None,
+    *,
+    settings: dict[str, Any],
+) -> None:
+    """Write a page of all that the site would send, for its data steward to sign."""
+    settings |= {"method": method, "backbone": backbone, "ledger": ledger, "policy": policy}
+    with showing_progress():
+        found = unskew.deploy.review(
+            kit,
+            data,
+            out=out,
+            key=key,
+            share=share or (),
+            min_count=min_count,
+            overwrite=overwrite,
+            **settings,
+        )
+    for line in (f"Page: {found.path}", f"Study: {found.study}", *found.obstacles):
+        print(printable(line))
+    if found.faults:
+        raise unskew.UnskewError(" ".join(found.faults))
 
 
 def coordinator(
@@ -257,7 +306,7 @@ app = group(
     "Train across real sites, whose data stays where it is.",
     {
         "Running a study": {"init": init, "site": site, "coordinator": coordinator},
-        "Before and after": {"local": local, "assess": assess, "keys": keys.app},
+        "Before and after": {"review": review, "local": local, "assess": assess, "keys": keys.app},
         None: keys.WITHOUT_KEYS,
     },
 )

@@ -58,7 +58,7 @@ OwnBackbone = Annotated[
 _FLAGS_BY_HEADING = {
     EVERYDAY: ("preset", "task", "column", "metric", "sensitivity", "skip_unreadable"),
     DATA: ("ignore_column", "class_map", "window", "image_size"),
-    PRIVACY: ("epsilon", "delta", "secure_sum", "show_images"),
+    PRIVACY: ("epsilon", "delta", "trusted_sites", "secure_sum", "show_images"),
     MODEL: ("method", "backbone", "weights", "init", "freeze", "unfreeze", "lora"),
     TRAINING: (
         *("rounds", "patience", "lr", "batch_size", "local_epochs", "local_steps"),

@@ -9,7 +9,7 @@ import unskew
 from unskew.cli.flags import option
 from unskew.cli.help import group
 
-NEW_KEYS = "For files or a secure sum, send every site the new keys.toml."
+NEW_KEYS = "Send every site the new keys.toml."
 
 Study = Annotated[Path, typer.Argument(help="The coordinator's folder.")]
 Member = Annotated[Path, typer.Argument(help="A site's kit, or the coordinator's folder.")]

@@ -95,9 +95,16 @@ class DataSettings(Options):
         None,
         ge=1e-12,
         le=0.01,
-        description="The chance that the guarantee of epsilon fails. It is 1e-5 unless you set it.",
+        description="The chance that the guarantee of epsilon fails. Unless you set it, it is "
+        "1e-5, or less at a site of over 10,000 patients.",
     )
 
+    trusted_sites: int | None = Field(
+        None,
+        ge=1,
+        description="Under epsilon, the sites share the noise, and the guarantee holds as long as "
+        "this many keep theirs secret. Unless you set it, each site trusts only itself.",
+    )
     deal: int | None = Field(
         None,
         ge=1,

@@ -148,9 +148,10 @@ class Settings(DataSettings):
         description="The seed of the first weights, the batches and the drawing of sites. It does "
         "not change the splits.",
     )
-    secure_sum: bool | None = Field(
+    secure_sum: bool | Literal["auto"] | None = Field(
         None,
-        description="Mask what the sites send, so that the coordinator learns only the totals.",
+        description="Mask all that the sites send, so that the coordinator learns only the totals. "
+        "A study has auto, which masks sums and means from three sites up.",
     )
 
     diagnostics: bool = Field(

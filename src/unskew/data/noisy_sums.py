@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from unskew.data.federation import Examples
 from unskew.data.identities import units_of
+from unskew.data.patients.words import is_personal
 from unskew.data.scaling import Spread, Sums, cells_in, commonest
 from unskew.privacy.gaussian import Budget
 from unskew.tasks import TASKS
@@ -29,6 +30,8 @@ def noisy_sums_of(train: Examples, task: str, mu: float, delta: float) -> Sums:
     bins: Counter[tuple[str, str | float]] = Counter({(_ROWS, ""): len(firsts)})
     cells = cells_in(train)
     for field, values in cells.filled(train.rows[firsts]) if cells else ():
+        if is_personal(field.column):
+            continue
         keys = [field.levels[int(code)] for code in values] if field.levels else _binned(values)
         bins.update((field.column, key) for key in keys)
     if has_target := TASKS[task].is_standardised:

@@ -1,7 +1,7 @@
 """The scale of a table's columns and of a regression's target, agreed from the sites' sums."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,16 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unskew.data.federation import Client, Examples, Federation
+from unskew.data.floors import patients_off_the_usual
+from unskew.data.identities import group_numbers
+from unskew.data.patients.words import is_personal
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
+from unskew.inputs.example import Indices
 from unskew.inputs.spec import Feature
 from unskew.inputs.tables.encoding import Cells, Encoded
 from unskew.names import key_of
+from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.tasks import TASKS
 
-FEWEST = 5
-"""A category, or a column's gaps, must occur this often in all to get a feature."""
 MOST_LEVELS = 100
+MANY_LEVELS = 30
+_UNNAMED = ""
+"""Stands for the rare categories, whose rows are no gaps."""
 
 
 class Spread(NamedTuple):
@@ -28,9 +34,9 @@ class Spread(NamedTuple):
     """About the mean, which keeps the digits of a column such as a year."""
 
     @classmethod
-    def of(cls, values: NDArray[Any], min_count: int = 1) -> "Spread":
+    def of(cls, values: NDArray[Any]) -> "Spread":
         values = values[~np.isnan(values)].astype(float)
-        if len(values) < max(min_count, 1):
+        if not len(values):
             return cls()
         return cls(len(values), float(values.mean()), float(values.var() * len(values)))
 
@@ -62,17 +68,19 @@ def cells_in(examples: Examples) -> Cells | None:
     return store if isinstance(store, Cells) else None
 
 
-def sums_of(train: Examples, task: str, min_count: int = 1) -> Sums:
-    """Whatever rests on fewer than `min_count` rows is left out."""
+def sums_of(train: Examples, task: str, withheld: Collection[str] = ()) -> Sums:
+    """Without the columns that are `withheld`, or that name a person."""
     numbers, categories, cells = {}, {}, cells_in(train)
     for field, values in cells.filled(train.rows) if cells else ():
+        if field.column in withheld or is_personal(field.column):
+            continue
         if field.levels is None:
-            numbers[field.column] = Spread.of(values, min_count)
+            numbers[field.column] = Spread.of(values)
             continue
         counts = np.bincount(values.astype(int))
-        common = {field.levels[c]: int(counts[c]) for c in np.flatnonzero(counts >= min_count)}
-        categories[field.column] = commonest(common)
-    target = Spread.of(train.truth, min_count) if TASKS[task].is_standardised else Spread()
+        held = {field.levels[code]: int(counts[code]) for code in np.flatnonzero(counts)}
+        categories[field.column] = commonest(held)
+    target = Spread.of(train.truth) if TASKS[task].is_standardised else Spread()
     return Sums(len(train), numbers, categories, target)
 
 
@@ -85,7 +93,7 @@ def agreed(spec: InputSpec, sums: Sequence[Sums], is_table: bool) -> InputSpec:
     if not (table := tuple(_features(sums))):
         raise InputError(
             "The table has no column to learn from: each has a role, is constant, or has no value "
-            f"that occurs {FEWEST} times, or under --epsilon often enough to show. If it "
+            f"that {FEWEST_PATIENTS} patients have, or under --epsilon enough to show. If it "
             "lists images, pass --column path=NAME."
         )
     return replace(spec, shape=(len(table),), columns=tuple(f.name for f in table), table=table)
@@ -107,7 +115,74 @@ def scaled_anew(federation: Federation) -> Federation:
     is_table = any(map(cells_in, trains))
     if not (is_table or TASKS[spec.task].is_standardised):
         return federation
-    return in_form(federation, agreed(spec, [sums_of(t, spec.task) for t in trains], is_table))
+    sums = _of_enough_patients([sums_of(train, spec.task) for train in trains], trains)
+    return in_form(federation, agreed(spec, sums, is_table))
+
+
+def _of_enough_patients(sums: list[Sums], trains: list[Examples]) -> list[Sums]:
+    """Less what rests on few patients of all the sites, since every model's file names it."""
+    numbers: dict[str, list[tuple[NDArray[Any], Indices]]] = defaultdict(list)
+    holders: dict[str, Counter[str]] = defaultdict(Counter)
+    first = 0
+    for train in trains:
+        if cells := cells_in(train):
+            patients, first = group_numbers(train) + first, first + len(train)
+            for place, field in enumerate(cells.fields):
+                values = cells.values[train.rows, place]
+                if field.levels is None:
+                    numbers[field.key[0]].append((values, patients))
+                else:
+                    holders[field.key[0]].update(_holders(values, patients, field.levels))
+    common = {
+        key
+        for key, parts in numbers.items()
+        if patients_off_the_usual(*map(np.concatenate, zip(*parts, strict=True))) >= FEWEST_PATIENTS
+    }
+
+    def of_many(name: str, counts: dict[str, int]) -> dict[str, int]:
+        patients = holders[key_of(name)]
+        if _tells_apart(patients):
+            return {}
+        named = {level: n for level, n in counts.items() if patients[level] >= FEWEST_PATIENTS}
+        return named | {_UNNAMED: sum(counts.values()) - sum(named.values())}
+
+    return [
+        each._replace(
+            numbers={
+                name: spread if key_of(name) in common else Spread(spread.examples)
+                for name, spread in each.numbers.items()
+            },
+            categories={name: of_many(name, counts) for name, counts in each.categories.items()},
+        )
+        for each in sums
+    ]
+
+
+def _holders(codes: NDArray[Any], patients: Indices, levels: Sequence[str]) -> dict[str, int]:
+    """The number of patients in each category."""
+    filled = ~np.isnan(codes)
+    pairs = np.unique(patients[filled] * len(levels) + codes[filled].astype(np.int64))
+    counts = np.bincount(pairs % len(levels))
+    return {levels[code]: int(counts[code]) for code in np.flatnonzero(counts).tolist()}
+
+
+def _tells_apart(holders: Mapping[str, int]) -> bool:
+    """Whether most patients have a rare value, as with names, of which a few are common."""
+    rare = sum(count for count in holders.values() if count < FEWEST_PATIENTS)
+    return len(holders) >= MANY_LEVELS and 2 * rare > sum(holders.values())
+
+
+def identifying_columns(train: Examples) -> set[str]:
+    """The columns of text whose values tell this site's patients apart."""
+    if not (cells := cells_in(train)):
+        return set()
+    patients = group_numbers(train)
+    return {
+        field.column
+        for place, field in enumerate(cells.fields)
+        if field.levels
+        and _tells_apart(_holders(cells.values[train.rows, place], patients, field.levels))
+    }
 
 
 def _features(sums: Sequence[Sums]) -> Iterator[Feature]:
@@ -124,14 +199,17 @@ def _features(sums: Sequence[Sums]) -> Iterator[Feature]:
     rows = sum(each.rows for each in sums)
     for key, name in sorted(names.items()):
         optional, number = holders[key] < len(sums), Spread.pooled(spreads[key])
-        common = sorted((v, n) for v, n in commonest(levels[key]).items() if FEWEST <= n < rows)
         texts = sum(levels[key].values())
+        del levels[key][_UNNAMED]
+        common = sorted(
+            (v, n) for v, n in commonest(levels[key]).items() if FEWEST_PATIENTS <= n < rows
+        )
         if number.deviation:
             yield Feature(name, False, "", False, number.mean, number.deviation, optional)
         for level, count in common:
             yield Feature(name, True, level, False, count / texts, 1.0, optional)
         gaps = rows - (number.examples or texts)
-        if (number.examples or common) and FEWEST <= gaps <= rows - FEWEST:
+        if (number.examples or common) and FEWEST_PATIENTS <= gaps <= rows - FEWEST_PATIENTS:
             yield Feature(name, not number.examples, "", True, gaps / rows, 1.0, optional)
 
 

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from unskew.deploy.members import assess as assess
     from unskew.deploy.members import coordinate as coordinate
     from unskew.deploy.members import rehearse as rehearse
+    from unskew.deploy.members import review as review
     from unskew.deploy.members import take_part as take_part
     from unskew.deploy.setting_up import add as add
     from unskew.deploy.setting_up import fingerprint as fingerprint
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from unskew.deploy.setting_up import rotate as rotate
 
 # Imported on first use, because Flower's processes import this package and need no PyTorch.
-_HOMES = dict.fromkeys(["Progress", "assess", "coordinate", "rehearse", "take_part"], "members")
+_HOMES = dict.fromkeys(
+    ["Progress", "assess", "coordinate", "rehearse", "review", "take_part"], "members"
+)
 _HOMES |= dict.fromkeys(["add", "fingerprint", "init", "keygen", "revoke", "rotate"], "setting_up")
 
 __all__ = sorted(_HOMES)

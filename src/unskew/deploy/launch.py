@@ -1,6 +1,5 @@
 """A coordinator or a site, put together with its connection and run to the end."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,17 +11,20 @@ from unskew.data import Source
 from unskew.deploy.coordinator.coordinator import Coordinator
 from unskew.deploy.coordinator.remote import Quorum
 from unskew.deploy.files.messages import Mailbox
+from unskew.deploy.site.audit import AuditLog
 from unskew.deploy.site.consent import Consent
+from unskew.deploy.site.history import History
 from unskew.deploy.site.masks import Masks
 from unskew.deploy.site.site import Site
 from unskew.deploy.study.folders import Deployment, Kit
-from unskew.deploy.study.keys import read_site_key
+from unskew.deploy.study.keys import PrivateKey, read_site_key
 from unskew.deploy.study.public_keys import COORDINATOR, PublicKeys
 from unskew.deploy.study.settings import read_study
 from unskew.deploy.transports import Carrier, Connection
-from unskew.errors import UnskewError, UnskewWarning
+from unskew.errors import UnskewError
 from unskew.runs.folder import RunFolder, safe_name
 from unskew.runs.ledger import Ledger
+from unskew.runs.storage import private_folder
 from unskew.workflows.run import Run
 from unskew.workflows.train import leave_report
 
@@ -41,7 +43,7 @@ def run_coordinator(
 ) -> Run:
     """Over files, it raises `Awaiting` where it can go no further."""
     sites = list(deployment.sites)
-    study = read_study(deployment.settings_of(trial), {**own, "device": "cpu"})
+    study = read_study(deployment.settings_of(trial), {**own, "device": "cpu"}, len(sites))
     torch.set_num_threads(study.settings.threads or 1)
     needed = Quorum(len(sites) if quorum is None else quorum, connection.timeout)
     keys = deployment.public_keys().fingerprint if study.settings.secure_sum else None
@@ -60,23 +62,19 @@ def open_site(
     out: Path,
     consent: Consent,
     own: Mapping[str, Any],
-    key: Path | None = None,
-    ledger: Ledger | None = None,
+    key: Path | None,
+    ledger: Ledger,
     trial: str | None = None,
 ) -> Site:
-    name, study, masks = kit.name, read_study(kit.settings_of(trial), own), None
+    name, members, masks = kit.name, kit.members, None
+    study = read_study(kit.settings_of(trial), own, len(members))
     torch.set_num_threads(study.settings.threads or 1)
-    ledger = ledger or usual_ledger(name)
     if study.settings.secure_sum:
-        mailbox = site_mailbox(kit, key, kit.mailbox)
-        masks = Masks(name, mailbox.key, mailbox.public_keys, ledger.folder / "masks")
-        if key is None:
-            message = (
-                "The coordinator made this site's key, and can remove the masks if it kept a copy. "
-                "To rule that out, make your own with `unskew deploy keys new`."
-            )
-            warnings.warn(message, UnskewWarning, stacklevel=1)
-    return Site(name, study, source, consent, out, kit.audit_log, masks, ledger, kit.classes)
+        private, public_keys = _keys_of(kit, key)
+        masks = Masks(name, private, public_keys, kit.masking_key, ledger.folder / "masks")
+    history = History(private_folder(ledger.folder) / "history" / kit.study, members)
+    audit = audit_log(kit, ledger)
+    return Site(name, study, source, consent, out, audit, masks, ledger, kit.classes, history)
 
 
 def run_site(
@@ -85,6 +83,8 @@ def run_site(
     """Over files, it raises `Awaiting` where it can go no further."""
     read_site_key(key)
     with kit.occupied(), site.home.locked():
+        if kit.keys.exists() and not overwrite:
+            overwrite = site.has_lost_members(PublicKeys.read(kit.keys))
         site.claim_folder(overwrite, may_be_over=carrier.uses_files)
         carrier.take_part(site, kit, key, connection, overwrite)
     if not site.folder.finished:
@@ -100,10 +100,18 @@ def coordinator_mailbox(deployment: Deployment, folder: Path) -> Mailbox:
     return Mailbox(folder, COORDINATOR, read_site_key(deployment.signing_key), public_keys)
 
 
-def site_mailbox(kit: Kit, key: Path | None, folder: Path) -> Mailbox:
+def site_mailbox(kit: Kit, key: Path | None, folder: Path, ledger: Ledger | None = None) -> Mailbox:
+    return Mailbox(folder, kit.name, *_keys_of(kit, key), kept=audit_log(kit, ledger).kept)
+
+
+def audit_log(kit: Kit, ledger: Ledger | None) -> AuditLog:
+    return AuditLog(kit.audit_log, ledger.folder / "logs" / kit.study if ledger else None)
+
+
+def _keys_of(kit: Kit, key: Path | None) -> tuple[PrivateKey, PublicKeys]:
     private, public_keys = read_site_key(key or kit.key), PublicKeys.read(kit.keys)
     public_keys.check_member(kit.name, private)
-    return Mailbox(folder, kit.name, private, public_keys)
+    return private, public_keys
 
 
 def usual_ledger(site: str) -> Ledger:

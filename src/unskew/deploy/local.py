@@ -1,13 +1,12 @@
 """A whole deployment on this machine: real processes and keys, over loopback."""
 
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from unskew.config.layers import Values
 from unskew.deploy.flower.proxy import find_nginx
@@ -77,7 +76,7 @@ def rehearsing(
         others = tuple(sorted(set(schema.consents()) - {"extractor", "statistics"}))
         consent = replace(consent, others=others)
         for client in federation.clients.values():
-            consent.check(schema, np.bincount(client.train.labels).tolist())
+            consent.check(schema, client.train, len(classes))
         folder = home.for_new_run()
         folder.clear()
         Deployment(folder.path / REHEARSAL).delete()
@@ -105,5 +104,5 @@ def rehearsing(
 
 def _site(kit: Kit, flags: list[str]) -> AbstractContextManager[Process]:
     command = [sys.executable, "-P", "-m", "unskew", "deploy", "site", kit.path, *flags]
-    command += ["--ledger", kit.path / "ledger", "--key", kit.key]
+    command += ["--ledger", kit.path / "ledger", "--policy", os.devnull]
     return supervised(f"Site {kit.name!r}", command, kit.path / "log")

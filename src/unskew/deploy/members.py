@@ -1,6 +1,6 @@
 """Each member's part in a study, whether that is one run or a comparison."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,9 @@ from unskew.deploy.files.messages import Mailbox
 from unskew.deploy.local import rehearsing
 from unskew.deploy.setting_up import Place
 from unskew.deploy.site.consent import Consent
+from unskew.deploy.site.policy import Policy
 from unskew.deploy.site.preview import preview
+from unskew.deploy.site.review import Review, write_review
 from unskew.deploy.study import trials as comparison
 from unskew.deploy.study.address import LOOPBACK
 from unskew.deploy.study.folders import Deployment, Kit
@@ -22,6 +24,7 @@ from unskew.deploy.transports import Carrier, Connection, carrier_of
 from unskew.errors import InputError, explaining_failures
 from unskew.runs.folder import RunFolder
 from unskew.runs.ledger import Ledger
+from unskew.runs.storage import check_new
 from unskew.workflows.assess import Assessment, check_replaceable
 from unskew.workflows.run import Run
 
@@ -94,6 +97,7 @@ def take_part(
     min_count: int = Consent.min_count,
     max_epsilon: float | None = None,
     ledger: Place | None = None,
+    policy: Place | None = None,
     transport: str | None = None,
     mailbox: Place | None = None,
     wait: bool = False,
@@ -105,9 +109,9 @@ def take_part(
     """Do a site's part, as `unskew deploy site` does. Call it again to go on."""
     folder, own_key = Kit(Path(kit)), Path(key) if key else None
     root, (carrier, boxes) = Path(out or folder.run), _carrier(folder, transport, mailbox, wait)
-    others = tuple(sorted(set(share) - {"extractor", "statistics"}))
-    consent = Consent("extractor" in share, "statistics" in share, min_count, others)
-    book = Ledger(Path(ledger)) if ledger else launch.usual_ledger(folder.name)
+    rules, consent, book = _rules_of(folder, policy, share, min_count, ledger)
+    if not dry_run:
+        rules.check(folder.name, folder.hash)
     if max_epsilon is not None and not dry_run:
         book.set_ceiling(max_epsilon)
 
@@ -123,10 +127,10 @@ def take_part(
         )
 
     if dry_run:
-        methods = {trial.partition("/")[0]: trial for trial in folder.trials}
-        sites = [open_site(trial, root) for trial in methods.values() or [None]]
+        sites = [open_site(trial, root) for trial in _one_for_each_method(folder)]
         text = "\n\n".join("\n".join(preview(site)) for site in sites)
         try:
+            rules.check(folder.name, folder.hash)
             for site in sites:
                 site.check_consent()
         except InputError as error:
@@ -134,8 +138,38 @@ def take_part(
             raise
         return Progress(root, [], text)
     return _each_run(
-        folder.trials, root, boxes, lambda box: launch.site_mailbox(folder, own_key, box), run
+        folder.trials, root, boxes, lambda box: launch.site_mailbox(folder, own_key, box, book), run
     )
+
+
+@explaining_failures()
+def review(
+    kit: Place,
+    data: Source,
+    *,
+    out: Place | None = None,
+    key: Place | None = None,
+    share: Sequence[str] = (),
+    min_count: int = Consent.min_count,
+    ledger: Place | None = None,
+    policy: Place | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Review:
+    """Write the page that a site's data steward signs. It sends nothing, and spends nothing.
+
+    It takes the site's arguments to `take_part`. The page is `review.html` in the kit, and any
+    other `out` is replaced only with `overwrite`.
+    """
+    folder = Kit(Path(kit))
+    path, own_key = Path(out or folder.review), Path(key) if key else None
+    check_new([path], overwrite or path == folder.review)
+    rules, consent, book = _rules_of(folder, policy, share, min_count, ledger)
+    sites = [
+        launch.open_site(folder, data, folder.run, consent, _own(settings), own_key, book, trial)
+        for trial in _one_for_each_method(folder)
+    ]
+    return write_review(path, folder, sites, rules)
 
 
 @explaining_failures()
@@ -189,6 +223,22 @@ def assess(
     messages = launch.site_mailbox(member, own_key, box) if member.keys.exists() else None
     assert data is not None
     return gains.assess_site(finished, data, root, messages)
+
+
+def _rules_of(
+    kit: Kit, policy: Place | None, share: Sequence[str], min_count: int, ledger: Place | None
+) -> tuple[Policy, Consent, Ledger]:
+    """The site's flags, made as strict as its policy."""
+    rules = Policy.read(Path(policy) if policy else None)
+    others = tuple(sorted(set(share) - {"extractor", "statistics"}))
+    floor = max(min_count, rules.min_patients)
+    consent = Consent("extractor" in share, "statistics" in share, floor, others)
+    folder = Path(ledger) if ledger else launch.usual_ledger(kit.name).folder
+    return rules, consent, Ledger(folder, rules.max_epsilon)
+
+
+def _one_for_each_method(kit: Kit) -> Iterable[str | None]:
+    return {trial.partition("/")[0]: trial for trial in kit.trials}.values() or [None]
 
 
 def _own(settings: dict[str, Any]) -> dict[str, Any]:

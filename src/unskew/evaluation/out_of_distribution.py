@@ -1,6 +1,6 @@
 """Whether new inputs look like a site's training data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,8 @@ USUAL_SHARE = 0.95
 """Of the site's own held-out examples, this many lie within `usual`."""
 MANY = 0.25
 CHANCE = 0.001
+SHIFT = 0.2
+"""A mean that moves by fewer deviations than this has not drifted, however sure the move is."""
 FAR = 2.0
 """An input this many times as far out as the furthest held-out example is strange by itself."""
 
@@ -29,6 +31,8 @@ class TrainingDistribution:
     """Along each direction, and last that of the noise."""
     usual: Array
     furthest: Array
+    count: Array = field(default_factory=lambda: np.array(2 * FEWEST_EXAMPLES))
+    """The number of examples behind `centre`, or the least that it can be."""
 
     @classmethod
     def of(cls, examples: Array) -> Self | None:
@@ -49,7 +53,8 @@ class TrainingDistribution:
         fitted = cls(centre, scale, basis @ turn.T, variances, np.ones(()), np.ones(()))
         distances = fitted.distances(held_out)
         usual = np.quantile(distances, USUAL_SHARE, method="higher")
-        return replace(fitted, usual=np.asarray(usual), furthest=np.asarray(distances.max()))
+        limits = {"usual": usual, "furthest": distances.max(), "count": len(fitting)}
+        return replace(fitted, **{name: np.asarray(value) for name, value in limits.items()})
 
     def distances(self, examples: Array) -> Array:
         x = (examples - self.centre) * self.scale
@@ -59,9 +64,21 @@ class TrainingDistribution:
 
     def strange(self, distances: Array) -> Array:
         """The inputs to warn of: all the unusual ones if they are many, and else those far out."""
+        limit = self.usual if self.are_many_unusual(distances) else FAR * self.furthest + 1e-3
+        return np.asarray(distances > limit)
+
+    def are_many_unusual(self, distances: Array) -> bool:
         from scipy.special import bdtrc
 
         unusual = distances > self.usual
         is_chance = bdtrc(unusual.sum() - 1, len(unusual), 2 * (1 - USUAL_SHARE)) > CHANCE
-        are_many = unusual.mean() >= MANY and not is_chance
-        return np.asarray(unusual if are_many else distances > FAR * self.furthest + 1e-3)
+        return bool(unusual.mean() >= MANY and not is_chance)
+
+    def shifts(self, examples: Array) -> Array:
+        """How far each mean of some independent examples has moved, in deviations. Chance is 0."""
+        from scipy.special import ndtri
+
+        x = (examples - self.centre) * self.scale
+        error = np.sqrt(np.maximum(x.var(0), 1) * (1 / len(x) + 1 / self.count))
+        least = np.maximum(SHIFT, -ndtri(10 * CHANCE / 2 / x.shape[1]) * error)
+        return np.asarray(x.mean(0) * (np.abs(x.mean(0)) > least))

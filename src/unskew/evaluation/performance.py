@@ -35,6 +35,7 @@ def performance(
     constant = task.scores(guess.repeat(len(truth), 0), always.repeat(len(truth), 0), truth)
     found = {
         "examples": len(truth),
+        "patients": len(np.unique(groups)),
         "scores": task.scores(predicted, decided, truth),
         "always": {"answer": task.texts(always, tuple(classes))[0], **constant},
     }
@@ -42,7 +43,10 @@ def performance(
         return found | {"classes": {}, "reliability": []}
     if not task.has_classes:
         order = np.array_split(predicted[:, 0].argsort(), min(BINS, len(truth)))
-        return found | {"classes": {}, "reliability": [_bin(predicted[r], truth[r]) for r in order]}
+        return found | {
+            "classes": {},
+            "reliability": [_bin(predicted, truth, groups, r) for r in order],
+        }
 
     held = task.marked(truth, len(classes))
     drawn = {*watched, *np.argsort(-held.sum(0), kind="stable")[:MOST_CURVES]}
@@ -50,7 +54,7 @@ def performance(
     for place in (place for place in drawn if classes[place] in by_class):
         by_class[classes[place]] |= _curves(held[:, place], predicted[:, place])
     bins = np.minimum(predicted * BINS, BINS - 1).astype(int)
-    reliability = [_bin(predicted[bins == each], held[bins == each]) for each in np.unique(bins)]
+    reliability = [_bin(predicted, held, groups, bins == each) for each in np.unique(bins)]
     return found | {"classes": by_class, "reliability": reliability}
 
 
@@ -86,7 +90,12 @@ def _share(right: Array, groups: Array) -> dict[str, Any] | None:
     share = float(right.mean())
     spread = np.square(np.bincount(groups, right - share)).sum() / len(right) ** 2
     worth = min(len(right), share * (1 - share) / spread) if spread else len(np.unique(groups))
-    return {"value": share, "interval": wilson(share, worth), "of": len(right)}
+    return {
+        "value": share,
+        "interval": wilson(share, worth),
+        "of": len(right),
+        "patients": len(np.unique(groups)),
+    }
 
 
 def _curves(held: Array, probabilities: Array) -> dict[str, Any]:
@@ -104,5 +113,8 @@ def _curves(held: Array, probabilities: Array) -> dict[str, Any]:
     }
 
 
-def _bin(predicted: Array, truth: Array) -> dict[str, Any]:
-    return {"predicted": float(predicted.mean()), "true": float(truth.mean()), "of": truth.size}
+def _bin(predicted: Array, truth: Array, groups: Array, chosen: Array) -> dict[str, Any]:
+    """`chosen` are some rows, or some cells."""
+    patients = len(np.unique(groups[chosen.any(1) if chosen.ndim > 1 else chosen]))
+    means = {"predicted": float(predicted[chosen].mean()), "true": float(truth[chosen].mean())}
+    return means | {"of": truth[chosen].size, "patients": patients}

@@ -84,7 +84,7 @@ def shared_head(totals: Totals, balanced: bool) -> Tensor:
     spread = _spread(totals.scatter + totals.between_sites, totals.counts, totals.means)
     scale = standardising(spread / size, centre, size)
     within = _standardised(totals.scatter, totals.freedom, scale)
-    between = _standardised(totals.between_sites, size, scale)
+    between = _positive_part(_standardised(totals.between_sites, size, scale))
     invariant, noise = totals.invariant
     means = Means((invariant - centre) * scale * known[:, None], noise.diag())
     covariance = within + DIVERSITY * between
@@ -104,6 +104,15 @@ def shared_head(totals: Totals, balanced: bool) -> Tensor:
     prior = prior.where(known, 1).log()
     head[:, -1] += prior.where(known, NEVER + prior.min())
     return head
+
+
+def _positive_part(between: Tensor) -> Tensor:
+    """Sites that merge their small classes leave it negative along the classes' differences."""
+    if not torch.linalg.cholesky_ex(between + 1e-2 * torch.eye(len(between))).info:
+        return between
+    values, vectors = torch.linalg.eigh(between.nan_to_num())
+    positive: Tensor = vectors * values.clamp(min=0) @ vectors.T
+    return positive
 
 
 def _variance(weights: Tensor, covariance: Tensor) -> Tensor:

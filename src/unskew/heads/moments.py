@@ -51,11 +51,12 @@ class Moments:
         """The degrees of freedom of `scatter`."""
         return (self.counts - 1).clamp(min=0).sum()
 
-    def contribution(self) -> Tensors:
+    def contribution(self, within: Tensor | None = None, between: Tensor | None = None) -> Tensors:
         """The site's terms in the sums that the server forms.
 
         `precision` and `evidence` are its part of the normal equations for the invariant means,
         from which its own offset is eliminated. `noise` tells how uncertain that leaves them.
+        `within` and `between` stand in for the exact scatter and squares of the class means.
         """
         weights = self.counts * TYPICAL_TRUST / (self.counts + TYPICAL_TRUST)
         precision = weights.diag() - weights.outer(weights) / (weights.sum() + 1 / OFFSET_VARIANCE)
@@ -63,8 +64,8 @@ class Moments:
         bulk = {
             "sums": self.sums,
             "evidence": precision @ self.means,
-            "within": self.scatter[_upper(side)],
-            "between": (self.sums.T @ self.means)[_upper(side)],
+            "within": triangle(self.scatter if within is None else within),
+            "between": triangle(self.sums.T @ self.means if between is None else between),
         }
         return {
             "counts": self.counts,
@@ -105,12 +106,12 @@ class Totals:
     @cached_property
     def scatter(self) -> Tensor:
         """About each site's own class means."""
-        return _symmetric(self._total["within"])
+        return symmetric(self._total["within"])
 
     @cached_property
     def between_sites(self) -> Tensor:
         """The scatter of the sites' class means about the pooled ones."""
-        return _symmetric(self._total["between"]) - self.means.T * self.counts @ self.means
+        return symmetric(self._total["between"]) - self.means.T * self.counts @ self.means
 
     @cached_property
     def invariant(self) -> tuple[Tensor, Tensor]:
@@ -120,9 +121,14 @@ class Totals:
         return inverse @ self._total["evidence"], inverse @ self._total["noise"] @ inverse
 
 
-def _symmetric(triangle: Tensor) -> Tensor:
-    side = int((2 * len(triangle)) ** 0.5)
-    upper = triangle.new_zeros(side, side).masked_scatter_(_upper(side), triangle)
+def triangle(matrix: Tensor) -> Tensor:
+    return matrix[_upper(len(matrix))]
+
+
+def symmetric(values: Tensor) -> Tensor:
+    """The reverse of `triangle`."""
+    side = int((2 * len(values)) ** 0.5)
+    upper = values.new_zeros(side, side).masked_scatter_(_upper(side), values)
     return upper + upper.triu(1).T
 
 

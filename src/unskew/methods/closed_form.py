@@ -10,12 +10,21 @@ from torch import Tensor, nn
 
 from unskew.encoders.networks import Classifier
 from unskew.errors import InputError
+from unskew.heads.blurring import discreet_contribution
 from unskew.heads.head import HEADS, Head
 from unskew.heads.moments import Moments, Totals
-from unskew.heads.noisy_moments import noisy_contribution
+from unskew.heads.noisy_moments import as_contribution, is_release, noisy_release
 from unskew.heads.stacking import LocalData
 from unskew.methods.contract import Method, ModelSpec
-from unskew.methods.exchange import HELD_OUT, POOLED, Exchange, LocalResult, Part, Update
+from unskew.methods.exchange import (
+    HELD_OUT,
+    POOLED,
+    Exchange,
+    LocalResult,
+    Part,
+    TrainingData,
+    Update,
+)
 from unskew.methods.phase import Batch
 from unskew.privacy.frame import Sample
 from unskew.tasks import TASKS
@@ -79,15 +88,25 @@ class ClosedForm:
         moments = Moments.of(columns, batch.y, self.head.classes)
         return {"counts": moments.counts, "sums": moments.sums, "squares": moments.squares}
 
+    @torch.no_grad()
     def _contribute(self, result: LocalResult) -> tuple[Tensors, Tensors]:
-        """The site keeps what it sends, to take that out of the totals again."""
-        contribution = Moments(**result.measured).contribution()
-        return prefixed(contribution, "sent/"), prefixed(contribution, "moments/")
+        moments = Moments(**result.measured)
+        if result.floor.patients <= 1:
+            return _kept_and_sent(moments.contribution())
+        data = result.data()
+        side = len(moments.squares) - (0 if data.targets is None else data.targets.shape[1])
+        sample = self._sample(data, data.groups)
+        return _kept_and_sent(discreet_contribution(moments, sample, side, result.floor))
 
     def _contribute_with_noise(self, result: LocalResult) -> tuple[Tensors, Tensors]:
-        data = result.data()
+        """Noise that sites share is taken out of their total, and a site's own out of its part."""
+        data, sharers = result.data(), self.task.settings.trusted_sites or 1
         assert data.units is not None and data.budget is not None
+        sample = self._sample(data, data.units)
+        release = noisy_release(sample, self.head.classes, data.budget, sharers)
+        return _kept_and_sent(release if sharers > 1 else self._readable(release))
 
+    def _sample(self, data: TrainingData, units: Tensor) -> Sample:
         def batches() -> Iterator[Tensor]:
             targets = data.targets
             for x in data.inputs(torch.arange(len(data.labels))):
@@ -95,9 +114,13 @@ class ClosedForm:
                 yield self.head.columns(x, None if targets is None else targets[: len(x)])
                 targets = None if targets is None else targets[len(x) :]
 
-        sample = Sample(batches, data.labels, data.units)
-        contribution = noisy_contribution(sample, self.head.classes, data.budget)
-        return prefixed(contribution, "sent/"), prefixed(contribution, "moments/")
+        return Sample(batches, data.labels, units)
+
+    def _readable(self, total: Tensors) -> Tensors:
+        return as_contribution(total, self._reference) if is_release(total) else total
+
+    def _reference(self) -> Tensor | None:
+        return self.task.reference() if self.head.task.is_single_label else None
 
     def _pool(
         self, server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
@@ -106,11 +129,14 @@ class ClosedForm:
         if not (totals := section(total, "moments/")):
             zeros = torch.zeros(self.task.classes, self.task.input_shape[0] + 1)
             return state | _as_layer(zeros, self.invariant, server)
-        if not totals["counts"].any():
+        if (readable := Totals(self._readable(totals))).known.any():
+            head = self.head.solve(readable)
+        elif self.task.settings.epsilon:
             raise InputError(
                 "No site has enough examples to show through the noise. Raise --epsilon."
             )
-        head = self.head.solve(Totals(totals))
+        else:  # no class has enough patients to be shared
+            head = torch.zeros_like(_as_head(server, self.invariant))
         state |= {f"member/{update.client}": torch.tensor(True) for update in each}
         return state | prefixed(totals, self._pooled) | _as_layer(head, self.invariant, server)
 
@@ -122,7 +148,8 @@ class ClosedForm:
         if not (totals := section(result.message, self._pooled)) and self.optional:
             return {}, {}
         data = result.data()
-        sent = [section(result.private, "sent/")] if result.message["member/"] else []
+        sent = section(result.private, "sent/") if result.message["member/"] else {}
+        rest = {name: value.double() - sent.get(name, 0) for name, value in totals.items()}
         local = LocalData(
             lambda rows: (self.features(data.model, x).cpu() for x in data.inputs(rows)),
             data.labels,
@@ -130,11 +157,10 @@ class ClosedForm:
             data.groups,
             data.class_weights,
         )
-        fit, others = self.head.personalise(local), Totals.of_others(totals, *sent)
+        fit, others = self.head.personalise(local), Totals.of_others(self._readable(rest))
         mixture = fit.cross_validate(others)
-        weight, bias = (result.weights[f"{self.invariant}.{n}"] for n in ("weight", "bias"))
-        own = fit.head(others, mixture)
-        kept = _as_layer(own - torch.cat([weight, bias[:, None]], 1), self.specific, result.weights)
+        own, shared = fit.head(others, mixture), _as_head(result.weights, self.invariant)
+        kept = _as_layer(own - shared, self.specific, result.weights)
         if self.is_final:
             kept |= prefixed(others.tensors() if others else {}, "others/")
             kept["solved/"] = torch.tensor(True)
@@ -170,6 +196,15 @@ def check_features(count: int) -> None:
             f"The closed form takes at most {MOST_FEATURES:,} features, and here there are "
             f"{count:,}. Use fewer `layers` or columns, or a trained method such as dfl."
         )
+
+
+def _kept_and_sent(contribution: Tensors) -> tuple[Tensors, Tensors]:
+    """The site keeps what it sends, to take that out of the totals again."""
+    return prefixed(contribution, "sent/"), prefixed(contribution, "moments/")
+
+
+def _as_head(weights: Tensors, name: str) -> Tensor:
+    return torch.cat([weights[f"{name}.weight"], weights[f"{name}.bias"][:, None]], 1)
 
 
 def _as_layer(head: Tensor, name: str, like: Tensors) -> Tensors:

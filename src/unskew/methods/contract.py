@@ -30,6 +30,8 @@ class ModelSpec:
             vectors and for the features of a frozen backbone.
         settings: The run's settings, as attributes such as `settings.momentum`.
         input: The kind of input that the network takes.
+        reference: A function that gives the correlations of a frozen backbone's features on
+            made-up pictures, or None for other inputs.
     """
 
     extractor: Callable[[], nn.Module]
@@ -38,6 +40,7 @@ class ModelSpec:
     input_shape: tuple[int, ...] = ()
     settings: Settings = field(default_factory=Settings)
     input: Input = field(default_factory=Vectors)
+    reference: Callable[[], Tensor | None] = lambda: None
 
 
 class Method:

@@ -14,6 +14,7 @@ from torch import Tensor
 from unskew.errors import InputError
 from unskew.methods.method_checks import check_arguments, check_type
 from unskew.methods.phase import Batch
+from unskew.privacy.floor import Floor
 from unskew.privacy.gaussian import Budget
 from unskew.tensors import Tensors, weighted_mean
 
@@ -38,7 +39,7 @@ class Part:
         optional: A site that has not consented leaves an optional part out. Otherwise it refuses
             to join. A mean or a sum is formed only if every reply holds the part.
         counts: Each tensor sorts the site's training examples into counts. A real site sends
-            those below its `--min-count` as 0.
+            those that may be of fewer patients than its `--min-count` as 0.
     """
 
     reduce: Literal["mean", "sum", "each"]
@@ -77,7 +78,7 @@ class TrainingData:
 
 
 def _no_data() -> TrainingData:
-    raise InputError("Only the reply to an opening or closing exchange without parts has `data`.")
+    raise InputError("Only the reply to an opening or closing exchange has `data`.")
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,10 @@ class LocalResult:
             of the training inputs.
         rate: The learning rate of this round, or 0 outside a round.
         steps: The optimiser steps that each phase took, or 0 outside a round.
-        data: In an opening or closing exchange without parts, a function that gives the
-            `TrainingData`. Nothing is sent in such an exchange, so no class is hidden from it.
+        data: In an opening or closing exchange, a function that gives the `TrainingData`. If the
+            exchange has parts, it holds just what `measure` saw.
         losses: The mean of each loss term in this round, as `phase/term`.
+        floor: The fewest `patients` that the site wants behind whatever it sends.
     """
 
     weights: Tensors
@@ -109,6 +111,7 @@ class LocalResult:
     steps: int = 0
     data: Callable[[], TrainingData] = _no_data
     losses: Mapping[str, float] = field(default_factory=dict)
+    floor: Floor = field(default_factory=Floor)
 
     @property
     def examples(self) -> int:

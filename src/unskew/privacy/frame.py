@@ -5,6 +5,7 @@ Clipping needs a bound, and reading that off the data would give the data away.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -32,6 +33,11 @@ class Sample:
     labels: Tensor
     units: Tensor
     """Equal for the examples that are protected as one."""
+
+    @cached_property
+    def size(self) -> int:
+        """The number of units."""
+        return len(self.units.unique())
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Batches of vectors, their labels, and weights that add up to 1 for each unit."""

@@ -49,12 +49,15 @@ class Budget:
     def deviation(self, share: float) -> float:
         return 1 / (self.mu * math.sqrt(share))
 
-    def release(self, total: Tensor, share: float) -> Tensor:
-        """One unit must move `total` by a length of at most 1."""
+    def release(self, total: Tensor, share: float, sharers: int = 1) -> Tensor:
+        """One unit must move `total` by a length of at most 1.
+
+        With several `sharers`, it is private only within a secure sum of that many.
+        """
         self.left -= share
         if self.left < -1e-9:
             raise RuntimeError("The privacy budget is overspent.")
-        return total + self.deviation(share) * normal(total.shape)
+        return total + self.deviation(share) / math.sqrt(sharers) * normal(total.shape)
 
 
 @dataclass(frozen=True)

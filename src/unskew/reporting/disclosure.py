@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from unskew.evaluation.performance import CURVES, RATES
+from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.reporting.blocks import Table
 from unskew.reporting.stored import Json, ReportedRun
+from unskew.runs.answers_file import read_answers
 
-FEWEST_SHOWN = 5
-"""Nothing is shown of a group with fewer examples."""
+FEWEST_SHOWN = FEWEST_PATIENTS
 MOST_COLUMNS = 20
 
 
@@ -25,12 +26,12 @@ def shown_counts(counts: Sequence[int]) -> list[int | None]:
 
 def shown_performance(performance: Json) -> Json | None:
     """A site's `performance` without its counts, and without what rests on few examples."""
-    if performance.get("examples", 0) < FEWEST_SHOWN:
+    if (performance.get("patients") or performance.get("examples", 0)) < FEWEST_SHOWN:
         return None
 
     def of_class(found: Json) -> Json:
         rates = {
-            r: found[r] if found.get(r) and found[r]["of"] >= FEWEST_SHOWN else None
+            r: found[r] if found.get(r) and _is_of_many(found[r]) else None
             for r in (*RATES, "referred")
         }
         has_curves = rates["sensitivity"] and rates["specificity"]
@@ -41,8 +42,13 @@ def shown_performance(performance: Json) -> Json | None:
     classes = {name: of_class(found) for name, found in performance["classes"].items()}
     return {key: performance[key] for key in ("examples", "scores", "always")} | {
         "classes": {name: found for name, found in classes.items() if found["sensitivity"]},
-        "reliability": [each for each in performance["reliability"] if each["of"] >= FEWEST_SHOWN],
+        "reliability": [each for each in performance["reliability"] if _is_of_many(each)],
     }
+
+
+def _is_of_many(share: Json) -> bool:
+    """Earlier releases counted only the examples."""
+    return bool((share.get("patients") or share["of"]) >= FEWEST_SHOWN)
 
 
 def counts_table(counts: Mapping[str, Sequence[int | None]], classes: Sequence[str]) -> list[Table]:
@@ -73,8 +79,9 @@ def pooled_confusion(runs: Iterable[ReportedRun]) -> Json | None:
         if len(tested) < 2 or set(tested) - set(matrices):
             return None
         pooled += 1
+        scarce = _scarce_classes(run, tested)
         for true, taken, count in (cell for name in tested for cell in matrices[name]):
-            totals[true, taken] += count
+            totals[true, taken] += count * (true not in scarce)
     sizes: Counter[int] = Counter()
     for (true, _), count in totals.items():
         sizes[true] += count
@@ -88,3 +95,14 @@ def pooled_confusion(runs: Iterable[ReportedRun]) -> Json | None:
         if count >= FEWEST_SHOWN * pooled  # each run scores the same examples again
     ]
     return {"cells": cells} if cells else None
+
+
+def _scarce_classes(run: ReportedRun, sites: Iterable[str]) -> set[int]:
+    """Those whose test examples are of few patients, where the sites' folders tell that."""
+    patients: Counter[str] = Counter()
+    for site in sites:
+        for name, found in (read_answers(run.folder.client(site)) or {}).get("classes", {}).items():
+            if share := found["sensitivity"]:
+                patients[name] += share.get("patients", share["of"])
+    classes = run.manifest["classes"]
+    return {classes.index(name) for name, count in patients.items() if count < FEWEST_SHOWN}

@@ -3,6 +3,7 @@
 import base64
 import re
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -12,6 +13,10 @@ from unskew.runs.storage import write_new
 
 
 def html(page: Page) -> str:
+    return from_template("report.html", page=page, figure_width=WIDTH)
+
+
+def from_template(name: str, /, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("unskew.reporting"),
         autoescape=True,
@@ -20,7 +25,7 @@ def html(page: Page) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"data_url": _data_url, "slug": _slug}
-    return environment.get_template("report.html").render(page=page, figure_width=WIDTH)
+    return environment.get_template(name).render(values)
 
 
 def export(page: Page, folder: Path, overwrite: bool) -> None:

@@ -22,6 +22,8 @@ FORMAT = 1
 @dataclass(frozen=True)
 class Ledger:
     folder: Path
+    limit: float | None = None
+    """A ceiling on epsilon that holds besides the one on record."""
 
     def read(self) -> dict[str, Any]:
         """Its `ceiling` on epsilon, if any, and by key the `studies` that have spent some."""
@@ -46,7 +48,10 @@ class Ledger:
 
     def check(self, study: str, epsilon: float | None) -> None:
         found = self.read()
-        if (ceiling := found["ceiling"]) is None or study in found["studies"]:
+        ceiling = min(
+            (each for each in (found["ceiling"], self.limit) if each is not None), default=None
+        )
+        if ceiling is None or study in found["studies"]:
             return
         if epsilon is None or self.spent() + epsilon > ceiling + 1e-9:
             asks = "has no --epsilon" if epsilon is None else f"asks for {epsilon:g}"

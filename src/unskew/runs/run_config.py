@@ -5,16 +5,18 @@ import secrets
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Self
 
 import tomli_w
-from torch import nn
+from torch import Tensor, nn
 
 from unskew.config.base import Options
 from unskew.config.layers import Values, override, validate
 from unskew.config.plugins import import_plugin, is_plugin, plugin_name
 from unskew.config.settings import Settings
 from unskew.encoders.architecture import Architecture, OwnBackbone
+from unskew.encoders.reference import usual_correlations
 from unskew.errors import InputError, UnskewWarning
 from unskew.heads.head import HEADS
 from unskew.inputs import Input, InputSpec
@@ -177,6 +179,13 @@ class RunConfig:
         architecture = Architecture(self.settings, spec, self.own_backbone, load_weights, is_new)
         with seeded_torch(generator(0, "trunk")):
             trunk = architecture.trunk
+
+            @cache
+            def reference() -> Tensor | None:
+                if trunk is None or not (self.settings.freeze and spec.input.has_pixels):
+                    return None
+                return usual_correlations(trunk, spec, architecture.input_shape[0])
+
             task = ModelSpec(
                 architecture.extractor,
                 architecture.features,
@@ -184,6 +193,7 @@ class RunConfig:
                 architecture.input_shape,
                 self.settings,
                 architecture.input,
+                reference,
             )
             method = self.method(self.options, task)
         with seeded_torch(generator(seed, "weights")):

@@ -42,6 +42,17 @@ def write_bytes(path: Path, content: bytes) -> None:
             partial.unlink()
 
 
+def private_folder(path: Path) -> Path:
+    """Made if need be, and closed to all but its owner where the file system can do that."""
+    try:
+        path.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UnskewError(f"Cannot write {path}: {error.strerror}.") from error
+    with suppress(OSError):
+        path.chmod(0o700)
+    return path
+
+
 def write_new(files: Mapping[Path, bytes], overwrite: bool) -> None:
     """For files that lie among the user's own. If one is in the way, none is written."""
     check_new(files, overwrite)

@@ -15,7 +15,7 @@ from unskew.tasks import TASKS
 
 
 def model_card(stored: StoredRun, client: str | None, rule: Rule, outputs: list[str]) -> str:
-    """Like a report, it says nothing of a group of fewer than five examples."""
+    """Like a report, it says nothing of a group of fewer than five patients."""
     whose = "The shared model" if client is None else f"The model of {client}"
     origin = [[key.replace("_", " "), str(value)] for key, value in provenance(stored).items()]
     meanings = {name: _meaning(name, rule, stored.classes) for name in outputs}

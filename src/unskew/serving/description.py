@@ -5,8 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from unskew.config.plugins import hub_location, is_published
+from unskew.config.settings import Settings
+from unskew.encoders.pretrained import timm_config
 from unskew.evaluation.rule import Rule
 from unskew.runs.trained import StoredRun
+
+_HUB_LICENCES = {"facebook/dinov2-small": "apache-2.0"}
 
 
 def metadata(stored: StoredRun, client: str | None, rule: Rule) -> dict[str, str]:
@@ -36,8 +41,22 @@ def provenance(stored: StoredRun) -> dict[str, Any]:
     return {
         **settings.model_dump(include={"method", "metric", "seed", "split_seed"}),
         "backbone": backbone if is_used else None,
+        "backbone_licence": _licence(settings) if is_used else None,
         "sites": len(manifest["clients"]),
         "data_fingerprint": manifest["data"].get("fingerprint"),
         "settings_checksum": manifest.get("config"),
         **manifest.get("versions", {}),
     }
+
+
+def _licence(settings: Settings) -> str | None:
+    """Of the pretrained weights that the file holds. Nothing is looked up over the network."""
+    name = settings.backbone or ""
+    if not (is_published(name) or settings.weights):
+        return None
+    if location := hub_location(name):
+        stated = _HUB_LICENCES.get(location)
+    else:
+        stated = timm_config(name).license if is_published(name) else None
+    is_own = settings.weights or not stated
+    return "unknown; ask whoever published the weights" if is_own else str(stated)

@@ -1,7 +1,6 @@
 """The whole way from raw inputs to a decision, as an ONNX graph."""
 
 import logging
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,9 +15,6 @@ from unskew.evaluation.rule import Rule
 from unskew.inputs import InputSpec
 from unskew.randomness import generator
 from unskew.tensors import Tensors
-
-# Without this, onnxruntime reports to Microsoft from the moment that it is imported.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 TOLERANCE = 1e-3
 """How far onnxruntime's outputs may lie from PyTorch's, as a share of the largest."""

@@ -10,7 +10,7 @@ from typing import Any
 from unskew.config.layers import Values, gather, validate
 from unskew.config.settings import Settings
 from unskew.data import SPLITS, Client, Examples, Federation, concatenate, has_labels
-from unskew.data.scaling import cells_in
+from unskew.data.scaling import cells_in, in_form
 from unskew.data.sources.raw import Naming
 from unskew.data.unlabelled import read_unlabelled
 from unskew.encoders.normalisation import batch_norms
@@ -27,8 +27,9 @@ from unskew.inputs.example import Levels
 from unskew.inputs.tables.encoding import allowing_for
 from unskew.progress import log
 from unskew.randomness import generator
+from unskew.runs.features_file import has_features, read_features
 from unskew.runs.folder import RunFolder
-from unskew.runs.run_config import RunConfig
+from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.runs.storage import read_tensors, write_tensors
 from unskew.runs.trained import NoSharedModel, RunOrPath, StoredRun, open_run
 from unskew.tasks import TASKS
@@ -36,6 +37,7 @@ from unskew.tensors import Tensors, weights_of
 from unskew.text import suggest
 from unskew.workflows import leaks
 from unskew.workflows.choose_settings import metric_for, usual_weights
+from unskew.workflows.disclosure import pooled_moments, simulated_floor
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.prediction import load_labelled, reading_settings
 from unskew.workflows.preparation import check_classes
@@ -262,6 +264,7 @@ def _train(
         federation = embed(federation, initial_model.embedder, Hardware.for_trunk(settings))
     method, shared, pooled = initial_model.method, *_server_state(origin)
     method.personal_rounds = settings.rounds if method.personal_phases() else 0
+    pooled |= _exact_moments(origin, initial_model, shared)
     runtime = ClientRuntime(initial_model, federation, settings, folder, as_read=as_read)
     for step in runtime.stages.for_newcomers():
         message = step.send(shared | pooled, client, generator(settings.seed, step.name))
@@ -283,6 +286,18 @@ def _train(
         facts |= {"validation": choice.metric, "validation_loss": choice.loss}
     (tested,) = runtime.handle([request.final(rounds, candidate, shared=shared)])
     return tested.values["test"] | {"personal_rounds": rounds, "candidate": candidate}, facts
+
+
+def _exact_moments(origin: StoredRun, model: InitialModel, shared: Tensors) -> Tensors:
+    """Whoever has all the sites' private folders need not make do with the blurred ones."""
+    folders = {name: origin.folder.client(name) for name in origin.clients}
+    if origin.run_config.settings.epsilon or not all(map(has_features, folders.values())):
+        return {}
+    features = model.method.task.input_shape[0]
+    clients = {name: read_features(folder, features) for name, folder in folders.items()}
+    spec = InputSpec((features,), task=origin.spec.task)
+    sites = in_form(Federation(clients, origin.classes, spec, ""), origin.spec)
+    return pooled_moments(model, sites, simulated_floor(sites), shared)
 
 
 def _server_state(origin: StoredRun) -> tuple[Tensors, Tensors]:

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -19,17 +18,16 @@ from unskew.data import Examples, Federation, concatenate, group_numbers
 from unskew.data.federation import Client
 from unskew.engine.client.folds import local_data
 from unskew.engine.client.inputs import Hardware
-from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.client.scoring import outputs
 from unskew.heads.head import Head
 from unskew.heads.moments import Totals
 from unskew.heads.stacking import applied, deal
 from unskew.inputs.example import Indices
 from unskew.progress import advance
-from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import InitialModel
 from unskew.tasks import TASKS
 from unskew.tensors import Tensors, section
+from unskew.workflows.disclosure import USUAL_FLOOR, sent_moments
 
 CURVE_TENTHS = (1, 3)
 """The shares of a site's training examples on its learning curve, besides all of them."""
@@ -102,16 +100,12 @@ def predict_splits(
 def _sent(
     model: InitialModel, federation: Federation, shares: dict[str, _Share]
 ) -> dict[str, Tensors]:
-    """Each site's reply in the stage of a run that gathers the moments."""
+    """The moments that each site would send in a real study."""
     clients = {name: Client(each.train, each.test, each.test) for name, each in shares.items()}
     spec = replace(federation.spec, target=None)  # the shares are standardised already
-    settings = model.method.task.settings.model_copy(update={"device": "cpu"})
-    with TemporaryDirectory() as folder:
-        split = replace(federation, clients=clients, spec=spec)
-        runtime = ClientRuntime(model, split, settings, RunFolder(folder))
-        stage = next(stage for stage in runtime.stages.opening if stage.gathers)
-        requests = stage.requests(runtime.stages.start(), list(shares))
-        return {r.client: section(r.tensors, "moments/") for r in stage.reply(runtime, requests)}
+    split = replace(federation, clients=clients, spec=spec)
+    ((_, replies),) = sent_moments(model, split, USUAL_FLOOR)
+    return {reply.client: section(reply.tensors, "moments/") for reply in replies}
 
 
 def _splits(federation: Federation, settings: Settings, count: int) -> Iterator[dict[str, _Share]]:

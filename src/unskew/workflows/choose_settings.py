@@ -26,6 +26,8 @@ SOLVED_VALIDATION_SHARE = 0.05
 """The closed form chooses nothing on validation data, so more of it can be trained on."""
 FROZEN_ROUNDS = 10
 """Small branches on good features converge quickly."""
+ONE_STEP_ROUNDS = 40
+"""Sites that share their noise take a single step in each."""
 SPLIT_SETTINGS = ("split_seed", "validation_share", "test_share")
 TRAINING_SETTINGS = frozenset(
     {"method", "methods", "init", "unfreeze", "lora", "width", "rounds", "patience", "select"}
@@ -196,9 +198,12 @@ def _for_data(settings: Settings, spec: InputSpec) -> Values:
     is_tuned = is_published(backbone) and starts_trained(settings)
     gentle = is_tuned and not (settings.freeze or settings.lora)
     lr = {"sgd": 0.03, "adamw": 0.001}[settings.optimizer] / (10 if gentle else 1)
-    few_rounds = settings.freeze and "rounds" not in settings.model_fields_set
+    rounds = settings.rounds
+    if "rounds" not in settings.model_fields_set:
+        usual = FROZEN_ROUNDS if settings.freeze else rounds
+        rounds = ONE_STEP_ROUNDS if (settings.trusted_sites or 1) > 1 else usual
     return {
-        "rounds": FROZEN_ROUNDS if few_rounds else settings.rounds,
+        "rounds": rounds,
         "backbone": backbone,
         "image_size": spec.shape[0] if spec.input.has_pixels else None,
         "lr": settings.lr or lr,

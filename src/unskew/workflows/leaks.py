@@ -29,7 +29,7 @@ from unskew.errors import InputError, UnskewError, UnskewWarning
 from unskew.inputs import InputSpec
 from unskew.names import warn
 from unskew.runs.folder import RunFolder, command_behind
-from unskew.runs.storage import read_json, write_json
+from unskew.runs.storage import private_folder, read_json, write_json
 
 RECORD = "trained.json"
 
@@ -96,7 +96,9 @@ def record(
     """Write in each site's private folder what it trains on now, and what it did `earlier`."""
     own, earlier = Trained.by(clients), earlier or Trained()
     names = own.keys.keys() | earlier.keys.keys()
+    private_folder(folder.clients)
     for name in names:
+        private_folder(folder.client(name))
         content = {
             "client": name,
             "clients": len(names),

@@ -41,6 +41,7 @@ from unskew.runs.trained import RunOrPath, StoredRun, open_run
 from unskew.tasks import TASKS
 from unskew.text import some
 from unskew.workflows import leaks
+from unskew.workflows.later_data import change_in_score, drift
 from unskew.workflows.lifecycle import describe_source
 from unskew.workflows.prediction_checks import operating_rule, reach_of, warn_if_unfamiliar
 
@@ -157,6 +158,9 @@ def evaluate(
         `examples` that were scored, and `trained_on`. That counts those left out because the run
         trained or validated on them, on their copies or on their groups. It is None where the
         run's records are not at hand. `left_out` names, by metric, the sites that a mean lacks.
+        At a site of the run, `since_training` has the run's `metric` `then` and `now`, and the
+        `change` with its `interval`. `drift` says whether the inputs have `drifted`, the share that
+        is `unusual`, and by how many deviations any columns have `moved`. Either may be None.
     """
     stored = open_run(run, method, backbone)
     model, hardware = _placed_model(stored, client, device)
@@ -185,6 +189,8 @@ def evaluate(
             "trained_on": int(is_seen.sum()) if is_seen.any() or trained.complete else None,
             **rule.scores(outputs, examples.truth),
             "rates": _rates(rule, outputs, examples, stored.classes),
+            "since_training": change_in_score(stored, client, name, rule, outputs, examples),
+            "drift": drift(stored, name, examples),
         }
     _check_leaks(stored, source, scores)
     metrics = TASKS[stored.spec.task].stored

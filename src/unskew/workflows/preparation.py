@@ -27,6 +27,7 @@ from unskew.tasks import TASKS
 from unskew.text import suggest
 from unskew.workflows import leaks
 from unskew.workflows.choose_settings import SPLIT_SETTINGS, choose_settings
+from unskew.workflows.privacy import with_delta_for
 from unskew.workflows.run import Run
 
 FEWEST_IN_A_SUM = 3
@@ -93,6 +94,11 @@ def check_secure_sum(settings: Settings, sites: int) -> None:
         )
     if settings.secure_sum and (settings.clients_per_round or sites) != sites:
         raise InputError("A secure sum needs every site, so leave out --clients-per-round.")
+    if (trusted := settings.trusted_sites or 1) > max(sites - 1, 1):
+        raise InputError(
+            f"--trusted-sites must be below the number of sites, {sites}, and it is {trusted}. "
+            "Each site knows its own noise, so only the others' hides anything from it."
+        )
 
 
 def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
@@ -123,7 +129,8 @@ def prepare(run_config: RunConfig, federation: Federation) -> RunConfig:
         transformed(federation.spec.input, first, run_config.transform)
     leaks.check(federation, settings)
     _warn_of_traps(run_config, federation, training)
-    return choose_settings(run_config.given, federation.spec, len(training))
+    chosen = choose_settings(run_config.given, federation.spec, len(training))
+    return with_delta_for(chosen, [federation.clients[name] for name in training])
 
 
 def _check_labels_differ(federation: Federation, training: list[str]) -> None:

@@ -1,12 +1,14 @@
 """Differential privacy for a run: what it can be given to, and what is set up before it starts."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any, Literal
 
 from unskew.config.settings import Settings
 from unskew.data import Federation
-from unskew.data.identities import has_groups
+from unskew.data.federation import Client
+from unskew.data.identities import has_groups, units_of
 from unskew.data.noisy_sums import noisy_sums_of
 from unskew.data.scaling import Sums, agreed
 from unskew.engine.client.private import PrivateRuntime, Releases
@@ -15,11 +17,12 @@ from unskew.errors import InputError
 from unskew.inputs import InputSpec
 from unskew.methods import METHODS
 from unskew.methods.contract import Method
+from unskew.privacy.floor import Floor
 from unskew.privacy.gaussian import Guarantee
 from unskew.runs import migrate
 from unskew.runs.folder import RunFolder
 from unskew.runs.ledger import Account, Ledger
-from unskew.runs.run_config import InitialModel
+from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.tasks import TASKS
 from unskew.tensors import fingerprint
 from unskew.text import short_hash
@@ -28,8 +31,10 @@ from unskew.text import short_hash
 def check(settings: Settings, method: type[Method], spec: InputSpec) -> None:
     """Refuse whatever would let one example change what the others release."""
     if settings.epsilon is None:
-        if settings.delta is not None:
-            raise InputError("--delta goes with --epsilon. Give both, or neither.")
+        for flag in (key for key in ("delta", "trusted_sites") if getattr(settings, key)):
+            raise InputError(
+                f"--{flag.replace('_', '-')} goes with --epsilon. Give both, or neither."
+            )
         return
     able = ", ".join(name for name, each in METHODS.items() if _takes_epsilon(each))
     reasons = {
@@ -45,6 +50,9 @@ def check(settings: Settings, method: type[Method], spec: InputSpec) -> None:
             and (settings.backbone != spec.input.backbone or settings.trains_part)
         ),
         "The range of these images is read off all of them. Save them with 8 bits.": spec.scales,
+        "Sites that share their noise all take one step a round. Leave out --local-steps and "
+        "--clients-per-round.": (settings.trusted_sites or 1) > 1
+        and (settings.local_steps or settings.clients_per_round),
         "Leave out --init, whose weights it would not cover.": settings.init,
         "Leave out restyle and examples_per_client.": (
             settings.restyle or settings.examples_per_client
@@ -56,6 +64,22 @@ def check(settings: Settings, method: type[Method], spec: InputSpec) -> None:
 
 def _takes_epsilon(method: type[Method]) -> bool:
     return bool(vars(method).get("takes_epsilon"))
+
+
+def with_delta_for(run_config: RunConfig, clients: Iterable[Client]) -> RunConfig:
+    """A guarantee with a delta of one over the patients would allow publishing one of them."""
+    settings = run_config.settings
+    if settings.epsilon is None:
+        return run_config
+    patients = max(int(units_of(client.train).max()) + 1 for client in clients)
+    fitting = float(f"1e-{math.ceil(math.log10(patients)) + 1}")
+    if settings.delta and settings.delta * patients >= 1:
+        raise InputError(
+            f"A delta of {settings.delta:g} promises nothing for {patients:,} patients. "
+            f"Give --delta {fitting:g}, or none."
+        )
+    is_open = settings.delta is None and fitting < settings.delta_or_usual
+    return run_config.with_settings(delta=fitting) if is_open else run_config
 
 
 def guarantee_of(settings: Settings, spec: InputSpec) -> Guarantee:
@@ -92,12 +116,12 @@ def runtime_for(
     federation: Federation,
     folder: RunFolder,
     as_read: Federation,
-    min_count: int = 0,
+    floor: Floor,
     accounts: Mapping[str, Account] | None = None,
 ) -> ClientRuntime:
     """A private one under `epsilon`. Without `accounts`, each site has a ledger in the run."""
     manifest, settings = folder.read_manifest(), model.method.task.settings
-    arguments = model, federation, settings, folder, min_count, as_read
+    arguments = model, federation, settings, folder, floor, as_read
     if settings.epsilon is None:
         return ClientRuntime(*arguments)
     spec = InputSpec.in_manifest(manifest)
@@ -107,4 +131,6 @@ def runtime_for(
     }
     trunk = model.trunk is not None and fingerprint(model.trunk)
     form = [manifest["classes"], migrate.input_in_ledgers(asdict(spec)), trunk]
-    return PrivateRuntime(Releases(guarantee_of(settings, spec), accounts, ascii(form)), *arguments)
+    sites = manifest["data"].get("deployment", {}).get("sites", manifest["clients"])
+    releases = Releases(guarantee_of(settings, spec), accounts, ascii(form), len(sites))
+    return PrivateRuntime(releases, *arguments)

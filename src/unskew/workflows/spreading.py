@@ -14,10 +14,11 @@ from typing import Any, Self, TypeVar
 
 import torch
 
-from unskew.data import Client, Federation, cache_folder
+from unskew.data import Client, Federation
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.errors import InputError, UnskewError, UnskewWarning
+from unskew.inputs.images.cache import private_cache
 from unskew.progress import log
 from unskew.runs.run_config import RunConfig
 
@@ -53,7 +54,7 @@ class Spread:
         """Each job's result. The jobs' folder is kept only if one fails, for its logs."""
         import submitit
 
-        (parent := cache_folder() / "jobs").mkdir(parents=True, exist_ok=True)
+        parent = private_cache("jobs")
         folder = mkdtemp(dir=parent)  # only this user can write what is unpickled there
         executor = submitit.AutoExecutor(folder, cluster=self.engine)
         executor.update_parameters(name="unskew", timeout_min=MINUTES[self.engine])

@@ -29,6 +29,7 @@ from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 from unskew.workflows import leaks, privacy
 from unskew.workflows.choose_settings import TRAINED_METHOD, choose_settings
+from unskew.workflows.disclosure import USUAL_FLOOR, pooled_moments, simulated_floor
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import (
     check_out,
@@ -248,7 +249,9 @@ def simulate_run(
             write_features(folder.client(name), client)
     members = _members(federation, settings)
     training = replace(federation, clients=members)
-    runtime = privacy.runtime_for(initial_model, training, folder, as_read)
+    runtime = privacy.runtime_for(
+        initial_model, training, folder, as_read, simulated_floor(training)
+    )
     diagnostics = None
     if settings.diagnostics and TASKS[settings.task].is_single_label:  # its probes need classes
         from unskew.analysis.diagnostics import Diagnostics
@@ -263,6 +266,9 @@ def simulate_run(
         tracker.tested(len(outcome.history), outcome.clients, held_out, settings.task)
         if diagnostics:
             diagnostics.store()
+    if outcome.pooled and not settings.epsilon:  # strangers may get these
+        safe = pooled_moments(initial_model, training, USUAL_FLOOR, outcome.shared)
+        outcome = replace(outcome, pooled=outcome.pooled | safe)
     finish_run(folder, settings, outcome, held_out)
 
 

@@ -1,6 +1,6 @@
 """What a run, an evaluation, an adaptation and an assessment say when they end."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -112,6 +112,9 @@ def print_evaluation(scores: Json, whose: str) -> None:
     print(f"\nScores {in_units(task)} of {whose}.")
     if scores["left_out"]:
         print(f"{PARTIAL} Over fewer sites, since some have no such score.")
+    for name, each in sites.items():
+        if sentences := [*_change(each["since_training"]), *_drift(each["drift"])]:
+            print(printable(f"{name}: {' '.join(sentences)}"))
     for name in scores["thresholds"]:
         _print_rates(name, {site: s["rates"].get(name) for site, s in sites.items()})
     if any(each["trained_on"] is None for each in sites.values()):
@@ -142,6 +145,25 @@ def print_assessment(assessment: "Assessment") -> None:
     for name, site in assessment.clients.items():
         print(printable(verdict_sentence(name, site)))
     mention_report(assessment.path)
+
+
+def _change(found: Json | None) -> Iterator[str]:
+    if found:
+        low, high = found["interval"] or (0, 0)
+        verdict = "a fall" if high < 0 else "a rise" if low > 0 else "which may be chance"
+        yield (
+            f"Its {found['metric'].replace('-', ' ')} was {percent(found['then'])} in training, "
+            f"and has changed by {in_range(found['change'], found['interval'], '+')}, {verdict}."
+        )
+
+
+def _drift(found: Json | None) -> Iterator[str]:
+    if found and not found["drifted"]:
+        yield "The inputs show no drift."
+    elif found:
+        moved = [f"{name} by {shift:+.1f}" for name, shift in found["moved"].items()]
+        yield f"The inputs have drifted, and {found['unusual']:.0%} are unusual, where 5% were."
+        yield from [f"In deviations, the means have moved: {some(moved, 5)}."] * bool(moved)
 
 
 def _print_rates(name: str, by_client: Mapping[str, Json | None]) -> None:

@@ -45,6 +45,12 @@ _SITE_HEADER = re.compile(
     "(?:client|site|hospital|hopital|clinic|clinica|klinik|krankenhaus|ospedale|centre|center"
     f"|centro|zentrum|institution|institute|facility|practice)s?(?:{_MARK})*"
 )
+_PERSONAL = re.compile(
+    rf"(?:{_PERSON}|doctor|physician|gp|mother|father|nextofkin|home|contact|mobile)?s?"
+    "(?:(?:first|last|family|given|middle|maiden|full|sur|fore|nick|vor|nach|familien)?name"
+    "|(?:pre|cog)?nom(?:e|bre)?|apellidos?|sobrenome|initials|фамилия|имя|姓名|氏名"
+    "|(?:street|email|postal)?add?ress?e?|e?mail|(?:tele|cell)?(?:ph|f)one?(?:no|number)?)"
+)
 _LOT = re.compile(
     r"(?:\D*[\W_])?(?:19|20)\d\d(?:\W?[01]\d(?:\W?[0-3]\d)?)?"
     r"|(?:batch|part|set|chunk|shard|fold|export|images?|imgs?)[\W_]*\d+|\d+x",
@@ -57,6 +63,11 @@ def is_identifier(header: str) -> bool:
     endings = ("", "id", "no", "nr", "number", "name")
     is_unit = likeness(header) in {unit + ending for unit in _UNITS for ending in endings}
     return is_unit or bool(_IDENTIFIER.search(header))
+
+
+def is_personal(header: str) -> bool:
+    """Whether a column holds somebody's name or a way to reach them."""
+    return bool(_PERSONAL.fullmatch(_letters(header)))
 
 
 def meaning_of(header: str) -> Meaning:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unskew.data.scaling import FEWEST
 from unskew.data.sources.raw import Datasets, Naming, RawDataset, group_of
 from unskew.inputs.tables.encoding import Field
 from unskew.names import flag, key_of
+from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.tasks import TASKS, Task
 
 _FEWEST_ROWS = 30
@@ -93,7 +93,7 @@ def _tells_classes(values: NDArray[np.float64], classes: NDArray[Any], field: Fi
     is_measured = not field.levels and len(distinct) > max(_MOST_CODES, 2 * len(judged))
     if is_measured and _are_far_apart([values[classes == each] for each in judged]):
         return True
-    is_own = np.arange(len(counts)) == counts.argmax() if is_measured else counts >= FEWEST
+    is_own = np.arange(len(counts)) == counts.argmax() if is_measured else counts >= FEWEST_PATIENTS
     is_own |= np.isnan(distinct)
     cells = (is_own.cumsum() * is_own)[cells]  # all rare values share the first
     found = np.zeros((cells.max() + 1, len(sizes)))

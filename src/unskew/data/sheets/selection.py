@@ -9,11 +9,11 @@ import numpy as np
 from unskew.data.identities import copy_keys
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.judging import MANY, SEVERAL, meaning
-from unskew.data.scaling import FEWEST
 from unskew.data.sheets.features import infos_of
 from unskew.data.sources.raw import Datasets, Naming, RawDataset
 from unskew.inputs.tables.encoding import Cells
 from unskew.names import flag, key_of, warn
+from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.text import some
 
 RUNNING = "running numbers"
@@ -86,7 +86,7 @@ def _without_categories(tables: Sequence[RawDataset], is_whole: bool) -> dict[st
     reasons: dict[str, str] = {}
     rows = sum(len(table.inputs) for table in tables)
     for key in filled:
-        common = sum(count for count in texts[key].values() if count >= FEWEST)
+        common = sum(count for count in texts[key].values() if count >= FEWEST_PATIENTS)
         if len(texts[key]) + len(ends[key]) == 1 and filled[key] == rows:
             reasons |= {key: "constant"} if is_whole else {}
         elif not ends[key] and common < _FREE_TEXT * filled[key]:

@@ -1,7 +1,7 @@
 """The coordinator's side of a run: the handshake, the stages, and the farewell."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,10 +12,10 @@ from unskew.deploy.coordinator.handshake import agree, describe_sites
 from unskew.deploy.coordinator.remote import Quorum, RemoteSites
 from unskew.deploy.coordinator.transport import Dialogue, Transport, send_and_receive
 from unskew.deploy.protocol.invitation import invitation, is_public
-from unskew.deploy.protocol.packets import Close, Terms
+from unskew.deploy.protocol.packets import Close, Description, Terms
 from unskew.deploy.protocol.reply_schema import ReplySchema
 from unskew.deploy.protocol.wire import Packet
-from unskew.deploy.study.settings import differing, stored_terms, terms_of
+from unskew.deploy.study.settings import check_masking, differing, stored_terms, terms_of
 from unskew.encoders.architecture import preferred_input
 from unskew.engine.server import Callback, Server
 from unskew.engine.stages import Outcome
@@ -25,9 +25,10 @@ from unskew.progress import log
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.runs.storage import read_json, read_tensors, write_json
+from unskew.text import some
 from unskew.workflows.choose_settings import choose_settings
 from unskew.workflows.lifecycle import finish_run, restore_initial_model, start_run
-from unskew.workflows.preparation import check_classes, check_secure_sum
+from unskew.workflows.preparation import check_classes
 
 FAREWELL_SECONDS = 120
 
@@ -56,13 +57,19 @@ class Coordinator:
         with self.folder.locked():
             latest = self._at_latest()
             is_over = latest.folder.finished and not latest._farewell.exists()
-            resumes = latest.folder.started and (
-                not overwrite or (not is_over and latest._is_repeat(terms))
+            if change := latest._change_of_members():
+                log.warning(
+                    "%s, so the run starts again. Every site needs the new keys.toml.", change
+                )
+            resumes = (
+                not change
+                and latest.folder.started
+                and (not overwrite or (not is_over and latest._is_repeat(terms)))
             )
             if resumes:
                 latest._check_unchanged(terms)
             else:
-                self.folder.check_vacant(overwrite)
+                self.folder.check_vacant(overwrite or bool(change))
 
             if resumes and is_over:
                 return
@@ -102,11 +109,30 @@ class Coordinator:
                 f"With {count} sites and a quorum of {quorum}, clients_per_round must be between "
                 f"{count - quorum + 1} and {count}, so that some site trains in every round."
             )
-        check_secure_sum(self.study.settings, count)
+        check_masking(self.study.settings, count)
         if self.study.settings.secure_sum and quorum < count:
-            raise InputError("A secure sum needs every site, so leave out --quorum.")
+            raise InputError(
+                "A secure sum needs every site. Leave out --quorum, or give every member a "
+                "settings.toml with `secure_sum = false`, which lets you see each site's part."
+            )
         if len(set(self.classes)) < len(self.classes) or not all(self.classes):
             raise InputError("Name each class once with --class, and none with empty text.")
+
+    def _change_of_members(self) -> str | None:
+        """What keeps an unfinished run from going on. A revoked site's part cannot be taken out."""
+        if self.folder.finished or not self.folder.started:
+            return None
+        try:
+            manifest = self.folder.read_manifest()
+        except InputError:  # a damaged run is refused or replaced later
+            return None
+        if (deployment := manifest["data"].get("deployment")) is None:
+            return None
+        if revoked := sorted(set(manifest["clients"]) - set(self.sites)):
+            return f"The study no longer has {some(revoked)}"
+        if self.keys and deployment.get("keys") != self.keys:
+            return "The keys of the secure sum have changed"
+        return None
 
     def _is_repeat(self, terms: Terms) -> bool:
         """Whether this `--overwrite` is the very command that began the run, and was cut short."""
@@ -152,7 +178,7 @@ class Coordinator:
         origin = {
             **dict.fromkeys(["source", "fingerprint", "benchmark"]),
             "skipped": 0,
-            "deployment": {"run": run, "terms": terms.model_dump()},
+            "deployment": {"run": run, "terms": terms.model_dump()} | self._masking(descriptions),
             "overwrite": overwrite,
         }
         if settings.epsilon:
@@ -161,6 +187,12 @@ class Coordinator:
         run_config = choose_settings(self.study.given, spec, len(self.sites))
         start_run(self.folder.for_new_run(), run_config, spec, data.classes, self.sites, origin)
         return frozenset(self.sites) - descriptions.keys()
+
+    def _masking(self, descriptions: Mapping[str, Description]) -> dict[str, Any]:
+        if not self.keys:
+            return {}
+        offered = {s: d.masking_key.model_dump() for s, d in descriptions.items() if d.masking_key}
+        return {"keys": self.keys, "masking_keys": offered}
 
     def _train(
         self,
@@ -171,7 +203,7 @@ class Coordinator:
         callback: Callback | None,
     ) -> Outcome:
         folder, settings = self.folder, run_config.settings
-        manifest = folder.read_manifest() | {"clients": list(self.sites)}
+        manifest: dict[str, Any] = folder.read_manifest() | {"clients": list(self.sites)}
         write_json(folder.manifest, manifest)  # sites may have been added or revoked
         spec, classes = InputSpec.in_manifest(manifest), manifest["classes"]
         initial_model = restore_initial_model(folder, run_config)
@@ -185,6 +217,7 @@ class Coordinator:
                 self._run_id,
                 terms.model_copy(update={"site": site}),
                 *(spec, classes, self.sites, initial, trunk, sends_trunk),
+                manifest["data"]["deployment"].get("masking_keys"),
             )
             for site in self.sites
         }

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from unskew.deploy.coordinator.remote import Quorum
 from unskew.deploy.coordinator.transport import Dialogue, Transport, send_and_receive
@@ -10,6 +10,7 @@ from unskew.deploy.protocol.invitation import hello
 from unskew.deploy.protocol.packets import Description, Terms
 from unskew.deploy.protocol.wire import quoted
 from unskew.errors import InputError, UnskewError
+from unskew.names import order_classes
 from unskew.progress import log
 from unskew.text import some
 
@@ -45,7 +46,7 @@ def describe_sites(
 def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Description:
     """Without given `classes` the lists must be equal, or a misspelt name would become a class."""
     kind, shape = Counter((each.kind, each.shape) for each in sites.values()).most_common(1)[0][0]
-    agreed = tuple(classes) or Counter(e.classes for e in sites.values()).most_common(1)[0][0]
+    agreed = tuple(classes) or _named_classes(sites.values())
     columns = Counter(each.columns for each in sites.values()).most_common(1)[0][0]
     first = next(iter(sites.values()))
     for site, own in sites.items():
@@ -68,9 +69,10 @@ def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Descripti
             first.sums is None
         ):
             raise InputError(f"Site {site!r} sent too few sums of its columns, or too many.")
+        may_lack = classes or own.has_rare_classes
         differences = {
             "also has": [name for name in own.classes if name not in agreed],
-            "lacks": [name for name in agreed if name not in own.classes and not classes],
+            "lacks": [name for name in agreed if name not in own.classes and not may_lack],
         }
         if how := [f"{verb} {quoted(some(names))}" for verb, names in differences.items() if names]:
             raise InputError(
@@ -78,3 +80,12 @@ def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Descripti
                 "Correct the names there, or name each of the run's classes with --class."
             )
     return Description(kind=kind, shape=shape, classes=agreed, columns=columns)
+
+
+def _named_classes(sites: Collection[Description]) -> tuple[str, ...]:
+    """The usual list of the sites that name all theirs, or else whatever any site names."""
+    if whole := Counter(each.classes for each in sites if not each.has_rare_classes):
+        return whole.most_common(1)[0][0]
+    if named := order_classes({name for each in sites for name in each.classes}):
+        return tuple(named)
+    raise InputError("No site has a class of enough patients to name it. Name each with --class.")

@@ -15,6 +15,7 @@ from unskew.deploy.protocol.wire import Packet, ProtocolError
 from unskew.engine.messages import FINISH, Reply, Request
 from unskew.errors import UnskewError
 from unskew.progress import log
+from unskew.text import some
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ class RemoteSites:
         )
         self._gone = self._gone - dialogues.keys() | responses.absent
         self._note(responses, requests[0].round)
+        if revoked := sorted(self.invitations.keys() - self.transport.members()):
+            raise UnskewError(
+                f"{some(revoked)} was revoked, and its part cannot be taken out of this run. "
+                "Repeat this command to start again, and the sites theirs with the new keys.toml."
+            )
         if len(responses.answers) < needed:
             raise UnskewError(
                 f"Fewer than {needed} sites can go on. {' '.join(responses.excuses())} "

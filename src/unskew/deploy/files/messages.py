@@ -6,8 +6,9 @@ the sender's ECDSA signature of all the rest, as one line of hex
 the content, sealed for the recipient by HPKE (RFC 9180)
 """
 
+import hashlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -62,6 +63,8 @@ class Mailbox:
     key: PrivateKey
     public_keys: PublicKeys
     suffix: str = ".unskew"
+    kept: Callable[[str, Callable[[], bytes]], bytes] = lambda _, write: write()
+    """From a letter's hash and a function that writes its file to that file. A site keeps it."""
     refusals: list[str] = field(default_factory=list)
     has_news: bool = False
     """Whether some message has been accepted or newly written."""
@@ -77,15 +80,19 @@ class Mailbox:
         addressed = {"sender": self.member, "recipient": recipient, "run": run, "serial": serial}
         envelope = Envelope.of(addressed | {"study": self.public_keys.study, "size": len(content)})
         head = MAGIC + envelope.model_dump_json().encode() + b"\n"
-        sealed = _SUITE.encrypt(content, self.public_keys.key_of(recipient), head)
-        signature = self.key.sign(head + sealed, _ECDSA).hex().encode()
+
+        def write() -> bytes:
+            sealed = _SUITE.encrypt(content, self.public_keys.key_of(recipient), head)
+            return head + self.key.sign(head + sealed, _ECDSA).hex().encode() + b"\n" + sealed
+
         path = self.path_for(self.member, recipient)
         if path.exists() and not self._is_ours(path):
             raise InputError(
                 f"{path} is in the way, and is no file of this study. Move it, or give each study "
                 "its own --mailbox."
             )
-        write_bytes(path, head + signature + b"\n" + sealed)
+        letter = hashlib.sha256(self.public_keys.fingerprint.encode() + head + content)
+        write_bytes(path, self.kept(letter.hexdigest(), write))
         # If a damaged message lay there, that is now put right.
         self.refusals[:] = [each for each in self.refusals if not each.startswith(f"{path} ")]
         return path

@@ -51,10 +51,12 @@ def answer_ahead(
 
 
 def _own_invitation(site: Site, run: str, sites: list[str]) -> Packet | None:
-    """None if it takes the other sites' sums, or weights that only the coordinator has."""
+    """None if it takes the other sites' sums or keys, or weights that only the coordinator has."""
     spec, classes = site.data.spec, site.classes or site.data.classes
-    if site.preview.agrees_on_scale or not (
-        spec.input.is_features or is_public(site.run_config.settings)
+    if (
+        site.preview.agrees_on_scale
+        or site.masks
+        or not (spec.input.is_features or is_public(site.run_config.settings))
     ):
         return None
     model = site.run_config.build(spec, len(classes), load_weights=True)

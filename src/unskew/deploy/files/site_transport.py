@@ -90,7 +90,9 @@ class SiteTransport:
                 "this site joined its run in another folder; if that was moved, pass it as --out"
             )
         if messages.run != run and self.site.run and not self.overwrite:
-            raise ProtocolError("it belongs to another run; for that, pass a new --out")
+            raise ProtocolError(
+                "it belongs to another run; for that, pass --overwrite or a new --out"
+            )
         if messages.is_new(message):
             messages.receive(message)
             self.mailbox.has_news = True
@@ -155,7 +157,9 @@ class SiteTransport:
         """An objection stays here, where it can be put right."""
         answer = self.site.answer(request)
         if (packet := Packet.decode(answer)).kind == "objection":
-            raise InputError(f"This site wrote no file: {packet.body['reason']}.")
+            raise self.site.refusal or InputError(
+                f"This site wrote no file: {packet.body['reason']}."
+            )
         return answer
 
 

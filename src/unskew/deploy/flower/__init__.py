@@ -16,7 +16,6 @@ if find_spec("flwr") is None:
     )
 
 # Flower reads these when it is imported, and its processes inherit them.
-os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
 os.environ.setdefault("FLWR_LOG_LEVEL", "WARNING")
 _direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
 os.environ["no_proxy"] = ",".join(filter(None, [_direct, "127.0.0.1"]))

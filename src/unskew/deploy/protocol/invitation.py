@@ -1,8 +1,9 @@
 """The two requests that open a run. Over files, a site can write them for itself."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from unskew.config.plugins import hub_location, is_published
 from unskew.config.settings import Settings
@@ -25,6 +26,7 @@ def invitation(
     initial: Tensors,
     trunk: Tensors | None,
     sends_trunk: bool = False,
+    masking_keys: Mapping[str, Any] | None = None,
 ) -> Packet:
     """A site that is not sent the trunk loads the published one, and compares its hash."""
     join = Join(
@@ -37,6 +39,7 @@ def invitation(
         table=spec.table,
         target=spec.target,
         trunk=hash_of(trunk) if trunk and not sends_trunk else None,
+        masking_keys=dict(masking_keys or {}),
     )
     weights = prefixed(initial, "initial/") | prefixed((sends_trunk and trunk) or {}, "trunk/")
     return Packet("join", join.model_dump(), weights)

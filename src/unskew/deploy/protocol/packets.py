@@ -36,13 +36,26 @@ class Terms(Schema):
     settings: dict[str, Any]
 
 
+class Hello(Terms):
+    run: str
+
+
+class MaskingKey(Schema):
+    """The public half of the key that a site made for its masks, signed with its other key."""
+
+    public: Label
+    signature: Label
+
+
 class Description(Schema):
     kind: Label = ""
     """The name of the kind of input. A packet that lacks it is refused for its terms."""
     code: Label | None = None
     """A hash of the code that reads it."""
     shape: Annotated[tuple[Count, ...], Field(min_length=1, max_length=5)]
-    classes: Annotated[tuple[Label, ...], Field(min_length=1)]
+    classes: tuple[Label, ...]
+    has_rare_classes: bool | None = None
+    """Whether the site has others, of too few patients to be named."""
     columns: tuple[Label, ...] = ()
     """The names of a vector's features."""
     sums: Sums | None = None
@@ -50,6 +63,7 @@ class Description(Schema):
 
     unit: Literal["example", "group"] | None = None
     """What differential privacy protects at the site."""
+    masking_key: MaskingKey | None = None
 
     @property
     def is_table(self) -> bool:
@@ -80,6 +94,7 @@ class Join(Schema):
     target: tuple[float, Annotated[float, Field(gt=0)]] | None = None
     trunk: str | None = None
     """The hash of a published trunk that the site loads for itself."""
+    masking_keys: dict[str, MaskingKey] = Field({})
 
 
 class Joined(Schema):

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from unskew.data import Federation, group_numbers
+from unskew.data.federation import Examples
+from unskew.data.floors import fewest_rows, patients_by_class, patients_in
 from unskew.deploy.protocol.packets import Test, Values
 from unskew.deploy.protocol.reply_schema import ReplySchema
 from unskew.deploy.protocol.wire import ProtocolError
@@ -15,6 +17,7 @@ from unskew.engine.stages.exchange import STATISTICS
 from unskew.errors import InputError, UnskewWarning
 from unskew.evaluation.estimate import CROSS_VALIDATION
 from unskew.methods.exchange import Part
+from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 from unskew.text import suggest
@@ -29,8 +32,8 @@ class Consent:
     """`--share-extractor`, which is `--share extractor`."""
     statistics: bool = False
     """`--share-statistics`, which is `--share statistics`."""
-    min_count: int = 5
-    """A count below this is sent as 0, and a score on fewer examples is not sent."""
+    min_count: int = FEWEST_PATIENTS
+    """The fewest patients behind a count, a sum or a score that leaves."""
     others: tuple[str, ...] = ()
     """Each `--share NAME`."""
 
@@ -42,7 +45,7 @@ class Consent:
     def covers(self, part: Part) -> bool:
         return part.consent is None or part.consent in self.names
 
-    def check(self, schema: ReplySchema, class_counts: list[int]) -> None:
+    def check(self, schema: ReplySchema, train: Examples, classes: int) -> None:
         """Refuse to take part where the method cannot do without what would be withheld."""
         for name in sorted(set(self.others) - {*schema.consents(), STATISTICS}):
             message = f"The method asks for no consent named {name!r}."
@@ -58,41 +61,54 @@ class Consent:
                 f"With these settings the method cannot do without tensors that this site has not "
                 f"allowed to leave. Allow them with {flags}; --dry-run lists them first."
             )
+        self.check_size(schema, train, classes)
+
+    def check_size(self, schema: ReplySchema, train: Examples, classes: int) -> None:
         measures = any(step.exchange.measure for step in schema.stages.exchanges.values())
-        by_class = measures or any(part.counts for part in parts)
-        largest = max(class_counts) if by_class else sum(class_counts)
+        by_class = measures or any(part.counts for part in schema.all_parts())
+        task = TASKS[schema.stages.method.task.settings.task]
+        largest = patients_in(group_numbers(train))
+        if by_class and task.is_single_label:
+            largest = int(patients_by_class(train, task, classes).max())
         if largest < self.min_count:
             raise InputError(
-                f"This site would have to send a count of {largest} training examples, which is "
+                f"What this site would send rests on {largest} patients in training, which is "
                 f"below --min-count {self.min_count}. Add data, or lower that."
             )
 
-    def tensors(self, schema: ReplySchema, task: str, tensors: Tensors) -> Tensors:
+    def tensors(self, schema: ReplySchema, task: str, tensors: Tensors, train: Examples) -> Tensors:
         """What may leave of a reply. It is just what `--dry-run` lists."""
         parts = schema.parts(task)
         if unlisted := sorted(tensors.keys() - parts.keys()):
             raise ProtocolError(f"its method made the tensor {unlisted[0]}, which is not declared")
         return {
-            name: value * (value >= self.min_count) if parts[name].counts else value
+            name: value * (value >= self._fewest_rows(train)) if parts[name].counts else value
             for name, value in tensors.items()
             if self.covers(parts[name])
         }
 
-    def values(self, values: dict[str, Any], is_private: bool = False, fewest: int = 0) -> Values:
-        """Under differential privacy, no score and no count leaves. `fewest` is `fewest_scored`."""
-        sent = Values.of(values).given()
-        if is_private and (test := sent.get("test")):
-            test |= dict.fromkeys(["train", "validation", "test"], 0) | {"estimate": None}
-            test["confusion"] = test["confusion"] and [[0] * len(row) for row in test["confusion"]]
-        if "validation" in sent and sent["validation"]["count"] < self.min_count:
+    def values(self, values: dict[str, Any], data: Federation, is_private: bool) -> Values:
+        """`data` is the site's. Under differential privacy, no score and no count leaves."""
+        sent, (client,) = Values.of(values).given(), data.clients.values()
+
+        def shows(examples: Examples) -> bool:
+            return not is_private and patients_in(group_numbers(examples)) >= self.min_count
+
+        if "validation" in sent and not shows(client.validation):
             del sent["validation"]
         if test := sent.get("test"):
-            if test["test"] < self.min_count:
+            if not shows(client.test):
                 test |= dict.fromkeys([*Test.of(test).metrics, "shared"])
-            if test["confusion"] is not None:
-                test["confusion"] = [list(map(self._count, row)) for row in test["confusion"]]
-            test |= {split: self._count(test[split]) for split in ("validation", "test")}
-            test["estimate"] = self._estimate(test) if fewest >= self.min_count else None
+            for label, row in enumerate(test["confusion"] or ()):
+                fewest = self._fewest_rows(
+                    client.test.take(np.flatnonzero(client.test.labels == label))
+                )
+                row[:] = [count if count >= fewest and not is_private else 0 for count in row]
+            test |= {split: test[split] * shows(each) for split, each in client.splits().items()}
+            is_shown = (
+                not is_private and _fewest_scored(test.get("estimate"), data) >= self.min_count
+            )
+            test["estimate"] = self._estimate(test) if is_shown else None
         return Values.of(sent)
 
     def _estimate(self, test: dict[str, Any]) -> dict[str, Any] | None:
@@ -104,14 +120,15 @@ class Consent:
             found = {key: _rounded(value) for key, value in found.items()}
         return dict(found) | {key: min(found[key], shown) for key in ("examples", "groups")}
 
-    def _count(self, count: int) -> int:
-        return count if count >= self.min_count else 0
+    def _fewest_rows(self, examples: Examples) -> int:
+        return fewest_rows(group_numbers(examples), max(self.min_count, 1))
 
 
-def fewest_scored(values: dict[str, Any], federation: Federation, client: str) -> int:
-    """The number of patients in the smallest class that the estimate among `values` rests on."""
-    if not (found := values.get("test", {}).get("estimate")):
+def _fewest_scored(found: dict[str, Any] | None, federation: Federation) -> int:
+    """The number of patients in the smallest class that an estimate rests on."""
+    if not found:
         return 0
+    (client,) = federation.clients
     scored, task = federation.clients[client].test, federation.spec.task
     if found["by"] == CROSS_VALIDATION and (rows := scorable(federation, client)):
         scored = rows[0].take(np.flatnonzero(rows[1]))

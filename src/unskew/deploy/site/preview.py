@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from unskew.deploy.protocol.packets import Description
 from unskew.deploy.protocol.wire import Packet
 from unskew.deploy.site.site import Site
 from unskew.engine.stages.exchange import ExchangeStage
@@ -25,20 +26,20 @@ _CONSENTS = {
 
 
 def preview(site: Site) -> Iterator[str]:
-    stages, data = site.preview.stages, site.data
-    examples = len(data.clients[site.name].train)
+    stages, data, offer = site.preview.stages, site.data, site.next_offer()
+    examples = site.examples(offer)
     yield f"Site {site.name!r} would send, for the method {site.run_config.settings.method}:"
     if site.masks:
-        yield "Every tensor is masked, so the coordinator can read only its sum over all sites."
+        yield "Whatever is averaged or added up is masked, so only the total can be read."
     if site.is_private:
         yield from _private_preview(site)
         return
     yield "\nOn joining"
     yield f"  its input shape {data.spec.shape} and its number of training examples, {examples}"
-    yield f"  its class names: {some(data.classes)}"
-    if columns := site.description.columns:
+    yield f"  its class names: {some(site.classes or offer.classes)}"
+    if columns := () if data.spec.table else data.spec.columns:
         yield f"  its column names: {some(columns)}"
-    if sums := site.description.sums:
+    if sums := site.preview.agrees_on_scale and offer.sums():
         for name in [*sums.numbers, *["the label"] * bool(sums.target.examples)]:
             yield printable(f"  the count, mean and variance of {name}, under --share statistics")
         for name, counts in sums.categories.items():
@@ -55,9 +56,10 @@ def preview(site: Site) -> Iterator[str]:
     yield "  validation scores, and the sizes of its validation and test sets"
     yield "  test scores of its own and the shared model, and a confusion matrix"
     fewest = site.consent.min_count
-    yield f"\nCounts below {fewest} are sent as 0, and scores on so few are withheld."
+    yield f"\nCounts of fewer than {fewest} patients are sent as 0, and their scores are withheld."
     if any(step.exchange.measure for step in stages.exchanges.values()):
-        yield f"The method measures no class with fewer than {fewest} training examples."
+        yield f"The method measures no class with fewer than {fewest} patients in training."
+    yield "`unskew deploy review` says this in plain words, on a page that can be signed."
 
 
 def in_words(site: Site, answers: Iterable[Packet]) -> Iterator[str]:
@@ -72,7 +74,9 @@ def _held(site: Site, answer: Packet) -> Iterator[str]:
     body, values = answer.body, answer.body.get("values", {})
     if answer.kind == "hello":
         yield f"the input shape {body['shape']}, and the classes {some(body['classes'], 20)}"
-        sums = site.description.sums
+        if "masking_key" in body:
+            yield "the public half of the key for its masks"
+        sums = Description.of(body).sums
         if sums and (
             columns := [
                 *sums.numbers,
@@ -83,12 +87,13 @@ def _held(site: Site, answer: Packet) -> Iterator[str]:
             yield f"the counts, means, spreads and common categories of {some(columns, 100)}"
     if answer.kind == "join" and not site.is_private:
         yield f"the number of training examples, {body['examples']}"
-    by_consent: dict[str | None, Tensors] = defaultdict(dict)
+    by_consent: dict[tuple[str | None, bool], Tensors] = defaultdict(dict)
     for name, value in answer.tensors.items():
-        by_consent[site.schema.stages.exchanges[body["task"]].part_of(name).consent][name] = value
-    for consent, tensors in by_consent.items():
+        part = site.schema.stages.exchanges[body["task"]].part_of(name)
+        by_consent[part.consent, bool(site.masks) and part.reduce != "each"][name] = value
+    for (consent, is_masked), tensors in by_consent.items():
         what = _CONSENTS.get(consent, f"what --share {consent} allows")
-        masked = ", masked so that only their sum over all sites can be read" * bool(site.masks)
+        masked = ", masked so that only their sum over all sites can be read" * is_masked
         yield f"{what} ({size_in_bytes(tensors) / 1e6:.3g} MB){masked}"
     if values.get("losses"):
         yield "the mean training loss"
@@ -113,7 +118,7 @@ def _private_preview(site: Site) -> Iterator[str]:
 
 
 def _guarantee(site: Site) -> str:
-    account, unit = site.account, unit_of(site.data)
+    account, unit = site.account(None), unit_of(site.data)
     return (
         f"All of this is private at epsilon {account.epsilon:g} and delta {account.delta:g}, for "
         f"each {unit}. No score and no exact count leaves. The ledger in {account.ledger.folder} "

@@ -1,62 +1,75 @@
 """A site's side of a run: it answers the coordinator's packets from its own data and folder."""
 
-import hashlib
-import json
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 import tomli_w
 from pydantic import TypeAdapter
 
 from unskew.config.layers import read_toml
 from unskew.data import Federation, Source, load_federation
-from unskew.data.scaling import Sums, in_form, sums_of
+from unskew.data.scaling import Sums, in_form
 from unskew.deploy.protocol.invitation import hash_of
-from unskew.deploy.protocol.packets import Answer, Close, Description, Join, Joined, Terms, Work
+from unskew.deploy.protocol.packets import (
+    Answer,
+    Close,
+    Description,
+    Hello,
+    Join,
+    Joined,
+    MaskingKey,
+    Terms,
+    Work,
+)
 from unskew.deploy.protocol.reply_schema import ReplySchema, check_tensors
 from unskew.deploy.protocol.wire import Packet, ProtocolError, as_bytes, as_tensor, quoted
-from unskew.deploy.site.consent import Consent, fewest_scored
-from unskew.deploy.site.masks import Masks
-from unskew.deploy.study.settings import check_terms, stored_terms, terms_of
+from unskew.deploy.site.audit import AuditLog
+from unskew.deploy.site.consent import Consent
+from unskew.deploy.site.history import History
+from unskew.deploy.site.masks import Masks, fingerprint_of
+from unskew.deploy.site.offer import Offer
+from unskew.deploy.study.public_keys import PublicKeys
+from unskew.deploy.study.settings import check_masking, check_terms, stored_terms, terms_of
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import SHARED, Request
 from unskew.engine.stages import Outcome
-from unskew.errors import Diverged, InputError, UnskewError
+from unskew.errors import Diverged, InputError
 from unskew.inputs import InputSpec
 from unskew.methods.exchange import POOLED, Update
+from unskew.privacy import fixed_point
+from unskew.privacy.floor import Floor
 from unskew.progress import log
 from unskew.runs import migrate
 from unskew.runs.checkpoint import write_history
 from unskew.runs.code_hash import source_hash
 from unskew.runs.folder import RunFolder
-from unskew.runs.ledger import Ledger
+from unskew.runs.ledger import Account, Ledger
 from unskew.runs.run_config import RunConfig
 from unskew.runs.snapshots import START, Snapshots
 from unskew.runs.storage import read_json, read_tensors, write_json, write_tensors, write_text
 from unskew.tasks import TASKS
 from unskew.tensors import Tensors, all_finite, prefixed, section, weights_in, weights_of
-from unskew.text import some
+from unskew.text import short_hash, some
 from unskew.workflows import leaks, privacy
 from unskew.workflows.choose_settings import choose_settings
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
-from unskew.workflows.preparation import check_secure_sum, load_data
+from unskew.workflows.preparation import load_data
 
 OTHERS = "others.safetensors"
 _SUMS = TypeAdapter(Sums)
 
 
-@dataclass(frozen=True)
-class _Membership:
+class _Membership(NamedTuple):
     runtime: ClientRuntime
     schema: ReplySchema
+    examples: int
+    """The number that the site says it trains on."""
 
 
 class Site:
@@ -69,58 +82,61 @@ class Site:
         source: Source,
         consent: Consent,
         out: Path,
-        audit_log: Path,
+        audit_log: AuditLog,
         masks: Masks | None = None,
         ledger: Ledger | None = None,
         classes: Sequence[str] = (),
+        history: History | None = None,
     ) -> None:
         """`classes` are the run's, where the kit names them."""
-        self.masks, self.classes = masks, tuple(classes)
+        self.masks, self.classes, self.history = masks, tuple(classes), history
         self.name, self.consent, self.audit_log = name, consent, audit_log
         self.home = self.folder = RunFolder(out)
         """`folder` lies in `home` while the site's earlier model still answers there."""
         self.terms, self.source = terms_of(study, name), describe_source(source)
         self.data: Federation = load_data(source, study.settings, client=name)
-        self.run_config = choose_settings(study.given, self.data.spec)
+        chosen = choose_settings(study.given, self.data.spec)
+        self.run_config = privacy.with_delta_for(chosen, self.data.clients.values())
         self.closed = False
         """Whether the coordinator has ended the run."""
         self.run: str | None = None
         """The run that the site has joined."""
+        self.refusal: InputError | None = None
+        """Why it gave its last objection, in words that must not leave the site."""
         self._overwrite = False
-
         settings, spec = self.run_config.settings, self.data.spec
         self.is_private = settings.epsilon is not None
-        study_and_data = migrate.settings_in_ledgers(self.terms.settings), self.data.fingerprint
-        self.account = privacy.account_in(
-            ledger or Ledger(audit_log.parent / "ledger"), study_and_data, settings
-        )
+        self.shares_noise = (settings.trusted_sites or 1) > 1
+        if self.shares_noise and settings.delta != chosen.settings.delta:
+            raise InputError(
+                "Sites that share their noise need one delta, and this one has too many patients "
+                f"for the usual. Ask the coordinator for a study with --delta {settings.delta:g}."
+            )
+        self.ledger = ledger or Ledger(audit_log.path.parent / "ledger")
         count = len(self.classes or self.data.classes)
         self.preview = ReplySchema.of(self.run_config.build(spec, count), settings, spec, count)
         """The replies' form, if the run has the kit's classes, or else just this site's."""
-        self._labels = self.data.clients[name].train.labels
 
-    @cached_property
-    def description(self) -> Description:
-        spec, train, sums = self.data.spec, self.data.clients[self.name].train, None
-        if self.preview.agrees_on_scale:
-            sums = (
-                self._noisy_sums()
-                if self.is_private
-                else sums_of(train, spec.task, self.consent.min_count)
-            )
-        # A table's own features rest on counts that may be too small to send.
-        shape, columns = ((0,), ()) if spec.table else (spec.shape, spec.columns)
-        classes = (self.is_private and self.classes) or self.data.classes
-        unit = privacy.unit_of(self.data) if self.is_private else None
-        return Description(
-            kind=spec.kind,
-            code=source_hash(spec.input),
-            shape=shape,
-            classes=classes,
-            columns=columns,
-            sums=sums,
-            unit=unit,
-        )
+    def account(self, run: str | None) -> Account:
+        """A share of the noise must not be in two totals, so each run then draws and pays anew."""
+        study = migrate.settings_in_ledgers(self.terms.settings), self.data.fingerprint
+        key = (*study, run) if self.shares_noise else study
+        return privacy.account_in(self.ledger, key, self.run_config.settings)
+
+    def offer(self, run: str | None, is_sent: bool = True) -> Offer:
+        """Under differential privacy, no patient may decide whether another is in it."""
+        offer = Offer(self.data, Floor(self.consent.min_count))
+        if self.is_private or not self.history or self.consent.min_count <= 1:
+            return offer
+        offer = self.history.offer(offer, run, short_hash(self.terms.settings), is_sent)
+        if offer.floor.is_repeat:
+            self.consent.check_size(self.preview, offer.train, len(self.data.classes))
+        return offer
+
+    def next_offer(self) -> Offer:
+        """That of the run under way, or else of a new one. Nothing is recorded."""
+        goes_on = not self.home.latest().finished
+        return self.offer(self.history.last_run() if self.history and goes_on else None, False)
 
     @property
     def schema(self) -> ReplySchema:
@@ -129,7 +145,8 @@ class Site:
 
     def check_consent(self) -> None:
         settings = self.run_config.settings
-        self.account.ledger.check(self.account.study, settings.epsilon)
+        # Shared noise is paid for by the run, which is not known yet.
+        self.ledger.check(self.account(None).study, 0 if self.shares_noise else settings.epsilon)
         if self.is_private and not self.classes and TASKS[settings.task].has_classes:
             raise InputError(
                 "Under --epsilon a site must not tell which classes it has. Name all of them with "
@@ -140,9 +157,9 @@ class Site:
                 f"The study's classes are {some(self.classes)}, but this site also has "
                 f"{some(unknown)}. Correct the names, or pass --class-map."
             )
-        if settings.secure_sum:
-            check_secure_sum(settings, len(self.masks.public_keys.sites) if self.masks else 0)
-        self.consent.check(self.preview, np.bincount(self._labels).tolist())
+        if settings.secure_sum or self.shares_noise:
+            check_masking(settings, len(self.masks.public_keys.sites) if self.masks else 0)
+        self.consent.check(self.preview, self.data.clients[self.name].train, len(self.data.classes))
 
     def claim_folder(self, overwrite: bool, may_be_over: bool = False) -> None:
         """Take up the run in the folder, if there is one. `overwrite` lets a new one replace it."""
@@ -165,6 +182,16 @@ class Site:
                     "--overwrite to join a new run. A finished model answers until that is done."
                 ) from None
 
+    def has_lost_members(self, public_keys: PublicKeys) -> bool:
+        """Whether its unfinished run cannot go on with these, so that a new one will replace it."""
+        folder = self.home.latest()
+        if folder.finished or not folder.started:
+            return False
+        joined = folder.read_manifest()["data"].get("deployment")
+        if joined and self.masks and joined.get("keys") != public_keys.fingerprint:
+            return True
+        return bool(joined and set(joined.get("sites", ())) - public_keys.sites.keys())
+
     @property
     def joined_before_upgrade(self) -> bool:
         """Whether its unfinished run was last joined under another release."""
@@ -173,26 +200,26 @@ class Site:
         return is_other and not self.folder.finished
 
     def answer(self, content: bytes) -> bytes:
-        began = time.monotonic()
+        began, self.refusal = time.monotonic(), None
         try:
             packet = self._dispatch(Packet.decode(content))
             encoded = packet.encode()
         except Exception as error:
             packet = Packet("objection", {"reason": self._explain(error)})
             encoded = packet.encode()
-        self._record(packet, encoded, time.monotonic() - began)
+        self.audit_log.record(packet, encoded, seconds=round(time.monotonic() - began, 3))
         return encoded
 
     def _dispatch(self, packet: Packet) -> Packet:
         match packet.kind:
             case "hello":
                 check_terms(self.terms, Terms.of(packet.body))
-                return Packet("hello", self.description.model_dump(exclude_none=True))
+                description = self._description(Hello.of(packet.body).run)
+                return Packet("hello", description.model_dump(exclude_none=True))
             case "join":
                 self._join(Join.of(packet.body), packet.tensors)
                 return Packet(
-                    "join",
-                    Joined(examples=1 if self.is_private else len(self._labels)).model_dump(),
+                    "join", Joined(examples=self.examples(self.offer(self.run))).model_dump()
                 )
             case "work":
                 return self._work(Work.of(packet.body), packet.tensors)
@@ -200,6 +227,33 @@ class Site:
                 self._close(Close.of(packet.body))
                 return Packet("close")
         raise ProtocolError("the message is of an unknown kind")
+
+    def _description(self, run: str) -> Description:
+        spec, sums, classes = self.data.spec, None, self.classes
+        if self.preview.agrees_on_scale:
+            sums = self._noisy_sums(run) if self.is_private else self.offer(run).sums()
+        if not (classes or self.is_private):
+            classes = Offer(self.data, Floor(self.consent.min_count)).classes
+        # A table's own features rest on counts that may be too small to send.
+        shape, columns = ((0,), ()) if spec.table else (spec.shape, spec.columns)
+        is_named = TASKS[spec.task].has_classes
+        return Description(
+            kind=spec.kind,
+            code=source_hash(spec.input),
+            shape=shape,
+            classes=classes if is_named else self.data.classes,
+            has_rare_classes=(is_named and bool({*self.data.classes} - {*classes})) or None,
+            columns=columns,
+            sums=sums,
+            unit=privacy.unit_of(self.data) if self.is_private else None,
+            masking_key=self.masks and self.masks.offer(),
+        )
+
+    def examples(self, offer: Offer) -> int:
+        """Beside the closed form's counts, the true number would give a hidden class's away."""
+        if self.is_private:
+            return 1
+        return len(offer.visible if self.preview.stages.method.final_head else offer.train)
 
     def _join(self, join: Join, tensors: Tensors) -> None:
         check_terms(self.terms, join.terms)
@@ -214,7 +268,15 @@ class Site:
         if join.data.columns != spec.columns:
             raise ProtocolError("its table has other columns than the run, or another order")
         if unknown := [name for name in self.data.classes if name not in classes]:
-            raise ProtocolError(f"it has classes that the run lacks: {some(unknown)}")
+            log.warning("The run lacks this site's classes %s.", some(unknown))
+            raise ProtocolError(
+                "it has classes that the run lacks; correct their names there, or start a new run "
+                "in which the coordinator names every class with --class"
+            )
+        if self.masks:
+            self.masks.check(join.masking_keys)
+            if sorted(join.sites) != sorted(join.masking_keys):
+                raise ProtocolError("the run's sites are not those of its masks")
         # Any file of weights lies at the coordinator.
         run_config = self.run_config.with_settings(weights=None)
         initial_model = run_config.build(spec, len(classes), load_weights=bool(join.trunk))
@@ -240,9 +302,11 @@ class Site:
             start_run(self.folder, untrained, spec, classes, [self.name], data)
             self.run, self._overwrite = join.run, False
         self._check_run(join.run)
-        if self.joined_before_upgrade:
-            manifest = self.folder.read_manifest()
-            manifest["data"]["deployment"]["terms"] = self.terms.model_dump()
+        manifest = self.folder.read_manifest()
+        if not self.folder.finished:  # an upgrade changes the terms
+            joined = join.model_dump(include={"sites", "masking_keys"})
+            joined |= {"terms": self.terms.model_dump(), "keys": self._keys}
+            manifest["data"]["deployment"] |= joined
             write_json(self.folder.manifest, manifest)
         leaks.record(self.folder, self.data.clients)  # each time, as the first may have been killed
         # Not from today's settings, to which an upgrade may have added.
@@ -253,12 +317,21 @@ class Site:
             write_tensors(self.folder.trunk, section(tensors, "trunk/") or trunk)
         vars(self).pop("_member", None)
         log.info("Joined a run of the sites %s.", quoted(some(join.sites)))
+        if self.masks:
+            log.info(
+                "The masking keys, which all sites must share: %s",
+                fingerprint_of(join.masking_keys),
+            )
+
+    @property
+    def _keys(self) -> str | None:
+        return self.masks.public_keys.fingerprint if self.masks else None
 
     def _work(self, work: Work, tensors: Tensors) -> Packet:
         self._check_run(work.run)
         if self.folder.finished:
             raise ProtocolError("it has finished this run; start a new one")
-        runtime, schema = self._member.runtime, self._member.schema
+        runtime, schema, examples = self._member
         request = Request(
             self.name,
             work.task,
@@ -272,47 +345,53 @@ class Site:
             write_tensors(self.folder.shared, section(tensors, SHARED))
             write_json(self._scores, reply.values["test"])
         if runtime.method.final_head and section(tensors, POOLED):
-            self._keep_others(tensors)
+            self._keep_others()
         if (stage := schema.stages.by_name[work.task]).trains:
             log.info("Trained round %d of %d.", work.round, stage.round)
-        fewest = fewest_scored(reply.values, runtime.federation, self.name)
+        values = reply.values
+        if "test" in values:
+            values = values | {"test": values["test"] | {"train": examples}}
         answer = Answer(
             run=work.run,
             task=work.task,
             round=work.round,
-            examples=reply.examples,
+            examples=examples,
             version=reply.version,
-            values=self.consent.values(reply.values, self.is_private, fewest),
-            keys=self.masks and self.masks.public_keys.fingerprint,
+            values=self.consent.values(values, runtime.federation, self.is_private),
+            keys=self._keys,
         )
-        sent = self.consent.tensors(schema, work.task, reply.tensors)
-        if self.masks and sent:
-            update, sites = (
-                Update(self.name, reply.examples, sent),
-                len(self.masks.public_keys.sites),
-            )
-            encoded = schema.stages.exchanges[work.task].in_fixed_point(update, sites)
-            sent = self.masks.cover(
-                encoded, work.run, runtime.federation.classes, work.task, work.round
-            )
-        return Packet("work", answer.model_dump(exclude_defaults=True), sent)
+        train = runtime.federation.clients[self.name].train
+        sent = self.consent.tensors(schema, work.task, reply.tensors, train)
+        return Packet(
+            "work", answer.model_dump(exclude_defaults=True), self._masked(work, tensors, sent)
+        )
 
-    def _keep_others(self, message: Tensors) -> None:
+    def _masked(self, work: Work, message: Tensors, sent: Tensors) -> Tensors:
+        if not (self.masks and sent):
+            return sent
+        runtime, schema, examples = self._member
+        stored = self.folder.read_manifest()["data"]["deployment"]["masking_keys"]
+        roster = {site: MaskingKey.of(key) for site, key in stored.items()}
+        self.masks.check(roster)
+        stage = schema.stages.exchanges[work.task]
+        encoded = stage.in_fixed_point(Update(self.name, examples, sent), len(roster))
+        summed = {name: v for name, v in encoded.items() if name.startswith(fixed_point.PREFIX)}
+        sum_id = [work.run, runtime.federation.classes, work.task, work.round]
+        # Told other weights, the others would scale their noise down. The masks then do not cancel.
+        sum_id += [hash_of(message)] * self.shares_noise
+        return encoded | self.masks.cover(roster, summed, *sum_id)
+
+    def _keep_others(self) -> None:
         """The other sites' moments, against which `unskew deploy assess` scores this one."""
         folder = self.folder.client(self.name)
-        own, totals = (
-            section(Snapshots(folder).read(START), "sent/"),
-            section(message, f"{POOLED}totals/"),
-        )
-        others = {n: v.double() - own.get(n, 0) for n, v in totals.items() if n != "examples"}
-        write_tensors(folder / OTHERS, others)
+        write_tensors(folder / OTHERS, section(Snapshots(folder).read(START), "others/"))
 
-    def _noisy_sums(self) -> Sums:
+    def _noisy_sums(self, run: str) -> Sums:
         def release() -> Tensors:
             sums = privacy.sums_of(self.data, self.name, self.run_config.settings)
             return {"json": as_tensor(_SUMS.dump_json(sums))}
 
-        return _SUMS.validate_json(as_bytes(self.account.once("scale", b"", release)["json"]))
+        return _SUMS.validate_json(as_bytes(self.account(run).once("scale", b"", release)["json"]))
 
     def _close(self, close: Close) -> None:
         self._check_run(close.run)
@@ -342,16 +421,17 @@ class Site:
         manifest, settings = self.folder.read_manifest(), self.run_config.settings
         initial_model = restore_initial_model(self.folder, self.run_config)
         classes = manifest["classes"]
-        data = load_federation(self.data, settings, classes=classes)
+        offer = self.offer(self.run)
+        data = load_federation(offer.data, settings, classes=classes)
         data = as_read = in_form(data, InputSpec.in_manifest(manifest))
         schema = ReplySchema.of(initial_model, settings, data.spec, len(classes))
         if initial_model.embedder is not None:
             data = embed(data, initial_model.embedder, Hardware.for_trunk(settings))
-        accounts = {self.name: self.account}
+        accounts = {self.name: self.account(self.run)}
         runtime = privacy.runtime_for(
-            initial_model, data, self.folder, as_read, self.consent.min_count, accounts
+            initial_model, data, self.folder, as_read, offer.floor, accounts
         )
-        return _Membership(runtime, schema)
+        return _Membership(runtime, schema, self.examples(offer))
 
     def _explain(self, error: Exception) -> str:
         """Only our own words leave the site: any other error may hold a path or a value."""
@@ -361,25 +441,10 @@ class Site:
         if isinstance(error, Diverged):
             log.warning("%s", error)
             return "its training diverged; start again with a lower lr"
+        if isinstance(error, InputError):
+            self.refusal = error
         log.warning("Could not answer the coordinator: %s: %s", type(error).__name__, error)
         return "it failed, and its own output says why"
-
-    def _record(self, packet: Packet, encoded: bytes, seconds: float) -> None:
-        """Written before the packet leaves, so that nothing is ever sent unrecorded."""
-        entry: dict[str, Any] = {
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            "seconds": round(seconds, 3),
-            "kind": packet.kind,
-            "body": packet.body,
-            "tensors": {name: list(value.shape) for name, value in packet.tensors.items()},
-            "bytes": len(encoded),
-            "sha256": hashlib.sha256(encoded).hexdigest(),
-        }
-        try:
-            with self.audit_log.open("a") as file:
-                file.write(json.dumps(entry) + "\n")
-        except OSError as error:
-            raise UnskewError(f"Cannot write {self.audit_log}: {error.strerror}.") from error
 
 
 def _check_request(request: Request, schema: ReplySchema) -> None:

@@ -1,5 +1,6 @@
 """The coordinator's folder and the sites' kits. docs/files.md describes both."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,8 +17,8 @@ from unskew.errors import InputError
 from unskew.names import tidy
 from unskew.runs.folder import RunFolder, folder_for
 from unskew.runs.lock import locked
-from unskew.runs.storage import PARTIAL, delete, write_bytes, write_text
-from unskew.text import suggest
+from unskew.runs.storage import PARTIAL, delete, private_folder, write_bytes, write_text
+from unskew.text import short_hash, suggest
 
 FORMAT = 1
 
@@ -28,7 +29,15 @@ _RUNTIME = (
 _FILES = (
     *("coordinator.toml", "site.toml", "keys.toml", "ca.crt", "server.crt", "server.key"),
     *("coordinator.key", "site.key", "sent.jsonl", "log", ".lock", PARTIAL, *_RUNTIME, "runtime"),
-    *("records/**/*", "ledger/**/*", "mailbox/*.unskew", "mailbox", "settings.toml"),
+    *(
+        "masking.key",
+        "sent/*.unskew",
+        "records/**/*",
+        "ledger/**/*",
+        "mailbox/*.unskew",
+        "mailbox",
+        "settings.toml",
+    ),
 )
 """What a rehearsal makes in the coordinator's folder and in a kit, apart from its runs."""
 
@@ -76,6 +85,7 @@ class _Folder:
     def occupied(self) -> Iterator[None]:
         """Take the folder for this process, and clear `runtime` of the last one."""
         with locked(self.path):
+            private_folder(self.path)
             delete(self.path, _RUNTIME)
             self.runtime.mkdir(mode=0o700, exist_ok=True)
             yield
@@ -108,11 +118,33 @@ class Kit(_Folder):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.key = self.path / "site.key"
+        self.masking_key = self.path / "masking.key"
         self.audit_log = self.path / "sent.jsonl"
+        self.review = self.path / "review.html"
 
     @property
     def name(self) -> str:
         return str(self._read("name", str))
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        """The sites that it knows of. On Flower, a kit can do without keys.toml."""
+        return tuple(PublicKeys.read(self.keys).sites) if self.keys.exists() else ()
+
+    @property
+    def study(self) -> str:
+        """A name for the study, which outlasts any change of its settings and members."""
+        if self.keys.exists():
+            return PublicKeys.read(self.keys).study
+        return short_hash(_read_bytes(self.authority))
+
+    @property
+    def hash(self) -> str:
+        """Of all that a steward approves: the settings, the classes, and who takes part."""
+        settings = [read_toml(self.settings_of(trial)) for trial in (None, *self.trials)]
+        members = PublicKeys.read(self.keys).fingerprint if self.keys.exists() else self.study
+        about = [self.name, self.classes, self.transport, str(self.address), members]
+        return short_hash(json.dumps([about, settings], sort_keys=True))
 
 
 class Deployment(_Folder):
@@ -145,6 +177,7 @@ class Deployment(_Folder):
             keys.check_certificate(tls[0], tls[1], tls[2], address)
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise InputError(f"{path} already exists. Choose a new or an empty folder.")
+        private_folder(self.path)
         write_text(self.settings, settings)
         for trial, text in (trials or {}).items():
             write_text(self.settings_of(trial), text)
@@ -211,6 +244,7 @@ class Deployment(_Folder):
     def _issue(self, name: str, public_key: Path | None) -> Kit:
         sites, kit = self.sites, self.kit(name)
         public = _read_public_key(public_key, sites) if public_key else None
+        private_folder(kit.path)
         kit.key.unlink(missing_ok=True)
         for trial in (None, *self.trials):
             write_bytes(kit.settings_of(trial), _read_bytes(self.settings_of(trial)))

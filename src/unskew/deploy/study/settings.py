@@ -22,9 +22,12 @@ from unskew.runs import migrate
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.workflows.choose_settings import TRAINING_SETTINGS, choose_settings, is_solved
+from unskew.workflows.preparation import FEWEST_IN_A_SUM, check_secure_sum
 
 OWN_SETTINGS = MACHINE_SETTINGS | NAMING_SETTINGS
 """Each member may have its own."""
+AUTO = "auto"
+"""Of `secure_sum`. Each member settles it by the sites in its own keys.toml."""
 _FOR_SIMULATIONS = frozenset(
     {
         "domainnet_classes",
@@ -40,7 +43,7 @@ _FOR_SIMULATIONS = frozenset(
 
 def draft(values: Mapping[str, Any]) -> str:
     """The text of a settings file, presets expanded. It holds only what applies to the study."""
-    run_config = _deployable({**values, "device": "cpu"})
+    run_config = _deployable({"secure_sum": AUTO, **values, "device": "cpu"})
     # The file may hold `rounds`, so its default is settled now, before any data is seen.
     settings = run_config.settings
     usual_backbone = PRESETS.get(settings.preset or "", {}).get("backbone")
@@ -61,7 +64,7 @@ def draft(values: Mapping[str, Any]) -> str:
     return tomli_w.dumps({key: value for key, value in drafted.items() if key not in unused})
 
 
-def read_study(path: Path, own: Mapping[str, Any]) -> RunConfig:
+def read_study(path: Path, own: Mapping[str, Any], sites: int = 0) -> RunConfig:
     """`own` holds this machine's settings, and any method or backbone that the user passed."""
     values = migrate.stored_settings(read_toml(path))
     for key in ("method", "backbone"):
@@ -76,11 +79,23 @@ def read_study(path: Path, own: Mapping[str, Any]) -> RunConfig:
     for name, table in validate(Settings, values).methods.items():
         if "method" in table:  # it would name code in place of the method above
             raise InputError(f"{path} must not set methods.{name}.method. Remove that line.")
+    everyone = (values.get("clients_per_round") or sites) == sites
+    if values.get("secure_sum") == AUTO and not (sites >= FEWEST_IN_A_SUM and everyone):
+        del values["secure_sum"]
     machine = {key: value for key, value in own.items() if key in OWN_SETTINGS}
     # A round costs far more than a checkpoint, so every one is saved.
     return _deployable(
         merge(values, validate(Settings, machine).model_dump(include=set(machine)))
     ).with_settings(checkpoint_seconds=0)
+
+
+def check_masking(settings: Settings, sites: int) -> None:
+    if (settings.trusted_sites or 1) > 1 and not settings.secure_sum:
+        raise InputError(
+            f"Sites can share their noise only in a secure sum, which takes {FEWEST_IN_A_SUM} or "
+            "more of them. Make the study without --trusted-sites."
+        )
+    check_secure_sum(settings, sites)
 
 
 def agreed_values(run_config: RunConfig) -> Values:
@@ -124,7 +139,12 @@ def check_terms(ours: Terms, theirs: Terms, where: str = "at the coordinator") -
         f"{quoted(key)} is {sides(here, there)}"
         for key, here, there in differing(ours.settings, theirs.settings)
     ]:
-        raise ProtocolError(f"the settings differ: {'; '.join(differences[:3])}")
+        is_stale = {ours.settings.get("secure_sum"), theirs.settings.get("secure_sum")} == {
+            AUTO,
+            None,
+        }
+        hint = "; the site may lack the coordinator's latest keys.toml" * is_stale
+        raise ProtocolError(f"the settings differ: {'; '.join(differences[:3])}{hint}")
     if ours.code != theirs.code:
         raise ProtocolError(
             f"the code of the method, the backbone or unskew is not the same at the site as {where}"

@@ -17,6 +17,7 @@ from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.trunk_passes import Forward, forward_passes
 from unskew.errors import UnskewError
 from unskew.inputs import InputSpec
+from unskew.inputs.images.cache import private_cache
 from unskew.progress import advance, log
 from unskew.runs.code_hash import code_hash, own_source
 from unskew.runs.user_sources import Opaque
@@ -42,7 +43,7 @@ def embed(federation: Federation, trunk: nn.Module, hardware: Hardware) -> Feder
         log.info("The features are not cached, since %s.", error)
         return _embed(federation, trunk, hardware, ":memory:")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        private_cache("features")
         try:
             return _embed(federation, trunk, hardware, path)
         except sqlite3.DatabaseError as error:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from unskew.data import Examples
 from unskew.engine.client.balance import ClassBalance
@@ -34,13 +35,18 @@ def measure(
     targets = None if examples.targets is None else hardware.place(examples.targets)
     totals: Tensors = {}
     rows = slice(0, 0)
-    for x in chunks(examples, hardware):
+    for x in chunks(examples, hardware) if len(examples) else [_no_inputs(examples, hardware)]:
         rows = slice(rows.stop, rows.stop + len(x))
         y, noise = labels[rows].clone(), x.new_empty(len(x), 0)
         wanted = None if targets is None else targets[rows].clone()
         batch = Batch(x, y, weights, message, {}, noise, private, offsets, wanted, task)
         totals = add_measurement(totals, function(model, batch))
     return {name: total.cpu() for name, total in totals.items()}
+
+
+def _no_inputs(examples: Examples, hardware: Hardware) -> Tensor:
+    """Where the floor hides every example, a measurement still needs its form."""
+    return hardware.network_input(examples, np.arange(0))
 
 
 def add_measurement(totals: Tensors, measured: Any) -> Tensors:

@@ -38,6 +38,8 @@ class Releases:
     accounts: Mapping[str, Account]
     form: str
     """Tells the classes, the scale and the trunk that the releases are made for."""
+    sites: int
+    """The number in the run."""
 
     def once(
         self, client: str, name: str, message: Tensors, make: Callable[[], tuple[Tensors, Tensors]]
@@ -126,7 +128,9 @@ class PrivateRuntime(ClientRuntime):
                 layer = {"weight": 1, "centre": own.centre, "scale": own.scale / root}
                 state = {name: 0 * value for name, value in state.items()}
                 state |= {f"extractor.{n}": v * (size + 1e-9) for n, v in layer.items()}
-            if size:
+            if self._sharers > 1:  # all must step alike, so they wait for the sizes of all
+                size = state["extractor.weight"] * (request.round > 1) * self.releases.sites
+            if size > 1:
                 centre, scale, weight = (state[f"extractor.{name}"] for name in _LAYER)
                 frame = Frame(own.counts, centre / weight, scale / weight * root)
                 noise, rate = self._noise_and_rate(root / float(size))
@@ -141,7 +145,12 @@ class PrivateRuntime(ClientRuntime):
 
     @property
     def _steps(self) -> int:
-        return self.settings.local_steps or STEPS
+        """A step after the first would follow the site's own share of the noise."""
+        return 1 if self._sharers > 1 else self.settings.local_steps or STEPS
+
+    @property
+    def _sharers(self) -> int:
+        return self.settings.trusted_sites or 1
 
     def _noise_and_rate(self, root_over_size: float) -> tuple[float, float]:
         steps, guarantee = self._steps * self.settings.rounds, self.guarantee
@@ -149,7 +158,11 @@ class PrivateRuntime(ClientRuntime):
         spent = guarantee.mu * (1 - for_steps) ** 0.5
         noise = noise_for(guarantee.epsilon, guarantee.gaussian_delta, steps, spent)
         drift, fastest = TASKS[self.settings.task].private_descent or (0, 0)
-        return noise, min(drift / noise / steps**0.5, fastest * root_over_size)
+        # The mean over the sites divides a step that they take together.
+        together = self.releases.sites if self._sharers > 1 else 1
+        total = noise * (together / self._sharers) ** 0.5
+        rate = min(drift / total / steps**0.5, fastest * root_over_size)
+        return noise / self._sharers**0.5, rate * together
 
     def _errors(self, examples: Examples, frame: Frame) -> Callable[[Tensor, Tensor], Tensor]:
         """Classes are balanced by their noisy counts, as offsets on the logits."""

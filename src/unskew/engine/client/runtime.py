@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from unskew.config.settings import Settings
 from unskew.data import Examples, Federation, concatenate, group_numbers
+from unskew.data.floors import without_rare_cells, without_rare_classes
 from unskew.engine.client.answering import Answering, remember_appearance
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import Hardware, chunks
@@ -37,6 +37,7 @@ from unskew.evaluation.rule import Rule
 from unskew.methods.closed_form import Company
 from unskew.methods.exchange import HELD_OUT, LocalResult, TrainingData
 from unskew.methods.method_checks import tensors_from
+from unskew.privacy.floor import Floor
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import InitialModel
@@ -50,7 +51,7 @@ class ClientRuntime:
     """Answers requests from a site's data and from its private state in the run folder.
 
     A method gets copies of all tensors, so what it changes in place reaches no other site.
-    Classes with fewer than `min_count` training examples are hidden from what it measures.
+    What rests on fewer patients than the `floor` is hidden from what it measures.
     """
 
     def __init__(
@@ -59,13 +60,13 @@ class ClientRuntime:
         federation: Federation,
         settings: Settings,
         folder: RunFolder,
-        min_count: int = 0,
+        floor: Floor | None = None,
         as_read: Federation | None = None,
     ) -> None:
         """`as_read` holds the inputs that came before any frozen trunk."""
         self.as_read = as_read or federation
         self.method, self.federation = initial_model.method, federation
-        self.settings, self.folder, self.min_count = settings, folder, min_count
+        self.settings, self.folder, self.floor = settings, folder, floor or Floor()
         self.hardware = Hardware.choose(settings.device, settings.precision)
         network = initial_model.network.to(self.hardware.device, self.hardware.dtype)
         self.reused, self.initial = ReusedModel(network), weights_of(network)
@@ -144,11 +145,12 @@ class ClientRuntime:
         """Measure, and let the exchange say what is kept and what is sent."""
         client = request.client
         counts, measured = self.trainer.class_counts(client), {}
+        visible = cache(partial(self._visible, client))
         if stage.exchange.measure:
             measured = measure(
                 stage.exchange.measure,
                 self._model(client, weights),
-                self._visible(self.trainer.data[client]),
+                visible(),
                 self.trainer.balance(client),
                 start.message,
                 start.private,
@@ -157,8 +159,17 @@ class ClientRuntime:
             )
         style = partial(self.trainer.style, client)
         result = LocalResult(
-            weights, start.private, start.message, measured, counts, style, **training
+            weights,
+            start.private,
+            start.message,
+            measured,
+            counts,
+            style,
+            floor=self.floor,
+            **training,
         )
+        if stage.gathers and not stage.trains:
+            result = replace(result, data=lambda: self._training_data(client, weights, visible()))
         return self._conclude(stage, client, result)
 
     def _conclude(
@@ -170,15 +181,17 @@ class ClientRuntime:
         with torch.no_grad():
             return stage.kept_and_sent(replace(result, data=data))
 
-    def _visible(self, examples: Examples) -> Examples:
-        if TASKS[self.settings.task].is_multi_label:
-            is_common = examples.truth.sum(0) >= self.min_count
-            examples = replace(examples, targets=examples.truth * is_common)
-        counts = np.bincount(examples.labels)
-        return examples.take(np.flatnonzero(counts[examples.labels] >= self.min_count))
+    def _visible(self, client: str) -> Examples:
+        task, classes = TASKS[self.settings.task], len(self.federation.classes)
+        examples = without_rare_classes(self.trainer.data[client], task, classes, self.floor)
+        if self.settings.freeze or not examples.input.is_features:
+            return examples
+        return without_rare_cells(examples, task, classes, self.floor.patients)
 
-    def _training_data(self, client: str, weights: Tensors) -> TrainingData:
-        examples = self.trainer.data[client]
+    def _training_data(
+        self, client: str, weights: Tensors, only: Examples | None = None
+    ) -> TrainingData:
+        examples = self.trainer.data[client] if only is None else only
         return TrainingData(
             self._model(client, weights),
             lambda rows: chunks(examples.take(rows.numpy()), self.hardware),

@@ -36,7 +36,7 @@ class ExchangeStage(Stage):
         super().__init__(method, round)
         self.exchange, self.weights, self.follows_rounds = exchange, weights, closes
         self.name, self.gathers = exchange.name, bool(exchange.parts)
-        if self.is_summed:
+        if self.hides_all:
             self.check_summable(exchange.parts)
 
     def requests(self, state: State, clients: Sequence[str]) -> list[Request]:
@@ -88,7 +88,7 @@ class ExchangeStage(Stage):
             self.part_of(name)
         if self.reads_message:  # not in a method that declares nothing
             self._check_reply(kept, sent)
-        if self.is_summed:
+        if self.hides_all:
             self.check_summable({name: self.part_of(name) for name in sent})
             sent = {name: v for name, v in sent.items() if self.part_of(name).reduce != "each"}
         return kept, sent
@@ -96,6 +96,11 @@ class ExchangeStage(Stage):
     @property
     def is_summed(self) -> bool:
         return bool(self.settings.secure_sum)
+
+    @property
+    def hides_all(self) -> bool:
+        """Under `auto`, what the server needs site by site still leaves, with its consent."""
+        return self.settings.secure_sum is True
 
     def check_summable(self, parts: Mapping[str, Part]) -> None:
         for name in (n for n, part in parts.items() if part.reduce == "each" and not part.optional):
@@ -108,8 +113,12 @@ class ExchangeStage(Stage):
         """A reply as it enters a secure sum, which a simulation forms in the same way."""
         encoded: Tensors = {}
         for name, value in update.tensors.items():
-            examples = update.examples if self.part_of(name).reduce == "mean" else None
-            encoded |= fixed_point.encode(name, value, examples, sites)
+            if (kind := self.part_of(name).reduce) == "each":
+                encoded[name] = value
+            else:
+                weight = update.examples if kind == "mean" else 1
+                is_of_network = kind == "mean" or self.settings.freeze
+                encoded |= fixed_point.encode(name, value, weight, sites, is_of_network)
         return encoded
 
     def merge(
@@ -130,13 +139,17 @@ class ExchangeStage(Stage):
         if not self.is_summed:
             return reduce(updates, self.part_of)
         encoded = [replace(u, tensors=self.in_fixed_point(u, len(updates))) for u in updates]
-        sums, each = reduce(encoded, lambda name: replace(self.part_of(name), reduce="sum"))
+        sums, each = reduce(encoded, self._as_added)
         total: Tensors = {}
         examples = sum(update.examples for update in updates)
         for name, value in sums.items():
             is_mean = self.part_of(name).reduce == "mean"
-            total |= fixed_point.decode(name, value, examples if is_mean else None)
+            total |= fixed_point.decode(name, value, examples if is_mean else 1)
         return total, each
+
+    def _as_added(self, name: str) -> Part:
+        part = self.part_of(name)
+        return part if part.reduce == "each" else replace(part, reduce="sum")
 
     def _check_reply(self, kept: Tensors, sent: Tensors) -> None:
         self._check_names("`reply`", kept)

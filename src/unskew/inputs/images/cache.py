@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -26,6 +27,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("UNSKEW_CACHE") or platformdirs.user_cache_path("unskew"))
 
 
+def private_cache(kind: str) -> Path:
+    """A part of the cache that holds patients' data, and so is closed to all but its owner."""
+    (folder := cache_folder() / kind).mkdir(0o700, parents=True, exist_ok=True)
+    with suppress(OSError):
+        folder.chmod(0o700)
+    return folder
+
+
 def cached_images(
     owner: str, paths: Sequence[str], spec: InputSpec
 ) -> tuple[Pixels, list[ExampleInfo]]:
@@ -36,7 +45,7 @@ def cached_images(
     stamp = _stamp(paths)
     shape = (len(paths), *spec.shape)
     try:
-        entry.mkdir(parents=True, exist_ok=True)
+        (private_cache("images") / entry.name).mkdir(exist_ok=True)
         with FileLock(entry / "lock"):
             if not _is_sound(entry, stamp):
                 _write_entry(entry, stamp, paths, spec)

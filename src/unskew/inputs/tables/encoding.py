@@ -78,7 +78,8 @@ class Encoded:
     """Encodes rows as they are read, since the features may be many times the cells."""
 
     def __init__(self, cells: Cells, features: Sequence[Feature]) -> None:
-        self.cells, self._recipe = cells, Recipe.of(cells.fields, features)
+        self.cells, self.features = cells, features
+        self._recipe = Recipe.of(cells.fields, features)
 
     def __getitem__(self, rows: Indices, /) -> NDArray[np.float32]:
         sources, codes, marks_gap, centres, scales = self._recipe

@@ -1,0 +1,54 @@
+"""What would leave the sites of a simulation, if they were real."""
+
+from collections.abc import Iterator
+from tempfile import TemporaryDirectory
+
+from unskew.data import Federation
+from unskew.data.floors import rare_classes
+from unskew.engine.client.runtime import ClientRuntime
+from unskew.engine.messages import Reply, Request
+from unskew.engine.stages.exchange import ExchangeStage, updates_in
+from unskew.methods.closed_form import MOMENTS
+from unskew.methods.exchange import POOLED
+from unskew.privacy.floor import FEWEST_PATIENTS, Floor
+from unskew.randomness import generator
+from unskew.runs.folder import RunFolder
+from unskew.runs.run_config import InitialModel
+from unskew.tasks import TASKS
+from unskew.tensors import Tensors, prefixed, section
+
+USUAL_FLOOR = Floor(FEWEST_PATIENTS)
+
+
+def simulated_floor(federation: Federation) -> Floor:
+    """Sites share all exactly, but for a class whose few patients the shared model would show."""
+    trains, task = (c.train for c in federation.clients.values()), TASKS[federation.spec.task]
+    return Floor(hidden=tuple(rare_classes(trains, task, len(federation.classes), FEWEST_PATIENTS)))
+
+
+def sent_moments(
+    model: InitialModel, federation: Federation, floor: Floor, shared: Tensors | None = None
+) -> Iterator[tuple[ExchangeStage, list[Reply]]]:
+    """Each stage that gathers moments, with the sites' replies at the `shared` weights."""
+    settings = model.method.task.settings
+    if model.method.final_head:  # which needs no GPU
+        settings = settings.model_copy(update={"device": "cpu"})
+    with TemporaryDirectory() as folder:
+        runtime = ClientRuntime(model, federation, settings, RunFolder(folder), floor)
+        weights = shared or runtime.stages.start().shared
+        for stage in (*runtime.stages.opening, *runtime.stages.closing):
+            if {part.consent for part in stage.exchange.parts.values()} == {MOMENTS}:
+                requests = [
+                    Request(name, stage.name, tensors=weights) for name in federation.clients
+                ]
+                yield stage, stage.reply(runtime, requests)
+
+
+def pooled_moments(
+    model: InitialModel, federation: Federation, floor: Floor, shared: Tensors
+) -> Tensors:
+    """What the server would keep for sites that join later."""
+    state = shared
+    for stage, replies in sent_moments(model, federation, floor, shared):
+        state = stage.merge(state, updates_in(replies), generator(0))
+    return prefixed(section(state, POOLED), POOLED)
