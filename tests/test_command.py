@@ -165,7 +165,7 @@ def test_help_begins_with_the_commands_that_a_clinic_needs(unskew):
     _, first, *others = sections(unskew("--help")[1]).values()
     assert first == ["inspect", "train", "predict", "export", "deploy"] and len(others) == 2
     _, first, rest = sections(unskew("deploy --help")[1]).values()
-    assert (first, rest) == (["init", "site", "coordinator"], ["local", "assess", "keys"])
+    assert (first, rest) == (["init", "site", "coordinator"], ["review", "local", "assess", "keys"])
     keys = sections(unskew("deploy keys --help")[1])["Commands"]
     assert keys == ["new", "add", "rotate", "revoke", "fingerprint"]
 

@@ -20,7 +20,9 @@ from unskew.config.data import DataSettings
 from unskew.data import load_federation
 from unskew.data.noisy_sums import noisy_sums_of
 from unskew.encoders.backbones import BACKBONES
+from unskew.encoders.reference import usual_correlations
 from unskew.heads.noisy_moments import noisy_release
+from unskew.inputs import InputSpec
 from unskew.methods import METHODS
 from unskew.names import likeness
 from unskew.privacy import gaussian, sgd
@@ -74,15 +76,20 @@ def is_sound(request, monkeypatch):
     return request.param == "sound"
 
 
-def test_an_audit_of_the_moments(is_sound):
+@pytest.mark.parametrize("sharers", [1, 3])
+def test_an_audit_of_the_moments(is_sound, sharers):
     """Every release is recorded. Each run goes on from the same noisy values, as an adversary who
-    has seen them would condition on them.
+    has seen them would condition on them. Of shared noise, the adversary sees only the total.
     """
     first = []
 
     class Recorded(Budget):
         def release(self, total, share):
-            self.seen.append(super().release(total, share))
+            others = [Budget(self.mu) for _ in range(self.sharers - 1)]
+            for other in others:
+                other.sharers = self.sharers
+            theirs = sum(other.release(0 * total, share) for other in others)
+            self.seen.append(super().release(total, share) + theirs)
             if len(first) < len(self.seen):
                 first.append(self.seen[-1])
             return first[len(self.seen) - 1]
@@ -90,7 +97,7 @@ def test_an_audit_of_the_moments(is_sound):
     def release(sample):
         budget = Recorded(2.0)
         budget.seen = []
-        noisy_release(sample, 2, budget)
+        noisy_release(sample, 2, budget, sharers)
         assert budget.left == pytest.approx(0)
         return torch.cat([each.flatten() for each in budget.seen])
 
@@ -108,6 +115,46 @@ def test_an_audit_of_a_step_of_sgd(is_sound, monkeypatch):
 
     found = audited_mu(release)
     assert found > 1.8 and (found < 2.2) == is_sound
+
+
+def test_an_audit_of_the_noise_that_sites_share_in_rounds(tmp_path, monkeypatch):
+    """The noise that the sites do add, on the scale of one patient's gradient."""
+    noises, gradient = [], sgd.Descent.noisy_gradient
+
+    def recording(descent, head):
+        noises.append(descent.noise)
+        return gradient(descent, head)
+
+    monkeypatch.setattr(sgd.Descent, "noisy_gradient", recording)
+    data = vectors((20, 900, 900, 900))  # the first is lost in its own noise, and still adds some
+    train(tmp_path, data, method="fedavg", epsilon=3, trusted_sites=3, rounds=6)
+    assert len(noises) == 4 * 5 and len(set(noises)) == 1
+    accountant = PLDAccountant()
+    accountant.compose(GaussianDpEvent(1 / (mu_for(3, 1e-5) * FRAME_SHARE**0.5)))
+    accountant.compose(PoissonSampledDpEvent(sgd.SAMPLING, GaussianDpEvent(noises[0] * 3**0.5)), 6)
+    assert 2.9 < accountant.get_epsilon(1e-5) <= 3
+
+
+@pytest.mark.parametrize("method", ["dfl-linear", "fedavg"])
+def test_a_model_learns_from_shared_noise(tmp_path, method):
+    run = train(tmp_path, vectors((900,) * 4), method=method, epsilon=3, trusted_sites=3, rounds=15)
+    assert min(run.results["accuracy"][kind] for kind in ("own", "shared")) > 0.72
+
+
+def test_delta_follows_the_number_of_patients(tmp_path):
+    data = vectors((14_000, 300), features=3)
+    assert (
+        train(tmp_path / "a", data, preset="quick", epsilon=3).results["privacy"]["delta"] == 1e-6
+    )
+    with pytest.raises(unskew.InputError, match="promises nothing for 10,"):
+        train(tmp_path / "b", data, preset="quick", epsilon=3, delta=1e-3)
+
+
+def test_made_up_pictures_tell_how_a_backbones_features_go_together():
+    twins = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(2), torch.nn.Flatten())
+    found = usual_correlations(twins, InputSpec((16, 16, 3), kind="images"), 12)
+    assert found.shape == (12, 12) and torch.linalg.eigvalsh(found).min() > 0
+    assert found[0, 1] > 0.6  # two quarters of one picture are alike
 
 
 def test_the_frame_spends_what_sgd_sets_aside_for_it():
@@ -204,6 +251,7 @@ def test_a_site_that_is_too_small_sends_nothing_and_still_gains(tmp_path):
         (images, {"method": "fedavg"}, "frozen backbone"),
         (vectors, {"method": "fedavg", "restyle": True}, "restyle"),
         (vectors, {"epsilon": None, "delta": 1e-6}, "goes with --epsilon"),
+        (vectors, {"method": "fedavg", "trusted_sites": 2}, "below the number of sites"),
     ],
 )
 def test_what_the_guarantee_cannot_cover_is_refused(tmp_path, source, settings, message):

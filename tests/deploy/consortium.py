@@ -109,9 +109,9 @@ def weights(coordinator, sites):
     return found
 
 
-def assert_equal(first, second):
+def assert_equal(first, second, tolerance=0):
     assert len(first) > 1
-    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, second, rtol=0, atol=tolerance)
 
 
 def is_work(question, task, round=None):

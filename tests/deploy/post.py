@@ -17,14 +17,14 @@ quiet = pytest.mark.filterwarnings("ignore:The method asks for no")
 
 
 class Study:
-    def __init__(self, root, data=None, classes=(), **settings):
+    def __init__(self, root, data=None, classes=(), names="abc", **settings):
         self.root, self.folder = root, root / "study"
         self.data = data or vectors((60, 70, 80))
         root.mkdir(exist_ok=True)
         if isinstance(self.data, dict):
             save_npz(root / "data", self.data)
         self.source = root / "data" if isinstance(self.data, dict) else self.data
-        self.names, self.settings = list("abc"), {"diagnostics": False} | settings
+        self.names, self.settings = list(names), {"diagnostics": False} | settings
         options = {"sites": self.names, "transport": "files", "classes": classes}
         kits = deploy.init(self.folder, **options, **self.settings)
         self.kits = {name: shutil.move(kit, root / name) for name, kit in kits.items()}
@@ -60,6 +60,10 @@ class Study:
             with suppress(FileNotFoundError):
                 self.carry_up(name)
         return not any([*remaining, self.coordinator(**options).remaining])
+
+    def share_keys(self):
+        for name in self.names:
+            shutil.copy(self.folder / "keys.toml", self.kits[name])
 
     def run(self, **options):
         assert any(self.trip(**options) for _ in range(15))

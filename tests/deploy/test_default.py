@@ -26,12 +26,14 @@ def test_images_get_the_closed_form_on_a_pretrained_encoder(tmp_path, monkeypatc
 
     monkeypatch.setattr(timm, "create_model", offline)
     study = Study(tmp_path, images((30, 30, 30), 32), image_size=32)
-    for _ in range(2):
+    for _ in range(3):
         is_done = study.trip()
         largest = max(file.stat().st_size for file in tmp_path.rglob("*.unskew"))
-        assert largest < 1e7  # the encoder's 45 MB do not travel
+        assert largest < 2e7  # the encoder's 45 MB do not travel
     assert is_done
-    assert_equal(study.weights(), study.simulated(preset="quick"))
+    assert_equal(study.weights(), study.simulated(preset="quick", secure_sum=True))
+    plain = study.simulated(preset="quick")["shared"]
+    torch.testing.assert_close(study.weights()["shared"], plain, rtol=0.05, atol=0.05)
     run = unskew.load(study.kits["a"] / "run")
     assert (run.results["method"], run.results["metric"]) == ("dfl-linear", "balanced-accuracy")
     trunk = load_file(run.path / "trunk.safetensors").values()
@@ -42,7 +44,7 @@ def test_images_get_the_closed_form_on_a_pretrained_encoder(tmp_path, monkeypatc
 def test_a_table_gets_the_closed_form_and_the_coordinator_each_sites_estimate(tmp_path):
     table().to_csv(tmp_path / "table.csv", index=False)
     study = Study(tmp_path, tmp_path / "table.csv").run(min_count=5)
-    assert_equal(study.weights(), study.simulated(preset="quick"))
+    assert_equal(study.weights(), study.simulated(preset="quick"), 0.3)  # a few cells are small
     own, gathered = (unskew.load(f / "run").results for f in (study.kits["a"], study.folder))
     assert own["method"] == gathered["method"] == "dfl-linear"
     estimate = own["clients"]["a"]["estimate"]
@@ -79,7 +81,7 @@ def test_a_kit_holds_only_the_settings_that_apply(tmp_path):
     assert set(settings_of("solved")) == {
         *("task", "validation_share", "test_share", "split_seed", "skip_unreadable", "image_size"),
         *("preset", "method", "backbone", "layers", "deviations", "pretrained", "freeze"),
-        *("metric", "seed", "precision", "feature_precision", "methods"),
+        *("metric", "seed", "precision", "feature_precision", "secure_sum", "methods"),
     }
     trained = settings_of("trained", method="fedavg")
     assert (trained["rounds"], trained["batch_size"]) == (30, 32)

@@ -89,7 +89,7 @@ def test_a_resumed_coordinator_does_without_an_absent_site(tmp_path, monkeypatch
     assert [r["clients"] for r in unskew.load(sites.out).history] == [3, 2]
 
 
-def test_a_site_may_come_late_and_another_be_revoked(tmp_path):
+def test_a_site_may_come_late_but_a_revoked_one_ends_the_run(tmp_path):
     sites = interrupted(tmp_path, rounds=3)
     sites.data["d"] = vectors((60,) * 4)["d"]
     sites.sites["d"] = sites.start("d")
@@ -99,9 +99,15 @@ def test_a_site_may_come_late_and_another_be_revoked(tmp_path):
         return answer
 
     sites.meddle = once(second_round, revoke)
-    assert set(sites.run(quorum=3)["clients"]) == {"b", "c", "d"}
-    assert [record["clients"] for record in unskew.load(sites.out).history] == [3, 4, 3]
-    assert "Site 'a' was revoked." in sites.incidents()
+    with pytest.raises(UnskewError, match="a was revoked, and its part cannot be taken out"):
+        sites.run(quorum=3)
+    assert any(site == "d" and is_work(answer, "train") for site, answer in sites.answered)
+
+    sites.sites = {name: sites.start(name, overwrite=True) for name in "bcd"}
+    sites.run()
+    never = Consortium(tmp_path / "never", {name: sites.data[name] for name in "bcd"}, rounds=3)
+    never.run()
+    assert_equal(sites.weights(), never.weights())
 
 
 def test_neither_side_resumes_with_other_settings_or_data(tmp_path):

@@ -21,6 +21,7 @@ from unskew.runs import storage as files
 
 pytestmark = quiet
 LINEAR = {"preset": "quick"}
+UNMASKED = LINEAR | {"secure_sum": False}
 TRAINED = {"method": "fedavg", "rounds": 2, "width": 0.05}
 
 
@@ -32,12 +33,13 @@ def no_reports(monkeypatch):
 @pytest.mark.parametrize("method", ["dfl", "scaffold"])
 def test_a_trained_method_equals_the_simulator(tmp_path, method):
     study = Study(tmp_path, **TRAINED | {"method": method, "rounds": 3}).run()
-    assert_equal(study.weights(), study.simulated())
+    assert_equal(study.weights(), study.simulated(secure_sum="auto"))
+    assert_equal(study.weights(), study.simulated(), 1e-6)
     assert not list(study.folder.glob("records/*/*/answers"))
 
 
 def test_a_site_has_its_model_after_sending_one_file_and_receiving_one(tmp_path, caplog):
-    study = Study(tmp_path, **LINEAR)
+    study = Study(tmp_path, **UNMASKED)
     with caplog.at_level("INFO", "unskew"):
         assert "to-a.unskew" in study.site("a").remaining
     assert "each class's count and sum of features" in caplog.text
@@ -57,7 +59,7 @@ def test_a_site_has_its_model_after_sending_one_file_and_receiving_one(tmp_path,
 def test_a_site_may_lack_a_class(tmp_path, declared):
     data = vectors((60, 70, 80))
     data["b"] = tuple(each[data["b"][1] < 2] for each in data["b"])
-    study = Study(tmp_path, data, list("012") * declared, **LINEAR)
+    study = Study(tmp_path, data, list("012") * declared, **UNMASKED)
     if not declared:
         with pytest.raises(unskew.InputError, match="site 'b' lacks 2"):
             study.trip()
@@ -107,9 +109,7 @@ def test_a_bad_file_is_refused_by_name_and_nothing_is_lost(tmp_path):
         with pytest.warns(match=refusal), pytest.raises(unskew.InputError, match=refusal):
             study.coordinator()
     path.write_bytes(good)
-    study.coordinator()
-    study.trip()
-    assert_equal(study.weights(), study.simulated())
+    assert_equal(study.run().weights(), study.simulated())
 
 
 def test_a_replay_is_refused_on_both_sides(tmp_path):
@@ -179,6 +179,7 @@ def test_a_rotated_key_shuts_the_old_one_out(tmp_path):
     with pytest.raises(unskew.InputError, match="does not list this key"):
         study.site("a")
     (tmp_path / "new.key").replace(study.kits["a"] / "site.key")
+    study.share_keys()
     assert_equal(study.run().weights(), study.simulated())
 
 
@@ -187,6 +188,9 @@ def test_a_revoked_site_is_not_waited_for(tmp_path):
     study.names.remove("c")
     study.trip()
     deploy.revoke(study.folder, "c")
+    with pytest.warns(), pytest.raises(unskew.InputError, match="latest keys.toml"):
+        study.run()
+    study.share_keys()
     study.run()
     assert unskew.load(study.folder / "run").clients == ("a", "b")
 

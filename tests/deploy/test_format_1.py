@@ -18,6 +18,7 @@ from unskew.deploy.launch import open_site
 from unskew.deploy.study.folders import Deployment
 from unskew.deploy.study.settings import read_study
 from unskew.runs.folder import RunFolder
+from unskew.runs.ledger import Ledger
 
 STORED = Path(__file__).parent / "format-1"
 
@@ -30,7 +31,9 @@ def test_an_unfinished_deployment_resumes_to_the_same_end(tmp_path):
     transport = Consortium(tmp_path / "transport", data)
     settings = read_study(study.settings, {"device": "cpu"})
     for name, kit in kits.items():
-        transport.sites[name] = open_site(kit, data, kit.run, OPEN, {"device": "cpu"})
+        transport.sites[name] = open_site(
+            kit, data, kit.run, OPEN, {"device": "cpu"}, None, Ledger(tmp_path / name)
+        )
         transport.sites[name].claim_folder(overwrite=False)
     coordinator = Coordinator(settings, list(kits), RunFolder(study.run), Quorum(2, 60))
     coordinator.run(lambda: nullcontext(transport))

@@ -42,7 +42,7 @@ def test_no_score_and_no_count_leaves(tmp_path, method):
 
 def test_a_repeated_study_spends_nothing_and_the_ceiling_holds(tmp_path):
     def study(name, **changes):
-        made = Study(tmp_path / name, **PRIVATE | changes, preset="quick")
+        made = Study(tmp_path / name, **PRIVATE | changes, preset="quick", secure_sum=False)
         made.root = tmp_path  # where the ledgers are
         return made
 
@@ -78,3 +78,24 @@ def test_a_table_is_scaled_from_noisy_sums(tmp_path):
 def test_the_classes_must_be_declared(tmp_path):
     with pytest.raises(unskew.InputError, match="name each with --class"):
         Study(tmp_path, preset="quick", epsilon=3)
+
+
+@pytest.mark.filterwarnings("ignore:.*is refused")
+@pytest.mark.parametrize("settings", [{"preset": "quick"}, {"method": "fedavg", "rounds": 8}])
+def test_shared_noise_is_drawn_and_paid_for_anew_in_each_run(tmp_path, settings):
+    study = Study(tmp_path, **PRIVATE, trusted_sites=2, **settings).run()
+    first, ledger = study.weights()["shared"]["head.weight"], Ledger(tmp_path / "ledger-a")
+    assert unskew.load(study.kits["a"] / "run").results["accuracy"]["shared"] > 0.7
+    assert ledger.spent() == 3
+    if "preset" in settings:
+        study.coordinator(overwrite=True)
+        assert not torch.equal(study.run(overwrite=True).weights()["shared"]["head.weight"], first)
+        assert ledger.spent() == 6
+
+
+@pytest.mark.parametrize("changes", [{"secure_sum": False}, {"names": "ab"}], ids=str)
+def test_noise_is_shared_only_under_masks(tmp_path, changes):
+    study = Study(tmp_path, **PRIVATE, trusted_sites=2, **changes)
+    for command in (lambda: study.site("a"), study.coordinator):
+        with pytest.raises(unskew.InputError, match="only in a secure sum"):
+            command()

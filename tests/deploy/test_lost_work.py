@@ -28,7 +28,7 @@ def answers(run, client=None):
 
 
 @pytest.mark.filterwarnings("ignore:.*is refused")
-@pytest.mark.parametrize(("settings", "trips_to_join"), [(LINEAR, 1), (TRAINED, 2)])
+@pytest.mark.parametrize(("settings", "trips_to_join"), [(LINEAR, 2), (TRAINED, 2)])
 def test_every_model_answers_until_its_successor_is_done(tmp_path, settings, trips_to_join):
     study = Study(tmp_path, **settings).run()
     models = [(study.folder / "run", None), (study.kits["a"] / "run", "a")]
@@ -59,7 +59,7 @@ def test_a_site_that_is_killed_as_it_joins_knows_what_it_trained_on(tmp_path, mo
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(files.Path, "replace", dying)
-        study.site("a")
+        study.run()
     run = study.run().kits["a"] / "run"
     shutil.rmtree(study.source)  # from which a lost record could be made again
     with pytest.warns(unskew.UnskewWarning, match="trained on"):
@@ -78,7 +78,7 @@ def test_a_kit_may_be_moved_before_every_step(tmp_path):
 
 def test_a_site_whose_run_folder_was_moved_is_told_so(tmp_path):
     study = Study(tmp_path, **LINEAR)
-    study.trip(), study.carry_down("a")
+    study.trip(), study.trip(), study.carry_down("a")
     moved = shutil.move(study.kits["a"] / "run", tmp_path / "moved")
     with pytest.warns(), pytest.raises(unskew.InputError, match="moved, pass it as --out"):
         study.site("a")

@@ -75,7 +75,7 @@ def test_fedgen_is_not_told_of_a_rare_class(tmp_path):
     options = {"fedgen": {"generator_steps": 1}}
     sites = Consortium(tmp_path, {"a": (x, y)}, Consent(), method="fedgen", methods=options)
     assert 0 in sites.sites["a"].data.clients["a"].train.labels
-    sites.run()
+    sites.run(classes=list("012"))
     counts = [a.tensors["labels/counts"] for _, a in sites.answered if is_work(a, "train")]
     assert counts[0][0] == 0 and counts[0][1] > 5
 
@@ -179,7 +179,7 @@ def test_a_class_with_few_examples_is_hidden_from_what_a_method_measures(tmp_pat
     consent = Consent(others=("prototypes",))
     sites = Consortium(tmp_path, {"a": (x, y)}, consent, method="fedproto")
     assert 0 in sites.sites["a"].data.clients["a"].train.labels
-    sites.run()
+    sites.run(classes=list("012"))
     sent = next(a.tensors for _, a in sites.answered if is_work(a, "train"))
     assert sent["class/held"].tolist() == [False, True, True]
     assert sent["class/means"].any(1).tolist() == [False, True, True]

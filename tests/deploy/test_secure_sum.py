@@ -1,5 +1,6 @@
 """The coordinator learns totals, and nothing of one site's part."""
 
+import json
 import shutil
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 import torch
 from deploy.consortium import assert_equal
 from deploy.post import Study, quiet
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.stats import chisquare
 from toy import save_npz, train, vectors
 
@@ -16,6 +19,7 @@ from unskew.deploy.protocol.wire import Packet, ProtocolError
 from unskew.deploy.site.masks import Masks
 from unskew.deploy.study.keys import read_site_key
 from unskew.deploy.study.public_keys import PublicKeys
+from unskew.privacy import fixed_point
 
 pytestmark = quiet
 TRAINED = {"rounds": 1, "width": 0.05}
@@ -37,7 +41,8 @@ def test_it_equals_the_simulator_and_is_within_rounding_of_a_plain_sum(tmp_path,
 
 
 def test_what_the_coordinator_holds_is_uniform_until_the_last_site_has_answered(tmp_path):
-    study = Study(tmp_path, vectors((60, 70, 80), features=100), preset="quick", secure_sum=True)
+    study = Study(tmp_path, vectors((60, 70, 80), features=100), preset="quick")
+    study.trip()
     study.names.remove("c")
     study.trip()
     assert "Waiting for c." in study.coordinator().remaining
@@ -56,26 +61,55 @@ def test_what_the_coordinator_holds_is_uniform_until_the_last_site_has_answered(
             for each in values.view(np.uint8).reshape(-1, 8).T
         )
 
-    study.site("c"), study.carry_up("c"), study.coordinator()
+    study.carry_down("c"), study.site("c"), study.carry_up("c"), study.coordinator()
     a, b, c = map(held, "abc")
     assert len(a) > 10_000 and min(chance_of(a), chance_of(a + b)) > 1e-8 > chance_of(a + b + c)
 
 
-def test_a_mask_covers_only_one_value_and_one_list_of_sites(tmp_path):
-    study = Study(tmp_path, preset="quick")
-    kit = study.kits["a"]
+def masks_of(study, name):
+    kit, roster = study.kits[name], PublicKeys.read(study.folder / "keys.toml")
+    return Masks(name, read_site_key(kit / "site.key"), roster, kit / "masking.key", kit / "used")
 
-    def covered(value, round):
-        roster = PublicKeys.read(study.folder / "keys.toml")
-        masks = Masks("a", read_site_key(kit / "site.key"), roster, tmp_path / "used")
-        return masks.cover({"x": torch.tensor(value)}, "run", round)["x"]
+
+def test_a_mask_covers_only_one_value_and_one_list_of_sites(tmp_path):
+    study = Study(tmp_path, names="abcd", preset="quick")
+    offers = {name: masks_of(study, name).offer() for name in "abcd"}
+
+    def covered(value, round, names="abc"):
+        roster = {name: offers[name] for name in names}
+        return masks_of(study, "a").cover(roster, {"x": torch.tensor(value)}, "run", round)["x"]
 
     assert covered(5, 1) == covered(5, 1) != covered(5, 2)
     with pytest.raises(ProtocolError, match="other values"):
         covered(6, 1)
-    deploy.add(study.folder, "d")
     with pytest.raises(ProtocolError, match="other sites"):
-        covered(5, 1)
+        covered(5, 1, "abcd")
+
+
+def test_the_masks_come_from_keys_that_the_coordinator_never_held(tmp_path):
+    study = Study(tmp_path, preset="quick")
+    as_issued = {
+        name: shutil.copytree(kit, tmp_path / f"{name}2") for name, kit in study.kits.items()
+    }
+    study.run()
+    assert study.commands["a"] == 3
+    own = {name: masks_of(study, name).offer() for name in "abc"}
+    study.kits = as_issued
+    assert all(masks_of(study, name).offer().public != own[name].public for name in "abc")
+    with pytest.raises(ProtocolError, match="another masking.key"):
+        masks_of(study, "a").check(own)
+    forged = {name: masks_of(study, name).offer() for name in "abc"}
+    with pytest.raises(ProtocolError, match="'b' is forged"):
+        masks_of(study, "a").check(forged | {"b": forged["c"]})
+
+
+def test_by_default_only_what_a_method_needs_site_by_site_is_unmasked(tmp_path):
+    study = Study(tmp_path, method="dfl", **TRAINED).run()
+    lines = (study.kits["a"] / "sent.jsonl").read_text().splitlines()
+    sent = {name for line in lines for name in json.loads(line)["tensors"]}
+    in_the_clear = {name.split("/")[0] for name in sent} - {"fixed-point"}
+    assert "fixed-point/float32/head.weight" in sent and in_the_clear <= {"styles", "offer"}
+    assert_equal(study.weights(), study.simulated(), 1e-6)
 
 
 def test_a_site_refuses_a_sum_of_two(tmp_path):
@@ -87,13 +121,11 @@ def test_a_site_refuses_a_sum_of_two(tmp_path):
             command()
 
 
-def test_keys_that_the_coordinator_swaps_spoil_the_sum_and_are_named(tmp_path):
-    study = Study(tmp_path, preset="quick", secure_sum=True)
+def test_keys_that_the_coordinator_swaps_are_refused(tmp_path):
+    study = Study(tmp_path, preset="quick")
     shutil.copytree(deploy.rotate(study.folder, "c"), study.kits["c"], dirs_exist_ok=True)
-    with pytest.raises(
-        unskew.UnskewError, match=r"Site 'a' .* keys\.toml is not the coordinator's"
-    ):
-        study.trip()
+    with pytest.raises(unskew.InputError, match=r"keys\.toml is not the coordinator's"):
+        study.run()
 
 
 @pytest.mark.parametrize(
@@ -105,26 +137,44 @@ def test_what_needs_single_sites_is_refused(tmp_path, settings, message):
         train(tmp_path, vectors((30, 30, 30)), secure_sum=True, **settings)
 
 
-def test_a_value_that_would_overflow_is_refused(tmp_path):
-    data = {name: (x * 1e5, y) for name, (x, y) in vectors((30, 30, 30)).items()}
-    with pytest.raises(unskew.InputError, match="too large for a secure sum"):
-        train(tmp_path, data, preset="quick", secure_sum=True)
+@given(st.integers(-20, 20), st.integers(0, 99))
+def test_a_sum_keeps_its_precision_at_any_scale(power, seed):
+    parts = torch.from_numpy(np.random.default_rng(seed).normal(size=(3, 9)) * 10.0**power)
+    encoded = [fixed_point.encode("x", part, 1, 3, False) for part in parts]
+    (name,) = encoded[0]
+    total = fixed_point.decode(name, sum(each[name] for each in encoded), 1)["x"]
+    torch.testing.assert_close(total, parts.sum(0), rtol=0, atol=10.0 ** (power - 11))
+
+
+def test_the_units_of_a_feature_do_not_matter_until_they_overflow(tmp_path):
+    def weight(unit, secure_sum):
+        units = np.float32([unit, 1, 1, 1, 1, 1])
+        data = {name: (x * units, y) for name, (x, y) in vectors((90, 90, 90)).items()}
+        run = train(tmp_path, data, preset="quick", secure_sum=secure_sum, overwrite=True)
+        return run.model().head.weight * torch.from_numpy(units)
+
+    for unit in (1e-7, 1e7):
+        torch.testing.assert_close(weight(unit, True), weight(unit, False))
+    with pytest.raises(unskew.InputError, match="A secure sum cannot hold"):
+        weight(1e15, True)
 
 
 def test_changed_data_needs_a_new_run_even_from_a_fresh_copy_of_the_kit(tmp_path):
     study = Study(tmp_path, preset="quick", secure_sum=True)
+    study.trip(), study.carry_down("a")
     fresh = shutil.copytree(study.kits["a"], tmp_path / "fresh")
     study.site("a"), study.carry_up("a"), study.coordinator()
+    first = (fresh / "mailbox/from-a.unskew").read_bytes()
     save_npz(study.source, vectors((59, 70, 80)))
     study.kits["a"], used = fresh, study.kits["a"]
     with pytest.raises(unskew.InputError, match="with other values"):
         study.site("a")
-    assert not list(fresh.glob("mailbox/*"))
+    assert (fresh / "mailbox/from-a.unskew").read_bytes() == first
 
     study.kits["a"] = used
     with pytest.warns(match="another run"):
         study.coordinator(out=study.folder / "new")
-    for _ in range(2):
+    for _ in range(3):
         for name in study.names:
             (
                 study.carry_down(name),

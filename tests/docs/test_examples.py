@@ -19,6 +19,7 @@ from unskew.cli.comparison import comparison_arguments
 from unskew.config.layers import parse_assignments
 from unskew.config.plugins import is_plugin
 from unskew.config.settings import Settings
+from unskew.deploy.site.policy import Policy
 from unskew.research.options import read_options
 from unskew.workflows.choose_settings import choose_settings
 
@@ -105,6 +106,9 @@ def test_a_wrong_command_would_be_noticed(line, complaint):
 @pytest.mark.parametrize("text", on_every_page(lambda page: blocks(page, "toml")))
 def test_a_toml_block_holds_valid_settings(text):
     values = tomllib.loads(text)
+    if text.startswith("# policy.toml"):
+        assert Policy(**values).approved
+        return
     options = read_options(values)
     values.pop("compare", None)
     for method in options.methods:

@@ -24,9 +24,13 @@ def lists_in(value):
             yield from lists_in(inner)
 
 
-def scored(**matrices):
+def scored(patients=None, **matrices):
     clients = {name: {"test": sum(n for *_, n in cells)} for name, cells in matrices.items()}
-    return SimpleNamespace(results={"clients": clients}, confusions=lambda: matrices)
+    return SimpleNamespace(
+        results={"clients": clients},
+        confusions=lambda: matrices,
+        tested_patients=lambda: patients or {},
+    )
 
 
 @pytest.mark.parametrize("sizes", [(200, 70), (200, 170, 70)])
@@ -54,6 +58,7 @@ def test_pooled_confusion_shows_shares_of_large_cells_alone():
     cells = [{"true": 0, "predicted": 0, "share": 0.75}, {"true": 0, "predicted": 1, "share": 0.25}]
     # Three seeds on the same four examples are still four examples.
     assert pooled_confusion([run] * 3) == {"cells": cells}
+    assert pooled_confusion([scored({0: 4}, a=[(0, 0, 30)], b=[(0, 0, 30)])]) is None
     nearly = scored(a=[(0, 0, 500), (0, 1, 1)], b=[(0, 0, 500)])
     assert pooled_confusion([nearly])["cells"][0]["share"] == 0.99
     assert pooled_confusion([scored(a=[(0, 0, 50)], b=[])]) is None

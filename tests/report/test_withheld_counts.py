@@ -27,7 +27,7 @@ def coordinate(tmp_path, monkeypatch):
 
     def run(**data):
         kits = unskew.deploy.init(tmp_path / "study", sites=list(data), transport="files")
-        for _ in range(2):
+        for _ in range(3):
             for kit in kits.values():
                 unskew.deploy.take_part(kit, data, share=["moments"], mailbox=tmp_path / "box")
             progress = unskew.deploy.coordinate(tmp_path / "study", mailbox=tmp_path / "box")

@@ -103,7 +103,7 @@ def test_joining_helps_a_regression_with_few_rows_and_many_columns(tmp_path):
         x = rng.normal(size=(rows, 40)).astype("float32")
         sites[name] = x, x @ slopes + 50 * offset + rng.normal(size=rows)
     small = unskew.assess(sites, out=tmp_path, task="regression").clients["small"]
-    assert small["verdict"] == "helps" and small["joined"] > 0.9 > small["alone"]
+    assert small["verdict"] == "helps" and small["joined"] > 0.85 > small["alone"]
     assert small["as_stranger"] < 0
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unskew.data.federation import Client, Examples, Federation
-from unskew.data.floors import patients_off_the_usual
+from unskew.data.floors import patients_in, patients_off_the_usual
 from unskew.data.identities import group_numbers
 from unskew.data.patients.words import is_personal
 from unskew.errors import InputError
@@ -123,20 +123,22 @@ def _of_enough_patients(sums: list[Sums], trains: list[Examples]) -> list[Sums]:
     """Less what rests on few patients of all the sites, since every model's file names it."""
     numbers: dict[str, list[tuple[NDArray[Any], Indices]]] = defaultdict(list)
     holders: dict[str, Counter[str]] = defaultdict(Counter)
-    first = 0
+    first = everyone = 0
     for train in trains:
         if cells := cells_in(train):
             patients, first = group_numbers(train) + first, first + len(train)
+            everyone += patients_in(patients)
             for place, field in enumerate(cells.fields):
                 values = cells.values[train.rows, place]
                 if field.levels is None:
                     numbers[field.key[0]].append((values, patients))
                 else:
                     holders[field.key[0]].update(_holders(values, patients, field.levels))
+    fewest = min(FEWEST_PATIENTS, everyone // 2)  # a toy table has no column of more
     common = {
         key
         for key, parts in numbers.items()
-        if patients_off_the_usual(*map(np.concatenate, zip(*parts, strict=True))) >= FEWEST_PATIENTS
+        if patients_off_the_usual(*map(np.concatenate, zip(*parts, strict=True))) >= fewest
     }
 
     def of_many(name: str, counts: dict[str, int]) -> dict[str, int]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from unskew.deploy.setting_up import keygen as keygen
     from unskew.deploy.setting_up import revoke as revoke
     from unskew.deploy.setting_up import rotate as rotate
+    from unskew.deploy.site.review import Review as Review
 
 # Imported on first use, because Flower's processes import this package and need no PyTorch.
 _HOMES = dict.fromkeys(

@@ -14,6 +14,8 @@ TYPICAL_TRUST = 50.0
 sites in the invariant means. Each site finds its own value."""
 OFFSET_VARIANCE = 1.0
 """Of a whole site's shift, in units of the variance within a class."""
+DEAD = 1e-5
+"""The mean square of a channel that barely fires, beside the median one's."""
 MOST_EXACT = 512
 """With more features than this, the large tensors travel in single precision."""
 
@@ -50,6 +52,13 @@ class Moments:
     def freedom(self) -> Tensor:
         """The degrees of freedom of `scatter`."""
         return (self.counts - 1).clamp(min=0).sum()
+
+    def without_dead(self, features: int) -> "Moments":
+        """A backbone's channel that barely fires would be lost in the rounding of a secure sum."""
+        energies = self.squares.diag()
+        is_live = energies >= DEAD * energies[:features].median()
+        is_live[features:] = True
+        return Moments(self.counts, self.sums * is_live, self.squares * is_live.outer(is_live))
 
     def contribution(self, within: Tensor | None = None, between: Tensor | None = None) -> Tensors:
         """The site's terms in the sums that the server forms.

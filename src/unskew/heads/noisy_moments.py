@@ -43,10 +43,8 @@ def noisy_release(sample: Sample, classes: int, budget: Budget, sharers: int = 1
         squares += z.T * weights @ z
     share = SHARED_SUMS_SHARE if sharers > 1 else SUMS_SHARE
     first = budget.left * (share if classes > 1 else 1 - SUMS_SHARE)
-    shares = first, budget.left - first
-    sums, squares = (
-        budget.release(*each, sharers) for each in zip((sums, squares), shares, strict=True)
-    )
+    shares, budget.sharers = (first, budget.left - first), sharers
+    sums, squares = map(budget.release, (sums, squares), shares)
     bulk = {
         "squares": (squares + squares.T) / 2,
         "offsets": size * frame.centre.outer(frame.centre),
@@ -56,7 +54,7 @@ def noisy_release(sample: Sample, classes: int, budget: Budget, sharers: int = 1
         "centres": frame.counts.outer(frame.centre),
         "scales": size * frame.scale,
         "sums": sums,
-        "variances": torch.tensor([budget.deviation(s) ** 2 / sharers for s in shares]).double(),
+        "variances": torch.tensor([budget.deviation(s) ** 2 for s in shares]).double(),
         **{n: triangle(v if side <= MOST_EXACT else v.float()) for n, v in bulk.items()},
     }
 

@@ -36,6 +36,10 @@ MOMENTS = "moments"
 """The consent for a site's class sums and second moments."""
 
 
+def gathers_moments(exchange: Exchange) -> bool:
+    return {part.consent for part in exchange.parts.values()} == {MOMENTS}
+
+
 def zero_head(features: int, classes: int) -> Classifier:
     """A linear head that is solved for, and never trained."""
     branch = Classifier(nn.Identity(), features, classes).requires_grad_(False)
@@ -91,10 +95,13 @@ class ClosedForm:
     @torch.no_grad()
     def _contribute(self, result: LocalResult) -> tuple[Tensors, Tensors]:
         moments = Moments(**result.measured)
+        side = len(moments.squares) - self.head.outputs * (not self.head.task.is_single_label)
+        if self.task.settings.freeze:
+            moments = moments.without_dead(side)
         if result.floor.patients <= 1:
             return _kept_and_sent(moments.contribution())
         data = result.data()
-        side = len(moments.squares) - (0 if data.targets is None else data.targets.shape[1])
+
         sample = self._sample(data, data.groups)
         return _kept_and_sent(discreet_contribution(moments, sample, side, result.floor))
 
@@ -117,7 +124,8 @@ class ClosedForm:
         return Sample(batches, data.labels, units)
 
     def _readable(self, total: Tensors) -> Tensors:
-        return as_contribution(total, self._reference) if is_release(total) else total
+        is_noisy = is_release(total) and (total["counts"] > 0.5).any()
+        return as_contribution(total, self._reference) if is_noisy else total
 
     def _reference(self) -> Tensor | None:
         return self.task.reference() if self.head.task.is_single_label else None
@@ -129,7 +137,7 @@ class ClosedForm:
         if not (totals := section(total, "moments/")):
             zeros = torch.zeros(self.task.classes, self.task.input_shape[0] + 1)
             return state | _as_layer(zeros, self.invariant, server)
-        if (readable := Totals(self._readable(totals))).known.any():
+        if readable := Totals.of_others(self._readable(totals)):
             head = self.head.solve(readable)
         elif self.task.settings.epsilon:
             raise InputError(

@@ -12,4 +12,4 @@ class Floor:
     is_repeat: bool = False
     """Whether an earlier run had sums of nearly the same patients, to subtract from these."""
     hidden: tuple[int, ...] = ()
-    """Classes that stay at the site, however many patients have them."""
+    """Classes that stay out of the closed form, however many patients have them here."""

@@ -45,19 +45,18 @@ class Budget:
 
     def __init__(self, mu: float, left: float = 1.0) -> None:
         self.mu, self.left = mu, left
+        self.sharers = 1
+        """With more, a release is private only within a secure sum of so many."""
 
     def deviation(self, share: float) -> float:
-        return 1 / (self.mu * math.sqrt(share))
+        return 1 / (self.mu * math.sqrt(share * self.sharers))
 
-    def release(self, total: Tensor, share: float, sharers: int = 1) -> Tensor:
-        """One unit must move `total` by a length of at most 1.
-
-        With several `sharers`, it is private only within a secure sum of that many.
-        """
+    def release(self, total: Tensor, share: float) -> Tensor:
+        """One unit must move `total` by a length of at most 1."""
         self.left -= share
         if self.left < -1e-9:
             raise RuntimeError("The privacy budget is overspent.")
-        return total + self.deviation(share) / math.sqrt(sharers) * normal(total.shape)
+        return total + self.deviation(share) * normal(total.shape)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from unskew.evaluation.performance import CURVES, RATES
 from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.reporting.blocks import Table
 from unskew.reporting.stored import Json, ReportedRun
-from unskew.runs.answers_file import read_answers
 
 FEWEST_SHOWN = FEWEST_PATIENTS
 MOST_COLUMNS = 20
@@ -79,7 +78,8 @@ def pooled_confusion(runs: Iterable[ReportedRun]) -> Json | None:
         if len(tested) < 2 or set(tested) - set(matrices):
             return None
         pooled += 1
-        scarce = _scarce_classes(run, tested)
+        patients = run.tested_patients()
+        scarce = {label for label, count in patients.items() if count < FEWEST_SHOWN}
         for true, taken, count in (cell for name in tested for cell in matrices[name]):
             totals[true, taken] += count * (true not in scarce)
     sizes: Counter[int] = Counter()
@@ -95,14 +95,3 @@ def pooled_confusion(runs: Iterable[ReportedRun]) -> Json | None:
         if count >= FEWEST_SHOWN * pooled  # each run scores the same examples again
     ]
     return {"cells": cells} if cells else None
-
-
-def _scarce_classes(run: ReportedRun, sites: Iterable[str]) -> set[int]:
-    """Those whose test examples are of few patients, where the sites' folders tell that."""
-    patients: Counter[str] = Counter()
-    for site in sites:
-        for name, found in (read_answers(run.folder.client(site)) or {}).get("classes", {}).items():
-            if share := found["sensitivity"]:
-                patients[name] += share.get("patients", share["of"])
-    classes = run.manifest["classes"]
-    return {classes.index(name) for name, count in patients.items() if count < FEWEST_SHOWN}

@@ -1,7 +1,7 @@
 """The runs that a folder holds, finished or not. Whatever a run lacks is empty."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +16,7 @@ from unskew.config.settings import MACHINE_SETTINGS
 from unskew.errors import InputError
 from unskew.metrics import Cells, metric_key
 from unskew.runs import migrate
+from unskew.runs.answers_file import read_answers
 from unskew.runs.folder import COMPARISON, RunFolder, command_behind, safe_name
 from unskew.runs.results_file import read_confusions, read_scores
 from unskew.runs.storage import read_json, read_tensors
@@ -48,6 +49,19 @@ class ReportedRun:
 
     def confusions(self) -> dict[str, Cells]:
         return read_confusions(self.folder) if self.folder.finished else {}
+
+    def tested_patients(self) -> Counter[int]:
+        """By class, over the sites whose folders are there."""
+        patients: Counter[int] = Counter()
+        for site in self.results["clients"]:
+            for name, found in (
+                (read_answers(self.folder.client(site)) or {}).get("classes", {}).items()
+            ):
+                if share := found["sensitivity"]:
+                    patients[self.manifest["classes"].index(name)] += share.get(
+                        "patients", share["of"]
+                    )
+        return patients
 
     def class_counts(self) -> dict[str, list[int]]:
         """Of the sites whose folders are there."""

@@ -8,7 +8,7 @@ from unskew.data.floors import rare_classes
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import Reply, Request
 from unskew.engine.stages.exchange import ExchangeStage, updates_in
-from unskew.methods.closed_form import MOMENTS
+from unskew.methods.closed_form import gathers_moments
 from unskew.methods.exchange import POOLED
 from unskew.privacy.floor import FEWEST_PATIENTS, Floor
 from unskew.randomness import generator
@@ -37,7 +37,7 @@ def sent_moments(
         runtime = ClientRuntime(model, federation, settings, RunFolder(folder), floor)
         weights = shared or runtime.stages.start().shared
         for stage in (*runtime.stages.opening, *runtime.stages.closing):
-            if {part.consent for part in stage.exchange.parts.values()} == {MOMENTS}:
+            if gathers_moments(stage.exchange):
                 requests = [
                     Request(name, stage.name, tensors=weights) for name in federation.clients
                 ]

@@ -17,6 +17,8 @@ from unskew.progress import log
 from unskew.runs.storage import read_json, write_json
 from unskew.text import short_hash
 
+MOST_RUNS = 1000
+
 
 @dataclass(frozen=True)
 class SiteTransport:
@@ -66,7 +68,9 @@ class SiteTransport:
         run = recorded or site.run
         if run and self._has_joined(run) and not site.folder.started:
             run = None  # its state is gone
-        is_fresh = self.overwrite and not self._with(first).folder.exists()
+        # A site that joins late never sees the first run under its terms.
+        ours = (run_id(self.mailbox.public_keys, site.terms, n) for n in range(MOST_RUNS))
+        is_fresh = self.overwrite and not self._with(first).folder.exists() and run not in ours
         if is_fresh or not (run or self._has_joined(first)):
             run = first
         for message in self.mailbox.new_messages():

@@ -34,7 +34,7 @@ from unskew.engine.stages import Stages
 from unskew.engine.stages.exchange import ExchangeStage
 from unskew.errors import InputError
 from unskew.evaluation.rule import Rule
-from unskew.methods.closed_form import Company
+from unskew.methods.closed_form import Company, gathers_moments
 from unskew.methods.exchange import HELD_OUT, LocalResult, TrainingData
 from unskew.methods.method_checks import tensors_from
 from unskew.privacy.floor import Floor
@@ -145,7 +145,7 @@ class ClientRuntime:
         """Measure, and let the exchange say what is kept and what is sent."""
         client = request.client
         counts, measured = self.trainer.class_counts(client), {}
-        visible = cache(partial(self._visible, client))
+        visible = cache(partial(self._visible, client, stage))
         if stage.exchange.measure:
             measured = measure(
                 stage.exchange.measure,
@@ -181,9 +181,10 @@ class ClientRuntime:
         with torch.no_grad():
             return stage.kept_and_sent(replace(result, data=data))
 
-    def _visible(self, client: str) -> Examples:
+    def _visible(self, client: str, stage: ExchangeStage) -> Examples:
         task, classes = TASKS[self.settings.task], len(self.federation.classes)
-        examples = without_rare_classes(self.trainer.data[client], task, classes, self.floor)
+        floor = self.floor if gathers_moments(stage.exchange) else replace(self.floor, hidden=())
+        examples = without_rare_classes(self.trainer.data[client], task, classes, floor)
         if self.settings.freeze or not examples.input.is_features:
             return examples
         return without_rare_cells(examples, task, classes, self.floor.patients)
