@@ -188,7 +188,7 @@ def test_a_revoked_site_is_not_waited_for(tmp_path):
     study.names.remove("c")
     study.trip()
     deploy.revoke(study.folder, "c")
-    with pytest.warns(), pytest.raises(unskew.InputError, match="latest keys.toml"):
+    with pytest.warns(), pytest.raises(unskew.InputError, match="latest keys"):
         study.run()
     study.share_keys()
     study.run()

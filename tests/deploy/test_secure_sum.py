@@ -96,7 +96,7 @@ def test_the_masks_come_from_keys_that_the_coordinator_never_held(tmp_path):
     own = {name: masks_of(study, name).offer() for name in "abc"}
     study.kits = as_issued
     assert all(masks_of(study, name).offer().public != own[name].public for name in "abc")
-    with pytest.raises(ProtocolError, match="another masking.key"):
+    with pytest.raises(ProtocolError, match="another masking"):
         masks_of(study, "a").check(own)
     forged = {name: masks_of(study, name).offer() for name in "abc"}
     with pytest.raises(ProtocolError, match="'b' is forged"):

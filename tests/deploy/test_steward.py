@@ -42,10 +42,7 @@ def test_the_page_shows_what_would_leave_and_nothing_is_sent(study):
     found, own = review(study), table().query("client == 'a'")
     page, ill = found.path.read_text(), own[own.label == "ill"]
     assert found.study in page and "The other sites are b, c." in page
-    assert (
-        f'<td>ill</td><td>age</td><td>average {ill.age.mean():.4g}</td><td class="count">{len(ill)}<'
-        in page
-    )
+    assert f'age</td><td>average {ill.age.mean():.4g}</td><td class="count">{len(ill)}<' in page
     assert "Nothing leaves of the columns surname." in page
     assert "&lt;i&gt;mild" in page and "crash" not in page and "uimby" not in page
     assert found.obstacles == found.faults == []

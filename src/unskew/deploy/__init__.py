@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _HOMES = dict.fromkeys(
     ["Progress", "assess", "coordinate", "rehearse", "review", "take_part"], "members"
 )
+_HOMES["Review"] = "site.review"
 _HOMES |= dict.fromkeys(["add", "fingerprint", "init", "keygen", "revoke", "rotate"], "setting_up")
 
 __all__ = sorted(_HOMES)
