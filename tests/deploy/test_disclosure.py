@@ -17,8 +17,9 @@ from sklearn.metrics import roc_auc_score
 import unskew
 from unskew.config.data import DataSettings
 from unskew.data import group_numbers, load_federation
-from unskew.data.floors import without_rare_cells
+from unskew.data.floors import floored
 from unskew.heads.moments import symmetric
+from unskew.privacy.floor import Floor
 from unskew.tasks import TASKS
 
 pytestmark = [quiet, pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")]
@@ -129,8 +130,8 @@ def test_every_cell_of_every_class_has_enough_patients_or_none(seed, count):
     frame = table(count=count, sites="a", seed=seed).assign(group=rng.integers(count, size=count))
     frame = frame.assign(flag=(rng.random(count) < 0.2) * 1, split="train")
     train = load_federation(frame, DataSettings()).clients["a"].train
-    floored = without_rare_cells(train, TASKS["classification"], 2, 5)
-    cells, patients = floored.store.cells, group_numbers(train)
+    train = floored(train, TASKS["classification"], 2, Floor(5), True)
+    cells, patients = train.store.cells, group_numbers(train)
     for field, values in zip(cells.fields, cells.values.T, strict=True):
         kinds = (
             np.nan_to_num(values, nan=-1) if field.column in ("pain", "flag") else np.isnan(values)
@@ -223,3 +224,80 @@ def test_a_strangers_copy_of_a_simulation_holds_no_patient(tmp_path):
     assert torch.linalg.matrix_rank(symmetric(first["pooled"]["pooled/totals/within"])) == 200
     adapted = unskew.adapt(tmp_path / "first", wide(12, 3), client="c", out=tmp_path / "c")
     assert unskew.evaluate(adapted, wide(300, 4), client="c")["mean"]["accuracy"] > 0.7
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["Name of patient", "pt_name", "surname_1", "consultant", "address_line_1", "Nachname"],
+)
+def test_even_a_common_name_is_no_feature(header):
+    frame = table().assign(**{header: ["Kim", "Lee"] * 225, "drug name": ["x", "y", "z"] * 150})
+    columns = load_federation(frame, DataSettings()).spec.table_columns
+    assert header not in columns and "drug name" in columns
+
+
+def test_small_cells_are_right_on_average():
+    rates = []
+    for seed in range(60):
+        frame = table(count=120, sites="a", seed=seed).assign(split="train")
+        frame = frame.assign(label=["ill"] * 20 + ["well"] * 100, smokes=0)
+        frame.loc[[0, 1, 2, *range(20, 28)], "smokes"] = 1
+        train = load_federation(frame, DataSettings(validation_share=0)).clients["a"].train
+        train = floored(train, TASKS["classification"], 2, Floor(5), True)
+        cells = train.store.cells
+        rates.append(
+            cells.values[train.labels == 0, [f.column for f in cells.fields].index("smokes")].sum()
+        )
+    assert set(rates) == {0, 5} and np.mean(rates) == pytest.approx(3, abs=0.8)
+
+
+@pytest.mark.parametrize(
+    ("task", "labels"),
+    [
+        ("regression", [12.5] + [0] * 59),
+        ("regression", [500, *range(59)]),
+        ("multi-label", ["diabetes"] + ["diabetes|type2"] * 29 + [""] * 30),
+    ],
+)
+def test_a_patient_whom_the_labels_single_out_is_in_no_sum(tmp_path, task, labels):
+    def held(name, age):
+        frame = cohort(60).assign(label=labels * 2)
+        frame.loc[0, "age"] = age
+        return held_by_b(of_two(tmp_path / name, frame, task=task))
+
+    first = held("first", 54)
+    assert first["counts"] == 59
+    torch.testing.assert_close(first, held("second", 91))
+
+
+def test_blurring_keeps_a_table_of_correlated_columns_useful(tmp_path):
+    rng = np.random.default_rng(0)
+    x = 2 * rng.normal(size=(900, 1)) + rng.normal(size=(900, 15))
+    frame = pd.DataFrame(x).add_prefix("x").assign(client=[*"ab"] * 450)
+    frame["label"] = x @ np.resize([1.0, -1.0, 0.0], 15) + rng.normal(size=900)
+    study = of_two(tmp_path, frame[:360], task="regression")
+    scores = unskew.evaluate(study.folder / "run", frame[360:])["mean"]
+    assert 0.8 < scores["r2"] < 0.92
+
+
+def test_a_simulations_scale_less_its_sums_is_no_patient(tmp_path):
+    frame = cohort()
+    frame.loc[0, ["label", "age"]] = "leprosy", 117
+    run = solve(frame, tmp_path, validation_share=0).path
+    totals = load_file(run / "pooled.safetensors")
+    assert 800 - totals["pooled/totals/counts"].sum() > 20
+
+
+def test_no_score_tells_how_a_classs_only_test_patient_fared(tmp_path):
+    def sent(name, age):
+        frame = cohort().assign(split=lambda t: np.where(t.index % 400 < 80, "test", "train"))
+        frame.loc[[0, *range(100, 120)], ["label", "age"]] = "leprosy", 30.0
+        frame.loc[100:119, "age"] += np.arange(20) / 2
+        frame.loc[0, "age"] = age
+        study = of_two(tmp_path / name, frame, ["ill", "well", "leprosy"])
+        return [
+            unskew.load(f / "run").results["clients"]["a"] for f in (study.folder, study.kits["a"])
+        ]
+
+    (told, own), (told_again, own_again) = sent("found", 28), sent("missed", 70)
+    assert told == told_again and own["accuracy"] > own_again["accuracy"]

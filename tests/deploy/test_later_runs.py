@@ -49,7 +49,7 @@ def again(study):
     study.trip(min_count=5, overwrite=True)
     assert unskew.load(study.kits["a"] / "run").results  # the old model still answers
     study.trip(min_count=5, overwrite=True)
-    return members_of(study.run(min_count=5))
+    return study.run(min_count=5)
 
 
 def test_new_data_a_late_site_and_one_that_withdraws(tmp_path):
@@ -60,12 +60,12 @@ def test_new_data_a_late_site_and_one_that_withdraws(tmp_path):
     assert totals[0].sum(1).tolist() == [39, 40, 40, 0]
 
     save(tmp_path, "a", SIZE)
-    totals.append(again(study))
+    totals.append(members_of(again(study)))
     study.kits["d"] = shutil.move(deploy.add(study.folder, "d"), tmp_path / "d")
     study.names.append("d"), study.commands.update(d=0), study.share_keys()
-    totals.append(again(study))
+    totals.append(members_of(again(study)))
     deploy.revoke(study.folder, "b"), study.names.remove("b"), study.share_keys()
-    totals.append(again(study))
+    totals.append(members_of(again(study)))
 
     assert unskew.load(study.folder / "run").clients == ("a", "c", "d")
     assert totals[2][3].all() and not totals[3][1].any()
@@ -91,6 +91,28 @@ def test_any_two_runs_differ_in_each_class_by_no_patient_or_by_many(tmp_path_fac
     for later, classes in enumerate(sent):
         for earlier in sent[:later]:
             assert all(not 0 < len(a ^ b) < 5 for a, b in zip(classes, earlier, strict=True))
+
+
+def test_patients_who_are_moved_are_still_scored_by_their_own_rows(tmp_path):
+    table(count=300).to_csv(tmp_path / "table.csv", index=False)
+    study = Study(tmp_path, tmp_path / "table.csv").run(min_count=5)
+
+    def scores():
+        runs = {name: unskew.load(kit / "run") for name, kit in study.kits.items()}
+        return np.mean([run.results["clients"][n]["estimate"]["score"] for n, run in runs.items()])
+
+    before = scores()
+    again(study)
+    assert scores() == pytest.approx(before, abs=0.012)
+
+
+def test_patients_move_although_a_new_column_makes_every_row_look_new(tmp_path):
+    history, frame = History(tmp_path, ("a",)), table(sites="a").assign(split="train")
+    sizes = []
+    for run, rows in enumerate([frame[:-1], frame.assign(more=frame.age * 2 % 7)]):
+        whole = Offer(load_federation(rows, DataSettings(validation_share=0)), Floor(5))
+        sizes.append(len(history.offer(whole, str(run), "", True).train))
+    assert sizes == [149, 140]
 
 
 def test_a_site_that_is_revoked_during_a_run_leaves_nothing(tmp_path):

@@ -42,7 +42,8 @@ def test_the_page_shows_what_would_leave_and_nothing_is_sent(study):
     found, own = review(study), table().query("client == 'a'")
     page, ill = found.path.read_text(), own[own.label == "ill"]
     assert found.study in page and "The other sites are b, c." in page
-    assert f'age</td><td>average {ill.age.mean():.4g}</td><td class="count">{len(ill)}<' in page
+    assert f"age</td><td>average {ill.age.mean():.4g}, " in page
+    assert f'<td>ill</td><td class="count">{len(ill)}<' in page
     assert "Nothing leaves of the columns surname." in page
     assert "&lt;i&gt;mild" in page and "crash" not in page and "uimby" not in page
     assert found.obstacles == found.faults == []
@@ -152,3 +153,10 @@ def test_the_card_names_the_encoders_licence(tmp_path, monkeypatch):
     unskew.export(run, out=tmp_path / "model.onnx")
     assert "| backbone licence | bsd-3-clause |" in (tmp_path / "model.card.md").read_text()
     assert stat.S_IMODE((cache_folder() / "features").stat().st_mode) == 0o700
+
+
+def test_a_ceiling_does_not_trust_the_sites_that_the_coordinator_chose(tmp_path):
+    study = Study(tmp_path, classes=list("012"), epsilon=2, trusted_sites=2)
+    with pytest.raises(unskew.InputError, match="only if other sites can be trusted"):
+        study.site("a", **policy(study, ceiling := 'site = "a"\nmax_epsilon = 4'))
+    study.site("a", **policy(study, f'{ceiling}\napproved = ["{review(study).study}"]'))

@@ -178,7 +178,8 @@ def test_a_transport_carries_a_study(tmp_path, monkeypatch):
     kits = deploy.init(tmp_path / "study", sites=["a", "b"], transport="queues")
     with ThreadPoolExecutor() as threads:
         sites = [
-            threads.submit(deploy.take_part, k, data, share=["moments"]) for k in kits.values()
+            threads.submit(deploy.take_part, k, data, share=["moments"], min_count=1)
+            for k in kits.values()
         ]
         (real,) = deploy.coordinate(tmp_path / "study").runs
         assert [site.result().runs[0].clients for site in sites] == [("a",), ("b",)]

@@ -53,6 +53,6 @@ def test_whole_matrices_are_pooled(coordinate):
 
 def test_a_withheld_class_is_neither_called_absent_nor_taken_for_a_large_one(coordinate):
     _, numbers = coordinate(few=site(20, 2), none=site(20, 0), many=site(20, 20))
+    assert numbers["sites"]["few"]["score"] is None
     said = " ".join(numbers["warnings"])
     assert "none is tested on one class" in said and "few is tested" not in said
-    assert "accuracy of few may rest on classes with very few test examples" in said

@@ -45,3 +45,10 @@ def test_a_column_that_has_moved_is_named(run):
 def test_a_site_that_never_trained_has_nothing_to_compare_with(run):
     found = unskew.evaluate(run, later(1).assign(client="z"))["clients"]["z"]
     assert found["since_training"] is found["drift"] is None
+
+
+def test_a_score_over_other_classes_is_not_compared(tmp_path):
+    frame = table(sites="ab")
+    frame.loc[:19, "label"] = "rare"
+    found = unskew.evaluate(solve(frame, tmp_path), later(1), client="a")["clients"]["a"]
+    assert found["since_training"]["change"] is None and not found["since_training"]["same_classes"]

@@ -5,23 +5,17 @@ A patient is a group, with any copies of its examples. An example without a grou
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from unskew.data.cells import without_rare_cells
 from unskew.data.federation import Examples
-from unskew.data.identities import group_numbers
+from unskew.data.identities import group_keys, group_numbers, patients_in
 from unskew.inputs.example import Indices
-from unskew.inputs.tables.encoding import Cells, Encoded
 from unskew.privacy.floor import Floor
 from unskew.tasks import Task
 
-Mask = NDArray[np.bool_]
-
-
-def patients_in(patients: Indices) -> int:
-    return int(np.count_nonzero(np.bincount(patients)))
+CHANGE = 0.05
 
 
 def patients_by_class(examples: Examples, task: Task, classes: int) -> Indices:
@@ -45,80 +39,53 @@ def fewest_rows(patients: Indices, floor: int) -> int:
     return max(floor, int(largest.sum()) + 1)
 
 
-def without_rare_classes(examples: Examples, task: Task, classes: int, floor: Floor) -> Examples:
-    rare = [*floor.hidden, *rare_classes([examples], task, classes, floor.patients)]
+def floored(
+    examples: Examples, task: Task, classes: int, floor: Floor, has_cells: bool
+) -> Examples:
+    """All that a site measures or summarises. A backbone's features have no cells."""
     if task.is_single_label:
-        return examples.take(np.flatnonzero(~np.isin(examples.labels, rare)))
-    if task.is_multi_label:
-        return replace(examples, targets=examples.truth * ~np.isin(np.arange(classes), rare))
-    return examples
-
-
-def without_rare_cells(examples: Examples, task: Task, classes: int, floor: int) -> Examples:
-    """In each class, a value that few patients have gives way to the usual one.
-
-    Leaving those patients out instead would make other values rare, until few were left.
-    """
-    if floor <= 1 or not len(examples):
-        return examples
-    table = examples.store if isinstance(examples.store, Encoded) else None
-    values = np.array(table.cells[examples.rows] if table else examples.inputs())
-    fields = table.cells.fields if table else ()
-    is_text = np.isin(np.arange(values.shape[1]), [i for i, f in enumerate(fields) if f.levels])
-    patients, held = group_numbers(examples), task.marked(examples.truth, classes).T
-    strata = [rows for rows in (*held, *(~held if task.is_multi_label else ())) if rows.any()]
-    whole = values.copy()
-    for rows in strata:
-        block = values[rows]
-        for place in np.flatnonzero(is_text | _has_cells(block)):
-            if not _merge_cells(block[:, place], patients[rows], is_text[place], floor):
-                block[:, place] = _neutral(whole[:, place], patients, is_text[place], floor)
-        values[rows] = block
-    store = Encoded(Cells(values, fields), table.features) if table else values
-    return replace(examples, store=store, rows=np.arange(len(values)))
-
-
-def patients_off_the_usual(values: NDArray[Any], patients: Indices) -> int:
-    """Of a column of numbers, how many patients its mean and spread tell of."""
-    is_filled = ~np.isnan(values)
-    return patients_in(patients[is_filled & (values != _middle(values[is_filled]))])
-
-
-def _has_cells(block: NDArray[Any]) -> Mask:
-    """Whether each column has gaps, or a value that half of its rows hold."""
-    return np.asarray(np.isnan(block).any(0) | ((block == _middle(block)).mean(0) >= 0.5))
-
-
-def _merge_cells(values: NDArray[Any], patients: Indices, is_text: bool, floor: int) -> bool:
-    """In place. False if no cell is large enough to take the small ones.
-
-    Categories are cells. Numbers have three: the gaps, a value that most hold, and all the rest.
-    """
-    is_filled = ~np.isnan(values)
-    if is_text:
-        cells = np.nan_to_num(values + 1).astype(np.int64)
+        rare = [*floor.hidden, *rare_classes([examples], task, classes, floor.patients)]
+        examples = examples.take(np.flatnonzero(~np.isin(examples.labels, rare)))
     else:
-        is_usual = values == _middle(values[is_filled])
-        cells = 2 * is_filled - (is_usual & (2 * is_usual.sum() >= is_filled.sum()))
-    step = int(patients.max()) + 1
-    sizes = np.bincount(np.unique(cells * step + patients) // step)
-    if sizes.max() < floor:
-        return False
-    host = int(sizes[1:].argmax()) + 1 if sizes[1:].max(initial=0) >= floor else 0
-    kept = values[cells == host]
-    values[sizes[cells] < floor] = kept[0] if is_text else kept.mean(dtype=float)
-    return True
+        examples = _with_common_targets(examples, task, classes, floor)
+    if floor.patients <= 1 or not (has_cells and len(examples)):
+        return examples
+    held = task.marked(examples.truth, classes).T
+    strata = [rows for rows in (*held, *(~held if task.is_multi_label else ())) if rows.any()]
+    return without_rare_cells(examples, strata, floor.patients)
 
 
-def _neutral(values: NDArray[Any], patients: Indices, is_text: bool, floor: int) -> float:
-    """What the whole site can say of a column: its commonest category, its mean, or a gap."""
-    values = values.copy()
-    if not _merge_cells(values, patients, is_text, floor) or np.isnan(values).all():
-        return np.nan
-    filled = values[~np.isnan(values)]
-    return float(np.bincount(filled.astype(int)).argmax() if is_text else filled.mean(dtype=float))
+def least_change(patients: int, floor: int) -> int:
+    """The number of a class's patients by which two sums of it must differ."""
+    return max(floor, int(CHANGE * patients))
 
 
-def _middle(values: NDArray[Any]) -> Any:
-    """A median that is one of the values. If most rows hold one value, it is that."""
-    return np.quantile(values, 0.5, 0, method="lower") if len(values) else np.nan
+def thinned(examples: Examples, floor: int) -> Examples:
+    """Less some patients of each class, so that nobody is the difference from an exact sum."""
+    keys, gone = group_keys(examples), []
+    for label in np.unique(examples.labels):
+        held = np.unique(keys[examples.labels == label])
+        gone += list(held[: least_change(len(held), floor)])
+    return examples.take(np.flatnonzero(~np.isin(keys, gone)))
+
+
+def _with_common_targets(examples: Examples, task: Task, classes: int, floor: Floor) -> Examples:
+    """Less the patients whom some sum of the targets singles out, such as one label less another.
+
+    Each of k such patients has a leverage of 1/k or more.
+    """
+    while True:
+        if task.is_multi_label:
+            rare = [*floor.hidden, *rare_classes([examples], task, classes, floor.patients)]
+            examples = replace(
+                examples, targets=examples.truth * ~np.isin(np.arange(classes), rare)
+            )
+        if floor.patients <= 1 or not len(examples):
+            return examples
+        patients, targets = group_numbers(examples), examples.truth.astype(float)
+        design = np.column_stack([np.ones(len(targets)), targets - targets.mean(0)])
+        basis, lengths, _ = np.linalg.svd(design / (np.abs(design).max(0) + 1e-300), False)
+        leverages = np.bincount(patients, np.square(basis[:, lengths > 1e-6]).sum(1))
+        if (is_common := leverages[patients] < 0.999 / (floor.patients - 1)).all():
+            return examples
+        examples = examples.take(np.flatnonzero(is_common))

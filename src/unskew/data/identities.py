@@ -57,6 +57,11 @@ def group_numbers(examples: Examples) -> Indices:
     return np.asarray(connected_components(graph, directed=False)[1], np.int64)
 
 
+def patients_in(groups: Indices) -> int:
+    """How many different numbers some of the `group_numbers` hold."""
+    return int(np.count_nonzero(np.bincount(groups)))
+
+
 def group_keys(examples: Examples) -> Indices:
     """Like `group_numbers`, but the same under any split, so that runs can be matched."""
     every = zip(examples.names) if examples.identities is None else examples.identities

@@ -30,7 +30,7 @@ def noisy_sums_of(train: Examples, task: str, mu: float, delta: float) -> Sums:
     bins: Counter[tuple[str, str | float]] = Counter({(_ROWS, ""): len(firsts)})
     cells = cells_in(train)
     for field, values in cells.filled(train.rows[firsts]) if cells else ():
-        if is_personal(field.column):
+        if field.levels and is_personal(field.column):
             continue
         keys = [field.levels[int(code)] for code in values] if field.levels else _binned(values)
         bins.update((field.column, key) for key in keys)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from unskew.data.cells import patients_off_the_usual
 from unskew.data.federation import Client, Examples, Federation
-from unskew.data.floors import patients_in, patients_off_the_usual
-from unskew.data.identities import group_numbers
+from unskew.data.identities import group_numbers, patients_in
 from unskew.data.patients.words import is_personal
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
@@ -72,7 +72,7 @@ def sums_of(train: Examples, task: str, withheld: Collection[str] = ()) -> Sums:
     """Without the columns that are `withheld`, or that name a person."""
     numbers, categories, cells = {}, {}, cells_in(train)
     for field, values in cells.filled(train.rows) if cells else ():
-        if field.column in withheld or is_personal(field.column):
+        if field.column in withheld or (field.levels and is_personal(field.column)):
             continue
         if field.levels is None:
             numbers[field.column] = Spread.of(values)

@@ -67,4 +67,6 @@ def concatenate(parts: Sequence[Examples]) -> Examples:
         return None if any(each is None for each in arrays) else np.concatenate(arrays)
 
     fields = {field: joined(field) for field in PER_EXAMPLE}
+    if all(part.store is parts[0].store for part in parts):  # a table can then be encoded anew
+        return Examples(parts[0].input, parts[0].store, joined("rows"), **fields)
     return Examples(parts[0].input, Chain(tuple(parts)), np.arange(sum(map(len, parts))), **fields)

@@ -9,12 +9,14 @@ from pydantic import TypeAdapter, ValidationError
 from unskew.data import Source, load_federation
 from unskew.deploy.files.messages import Mailbox
 from unskew.deploy.protocol.wire import Packet
+from unskew.deploy.site.audit import AuditLog
 from unskew.deploy.site.site import OTHERS
 from unskew.deploy.study.public_keys import COORDINATOR
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
+from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.progress import log
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
@@ -30,7 +32,9 @@ SPLITS = 5
 _SITE = TypeAdapter(SiteAssessment)
 
 
-def assess_site(run: RunFolder, source: Source, out: Path, mailbox: Mailbox | None) -> Assessment:
+def assess_site(
+    run: RunFolder, source: Source, out: Path, mailbox: Mailbox | None, audit_log: AuditLog
+) -> Assessment:
     manifest, run_config = _finished(run)
     (name,), settings = manifest["clients"], run_config.settings
     if not (others := run.client(name) / OTHERS).exists():
@@ -41,14 +45,14 @@ def assess_site(run: RunFolder, source: Source, out: Path, mailbox: Mailbox | No
     model = restore_initial_model(run, run_config)
     if model.embedder is not None:
         data = embed(data, model.embedder, Hardware.for_trunk(settings))
-    found = judge(predict_splits(model, data, SPLITS, read_tensors(others)), data, settings.metric)
+    predicted = predict_splits(model, data, SPLITS, read_tensors(others))
+    found = judge(predicted, data, settings.metric)
     if mailbox and not settings.epsilon:
-        content, run_id = (
-            Packet("assessment", dict(found[name])),
-            manifest["data"]["deployment"]["run"],
-        )
-        path = replace(mailbox, suffix=SUFFIX).post(COORDINATOR, run_id, 0, content.encode())
-        log.info("To share the scores below and the counts of test examples, send %s.", path)
+        shown = judge(predicted, data, settings.metric, FEWEST_PATIENTS)[name]
+        packet, run_id = Packet("assessment", dict(shown)), manifest["data"]["deployment"]["run"]
+        audit_log.record(packet, packet.encode())
+        path = replace(mailbox, suffix=SUFFIX).post(COORDINATOR, run_id, 0, packet.encode())
+        log.info("To share the scores and counts of all but the rare classes, send %s.", path)
     return store(Assessment(out, settings.metric, SPLITS, found), data.classes, settings)
 
 

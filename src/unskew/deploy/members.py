@@ -110,8 +110,7 @@ def take_part(
     folder, own_key = Kit(Path(kit)), Path(key) if key else None
     root, (carrier, boxes) = Path(out or folder.run), _carrier(folder, transport, mailbox, wait)
     rules, consent, book = _rules_of(folder, policy, share, min_count, ledger)
-    if not dry_run:
-        rules.check(folder.name, folder.hash)
+
     if max_epsilon is not None and not dry_run:
         book.set_ceiling(max_epsilon)
 
@@ -122,6 +121,7 @@ def take_part(
         if trial and not (box or overwrite) and RunFolder(out).latest().finished:
             return Run(out)
         site, key = open_site(trial, out), own_key or folder.key
+        rules.check(folder.name, folder.hash, site.shares_noise)
         return launch.run_site(
             site, folder, key, carrier, Connection(timeout * wait, mailbox=box), overwrite
         )
@@ -130,8 +130,8 @@ def take_part(
         sites = [open_site(trial, root) for trial in _one_for_each_method(folder)]
         text = "\n\n".join("\n".join(preview(site)) for site in sites)
         try:
-            rules.check(folder.name, folder.hash)
             for site in sites:
+                rules.check(folder.name, folder.hash, site.shares_noise)
                 site.check_consent()
         except InputError as error:
             error.add_note(text)
@@ -222,7 +222,7 @@ def assess(
     own_key = Path(key) if key else None
     messages = launch.site_mailbox(member, own_key, box) if member.keys.exists() else None
     assert data is not None
-    return gains.assess_site(finished, data, root, messages)
+    return gains.assess_site(finished, data, root, messages, launch.audit_log(member, None))
 
 
 def _rules_of(

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from unskew.config.layers import Config, gather
+from unskew.config.layers import Config, gather, read_toml
 from unskew.config.settings import Settings
 from unskew.deploy.study.address import Address
 from unskew.deploy.study.folders import Deployment, Kit
 from unskew.deploy.study.keys import make_site_key
 from unskew.deploy.study.public_keys import PublicKeys
-from unskew.deploy.study.settings import draft
+from unskew.deploy.study.settings import AUTO, draft
 from unskew.deploy.study.trials import draft_trials
 from unskew.deploy.transports import carrier_of
 from unskew.errors import InputError
 from unskew.names import order_classes, tidy
+from unskew.progress import log
 from unskew.tasks import TASKS
+from unskew.workflows.preparation import FEWEST_IN_A_SUM
 
 Place = str | os.PathLike[str]
 
@@ -95,7 +97,12 @@ def rotate(folder: Place, name: str, *, public_key: Place | None = None) -> Path
 
 def revoke(folder: Place, name: str) -> None:
     """Shut a site out, also from a run in progress."""
-    Deployment(Path(folder)).revoke(name)
+    (deployment := Deployment(Path(folder))).revoke(name)
+    is_automatic = read_toml(deployment.settings).get("secure_sum") == AUTO
+    if is_automatic and len(deployment.sites) == FEWEST_IN_A_SUM - 1:
+        log.warning(
+            "Two sites are left, so sums cannot be masked. Tell both with the new keys.toml."
+        )
 
 
 def fingerprint(folder: Place) -> str:

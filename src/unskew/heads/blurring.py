@@ -1,7 +1,8 @@
 """Second moments that do not tell who took part. It is no formal guarantee.
 
-With few patients for each feature, exact ones span just those patients' vectors. A site then sends
-only the strong directions of a noisy copy. Its class sums stay exact.
+With few patients for each feature, exact ones span just those patients' vectors, and a site sends
+only the strong directions of a noisy copy. With more, it sends those of made-up patients who
+resemble its own. Its class sums stay exact.
 """
 
 import hashlib
@@ -10,12 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unskew.heads.moments import MOST_EXACT, Moments
+from unskew.heads.moments import MOST_EXACT, Moments, positive_power
 from unskew.privacy.floor import Floor
 from unskew.privacy.frame import Sample
 from unskew.privacy.gaussian import clipped
 from unskew.tensors import Tensors
 
+SIGNAL = 0.55
+"""In deviations of the best test, which then has an AUROC of 0.65 on Gaussian data."""
 EDGE = 22.0
 """The variance that a direction needs to show through the noise, in patients' worth."""
 MOST_NOISE = 1.5
@@ -31,7 +34,39 @@ def discreet_contribution(moments: Moments, sample: Sample, side: int, floor: Fl
     if not (sample.size and _are_telling(moments, sample, floor)):
         return moments.contribution()
     merged = _merged_classes(moments, sample)
-    return moments.contribution(_blurred(moments, sample, side), merged.sums.T @ merged.means)
+    count, rng = _made_up_patients(sample.size, len(moments.squares)), _secret_generator(sample)
+    if count >= 2 * len(moments.squares):
+        within = _resampled(moments, sample, count, rng)
+    else:
+        within = _strong_directions(moments, sample, side, rng)
+    return moments.contribution(within, merged.sums.T @ merged.means)
+
+
+def _secret_generator(sample: Sample) -> np.random.Generator:
+    """It follows from the data, in any order, so a repeated request gives nothing to average."""
+    traces = torch.cat([x.float().view(torch.int32).sum(1) for x, _, _ in sample])
+    secret = hashlib.sha256(traces.sort().values.numpy().tobytes()).digest()
+    return np.random.default_rng(int.from_bytes(secret))
+
+
+def _made_up_patients(size: int, side: int) -> int:
+    """The most for which a patient moves the moments by no more than `SIGNAL`."""
+    return int(size**2 / max(side**2 / 2 / SIGNAL**2 - size, size))
+
+
+def _resampled(moments: Moments, sample: Sample, count: int, rng: np.random.Generator) -> Tensor:
+    """The scatter of Gaussian draws. Its errors are those of a smaller site, in every direction."""
+    from scipy.stats import wishart
+
+    scale, side = _inverse_lengths(moments), len(moments.squares)
+    fourth = sum((((x - moments.means[y]) * scale) ** 4).sum(0) for x, y, _ in sample)
+    # A rare finding varies too little to hide one patient, so the draws get more of it for a while.
+    excess = (fourth * moments.counts.sum() - 3).clamp(min=0)
+    jitter = (MOST_NOISE * excess / sample.size**0.5).diag()
+    root = positive_power(moments.scatter * scale.outer(scale) + jitter, 0.5)
+    drawn = torch.tensor(wishart.rvs(count, np.eye(side), random_state=rng)).reshape(side, side)
+    lengths = (1 / scale).nan_to_num(posinf=0)
+    return positive_power(root @ drawn @ root / count - jitter, 1) * lengths.outer(lengths)
 
 
 def _are_telling(moments: Moments, sample: Sample, floor: Floor) -> bool:
@@ -56,25 +91,19 @@ def _are_telling(moments: Moments, sample: Sample, floor: Floor) -> bool:
     return leverage >= 1 / floor.patients or bool(is_small.any())
 
 
-def _blurred(moments: Moments, sample: Sample, side: int) -> Tensor:
-    """Of the first `side` columns. The rest are targets, whose products are like class sums.
-
-    The noise follows from the data, so asking again gives nothing to average.
-    """
+def _strong_directions(
+    moments: Moments, sample: Sample, side: int, rng: np.random.Generator
+) -> Tensor:
+    """Of the first `side` columns. The rest are targets, whose products are like class sums."""
     scatter, size = moments.scatter, sample.size
     scale = _inverse_lengths(moments)[:side] * float(moments.freedom) ** 0.5
     noise = min(MOST_NOISE, EDGE / (2 * side) ** 0.5)
-    # With patients to spare, fewer are clipped.
-    radius = (side * max(0.8, (size / side / edge_of(noise, side)) ** 0.5)) ** 0.5
-    squares, traces = torch.zeros(side, side).double(), []
+    squares, radius = torch.zeros(side, side).double(), (0.8 * side) ** 0.5
     for x, y, weights in sample:
         z = clipped((x - moments.means[y])[:, :side] * scale / radius).float()
         squares += z.T * weights.float() @ z
-        traces.append(x.float().view(torch.int32).sum(1))
-    secret = hashlib.sha256(torch.cat(traces).sort().values.numpy().tobytes()).digest()
-    rng = np.random.default_rng(int.from_bytes(secret))
     drawn = noise * torch.from_numpy(rng.standard_normal((side, side)))
-    shape = denoised(squares + (drawn + drawn.T) / 2, noise, 0.1 * size * side / radius**2)
+    shape = denoised(squares + (drawn + drawn.T) / 2, noise, 0.1 * size)
     lengths = _noisy_lengths(moments, side, size, rng) / shape.diag().sqrt()
     blurred = scatter.clone()
     blurred[side:, side:] = scatter.diag()[side:].diag()

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unskew.errors import Diverged
-from unskew.heads.moments import Moments, Totals
+from unskew.heads.moments import Moments, Totals, positive_power
 from unskew.randomness import generator
 
 RESIDUAL_SHARES = (1.0, 0.1)
@@ -108,11 +108,8 @@ def shared_head(totals: Totals, balanced: bool) -> Tensor:
 
 def _positive_part(between: Tensor) -> Tensor:
     """Sites that merge their small classes leave it negative along the classes' differences."""
-    if not torch.linalg.cholesky_ex(between + 1e-2 * torch.eye(len(between))).info:
-        return between
-    values, vectors = torch.linalg.eigh(between.nan_to_num())
-    positive: Tensor = vectors * values.clamp(min=0) @ vectors.T
-    return positive
+    is_negative = torch.linalg.cholesky_ex(between + 1e-2 * torch.eye(len(between))).info
+    return positive_power(between.nan_to_num(), 1) if is_negative else between
 
 
 def _variance(weights: Tensor, covariance: Tensor) -> Tensor:

@@ -130,6 +130,15 @@ class Totals:
         return inverse @ self._total["evidence"], inverse @ self._total["noise"] @ inverse
 
 
+def positive_power(matrix: Tensor, power: float) -> Tensor:
+    """Of a symmetric matrix's positive part."""
+    # LAPACK can fail on the many equal eigenvalues of a low rank, so they are nudged apart.
+    nudges = torch.linspace(0, 1e-13, len(matrix)).double() * matrix.abs().max()
+    values, vectors = torch.linalg.eigh(matrix.double() + nudges.diag())
+    found: Tensor = vectors * values.clamp(min=0) ** power @ vectors.T
+    return found.to(matrix.dtype)
+
+
 def triangle(matrix: Tensor) -> Tensor:
     return matrix[_upper(len(matrix))]
 

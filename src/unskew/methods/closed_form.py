@@ -26,6 +26,7 @@ from unskew.methods.exchange import (
     Update,
 )
 from unskew.methods.phase import Batch
+from unskew.names import warn
 from unskew.privacy.frame import Sample
 from unskew.tasks import TASKS
 from unskew.tensors import Tensors, prefixed, section, weights_in
@@ -111,7 +112,7 @@ class ClosedForm:
         assert data.units is not None and data.budget is not None
         sample = self._sample(data, data.units)
         release = noisy_release(sample, self.head.classes, data.budget, sharers)
-        return _kept_and_sent(release if sharers > 1 else self._readable(release))
+        return _kept_and_sent(release if sharers > 1 else as_contribution(release, self._reference))
 
     def _sample(self, data: TrainingData, units: Tensor) -> Sample:
         def batches() -> Iterator[Tensor]:
@@ -139,6 +140,11 @@ class ClosedForm:
             return state | _as_layer(zeros, self.invariant, server)
         if readable := Totals.of_others(self._readable(totals)):
             head = self.head.solve(readable)
+            if self.head.classes > 1 == readable.known.sum():
+                warn(
+                    "Only one class has enough patients to leave its sites, so the shared model "
+                    "always names it. Each site's own model also knows the site's other classes."
+                )
         elif self.task.settings.epsilon:
             raise InputError(
                 "No site has enough examples to show through the noise. Raise --epsilon."

@@ -128,7 +128,7 @@ def _scarce_classes(results: Json, sites: Sequence[str]) -> dict[str, str]:
             )
         if withheld := [name for name in results.get("withheld_test_classes", ()) if name in sites]:
             found["withheld classes"] = (
-                f"The test {metric} of {some(withheld)} may rest on classes with very few test "
+                f"The test {metric} of {some(withheld)} may leave out classes with very few test "
                 "examples, whose counts were withheld."
             )
     return found

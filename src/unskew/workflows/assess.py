@@ -13,6 +13,7 @@ from unskew.config.data import MOST_SPLITS
 from unskew.config.layers import Config, Values, gather
 from unskew.config.settings import Settings
 from unskew.data import Federation, Source, concatenate
+from unskew.data.floors import patients_by_class
 from unskew.engine.client.features import embed
 from unskew.engine.client.folds import has_company
 from unskew.engine.client.inputs import Hardware
@@ -23,6 +24,7 @@ from unskew.metrics.uncertainty import (
     gain_interval,
     verdict_of,
 )
+from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.reporting.disclosure import shown_counts
 from unskew.runs.folder import ASSESSMENT, COMPARISON, REPORT, REPORT_NUMBERS
 from unskew.runs.migrate import FORMAT
@@ -63,7 +65,7 @@ class SiteAssessment(TypedDict):
     value_to_others: float | None
     """What the other sites would lose without this one, on average."""
     test_counts: list[int | None]
-    """For each class, the site's examples that were tested. A count below 5 is None."""
+    """For each class, the site's examples that were tested, or None for under 5 patients."""
     curve: list[CurvePoint]
 
 
@@ -183,10 +185,13 @@ class _Scored(NamedTuple):
 
 
 def judge(
-    found: dict[str, Predictions], federation: Federation, metric: str
+    found: dict[str, Predictions], federation: Federation, metric: str, fewest: int = 2
 ) -> dict[str, SiteAssessment]:
+    """A class of fewer patients than `fewest` is not scored."""
     task = TASKS[federation.spec.task]
-    scores = {name: _scores(predictions, task, metric) for name, predictions in found.items()}
+    scores = {
+        name: _scores(predictions, task, metric, fewest) for name, predictions in found.items()
+    }
 
     def of(site: str, model: Model) -> float | None:
         return scores[site][model].score if model in scores[site] else None
@@ -200,7 +205,8 @@ def judge(
         joined, alone = (scores[site].get(m, _Scored(None, None)).tested for m in (JOINED, ALONE))
         if gain is not None and joined and alone:
             interval = gain_interval(metric, gain, joined, alone)
-        held = concatenate(list(federation.clients[site].splits().values())).truth
+        every = concatenate(list(federation.clients[site].splits().values()))
+        held, patients = every.truth, patients_by_class(every, task, len(federation.classes))
         tested = np.concatenate([held[:0], *predictions.truth])
         counts = (task.marked(each, len(federation.classes)).sum(0) for each in (held, tested))
         judged[site] = {
@@ -213,7 +219,9 @@ def judge(
             "value_to_others": mean_of_defined(
                 minus(of(other, JOINED), of(other, ("without", site))) for other in found
             ),
-            "test_counts": shown_counts(np.minimum(*counts).tolist()),
+            "test_counts": shown_counts(
+                (np.minimum(*counts) * (patients >= FEWEST_PATIENTS)).tolist()
+            ),
             "curve": [
                 {"examples": round(float(np.mean(sizes)))}
                 | {kind: of(site, (kind, tenths)) for kind in ("alone", "joined")}
@@ -223,12 +231,12 @@ def judge(
     return cast(dict[str, SiteAssessment], judged)
 
 
-def _scores(predictions: Predictions, task: Task, metric: str) -> dict[Model, _Scored]:
+def _scores(predictions: Predictions, task: Task, metric: str, fewest: int) -> dict[Model, _Scored]:
     """All splits are scored as one, since a single split may lack a rare class."""
     if not predictions.truth:
         return {}
     truth, groups = np.concatenate(predictions.truth), np.concatenate(predictions.groups)
-    kept = has_company(truth, groups) if task.is_single_label else np.full(len(truth), True)
+    kept = has_company(truth, groups, fewest) if task.is_single_label else np.full(len(truth), True)
     truth, groups, scores = truth[kept], groups[kept], {}
     for model, parts in predictions.outputs.items():
         # With fewer parts, some split had no other site to learn from.

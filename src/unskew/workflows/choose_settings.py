@@ -26,7 +26,7 @@ SOLVED_VALIDATION_SHARE = 0.05
 """The closed form chooses nothing on validation data, so more of it can be trained on."""
 FROZEN_ROUNDS = 10
 """Small branches on good features converge quickly."""
-ONE_STEP_ROUNDS = 40
+ONE_STEP_ROUNDS = 100
 """Sites that share their noise take a single step in each."""
 SPLIT_SETTINGS = ("split_seed", "validation_share", "test_share")
 TRAINING_SETTINGS = frozenset(

@@ -1,10 +1,11 @@
 """What would leave the sites of a simulation, if they were real."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 from unskew.data import Federation
-from unskew.data.floors import rare_classes
+from unskew.data.floors import rare_classes, thinned
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import Reply, Request
 from unskew.engine.stages.exchange import ExchangeStage, updates_in
@@ -42,6 +43,17 @@ def sent_moments(
                     Request(name, stage.name, tensors=weights) for name in federation.clients
                 ]
                 yield stage, stage.reply(runtime, requests)
+
+
+def public_moments(model: InitialModel, federation: Federation, shared: Tensors) -> Tensors:
+    """The run's scale and shared model are exact, so these must differ from them by many."""
+    clients = {
+        name: replace(client, train=thinned(client.train, FEWEST_PATIENTS))
+        for name, client in federation.clients.items()
+    }
+    if not (clients := {name: each for name, each in clients.items() if len(each.train)}):
+        return {}
+    return pooled_moments(model, replace(federation, clients=clients), USUAL_FLOOR, shared)
 
 
 def pooled_moments(

@@ -1,5 +1,6 @@
 """Later data beside the training data: whether the score has changed, and the inputs drifted."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from unskew.evaluation.estimate import TEST, Estimate, estimate, estimate_of
 from unskew.evaluation.rule import Rule
 from unskew.metrics import Array, metric_key
 from unskew.randomness import generator
-from unskew.runs.answers_file import read_familiarity
+from unskew.runs.answers_file import best_known, read_answers, read_familiarity
 from unskew.runs.trained import StoredRun
+from unskew.tasks import TASKS
 
 MOST_COMPARED = 5000
 
@@ -26,14 +28,16 @@ def change_in_score(
     now = estimate(TEST, rule.kind, metric, answers, examples.truth, groups, None)
     if now["score"] is None or then["score"] is None:
         return None
+    scores = {"metric": metric, "then": then["score"], "now": now["score"]}
+    if metric != "accuracy" and _has_other_classes(stored, site, examples, then["by"]):
+        return scores | {"same_classes": False, "change": None, "interval": None}
     change, interval = now["score"] - then["score"], None
     if now["interval"] and (limits := then["interval"] or _like(now, then)):
         # Newcombe's interval of a difference, from those of two independent scores.
         below, above = np.abs(np.subtract(now["interval"], now["score"]))
         under, over = np.abs(np.subtract(limits, then["score"]))
         interval = [change - float(np.hypot(below, over)), change + float(np.hypot(above, under))]
-    scores = {"then": then["score"], "now": now["score"]}
-    return {"metric": metric, **scores, "change": change, "interval": interval}
+    return scores | {"same_classes": True, "change": change, "interval": interval}
 
 
 def drift(stored: StoredRun, site: str, examples: Examples) -> dict[str, Any] | None:
@@ -59,6 +63,17 @@ def _in_training(stored: StoredRun, client: str | None, site: str) -> Estimate |
     if not scores or not (own := scores if client else scores["shared"]):
         return None
     return estimate_of({"test": scores["test"], metric_key(metric): None} | own, metric)
+
+
+def _has_other_classes(stored: StoredRun, site: str, examples: Examples, by: str) -> bool:
+    """A mean over other classes says nothing of a change."""
+    task = TASKS[stored.spec.task]
+    if not (task.has_classes and (answers := read_answers(stored.folder.client(site)))):
+        return False
+    scored = answers if by == TEST else best_known(answers)
+    held = task.marked(examples.truth, len(stored.classes)).any(0)
+    then = {name for name, rates in scored["classes"].items() if rates["sensitivity"]}
+    return then != set(compress(stored.classes, np.ravel(held)))
 
 
 def _like(now: Estimate, then: Estimate) -> list[float] | None:

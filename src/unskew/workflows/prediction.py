@@ -159,7 +159,8 @@ def evaluate(
         trained or validated on them, on their copies or on their groups. It is None where the
         run's records are not at hand. `left_out` names, by metric, the sites that a mean lacks.
         At a site of the run, `since_training` has the run's `metric` `then` and `now`, and the
-        `change` with its `interval`. `drift` says whether the inputs have `drifted`, the share that
+        `change` with its `interval` if both had the `same_classes`.
+        `drift` says whether the inputs have `drifted`, the share that
         is `unusual`, and by how many deviations any columns have `moved`. Either may be None.
     """
     stored = open_run(run, method, backbone)

@@ -20,6 +20,7 @@ from unskew.engine.server import Callback, Server
 from unskew.engine.simulation.executors import simulate
 from unskew.errors import InputError, UnskewWarning, explaining_failures
 from unskew.inputs import InputSpec
+from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.progress import log
 from unskew.runs.config_file import checksum
 from unskew.runs.features_file import write_features
@@ -27,9 +28,10 @@ from unskew.runs.folder import RunFolder, command_behind
 from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.tasks import TASKS
 from unskew.tensors import Tensors
+from unskew.text import some
 from unskew.workflows import leaks, privacy
 from unskew.workflows.choose_settings import TRAINED_METHOD, choose_settings
-from unskew.workflows.disclosure import USUAL_FLOOR, pooled_moments, simulated_floor
+from unskew.workflows.disclosure import public_moments, simulated_floor
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import (
     check_out,
@@ -249,9 +251,14 @@ def simulate_run(
             write_features(folder.client(name), client)
     members = _members(federation, settings)
     training = replace(federation, clients=members)
-    runtime = privacy.runtime_for(
-        initial_model, training, folder, as_read, simulated_floor(training)
-    )
+    floor = simulated_floor(training)
+    held = [name for place, name in enumerate(training.classes) if place in floor.hidden]
+    if held and initial_model.method.final_head and not settings.epsilon:
+        log.info(
+            "Fewer than %d patients train for %s, so only their own sites' models learn that.",
+            *(FEWEST_PATIENTS, some(held)),
+        )
+    runtime = privacy.runtime_for(initial_model, training, folder, as_read, floor)
     diagnostics = None
     if settings.diagnostics and TASKS[settings.task].is_single_label:  # its probes need classes
         from unskew.analysis.diagnostics import Diagnostics
@@ -267,7 +274,8 @@ def simulate_run(
         if diagnostics:
             diagnostics.store()
     if outcome.pooled and not settings.epsilon:  # strangers may get these
-        safe = pooled_moments(initial_model, training, USUAL_FLOOR, outcome.shared)
+        empty = {name: 0 * v for name, v in outcome.pooled.items() if "totals/" in name}
+        safe = public_moments(initial_model, training, outcome.shared) or empty
         outcome = replace(outcome, pooled=outcome.pooled | safe)
     finish_run(folder, settings, outcome, held_out)
 

@@ -59,6 +59,8 @@ def print_headline(path: Path, results: Json) -> None:
         key: percent(mean_of_defined(each[key] for each in estimates.values()))
         for key in ("score", "alone", "constant")
     }
+    if any(each["alone"] is None and each["score"] is not None for each in estimates.values()):
+        mean["alone"] = UNDEFINED  # it would be of other sites than the score
     means = ["mean", "", mean["score"], mean["alone"], "", mean["constant"], ""]
     columns = ["site", "scored", metric.replace("-", " "), "alone", "gain", "constant"]
     print_filled([*columns, "worst class"], rows, [means] * (len(rows) > 1))
@@ -148,7 +150,9 @@ def print_assessment(assessment: "Assessment") -> None:
 
 
 def _change(found: Json | None) -> Iterator[str]:
-    if found:
+    if found and not found["same_classes"]:
+        yield "Other classes were scored in training, so no change is given."
+    elif found:
         low, high = found["interval"] or (0, 0)
         verdict = "a fall" if high < 0 else "a rise" if low > 0 else "which may be chance"
         yield (

@@ -45,11 +45,16 @@ _SITE_HEADER = re.compile(
     "(?:client|site|hospital|hopital|clinic|clinica|klinik|krankenhaus|ospedale|centre|center"
     f"|centro|zentrum|institution|institute|facility|practice)s?(?:{_MARK})*"
 )
+_STAFF = "doctor|dr|physician|gp|consultant|surgeon|nurse|clinician|radiologist|pathologist|arzt"
+_SOMEBODY = (
+    f"{_PERSON}|{_STAFF}|pt|pat|mother|father|kin|contact|carer|guardian|user"
+    "|first|last|family|given|middle|maiden|full|sur|fore|nick|vor|nach|familien"
+)
 _PERSONAL = re.compile(
-    rf"(?:{_PERSON}|doctor|physician|gp|mother|father|nextofkin|home|contact|mobile)?s?"
-    "(?:(?:first|last|family|given|middle|maiden|full|sur|fore|nick|vor|nach|familien)?name"
-    "|(?:pre|cog)?nom(?:e|bre)?|apellidos?|sobrenome|initials|фамилия|имя|姓名|氏名"
-    "|(?:street|email|postal)?add?ress?e?|e?mail|(?:tele|cell)?(?:ph|f)one?(?:no|number)?)"
+    rf"(?:referring|attending|treating)?(?:{_STAFF})|name|nom|nome|nombre|имя"
+    rf"|.*(?:(?:{_SOMEBODY})s?name|(?:name|nom|nome|nombre)(?:of|du|del|de)?(?:the)?(?:{_SOMEBODY})"
+    "|prenom|cognome|apellido|sobrenome|initials|фамилия|姓名|氏名|add?ress|email|phone|telefon"
+    "|postcode|postalcode|zipcode|dateofbirth|birthdate).*|dob|zip"
 )
 _LOT = re.compile(
     r"(?:\D*[\W_])?(?:19|20)\d\d(?:\W?[01]\d(?:\W?[0-3]\d)?)?"
@@ -66,7 +71,7 @@ def is_identifier(header: str) -> bool:
 
 
 def is_personal(header: str) -> bool:
-    """Whether a column holds somebody's name or a way to reach them."""
+    """Whether a column of text holds somebody's name or a way to reach them."""
     return bool(_PERSONAL.fullmatch(_letters(header)))
 
 

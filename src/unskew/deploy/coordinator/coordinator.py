@@ -73,6 +73,11 @@ class Coordinator:
 
             if resumes and is_over:
                 return
+            if self.folder.finished and not resumes:
+                log.info(
+                    "A new run is to replace the one in %s, which answers meanwhile.",
+                    self.folder.path,
+                )
             with connect() as transport:
                 gone = frozenset() if resumes else self._begin(transport, terms, overwrite)
                 self._at_latest()._finish(transport, terms, gone, callback)
@@ -162,7 +167,7 @@ class Coordinator:
     def _begin(self, transport: Transport, terms: Terms, overwrite: bool) -> frozenset[str]:
         """Returns the sites that did not come."""
         settings, run = self.study.settings, self.new_run(terms)
-        descriptions = describe_sites(transport, run, terms, self.quorum)
+        descriptions = describe_sites(transport, run, terms, self.quorum, self.keys)
         data = agree(descriptions, self.classes)
         check_classes(settings, data.classes)
         spec = InputSpec(

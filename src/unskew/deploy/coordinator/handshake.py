@@ -16,12 +16,12 @@ from unskew.text import some
 
 
 def describe_sites(
-    transport: Transport, run: str, terms: Terms, quorum: Quorum
+    transport: Transport, run: str, terms: Terms, quorum: Quorum, keys: str | None
 ) -> dict[str, Description]:
     """A site may be absent, within the quorum, but none that answers may disagree."""
 
     def dialogue(site: str) -> Dialogue[Description]:
-        answer = yield hello(run, terms.model_copy(update={"site": site}))
+        answer = yield hello(run, terms.model_copy(update={"site": site}), keys)
         return Description.of(answer.body)
 
     sites = sorted(transport.members())
@@ -32,8 +32,8 @@ def describe_sites(
     )
     if responses.objections:
         raise InputError(
-            f"{' '.join(responses.excuses())} Give every site the coordinator's settings.toml and "
-            "version of unskew, then start again."
+            f"{' '.join(responses.excuses())} Give every site the coordinator's settings.toml, "
+            "keys.toml and version of unskew, then start again."
         )
     if len(responses.answers) < quorum.sites:
         raise UnskewError(

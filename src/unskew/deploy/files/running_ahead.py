@@ -25,7 +25,7 @@ def answer_ahead(
     site: Site, run: str, sites: list[str], request: Packet | None, ask: Ask
 ) -> Packet | None:
     """Answer `request` and what must follow it. Returns the farewell, if the run is then over."""
-    request = request or hello(run, site.terms)
+    request = request or hello(run, site.terms, site.keys)
     ask(request)
     if not site.preview.stages.method.final_head:
         return None

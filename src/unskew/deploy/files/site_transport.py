@@ -69,7 +69,10 @@ class SiteTransport:
         if run and self._has_joined(run) and not site.folder.started:
             run = None  # its state is gone
         # A site that joins late never sees the first run under its terms.
-        ours = (run_id(self.mailbox.public_keys, site.terms, n) for n in range(MOST_RUNS))
+        ours = {
+            run_id(self.mailbox.public_keys, site.terms, n)
+            for n in range(MOST_RUNS * self.overwrite)
+        }
         is_fresh = self.overwrite and not self._with(first).folder.exists() and run not in ours
         if is_fresh or not (run or self._has_joined(first)):
             run = first

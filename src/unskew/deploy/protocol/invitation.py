@@ -13,8 +13,8 @@ from unskew.inputs import InputSpec
 from unskew.tensors import Tensors, prefixed
 
 
-def hello(run: str, terms: Terms) -> Packet:
-    return Packet("hello", terms.model_dump() | {"run": run})
+def hello(run: str, terms: Terms, keys: str | None) -> Packet:
+    return Packet("hello", terms.model_dump() | {"run": run} | ({"keys": keys} if keys else {}))
 
 
 def invitation(

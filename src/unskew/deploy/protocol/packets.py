@@ -38,6 +38,8 @@ class Terms(Schema):
 
 class Hello(Terms):
     run: str
+    keys: str | None = None
+    """Under a secure sum, the fingerprint of the members' keys."""
 
 
 class MaskingKey(Schema):

@@ -69,7 +69,10 @@ class AuditLog:
             running.update(line)
             seals.add(running.hexdigest().encode())
         if self.witness and set(_bytes(self.witness).split()) - seals:
-            yield f"{self.path} has changed or lost lines, as {self.witness} shows."
+            yield (
+                f"{self.path} has changed or lost lines, as {self.witness} shows. Once that is "
+                "explained, as by a restored backup, delete the second file."
+            )
         for entry in (entry for entry in self.files() if not self._copy(entry)):
             yield f"The copy {self._copy_of(entry['sha256'])} is missing or has been changed."
 

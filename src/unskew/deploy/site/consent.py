@@ -8,7 +8,8 @@ import numpy as np
 
 from unskew.data import Federation, group_numbers
 from unskew.data.federation import Examples
-from unskew.data.floors import fewest_rows, patients_by_class, patients_in
+from unskew.data.floors import fewest_rows, floored, patients_by_class
+from unskew.data.identities import patients_in
 from unskew.deploy.protocol.packets import Test, Values
 from unskew.deploy.protocol.reply_schema import ReplySchema
 from unskew.deploy.protocol.wire import ProtocolError
@@ -17,7 +18,7 @@ from unskew.engine.stages.exchange import STATISTICS
 from unskew.errors import InputError, UnskewWarning
 from unskew.evaluation.estimate import CROSS_VALIDATION
 from unskew.methods.exchange import Part
-from unskew.privacy.floor import FEWEST_PATIENTS
+from unskew.privacy.floor import FEWEST_PATIENTS, Floor
 from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 from unskew.text import suggest
@@ -70,6 +71,9 @@ class Consent:
         largest = patients_in(group_numbers(train))
         if by_class and task.is_single_label:
             largest = int(patients_by_class(train, task, classes).max())
+        elif by_class and largest >= self.min_count:
+            floor = Floor(self.min_count)
+            largest = patients_in(group_numbers(floored(train, task, classes, floor, False)))
         if largest < self.min_count:
             raise InputError(
                 f"What this site would send rests on {largest} patients in training, which is "

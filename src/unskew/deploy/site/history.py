@@ -16,7 +16,9 @@ import torch
 from numpy.typing import NDArray
 
 from unskew.data import Examples, concatenate, group_numbers
-from unskew.data.floors import Mask, patients_in
+from unskew.data.cells import Mask
+from unskew.data.floors import least_change
+from unskew.data.identities import patients_in
 from unskew.data.scaling import cells_in
 from unskew.data.sheets.features import infos_of
 from unskew.deploy.site.offer import Offer
@@ -25,8 +27,6 @@ from unskew.randomness import generator
 from unskew.runs.storage import read_json, read_tensors, write_json, write_tensors
 from unskew.text import short_hash
 
-CHANGE = 0.05
-"""The share of a class's patients by which two runs differ, if that is more than the floor."""
 _ALL, _MOVED = "all", "moved"
 Held = NDArray[np.int64]
 """A stratum's examples, as a row of their hashes and a row of their patients' numbers."""
@@ -99,13 +99,14 @@ class _Choice:
         return np.stack([self.hashes[rows], self.patients[rows]])
 
     def _shortfalls(self) -> Iterator[tuple[str, int]]:
+        """An edited row looks like a new patient, so some always move, whatever seems to differ."""
         for stratum, rows in self.strata.items():
             size, now = patients_in(self.patients[rows]), self.held(stratum)
-            needed = max(self.floor, int(CHANGE * size))
+            needed, moved = least_change(size, self.floor), size - patients_in(now[1])
             for then in (each[stratum] for each in self.earlier if stratum in each and now.size):
                 changed = max(_only_in(now, then), _only_in(then, now))
-                may_stay = not changed and size < 2 * self.floor
-                yield stratum, 0 if may_stay or not then.size else max(needed - changed, 0)
+                if then.size and (changed or size >= 2 * self.floor):
+                    yield stratum, max(needed - min(changed, moved), 0)
 
 
 def _only_in(first: Held, second: Held) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from unskew.data import Examples, Federation
-from unskew.data.floors import patients_by_class, without_rare_cells, without_rare_classes
+from unskew.data.floors import floored, patients_by_class
 from unskew.data.scaling import Sums, identifying_columns, sums_of
 from unskew.privacy.floor import Floor
 from unskew.tasks import TASKS, Task
@@ -28,11 +28,8 @@ class Offer:
     @cached_property
     def visible(self) -> Examples:
         """As a method measures them. Were the summaries of others, the difference would tell."""
-        count = len(self.data.classes)
-        examples = without_rare_classes(self.train, self.task, count, self.floor)
-        if not examples.input.is_features:
-            return examples
-        return without_rare_cells(examples, self.task, count, self.floor.patients)
+        classes, has_cells = len(self.data.classes), self.train.input.is_features
+        return floored(self.train, self.task, classes, self.floor, has_cells)
 
     @cached_property
     def patients(self) -> dict[str, int]:

@@ -1,12 +1,12 @@
 """A site's own rules for every study. They lie outside the kit, which the coordinator wrote."""
 
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 import platformdirs
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from unskew.config.base import Options
+from unskew.config.base import Options, one_or_many
 from unskew.config.layers import read_toml, validate
 from unskew.errors import InputError
 
@@ -14,7 +14,7 @@ from unskew.errors import InputError
 class Policy(Options):
     site: str | None = None
     """The name that a kit must have, since the name picks the ledger."""
-    approved: tuple[str, ...] | None = None
+    approved: Annotated[tuple[str, ...], BeforeValidator(one_or_many)] | None = None
     """The hashes of the only studies that the site may join."""
     min_patients: int = Field(1, ge=1)
     max_epsilon: float | None = Field(None, ge=0)
@@ -36,7 +36,12 @@ class Policy(Options):
             )
         return policy
 
-    def check(self, name: str, study: str) -> None:
+    def check(self, name: str, study: str, shares_noise: bool) -> None:
+        if shares_noise and self.max_epsilon is not None and self.approved is None:
+            raise InputError(
+                "The study's epsilon holds only if other sites can be trusted, and the coordinator "
+                f"chose those. To accept them, add {study} to `approved` in this site's policy."
+            )
         if self.site not in (None, name):
             raise InputError(
                 f"This site's policy is for {self.site!r}, but the kit is for {name!r}. Ask for a "

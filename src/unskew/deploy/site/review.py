@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from unskew.data import Examples, group_numbers
-from unskew.data.floors import patients_in
+from unskew.data.identities import patients_in
 from unskew.data.scaling import cells_in
 from unskew.deploy.site.offer import Offer
 from unskew.deploy.site.policy import Policy
@@ -97,11 +98,13 @@ def write_review(path: Path, kit: Kit, sites: Sequence[Site], policy: Policy) ->
 
 
 def _obstacles(kit: Kit, sites: Sequence[Site], policy: Policy) -> Iterator[str]:
-    for check in (lambda: policy.check(kit.name, kit.hash), *(s.check_consent for s in sites)):
-        try:
-            check()
-        except InputError as error:
-            yield str(error)
+    for site in sites:
+        allowed = partial(policy.check, kit.name, kit.hash, site.shares_noise)
+        for check in (allowed, site.check_consent):
+            try:
+                check()
+            except InputError as error:
+                yield str(error)
 
 
 def _items(site: Site, offer: Offer) -> Iterator[Item]:
@@ -125,9 +128,12 @@ def _items(site: Site, offer: Offer) -> Iterator[Item]:
     for split, examples in scored.items():
         if (patients := _patients(examples)) >= floor:
             what = f"The number of {split} examples, and the models' scores on them"
+            what += ", with how often each class was taken for another" * (
+                split == "test" and offer.task.is_single_label
+            )
             yield Item(what, patients, _COORDINATOR)
     if site.preview.stages.method.final_head and not site.is_private:
-        what = "This site's score alone and joined, unless one of its classes is rare"
+        what = "This site's score alone and joined. A fuller assessment leaves only if you send it"
         yield Item(what, sum(map(_patients, client.splits().values())), _COORDINATOR)
 
 
@@ -157,7 +163,10 @@ def _values(offer: Offer) -> Iterator[Value]:
             is_filled = ~np.isnan(values)
             if field.levels is None and field.column in sums.numbers and is_filled.any():
                 count = patients_in(patients[rows][is_filled])
-                yield Value(group, field.column, f"average {values[is_filled].mean():.4g}", count)
+                mean, spread = values[is_filled].mean(), values[is_filled].std()
+                yield Value(group, field.column, f"average {mean:.4g}, spread {spread:.3g}", count)
+            if field.column in (sums.numbers | sums.categories) and not is_filled.all():
+                yield Value(group, field.column, "a gap", patients_in(patients[rows][~is_filled]))
             for code, level in enumerate(field.levels or ()):
                 if level in sums.categories.get(field.column, ()) and code in values:
                     yield Value(

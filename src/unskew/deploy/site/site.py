@@ -36,7 +36,7 @@ from unskew.deploy.study.public_keys import PublicKeys
 from unskew.deploy.study.settings import check_masking, check_terms, stored_terms, terms_of
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
-from unskew.engine.client.runtime import ClientRuntime
+from unskew.engine.client.runtime import SHOWN, ClientRuntime
 from unskew.engine.messages import SHARED, Request
 from unskew.engine.stages import Outcome
 from unskew.errors import Diverged, InputError
@@ -125,8 +125,8 @@ class Site:
 
     def offer(self, run: str | None, is_sent: bool = True) -> Offer:
         """Under differential privacy, no patient may decide whether another is in it."""
-        offer = Offer(self.data, Floor(self.consent.min_count))
-        if self.is_private or not self.history or self.consent.min_count <= 1:
+        offer = Offer(self.data, Floor(1 if self.is_private else self.consent.min_count))
+        if not self.history or offer.floor.patients <= 1:
             return offer
         offer = self.history.offer(offer, run, short_hash(self.terms.settings), is_sent)
         if offer.floor.is_repeat:
@@ -214,7 +214,12 @@ class Site:
         match packet.kind:
             case "hello":
                 check_terms(self.terms, Terms.of(packet.body))
-                description = self._description(Hello.of(packet.body).run)
+                hello = Hello.of(packet.body)
+                if hello.keys != self.keys:
+                    raise ProtocolError(
+                        "its keys.toml is not the coordinator's; ask for the latest"
+                    )
+                description = self._description(hello.run)
                 return Packet("hello", description.model_dump(exclude_none=True))
             case "join":
                 self._join(Join.of(packet.body), packet.tensors)
@@ -305,7 +310,7 @@ class Site:
         manifest = self.folder.read_manifest()
         if not self.folder.finished:  # an upgrade changes the terms
             joined = join.model_dump(include={"sites", "masking_keys"})
-            joined |= {"terms": self.terms.model_dump(), "keys": self._keys}
+            joined |= {"terms": self.terms.model_dump(), "keys": self.keys}
             manifest["data"]["deployment"] |= joined
             write_json(self.folder.manifest, manifest)
         leaks.record(self.folder, self.data.clients)  # each time, as the first may have been killed
@@ -317,6 +322,11 @@ class Site:
             write_tensors(self.folder.trunk, section(tensors, "trunk/") or trunk)
         vars(self).pop("_member", None)
         log.info("Joined a run of the sites %s.", quoted(some(join.sites)))
+        named = self.offer(join.run).classes
+        if rare := [name for name in self.data.classes if name not in named]:
+            log.info(
+                "Too few patients have %s, so the sums leave that out. See --min-count.", some(rare)
+            )
         if self.masks:
             log.info(
                 "The masking keys, which all sites must share: %s",
@@ -324,7 +334,7 @@ class Site:
             )
 
     @property
-    def _keys(self) -> str | None:
+    def keys(self) -> str | None:
         return self.masks.public_keys.fingerprint if self.masks else None
 
     def _work(self, work: Work, tensors: Tensors) -> Packet:
@@ -350,7 +360,7 @@ class Site:
             log.info("Trained round %d of %d.", work.round, stage.round)
         values = reply.values
         if "test" in values:
-            values = values | {"test": values["test"] | {"train": examples}}
+            values = {"test": values["test"] | values.get(SHOWN, {}) | {"train": examples}}
         answer = Answer(
             run=work.run,
             task=work.task,
@@ -358,13 +368,12 @@ class Site:
             examples=examples,
             version=reply.version,
             values=self.consent.values(values, runtime.federation, self.is_private),
-            keys=self._keys,
+            keys=self.keys,
         )
         train = runtime.federation.clients[self.name].train
         sent = self.consent.tensors(schema, work.task, reply.tensors, train)
-        return Packet(
-            "work", answer.model_dump(exclude_defaults=True), self._masked(work, tensors, sent)
-        )
+        body = answer.model_dump(exclude_defaults=True) | {"values": answer.values.given()}
+        return Packet("work", body, self._masked(work, tensors, sent))
 
     def _masked(self, work: Work, message: Tensors, sent: Tensors) -> Tensors:
         if not (self.masks and sent):
@@ -412,7 +421,10 @@ class Site:
 
     def _check_run(self, run: str) -> None:
         if self.run is None:
-            raise ProtocolError("it has not joined this run; give it the run folder that it began")
+            raise ProtocolError(
+                "it has not joined this run; give it the run folder that it began, or for a new "
+                "run wait for the coordinator's first file"
+            )
         if self.run != run:
             raise ProtocolError("it holds another run; restart it with --overwrite or a new --out")
 

@@ -143,7 +143,7 @@ class Kit(_Folder):
         """Of all that a steward approves: the settings, the classes, and who takes part."""
         settings = [read_toml(self.settings_of(trial)) for trial in (None, *self.trials)]
         members = PublicKeys.read(self.keys).fingerprint if self.keys.exists() else self.study
-        about = [self.name, self.classes, self.transport, str(self.address), members]
+        about = [self.classes, self.transport, str(self.address), members]
         return short_hash(json.dumps([about, settings], sort_keys=True))
 
 

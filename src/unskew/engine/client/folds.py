@@ -39,10 +39,10 @@ def scorable(federation: Federation, name: str) -> tuple[Examples, Array] | None
     return (examples, is_scored) if len(np.unique(groups[is_scored])) >= FOLDS else None
 
 
-def has_company(labels: Array, groups: Array) -> Array:
-    """Whether each example's class has a second patient. One cannot be trained on and scored."""
+def has_company(labels: Array, groups: Array, fewest: int = 2) -> Array:
+    """Whether each example's class has so many patients. One cannot be trained on and scored."""
     patients: Array = np.bincount(np.unique([labels, groups], axis=1)[0])[labels]
-    return patients > 1
+    return patients >= fewest
 
 
 def fit_to(

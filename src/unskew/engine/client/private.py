@@ -159,7 +159,9 @@ class PrivateRuntime(ClientRuntime):
         noise = noise_for(guarantee.epsilon, guarantee.gaussian_delta, steps, spent)
         drift, fastest = TASKS[self.settings.task].private_descent or (0, 0)
         # The mean over the sites divides a step that they take together.
-        together = self.releases.sites if self._sharers > 1 else 1
+        together = 1
+        if self._sharers > 1:  # no mean of several sites' paths steadies it
+            together, fastest = self.releases.sites, fastest / 2
         total = noise * (together / self._sharers) ** 0.5
         rate = min(drift / total / steps**0.5, fastest * root_over_size)
         return noise / self._sharers**0.5, rate * together

@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from unskew.config.settings import Settings
 from unskew.data import Examples, Federation, concatenate, group_numbers
-from unskew.data.floors import without_rare_cells, without_rare_classes
+from unskew.data.floors import floored
 from unskew.engine.client.answering import Answering, remember_appearance
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import Hardware, chunks
@@ -39,12 +40,16 @@ from unskew.methods.exchange import HELD_OUT, LocalResult, TrainingData
 from unskew.methods.method_checks import tensors_from
 from unskew.privacy.floor import Floor
 from unskew.randomness import generator, seeded_torch
+from unskew.runs.answers_file import read_rule
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import InitialModel
 from unskew.runs.snapshots import CLOSED, START, Snapshots
 from unskew.runs.storage import write_tensors
 from unskew.tasks import TASKS
 from unskew.tensors import Tensors, copied, section, weights_in, weights_of
+
+SHOWN = "shown"
+"""Beside the test scores of a real site, those without its classes of few patients."""
 
 
 class ClientRuntime:
@@ -182,12 +187,10 @@ class ClientRuntime:
             return stage.kept_and_sent(replace(result, data=data))
 
     def _visible(self, client: str, stage: ExchangeStage) -> Examples:
-        task, classes = TASKS[self.settings.task], len(self.federation.classes)
+        examples, task = self.trainer.data[client], TASKS[self.settings.task]
         floor = self.floor if gathers_moments(stage.exchange) else replace(self.floor, hidden=())
-        examples = without_rare_classes(self.trainer.data[client], task, classes, floor)
-        if self.settings.freeze or not examples.input.is_features:
-            return examples
-        return without_rare_cells(examples, task, classes, self.floor.patients)
+        has_cells = examples.input.is_features and not self.settings.freeze
+        return floored(examples, task, len(self.federation.classes), floor, has_cells)
 
     def _training_data(
         self, client: str, weights: Tensors, only: Examples | None = None
@@ -243,16 +246,32 @@ class ClientRuntime:
         )
         remember_appearance(folder, self.as_read.clients[name].train)
         scores |= {split: len(examples) for split, examples in client.splits().items()}
-        scores["shared"] = None
-        if shared := self.shared_model(section(request.tensors, SHARED)):
-            scores["shared"] = self.plain_scores(shared, client.test)
-            del scores["shared"]["confusion"]
-        return self._reply(request, values={"test": scores})
+        shared = self.shared_model(section(request.tensors, SHARED))
+        values = {"test": scores | self._shared_scores(shared, client.test)}
+        if len(shown := self._scorable(client.test)) < len(client.test) and (
+            rule := read_rule(folder)
+        ):
+            found = raw_outputs(model, shown, len(self.federation.classes), self.hardware)
+            values[SHOWN] = rule.scores(found, shown.truth) | self._shared_scores(shared, shown)
+        return self._reply(request, values=values)
+
+    def _shared_scores(self, shared: nn.Module | None, examples: Examples) -> dict[str, Any]:
+        scores = self.plain_scores(shared, examples) if shared else {}
+        return {"shared": {key: v for key, v in scores.items() if key != "confusion"} or None}
+
+    def _scorable(self, examples: Examples) -> Examples:
+        """A score that counts each class would tell how a class's only patient fared."""
+        task, classes = TASKS[self.settings.task], len(self.federation.classes)
+        if not task.is_single_label:
+            return examples
+        kept = floored(examples, task, classes, Floor(self.floor.patients), False)
+        # Without the few cases, the score of the one class that is left would only flatter.
+        is_left_alone = len(kept) < len(examples) and len(np.unique(kept.labels)) < 2
+        return kept.take(slice(0)) if is_left_alone else kept
 
     def _validation(self, client: str, weights: Tensors) -> dict[str, Any]:
-        examples = self.federation.clients[client].validation.standardised(
-            self.federation.spec.target
-        )
+        examples = self._scorable(self.federation.clients[client].validation)
+        examples = examples.standardised(self.federation.spec.target)
         if not len(examples):
             return {}
         candidates = partial(self.method.candidates, self._model(client, weights))
