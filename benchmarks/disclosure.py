@@ -59,7 +59,7 @@ def total(parts: list[Tensors]) -> Tensors:
 def scores(data: Federation, floor: Floor) -> dict[str, float]:
     parts = sent(data, {name: c.train for name, c in data.clients.items()}, floor)
     head, everyone = model_for(data).method.final_head, total([*parts.values()])
-    shared, found = head.solve(Totals(everyone)), []
+    shared, found = head.shared(Totals(everyone)), []
     for name, client in data.clients.items():
         groups, x = torch.tensor(group_numbers(client.train)), torch.tensor(client.test.inputs())
         fit = head.personalise(local_data(client.train, groups, torch.ones(len(data.classes))))

@@ -4,12 +4,9 @@ import re
 import shlex
 import unicodedata
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
 
 from unskew.errors import InputError, UnskewWarning
 from unskew.text import printable, some
@@ -42,6 +39,11 @@ def tidy(name: str) -> str:
 def key_of(name: str) -> str:
     """Columns and their categories match whatever their letter case."""
     return tidy(name).casefold()
+
+
+def code_of(text: str) -> str:
+    """A category's key. Programs write a whole number as 1.0 once its column has a gap."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", key_of(text))
 
 
 def likeness(name: str) -> str:
@@ -96,18 +98,6 @@ def order_classes(labels: Iterable[str]) -> tuple[str, ...]:
     if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in classes):
         classes.sort(key=int)
     return tuple(classes)
-
-
-def index_labels(labels: Sequence[str], classes: Sequence[str], where: str) -> NDArray[np.int64]:
-    indices = {name: index for index, name in enumerate(classes)}
-    if unknown := sorted(set(labels) - indices.keys()):
-        twin = next((name for name in classes if likeness(name) == likeness(unknown[0])), None)
-        hint = f" to {twin!r}" if twin else ""
-        raise InputError(
-            f"{where} has the class {unknown[0]!r}, which is not among the known classes "
-            f"({some(classes)}). Rename it{hint}, as --class-map does, or leave its examples out."
-        )
-    return np.array([indices[label] for label in labels], np.int64)
 
 
 def refuse_twins(places: Mapping[str, str], kind: str, advice: str = "") -> None:

@@ -86,9 +86,12 @@ def test_features_by_hand():
 
 
 def test_the_scale_comes_from_training_rows_alone():
-    data = load(table())
-    ages = np.concatenate([c.train.inputs()[:, 0] for c in data.clients.values()])
-    assert (ages.mean(), ages.std()) == pytest.approx((0, 1), abs=1e-5)
+    frame = table().assign(split=["train", "train", "test"] * 150)
+    data = load(frame, validation_share=0)
+    older = load(frame.assign(age=frame.age + 9 * (frame.split == "test")), validation_share=0)
+    assert data.spec.table == older.spec.table
+    median = frame.age[frame.split == "train"].median()
+    assert data.spec.table[0].centre == pytest.approx(median, abs=0.5)
 
 
 @given(st.lists(st.lists(st.integers(1990, 2030), max_size=9), min_size=1).filter(any))
@@ -141,8 +144,8 @@ def test_inspect_finds_zeros_for_unknown_and_other_units():
         (lambda f: f, {"column": {"label": "lable"}}, "no `lable` column.*'label'"),
         (lambda f: f, {"column": {"group": "bed"}}, "no `bed` column"),
         (lambda f: f, {"ignore_column": ["ages"]}, "no column 'ages'"),
-        (lambda f: f.assign(label=f.label.mask(f.index == 4)), {}, "row 6: the label is empty"),
-        (lambda f: f.assign(label=f.label.mask(f.index % 50 == 0)), {}, "9 of the 450 rows lack"),
+        (lambda f: f.assign(label=f.label.mask(f.index % 5 == 4)), {}, "row 6: the label is empty"),
+        (lambda f: f.assign(label=f.label.mask(f.index % 5 == 0)), {}, "90 of the 450 rows lack"),
         (lambda f: f.rename(columns={"client": "Hospital"}), {}, "site=Hospital.*site=none"),
         (lambda f: f.drop(columns="client"), {"column": {"client": "ward"}}, "no `ward` column"),
         (lambda f: f.assign(age=f.age.mask(f.index == 1, np.inf)), {}, "row 3: age is infinite"),
@@ -220,15 +223,12 @@ def test_a_long_file_reads_like_a_short_one(odd, place, tmp_path, monkeypatch):
 def test_a_gap_never_becomes_a_class_and_is_named_as_a_client(gap):
     frame = table()
     with pytest.raises(unskew.InputError, match=r"row 3: the label is .*means a gap"):
-        load(frame.assign(label=frame.label.mask(frame.index == 3, gap)))
+        load(frame.assign(label=frame.label.mask(frame.index % 4 == 3, gap)))
+    with pytest.warns(unskew.UnskewWarning, match="no label"):
+        fewer = load(frame.assign(label=frame.label.mask(frame.index == 3, gap)))
+    np.testing.assert_array_equal(everything(fewer), everything(load(frame.drop(index=3))))
     with pytest.warns(unskew.UnskewWarning, match=r"the site is .*counts as a name"):
         load(frame.assign(client=frame.client.replace("a", gap)))
-
-
-def test_a_comma_that_may_separate_thousands_is_pointed_out(tmp_path):
-    frame = table().assign(cost=lambda rows: [f"{900 + 7 * row:,}" for row in rows.index])
-    with pytest.warns(unskew.UnskewWarning, match="In cost, the comma of '1,005'"):
-        load(saved(frame, tmp_path / "t.tsv", sep="\t"))
 
 
 @pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")

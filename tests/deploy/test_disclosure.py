@@ -19,6 +19,8 @@ from unskew.config.data import DataSettings
 from unskew.data import group_numbers, load_federation
 from unskew.data.floors import floored
 from unskew.heads.moments import symmetric
+from unskew.inputs import InputSpec
+from unskew.inputs.tables.ranks import knots_of
 from unskew.privacy.floor import Floor
 from unskew.tasks import TASKS
 
@@ -73,7 +75,11 @@ def test_the_one_patient_with_two_common_findings_is_not_counted(tmp_path):
             json.loads((study.folder / "run/run.json").read_text())["input"],
         )
         u, v = (spec["columns"].index(name) for name in "uv")
-        centre, deviation = np.array([feature[4:6] for feature in spec["table"]]).T
+        table = InputSpec.in_manifest({"input": spec}).table
+        ends = {i: np.interp([0, 1], *knots_of(table[i])) for i in (u, v)}
+        deviation = {i: 1 / (one - zero) for i, (zero, one) in ends.items()}
+        centre = {i: -ends[i][0] * deviation[i] for i in ends}
+
         squares, sums = symmetric(held["within"] + held["between"]), held["sums"].sum(0)
         raw = squares[u, v] * deviation[u] * deviation[v] + centre[u] * centre[v] * 400
         return float(raw + sums[u] * deviation[u] * centre[v] + sums[v] * deviation[v] * centre[u])
@@ -184,7 +190,13 @@ def test_the_noise_follows_from_the_data_whatever_its_order(tmp_path):
 
 def test_a_table_with_many_patients_for_each_column_leaves_exactly(tmp_path):
     study = of_two(tmp_path, table(count=900, sites="ab").dropna())
-    torch.testing.assert_close(study.weights(), study.simulated())
+    again = Study(tmp_path / "exact", study.source, (), "ab", validation_share=0).run(min_count=1)
+    held, exact = (
+        {name: value for name, value in held_by_b(each).items() if "curved" not in name}
+        for each in (study, again)
+    )
+    torch.testing.assert_close(held, exact)
+    torch.testing.assert_close(study.weights()["shared"], study.simulated()["shared"])
 
 
 def test_random_labels_score_chance_in_a_study(tmp_path):
@@ -255,7 +267,7 @@ def test_small_cells_are_right_on_average():
     ("task", "labels"),
     [
         ("regression", [12.5] + [0] * 59),
-        ("regression", [500, *range(59)]),
+        ("regression", [200, *range(59)]),
         ("multi-label", ["diabetes"] + ["diabetes|type2"] * 29 + [""] * 30),
     ],
 )

@@ -52,7 +52,7 @@ def test_fedbn_has_no_shared_model_unless_every_site_opts_in(tmp_path):
 
 
 def test_small_counts_stay_at_the_site(tmp_path):
-    data = vectors((150, 21))
+    data = vectors((200, 21))
     sites = Consortium(tmp_path, data, Consent(min_count=8), method="fedavg")
     sent = sites.run()["clients"]
     kept = {name: unskew.load(tmp_path / name).results["clients"][name] for name in data}

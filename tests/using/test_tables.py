@@ -45,11 +45,13 @@ def test_an_unseen_category_is_named_and_its_row_is_kept(solved):
     assert len(rows) == len(NEW) and rows[1:].equals(predicted(solved, NEW)[1:])
 
 
-def test_other_units_get_a_warning_and_the_sites_own_get_none(solved, recwarn):
+def test_other_units_are_refused_and_the_sites_own_get_no_warning(solved, recwarn):
     predicted(solved, NEW)
     assert not [each for each in recwarn if each.category is unskew.UnskewWarning]
-    with pytest.warns(unskew.UnskewWarning, match="150 of 150 inputs look unlike"):
+    with pytest.raises(unskew.InputError, match=r"age is about 717.*other units"):
         predicted(solved, NEW.assign(age=NEW.age * 12))
+    with pytest.warns(unskew.UnskewWarning, match="of 150 inputs look unlike"):
+        predicted(solved, NEW.assign(age=NEW.age * 12), column={"feature": "age"})
 
 
 def test_the_exported_model_takes_raw_columns_and_applies_the_threshold(solved, tmp_path):

@@ -1,7 +1,9 @@
 """What a source holds, and how skewed it is, before any training."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,14 @@ from pydantic import ValidationError
 
 from unskew.analysis import probes
 from unskew.analysis.columns import describe_columns, differences
+from unskew.analysis.drafting import draft_dictionary
 from unskew.config.data import DataSettings
 from unskew.data import Examples, Federation, Source, appearance
 from unskew.data.load import survey
-from unskew.data.sources.raw import RawDataset
+from unskew.data.sources.raw import Naming, RawDataset
 from unskew.errors import InputError, explaining_failures
 from unskew.metrics import Array
+from unskew.runs.storage import write_json
 from unskew.tasks import TASKS
 
 _PROBE_EXAMPLES_PER_CLIENT = 200
@@ -23,11 +27,14 @@ _FEWEST_EXAMPLES = 6
 
 
 @explaining_failures()
-def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
+def inspect(
+    source: Source, *, write_schema: str | os.PathLike[str] | None = None, **data_settings: Any
+) -> dict[str, Any]:
     """Describe a source in plain values, ready for JSON. Unreadable files are listed, not fatal.
 
     Args:
         source: The data, as `train` takes it.
+        write_schema: A new JSON file, in which to draft a table's `dictionary`.
         **data_settings: Settings that decide how it is read and split, such as `image_size`.
 
     Returns:
@@ -46,6 +53,11 @@ def inspect(source: Source, **data_settings: Any) -> dict[str, Any]:
         first = error.errors()[0]
         raise InputError(f"The data setting {first['loc'][0]}: {first['msg']}.") from None
     federation, datasets, doubts = survey(source, settings)
+    if write_schema:
+        draft = draft_dictionary(federation, datasets, Naming.of(settings))
+        if os.path.lexists(write_schema):
+            raise InputError(f"{write_schema} already exists. Choose another name, or delete it.")
+        write_json(Path(write_schema), draft)
     clients = {
         name: _describe_client(federation, name, datasets.get(name)) for name in federation.clients
     }

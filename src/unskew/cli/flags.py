@@ -57,7 +57,7 @@ OwnBackbone = Annotated[
 
 _FLAGS_BY_HEADING = {
     EVERYDAY: ("preset", "task", "column", "metric", "sensitivity", "skip_unreadable"),
-    DATA: ("ignore_column", "class_map", "window", "image_size"),
+    DATA: ("dictionary", "ignore_column", "class_map", "window", "image_size"),
     PRIVACY: ("epsilon", "delta", "trusted_sites", "secure_sum", "show_images"),
     MODEL: ("method", "backbone", "weights", "init", "freeze", "unfreeze", "lora"),
     TRAINING: (
@@ -75,11 +75,17 @@ _REPEATED = {
     "hold_out": "SITE",
 }
 _TEXTS = {"window": "CENTRE,WIDTH", "corruptions": "A,B", "augment": "A,B"}
-_TEXTS |= {"weights": "FILE", "init": "RUN", "data_dir": "DIR", "transform": "MODULE:NAME"}
+_TEXTS |= {
+    "dictionary": "FILE",
+    "weights": "FILE",
+    "init": "RUN",
+    "data_dir": "DIR",
+    "transform": "MODULE:NAME",
+}
 _NO_ONE_DEFAULT = {"method", "metric"}
 
 NAMING_FLAGS = ("column", "ignore_column", "class_map")
-READING_FLAGS = ("task", *NAMING_FLAGS, "window", "image_size", "data_dir")
+READING_FLAGS = ("task", "dictionary", *NAMING_FLAGS, "window", "image_size", "data_dir")
 DEALING_FLAGS = ("deal", "label_skew", "quantity_skew", "corruptions")
 
 

@@ -11,19 +11,30 @@ from unskew.cli.flags import DEALING_FLAGS, READING_FLAGS, all_flags_but, option
 from unskew.cli.progress import Interrupted, showing_progress
 from unskew.config.data import MOST_SPLITS
 from unskew.config.plugins import is_plugin
+from unskew.text import printable
 
 
 @with_settings(*READING_FLAGS, *DEALING_FLAGS)
-def inspect(source: flags.Source, as_json: flags.Json = False, *, settings: dict[str, Any]) -> None:
+def inspect(
+    source: flags.Source,
+    as_json: flags.Json = False,
+    write_schema: Annotated[
+        Path | None, option("FILE.json", "Draft a table's --dictionary.")
+    ] = None,
+    *,
+    settings: dict[str, Any],
+) -> None:
     """Show what the data holds, and how much its sites differ."""
     from unskew.cli.printing.inspection import print_inspection
 
     with showing_progress():
-        found = unskew.inspect(source, **settings)
+        found = unskew.inspect(source, write_schema=write_schema, **settings)
     if as_json:
         print(json.dumps(found, indent=1))
     else:
         print_inspection(found)
+        if write_schema:
+            print(printable(f"\nDictionary: {write_schema}. Add the units, and check the ranges."))
 
 
 @with_settings(*all_flags_but())

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from unskew.config.base import Options, listed, one_or_many, pairs
+from unskew.config.dictionary import as_text
 
 Corruption = Literal["none", "noise", "blur", "pixelate", "jpeg", "dark", "faded", "grey", "tint"]
 ROLES = ("path", "label", "client", "group", "split")
@@ -48,6 +49,11 @@ class DataSettings(Options):
         None,
         description="The column that has a role, as in label=diagnosis. The roles are label, site, "
         "group (the patient), path, split and feature.",
+    )
+    dictionary: Annotated[str, BeforeValidator(as_text)] | None = Field(
+        None,
+        description="A file that states each column's role, type and allowed values: a Table "
+        "Schema in JSON, or REDCap's dictionary as CSV.",
     )
     ignore_column: Annotated[tuple[str, ...], BeforeValidator(one_or_many)] | None = Field(
         None, description="A column of a table to leave out of the features."

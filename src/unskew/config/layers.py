@@ -109,7 +109,8 @@ def validate(options: type[OptionsT], values: Mapping[str, Any], table: str = ""
             if "methods" in options.model_fields and not table:
                 hint += f" If it is a method's own, write methods.NAME.{key}."
             raise InputError(f"Unknown setting {table + key!r}.{hint}") from None
-        subject = f"Setting {table + key} = {problem['input']!r}: " if key else ""
+        shown = f" = {problem['input']!r}" if len(repr(problem["input"])) < 300 else ""
+        subject = f"Setting {table + key}{shown}: " if key else ""
         raise InputError(f"{subject}{problem['msg']}.") from None
 
 

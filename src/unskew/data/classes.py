@@ -4,15 +4,24 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from unskew.data.sources.raw import Datasets
+import numpy as np
+
+from unskew.data.disagreements import other_spelling
+from unskew.data.federation import Federation
+from unskew.data.sources.raw import Datasets, Naming, RawDataset
 from unskew.errors import InputError
-from unskew.names import find_twins, flag, order_classes, refuse_twins, warn
-from unskew.tasks import Task
+from unskew.names import code_of, find_twins, flag, order_classes, refuse_twins, warn
+from unskew.tasks import TASKS, Task
+from unskew.tasks.classification import SEPARATOR
 from unskew.text import some
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _MANY_FRACTIONS = 10
 _MANY_CLASSES = 20
+_MOST_NUMBERED = 1000
+_MANY_VALUES = 30
+_FAR_OFF = 3
+"""Times the range of all other values."""
 
 
 def settle_classes(datasets: Datasets, known: Sequence[str] | None, task: Task) -> tuple[str, ...]:
@@ -40,6 +49,54 @@ def settle_classes(datasets: Datasets, known: Sequence[str] | None, task: Task) 
     return order_classes(places)
 
 
+def with_one_spelling(
+    datasets: Datasets, known: Sequence[str] | None, task: Task
+) -> dict[str, RawDataset]:
+    """In a table, Yes is yes and 1.0 is 1. Commas make a list if each part is a label."""
+    if not task.has_classes:
+        return dict(datasets)
+    labels = Counter(a.label for each in datasets.values() for a in each.annotations)
+    names = Counter[str]()
+    for label, count in labels.items():
+        names.update(dict.fromkeys(task.classes_in(label), count))
+    usual = {
+        code_of(name): name
+        for name in reversed([*(known or ()), *sorted(names, key=lambda n: (-names[n], n))])
+    }
+    meant = {}
+    for name in names:
+        parts = [usual.get(code_of(part)) for part in name.split(",")]
+        if task.is_multi_label and len(parts) > 1 and all(parts):
+            meant[name] = SEPARATOR.join(map(str, parts))
+        elif name not in (known or ()) and usual[code_of(name)] != name:
+            meant[name] = usual[code_of(name)]
+    lists = {name: new for name, new in meant.items() if "," in name}
+    return {
+        site: each.renamed(changes, task) if (changes := meant if each.cells else lists) else each
+        for site, each in datasets.items()
+    }
+
+
+def doubtful_values(federation: Federation, naming: Naming) -> Iterator[str]:
+    """A regression's label that lies far off by itself is a code for unknown, or a slip."""
+    entry = naming.label_entry
+    if not TASKS[naming.task].is_standardised or (entry and entry.constraints.maximum is not None):
+        return
+    parts = [each for client in federation.clients.values() for each in client.splits().values()]
+    truth, names = (
+        np.concatenate([getattr(each, key) for each in parts]) for key in ("truth", "names")
+    )
+    values = np.unique(truth[:, 0])
+    for odd, rest in ((values[0], values[1:]), (values[-1], values[:-1])):
+        if odd and len(rest) >= _MANY_VALUES and np.abs(rest - odd).min() > _FAR_OFF * np.ptp(rest):
+            rows = names[truth[:, 0] == odd]
+            yield (
+                f"The label is {odd:g} in {some(list(map(str, rows)), 5)}, and otherwise between "
+                f"{rest[0]:g} and {rest[-1]:g}. Correct it, or empty those cells if it means "
+                "unknown. A --dictionary can state such a code, or a range that allows it."
+            )
+
+
 def doubtful_classes(datasets: Datasets, classes: Sequence[str], task: Task) -> Iterator[str]:
     """A sentence for each sign that the classes are not what the user means."""
     for first, second in find_twins(classes):
@@ -55,6 +112,15 @@ def doubtful_classes(datasets: Datasets, classes: Sequence[str], task: Task) -> 
             "pass --task regression. If they are codes of classes, put a letter before each."
         )
     yield from _numbers_among_names(datasets)
+    held = {name: sorted({each.label for each in d.annotations}) for name, d in datasets.items()}
+    for site, own in held.items():
+        theirs = other_spelling(own, [each for name, each in held.items() if name != site])
+        lists = list(held.values())
+        if theirs and datasets[site].cells and lists.count(own) <= lists.count(list(theirs)):
+            yield (
+                f"The classes of {site} are {some(own)}, but elsewhere {some(list(theirs))}. If "
+                "those are the same, say which is which, as in --class-map OLD=NEW."
+            )
 
 
 def _is_fraction(label: str) -> bool:
@@ -78,10 +144,19 @@ def _warn_of_conflicts(datasets: Datasets) -> None:
 
 
 def _warn_of_measurements(counts: Counter[str]) -> None:
-    numbers = [label for label in counts if _NUMBER.fullmatch(label) and not _is_fraction(label)]
-    whole = [int(float(label.replace(",", "."))) for label in numbers]
+    numbers = [label for label in counts if _NUMBER.fullmatch(label)]
+    whole = [int(float(label.replace(",", "."))) for label in numbers if not _is_fraction(label)]
     # Classes are numbered from 0 or 1 with few gaps, which ages and sizes are not.
     is_numbering = bool(whole) and min(whole) in (0, 1) and max(whole) < 2 * len(whole)
+    is_crowded = len(numbers) > _MOST_NUMBERED and counts.total() < 10 * len(counts)
+    if is_crowded or (
+        len(counts) > _MOST_NUMBERED and not is_numbering and len(numbers) > len(counts) / 2
+    ):
+        raise InputError(
+            f"The labels are {len(counts):,} different numbers, so they look like measurements. To "
+            "predict the number, pass --task regression. If they are classes, put a letter before "
+            "each."
+        )
     if len(whole) >= _MANY_CLASSES and not is_numbering:
         warn(
             f"The labels look like measurements ({some(sorted(numbers), 4)}), and each value "

@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks import BENCHMARKS, load_benchmark
-from unskew.data.classes import doubtful_classes, settle_classes
+from unskew.data.classes import doubtful_classes, doubtful_values, settle_classes, with_one_spelling
 from unskew.data.dealing import deal
+from unskew.data.declared import declared
+from unskew.data.disagreements import disagreements, refusal, refuse_other_units
 from unskew.data.federation import Client, Examples, Federation
 from unskew.data.fingerprint import fingerprint
 from unskew.data.identities import identities_of
 from unskew.data.patients.grouping import summary
-from unskew.data.scaling import in_form, scaled_anew
+from unskew.data.scaling import in_form, scaled_anew, sums_by_site
 from unskew.data.sheets.leakage import disguised_labels
 from unskew.data.sources.raw import Datasets, Naming, RawDataset
 from unskew.data.sources.reader import Source, read_datasets
@@ -32,9 +34,10 @@ from unskew.inputs.images.decoding import refuse_unreadable
 from unskew.inputs.images.rescaling import scales_in
 from unskew.inputs.images.scale_checks import check_scales
 from unskew.inputs.tables.encoding import check_cells
-from unskew.names import UnknownClient, index_labels, only_site, tidy, warn
+from unskew.names import UnknownClient, only_site, tidy, warn
 from unskew.progress import log
 from unskew.tasks import TASKS, Task
+from unskew.tasks.classification import index_labels
 from unskew.text import printable
 
 DEFAULT_SIZE = 32
@@ -136,14 +139,20 @@ def survey(
     shape = (side or DEFAULT_SIZE, side or DEFAULT_SIZE, 3)
     like = like or InputSpec(shape)
     spec = replace(like.of_client(client), shape=shape, interpolation=interpolation)
-    spec = replace(spec, window=settings.window or spec.window, task=settings.task)
+    spec = replace(
+        spec,
+        window=settings.window or spec.window,
+        task=settings.task,
+        dictionary=settings.dictionary,
+    )
     naming = Naming.of(settings, is_own=classes is None)
-    naming = replace(naming, features=(*naming.features, *like.table_columns))
+    vouched, naming = naming.features, naming.for_model(like.table)
     datasets = read_datasets(source, spec, client and tidy(client), naming)
     if client is not None:
         datasets = {client: datasets[tidy(client)]}
     if settings.class_map:
         datasets = {n: d.renamed(settings.class_map, TASKS[spec.task]) for n, d in datasets.items()}
+    datasets = with_one_spelling(datasets, classes, TASKS[spec.task])
     infos = (info for dataset in datasets.values() for info in dataset.infos)
     spec = replace(spec, columns=first_columns(infos, spec))
     for name, each in datasets.items():
@@ -151,12 +160,22 @@ def survey(
         datasets[name] = replace(each, infos=conformed)
     doubts = [d for each in datasets.values() for d in (*each.doubts, *torn_groups(each))]
     federation = _assemble(datasets, settings, spec, classes, trains and not doubts)
-    federation = in_form(federation, like) if like.table or like.target else scaled_anew(federation)
+    is_table = any(each.cells for each in datasets.values())
+    if like.table or like.target:
+        federation = in_form(federation, like)
+    elif own := is_table and declared(federation.spec, settings):
+        federation = in_form(federation, own)
+    else:
+        sums = sums_by_site(federation)
+        federation = scaled_anew(federation, sums)
+        doubts += [refusal(found)] if (found := disagreements(sums, naming.settled)) else []
     for dataset in datasets.values():
         if dataset.cells and federation.spec.table:
             check_cells(dataset.cells, federation.spec.table, dataset.where)
+            refuse_other_units(dataset.cells, like.table, dataset.where, vouched)
     if classes is None:
         doubts += doubtful_classes(datasets, federation.classes, TASKS[spec.task])
+        doubts += doubtful_values(federation, naming)
     if federation.spec.table:
         doubts += disguised_labels(datasets, naming)
     return Survey(federation, datasets, tuple(dict.fromkeys(map(printable, doubts))))

@@ -12,11 +12,13 @@ from unskew.data.cells import patients_off_the_usual
 from unskew.data.federation import Client, Examples, Federation
 from unskew.data.identities import group_numbers, patients_in
 from unskew.data.patients.words import is_personal
+from unskew.data.quantiles import blocks_of, pooled_quantiles
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
 from unskew.inputs.example import Indices
 from unskew.inputs.spec import Feature
 from unskew.inputs.tables.encoding import Cells, Encoded
+from unskew.inputs.tables.ranks import HIGH, LOW, MEDIAN
 from unskew.names import key_of
 from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.tasks import TASKS
@@ -61,6 +63,8 @@ class Sums(NamedTuple):
     numbers: dict[str, Spread]
     categories: dict[str, dict[str, int]]
     target: Spread
+    blocks: dict[str, list[float]] = {}  # noqa: RUF012 (a tuple's default, which nothing changes)
+    """Of each column of numbers, unless the run is private."""
 
 
 def cells_in(examples: Examples) -> Cells | None:
@@ -68,7 +72,7 @@ def cells_in(examples: Examples) -> Cells | None:
     return store if isinstance(store, Cells) else None
 
 
-def sums_of(train: Examples, task: str, withheld: Collection[str] = ()) -> Sums:
+def sums_of(train: Examples, task: str, withheld: Collection[str] = (), floor: int = 1) -> Sums:
     """Without the columns that are `withheld`, or that name a person."""
     numbers, categories, cells = {}, {}, cells_in(train)
     for field, values in cells.filled(train.rows) if cells else ():
@@ -81,7 +85,12 @@ def sums_of(train: Examples, task: str, withheld: Collection[str] = ()) -> Sums:
         held = {field.levels[code]: int(counts[code]) for code in np.flatnonzero(counts)}
         categories[field.column] = commonest(held)
     target = Spread.of(train.truth) if TASKS[task].is_standardised else Spread()
-    return Sums(len(train), numbers, categories, target)
+    blocks, patients = {}, group_numbers(train) if numbers else train.rows
+    for place, field in enumerate(cells.fields if cells else ()):
+        if cells and field.levels is None and field.column in numbers:
+            values = cells.values[train.rows, place]
+            blocks[field.column] = blocks_of(values, patients, max(floor, FEWEST_PATIENTS))
+    return Sums(len(train), numbers, categories, target, blocks)
 
 
 def agreed(spec: InputSpec, sums: Sequence[Sums], is_table: bool) -> InputSpec:
@@ -90,7 +99,7 @@ def agreed(spec: InputSpec, sums: Sequence[Sums], is_table: bool) -> InputSpec:
         spec = replace(spec, target=(target.mean, target.deviation or 1.0))
     if not is_table:
         return spec
-    if not (table := tuple(_features(sums))):
+    if not (table := tuple(_features(sums, TASKS[spec.task].has_classes))):
         raise InputError(
             "The table has no column to learn from: each has a role, is constant, or has no value "
             f"that {FEWEST_PATIENTS} patients have, or under --epsilon enough to show. If it "
@@ -101,7 +110,10 @@ def agreed(spec: InputSpec, sums: Sequence[Sums], is_table: bool) -> InputSpec:
 
 def in_form(federation: Federation, spec: InputSpec) -> Federation:
     """With the scale of `spec`. Only a table's inputs change."""
-    own, clients = replace(federation.spec, target=spec.target), dict(federation.clients)
+    own, clients = (
+        replace(federation.spec, target=spec.target, is_declared=spec.is_declared),
+        dict(federation.clients),
+    )
     for name, client in federation.clients.items():
         if spec.table and (cells := cells_in(client.train)):
             store = Encoded(cells, spec.table)
@@ -110,13 +122,18 @@ def in_form(federation: Federation, spec: InputSpec) -> Federation:
     return replace(federation, clients=clients, spec=own)
 
 
-def scaled_anew(federation: Federation) -> Federation:
+def sums_by_site(federation: Federation) -> dict[str, Sums]:
+    task = federation.spec.task
+    return {name: sums_of(client.train, task) for name, client in federation.clients.items()}
+
+
+def scaled_anew(federation: Federation, sums: Mapping[str, Sums] | None = None) -> Federation:
     trains, spec = [client.train for client in federation.clients.values()], federation.spec
     is_table = any(map(cells_in, trains))
     if not (is_table or TASKS[spec.task].is_standardised):
         return federation
-    sums = _of_enough_patients([sums_of(train, spec.task) for train in trains], trains)
-    return in_form(federation, agreed(spec, sums, is_table))
+    common = _of_enough_patients([*(sums or sums_by_site(federation)).values()], trains)
+    return in_form(federation, agreed(spec, common, is_table))
 
 
 def _of_enough_patients(sums: list[Sums], trains: list[Examples]) -> list[Sums]:
@@ -187,15 +204,17 @@ def identifying_columns(train: Examples) -> set[str]:
     }
 
 
-def _features(sums: Sequence[Sums]) -> Iterator[Feature]:
+def _features(sums: Sequence[Sums], ranks: bool) -> Iterator[Feature]:
     names: dict[str, str] = {}
     spreads: dict[str, list[Spread]] = defaultdict(list)
     levels: dict[str, Counter[str]] = defaultdict(Counter)
+    blocks: dict[str, list[tuple[Sequence[float], int]]] = defaultdict(list)
     holders: Counter[str] = Counter()
     for each in sums:
         for name in each.numbers | each.categories:
             names.setdefault(key := key_of(name), name)
             spreads[key].append(each.numbers.get(name, Spread()))
+            blocks[key].append((each.blocks.get(name, ()), spreads[key][-1].examples))
             levels[key].update(each.categories.get(name, {}))
             holders[key] += 1
     rows = sum(each.rows for each in sums)
@@ -207,12 +226,23 @@ def _features(sums: Sequence[Sums]) -> Iterator[Feature]:
             (v, n) for v, n in commonest(levels[key]).items() if FEWEST_PATIENTS <= n < rows
         )
         if number.deviation:
-            yield Feature(name, False, "", False, number.mean, number.deviation, optional)
+            plain = Feature(name, False, "", False, number.mean, number.deviation, optional)
+            yield robust(plain, pooled_quantiles(blocks[key]), ranks)
         for level, count in common:
             yield Feature(name, True, level, False, count / texts, 1.0, optional)
         gaps = rows - (number.examples or texts)
         if (number.examples or common) and FEWEST_PATIENTS <= gaps <= rows - FEWEST_PATIENTS:
             yield Feature(name, not number.examples, "", True, gaps / rows, 1.0, optional)
+
+
+def robust(number: Feature, quantiles: tuple[float, ...], ranks: bool) -> Feature:
+    """Classes are told from ranks. A value may well be proportional to a column, so not that."""
+    if len(set(quantiles)) < 2:
+        return number
+    deviation = (quantiles[HIGH] - quantiles[LOW]) / 2 or (quantiles[-1] - quantiles[0]) / 4
+    return number._replace(
+        centre=quantiles[MEDIAN], deviation=deviation, quantiles=quantiles, is_ranked=ranks
+    )
 
 
 def commonest(counts: dict[str, int]) -> dict[str, int]:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from unskew.config.layers import Config, gather, read_toml
+from unskew.config.layers import Config, gather, read_toml, validate
 from unskew.config.settings import Settings
+from unskew.data.sources.raw import Naming
 from unskew.deploy.study.address import Address
 from unskew.deploy.study.folders import Deployment, Kit
 from unskew.deploy.study.keys import make_site_key
@@ -20,6 +21,7 @@ from unskew.progress import log
 from unskew.tasks import TASKS
 from unskew.workflows.preparation import FEWEST_IN_A_SUM
 
+_OF_THE_LABEL = {"task", "column", "dictionary"}
 Place = str | os.PathLike[str]
 
 
@@ -58,16 +60,16 @@ def init(
         The folder of each site's kit.
     """
     values, names = gather(config, settings), order_classes(set(map(tidy, classes)))
+    given = validate(Settings, {key: values[key] for key in values.keys() & _OF_THE_LABEL})
+    label, task = Naming.of(given).label_entry, TASKS[given.task]
+    if not names and label and label.is_closed and task.is_single_label:
+        names = order_classes(label.levels)
     tls = [Path(file) for file in (certificate, certificate_key, authority) if file]
     if len(tls) not in (0, 3):
         raise InputError("Give --certificate, --certificate-key and --authority together.")
     if "" in names or (seeds != 1 and not methods):
         raise InputError("No --class may be empty, and --seeds goes with --methods.")
-    if (
-        values.get("epsilon")
-        and not names
-        and TASKS[values.get("task", Settings().task)].has_classes
-    ):
+    if values.get("epsilon") and not names and task.has_classes:
         raise InputError("Under --epsilon no site tells its classes, so name each with --class.")
     trials = draft_trials(values, methods, seeds) if methods else {}
     text = next(iter(trials.values())) if trials else draft(values)

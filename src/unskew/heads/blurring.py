@@ -6,6 +6,9 @@ resemble its own. Its class sums stay exact.
 """
 
 import hashlib
+from dataclasses import replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 import torch
@@ -31,7 +34,7 @@ MOST_FOR_A_MEAN = 50
 
 def discreet_contribution(moments: Moments, sample: Sample, side: int, floor: Floor) -> Tensors:
     """`sample` holds the examples of `moments`, whose first `side` columns are features."""
-    if not (sample.size and _are_telling(moments, sample, floor)):
+    if floor.patients <= 1 or not (sample.size and _are_telling(moments, sample, floor)):
         return moments.contribution()
     merged = _merged_classes(moments, sample)
     count, rng = _made_up_patients(sample.size, len(moments.squares)), _secret_generator(sample)
@@ -40,6 +43,36 @@ def discreet_contribution(moments: Moments, sample: Sample, side: int, floor: Fl
     else:
         within = _strong_directions(moments, sample, side, rng)
     return moments.contribution(within, merged.sums.T @ merged.means)
+
+
+def curved_contribution(moments: Moments, sample: Sample, floor: Floor) -> Tensors:
+    """Sums of many curves of a few patients could be solved for their rows, so they stay here.
+
+    So do second moments that would have to be blurred past all use.
+    """
+    side, classes = len(moments.squares), len(moments.counts)
+    if floor.patients <= 1:
+        return moments.contribution() | {"patients": torch.tensor(sample.size).double()}
+    is_large = _patients_by_class(sample, classes) >= max(side / 2, floor.patients)
+    kept = is_large[sample.labels]
+    size = len(sample.units[kept].unique())
+    if not size or _made_up_patients(size, side) < 2 * side:
+        sent = {name: 0 * value for name, value in moments.contribution().items()}
+        return sent | {"patients": torch.tensor(0).double()}
+    if not kept.all():
+        whole = sample
+        sample = Sample(
+            lambda: (x[is_large[y]] for x, y, _ in whole), whole.labels[kept], whole.units[kept]
+        )
+        moments = reduce(add, (Moments.of(x, y, classes) for x, y, _ in sample))
+    # Were they exact, the difference from the straight ones would be those of the small classes.
+    sent = discreet_contribution(moments, sample, side, replace(floor, is_repeat=True))
+    return sent | {"patients": torch.tensor(size).double()}
+
+
+def _patients_by_class(sample: Sample, classes: int) -> Tensor:
+    pairs = (sample.units * classes + sample.labels).unique()
+    return torch.bincount(pairs % classes, minlength=classes)
 
 
 def _secret_generator(sample: Sample) -> np.random.Generator:
@@ -114,8 +147,7 @@ def _strong_directions(
 def _merged_classes(moments: Moments, sample: Sample) -> Moments:
     """With the smallest classes as one, since a site's means can be told from the total."""
     fewest = min(MOST_FOR_A_MEAN, len(moments.squares) / 4)
-    pairs = torch.stack([sample.labels, sample.units]).unique(dim=1)
-    patients, order = pairs[0].bincount(minlength=len(moments.counts)).sort(stable=True)
+    patients, order = _patients_by_class(sample, len(moments.counts)).sort(stable=True)
     is_short = patients.cumsum(0) - patients < fewest
     places = torch.empty_like(order)
     places[order] = torch.arange(len(order)) * ~((patients < fewest) | is_short)

@@ -6,6 +6,7 @@ from operator import add
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -42,7 +43,7 @@ class DiscriminantFit(LocalFit):
             mask = torch.where(trial.known, 0, -1e4).expand(int(kept.sum()), -1)
             parts.append((trial.outputs()[:, kept], mask, rows[kept]))
         if not sum(len(rows) for _, _, rows in parts):
-            count = len(self.candidates(others))
+            count = len(trials[0].heads if trials else self.candidates(others))
             return Mixture(torch.full([count], MODESTY / count).double(), 1.0)
         logits = torch.cat([each for each, _, _ in parts], 1)
         masks, rows = (torch.cat([part[index] for part in parts]) for index in (1, 2))
@@ -60,7 +61,10 @@ class DiscriminantFit(LocalFit):
         worth = stands_for if self.solver.is_balanced else stands_for * self.class_weights[y]
         if can_choose:
             temperature = float(_mix(mixed[None], masks, y, worth, 1.0))
-        return Mixture(weights, temperature, rows, (temperature * mixed).where(masks == 0, NEVER))
+        outputs = (temperature * mixed).where(masks == 0, NEVER)
+        losses = F.cross_entropy(torch.tensordot(weights, logits, 1) + offsets, y, reduction="none")
+        losses *= stands_for * emphasis[y]
+        return Mixture(weights, temperature, rows, outputs, losses)
 
     def _log_prior(self, others: Totals | None) -> Tensor:
         counts = self.moments.counts

@@ -1,12 +1,15 @@
 """What a head must say: how linear weights follow from the sites' moments."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from unskew.heads.moments import Totals
+from unskew.encoders.curves import Curves
+from unskew.heads.bending import curves_pay
+from unskew.heads.moments import Moments, Totals
 from unskew.heads.stacking import FOLDS, LocalData, LocalFit
 from unskew.registry import Registry
 from unskew.tasks import Task
@@ -23,6 +26,7 @@ class Head:
         task: What the outputs stand for.
         outputs: Their number.
         is_balanced: Whether the classes count equally.
+        curves: Of a table. The head is then solved both with them and without.
     """
 
     name: ClassVar[str]
@@ -32,6 +36,7 @@ class Head:
     task: Task
     outputs: int
     is_balanced: bool
+    curves: Curves | None = None
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -47,7 +52,34 @@ class Head:
 
     def columns(self, features: Tensor, targets: Tensor | None) -> Tensor:
         """What the moments are of."""
+        features = self.expanded(features)
         return features if targets is None else torch.cat([features, targets.to(features)], 1)
+
+    def expanded(self, features: Tensor) -> Tensor:
+        return self.curves.forward(features) if self.curves else features
+
+    @property
+    def plain(self) -> Self:
+        return replace(self, curves=None)
+
+    def plain_moments(self, moments: Moments) -> Moments:
+        """Without the curves, which lie between the features and any targets."""
+        if not self.curves:
+            return moments
+        places = torch.arange(len(moments.squares))
+        return moments.narrowed((places < self.curves.inputs) | (places >= self.curves.features))
+
+    def padded(self, weights: Tensor) -> Tensor:
+        """From weights that know no curves."""
+        count = self.curves.features - self.curves.inputs if self.curves else 0
+        return torch.cat([F.pad(weights[..., :-1], (0, count)), weights[..., -1:]], -1)
+
+    def shared(self, totals: Totals) -> Tensor:
+        """It bends only if the sums show that this pays."""
+        targets = 0 if self.task.is_single_label else self.outputs
+        if totals.curved and self.curves and curves_pay(totals, self.curves.inputs, targets):
+            return self.solve(totals.curved)
+        return self.padded(self.plain.solve(totals))
 
     def solve(self, totals: Totals) -> Tensor:
         """The shared weights."""

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unskew.tensors import Tensors
+from unskew.tensors import Tensors, section
 
 TYPICAL_TRUST = 50.0
 """The examples at which a site's class mean says as much as the others' do. It only weighs the
@@ -16,6 +16,7 @@ OFFSET_VARIANCE = 1.0
 """Of a whole site's shift, in units of the variance within a class."""
 DEAD = 1e-5
 """The mean square of a channel that barely fires, beside the median one's."""
+CURVED = "curved/"
 MOST_EXACT = 512
 """With more features than this, the large tensors travel in single precision."""
 
@@ -32,7 +33,7 @@ class Moments:
     @classmethod
     def of(cls, x: Tensor, y: Tensor, classes: int) -> "Moments":
         x, members = x.double(), F.one_hot(y, classes).double()
-        return cls(members.sum(0), members.T @ x, x.T @ x)
+        return cls(members.sum(0), members.T @ x, _products(x))
 
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(
@@ -52,6 +53,9 @@ class Moments:
     def freedom(self) -> Tensor:
         """The degrees of freedom of `scatter`."""
         return (self.counts - 1).clamp(min=0).sum()
+
+    def narrowed(self, columns: Tensor) -> "Moments":
+        return Moments(self.counts, self.sums[:, columns], self.squares[columns][:, columns])
 
     def without_dead(self, features: int) -> "Moments":
         """A backbone's channel that barely fires would be lost in the rounding of a secure sum."""
@@ -93,6 +97,9 @@ class Totals:
         self.counts = self._total["counts"]
         self.examples = self._total.get("examples", self.counts)
         """More than `counts` where there is noise, which makes each example worth less."""
+        self.patients = float(self._total.get("patients", self.counts.sum()))
+        self.curved = Totals.of_others(section(self._total, CURVED))
+        """Those over a table's curves too, from the sites with enough patients to send them."""
         self.freedom = float(self._total["freedom"])
         self.means = self._total["sums"] / self.counts.clamp(min=1)[:, None] * self.known[:, None]
 
@@ -152,3 +159,13 @@ def symmetric(values: Tensor) -> Tensor:
 
 def _upper(side: int) -> Tensor:
     return torch.ones(side, side, dtype=torch.bool).triu_()
+
+
+def _products(x: Tensor) -> Tensor:
+    """`x.T @ x` with little more than half the work, since it is symmetric."""
+    if x.shape[1] < 128:
+        return x.T @ x
+    left, right = x.chunk(2, 1)
+    cross = left.T @ right
+    rows = [_products(left), cross], [cross.T, _products(right)]
+    return torch.cat([torch.cat(row, 1) for row in rows])

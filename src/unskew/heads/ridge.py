@@ -37,7 +37,9 @@ class RidgeFit(LocalFit):
         """The mixture's temperature is the share of the variance that it explains."""
         from scipy.optimize import nnls
 
-        count = len(NOISE_RATIOS) * (len(POOLING) if others else 1)
+        count = (
+            len(trials[0].heads) if trials else len(NOISE_RATIOS) * (len(POOLING) if others else 1)
+        )
         if len(trials) < 2:
             return Mixture(torch.full([count], 1 / count).double(), 0.0)
         predicted = torch.cat([trial.outputs() for trial in trials], 1)
@@ -56,7 +58,8 @@ class RidgeFit(LocalFit):
         explained = 1 - float(((mixed - y) / deviations).square().mean())
         slopes, shifts = self._line(others, explained)
         rows = torch.cat([trial.fold.rows for trial in trials])
-        return Mixture(weights, explained, rows, mixed * slopes + shifts)
+        losses = ((mixed - y) / deviations).square().sum(1)
+        return Mixture(weights, explained, rows, mixed * slopes + shifts, losses)
 
     def _line(self, others: Totals | None, explained: float) -> tuple[Tensor, Tensor]:
         if not self.solver.task.has_classes:

@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from unskew.heads.moments import Moments, Totals
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 FOLDS = 3
 MOST_HELD_OUT = 3000
 MOST_HELD_OUT_LOGITS = 400_000
+DOUBTFUL, SURE = 1.0, 3.0
+"""A gain from curves, in standard errors."""
 EVEN_MIXTURE = 3.0
 """The pull toward an even mixture, in examples. It decides for a site that has almost none."""
 
@@ -32,6 +35,18 @@ class Mixture:
     rows: Tensor | None = None
     outputs: Tensor | None = None
     """For those training examples, what the mixture said while they were held out."""
+    losses: Tensor | None = None
+    """Of those outputs. Without them, the head never bends."""
+
+    def toward(self, other: Self, share: float) -> Self:
+        if not 0 < share < 1 or self.outputs is None or other.outputs is None:
+            return other if share >= 1 else self
+        return replace(
+            self,
+            weights=self.weights.lerp(other.weights, share),
+            temperature=self.temperature + share * (other.temperature - self.temperature),
+            outputs=self.outputs.lerp(other.outputs, share),
+        )
 
     def held_out(self) -> dict[str, Tensor]:
         if self.rows is None or self.outputs is None:
@@ -77,6 +92,7 @@ class LocalFit:
 
     def __init__(self, solver: "Head", data: LocalData, folds: int = FOLDS) -> None:
         self.solver, self.labels, self.class_weights = solver, data.labels, data.class_weights
+        self.groups = data.groups
         labels, groups, classes = data.labels, data.groups, solver.classes
         self.dealt, is_sampled = deal(labels, groups, folds), _sample(labels, classes)
         self.folds: list[Fold] = []
@@ -97,11 +113,11 @@ class LocalFit:
 
     def head(self, others: Totals | None, mixture: Mixture | None = None) -> Tensor:
         """Alone, or with what the other sites know. A given `mixture` saves most of the time."""
-        return self.mixed(self.candidates(others), mixture or self.cross_validate(others), others)
+        return self.mixed(self._every(others), mixture or self.cross_validate(others), others)
 
     def cross_validate(self, others: Totals | None) -> Mixture:
         folds = self.folds if len(self.folds) > 1 else ()
-        return self.choose([self._without(fold)._trial(fold, others) for fold in folds], others)
+        return self._chosen([self._without(fold)._trial(fold, others) for fold in folds], others)
 
     def fold_heads(self, company: Sequence[Totals | None]) -> list[Tensor]:
         """In each company, the head that the site would have had without each fold.
@@ -112,7 +128,7 @@ class LocalFit:
         for others in company:
             trials = [r._trial(fold, others) for r, fold in zip(rests, self.folds, strict=True)]
             for rest, trial in zip(rests, trials, strict=True):
-                mixture = rest.choose([each for each in trials if each is not trial], others)
+                mixture = rest._chosen([each for each in trials if each is not trial], others)
                 heads.append(rest.mixed(trial.heads, mixture, others))
         return list(torch.stack(heads).split(len(self.folds)))
 
@@ -141,7 +157,42 @@ class LocalFit:
         return rest
 
     def _trial(self, fold: Fold, others: Totals | None) -> Trial:
-        return Trial(fold, self.candidates(others), known_classes(self.moments, others))
+        return Trial(fold, self._every(others), known_classes(self.moments, others))
+
+    def _every(self, others: Totals | None) -> Tensor:
+        """The straight candidates, and then any that bend."""
+        if not self.solver.curves:
+            return self.candidates(others)
+        straight = self.solver.padded(self._straight().candidates(others))
+        return torch.cat([straight, self.candidates(others and others.curved)])
+
+    def _straight(self) -> Self:
+        plain = copy.copy(self)
+        plain.solver, plain.moments = self.solver.plain, self.solver.plain_moments(self.moments)
+        return plain
+
+    def _chosen(self, trials: Sequence[Trial], others: Totals | None) -> Mixture:
+        """Curves get a say as their gain grows surer, so no one example tips the choice."""
+        if not self.solver.curves:
+            return self.choose(trials, others)
+        straight = self._straight()
+        count = len(straight.candidates(others))
+        plain = straight.choose([t._replace(heads=t.heads[:count]) for t in trials], others)
+        every = len(trials[0].heads if trials else self._every(others))
+        plain = replace(plain, weights=F.pad(plain.weights, (0, every - count)))
+        if len(trials) < 2:
+            return plain
+        bent = self.choose(trials, others)
+        return plain.toward(bent, (self._lead(bent, plain) - DOUBTFUL) / (SURE - DOUBTFUL))
+
+    def _lead(self, first: Mixture, second: Mixture) -> float:
+        """In held-out loss, as standard errors over patients."""
+        if first.losses is None or second.losses is None or first.rows is None:
+            return 0
+        patients = self.groups[first.rows].unique(return_inverse=True)[1]
+        gains = patients.bincount(second.losses - first.losses)
+        error = float(gains.std()) * len(gains) ** 0.5 if len(gains) > 1 else 0
+        return float(gains.sum()) / error if error else 0
 
 
 def applied(heads: Tensor, x: Tensor) -> Tensor:

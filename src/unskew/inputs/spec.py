@@ -19,6 +19,9 @@ class Feature(NamedTuple):
     deviation: float
     optional: bool
     """Whether some site trained without the column."""
+    quantiles: tuple[float, ...] = ()
+    """Of a number, at the shares in ranks.py. Without them it is only standardised."""
+    is_ranked: bool = False
 
     @property
     def name(self) -> str:
@@ -46,6 +49,16 @@ class InputSpec:
     plain_reading: bool = False
     """The model learned from pixels just as Pillow gives them, and from columns by position."""
 
+    dictionary: str | None = None
+    """Of a table, as the setting has it."""
+    is_declared: bool = False
+    """Whether `table` and `target` come from that alone."""
+
+    @property
+    def needs_sums(self) -> bool:
+        """Whether the sites must first agree on a scale."""
+        return bool(self.table or self.target) and not self.is_declared
+
     @classmethod
     def in_manifest(cls, manifest: Mapping[str, Any]) -> Self:
         """The spec that a run's run.json records."""
@@ -53,7 +66,8 @@ class InputSpec:
             key: tuple(v) if isinstance(v, list) else v for key, v in manifest["input"].items()
         }
         stored["scales"] = tuple((client, Levels(*scale)) for client, scale in stored["scales"])
-        stored["table"] = tuple(Feature(*feature) for feature in stored["table"])
+        features = (Feature(*each) for each in stored["table"])
+        stored["table"] = tuple(f._replace(quantiles=tuple(f.quantiles)) for f in features)
         return cls(**stored)
 
     def of_client(self, client: str | None) -> Self:

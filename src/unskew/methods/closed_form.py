@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unskew.encoders.curves import Curves
 from unskew.encoders.networks import Classifier
 from unskew.errors import InputError
-from unskew.heads.blurring import discreet_contribution
+from unskew.heads.blurring import curved_contribution, discreet_contribution
 from unskew.heads.head import HEADS, Head
-from unskew.heads.moments import Moments, Totals
+from unskew.heads.moments import CURVED, Moments, Totals
 from unskew.heads.noisy_moments import as_contribution, is_release, noisy_release
 from unskew.heads.stacking import LocalData
 from unskew.methods.contract import Method, ModelSpec
@@ -95,34 +96,37 @@ class ClosedForm:
 
     @torch.no_grad()
     def _contribute(self, result: LocalResult) -> tuple[Tensors, Tensors]:
-        moments = Moments(**result.measured)
-        side = len(moments.squares) - self.head.outputs * (not self.head.task.is_single_label)
+        moments, floor = Moments(**result.measured), result.floor
+        plain = self.head.plain_moments(moments)
+        side = len(plain.squares) - self.head.outputs * (not self.head.task.is_single_label)
         if self.task.settings.freeze:
-            moments = moments.without_dead(side)
-        if result.floor.patients <= 1:
-            return _kept_and_sent(moments.contribution())
+            plain = plain.without_dead(side)
+        if floor.patients <= 1 and not self.head.curves:
+            return _kept_and_sent(plain.contribution())
         data = result.data()
-
-        sample = self._sample(data, data.groups)
-        return _kept_and_sent(discreet_contribution(moments, sample, side, result.floor))
+        sent = discreet_contribution(plain, self._sample(self.head.plain, data), side, floor)
+        if self.head.curves:
+            curved = curved_contribution(moments, self._sample(self.head, data), floor)
+            sent |= prefixed(curved, CURVED)
+        return _kept_and_sent(sent)
 
     def _contribute_with_noise(self, result: LocalResult) -> tuple[Tensors, Tensors]:
         """Noise that sites share is taken out of their total, and a site's own out of its part."""
         data, sharers = result.data(), self.task.settings.trusted_sites or 1
         assert data.units is not None and data.budget is not None
-        sample = self._sample(data, data.units)
+        sample = replace(self._sample(self.head, data), units=data.units)
         release = noisy_release(sample, self.head.classes, data.budget, sharers)
         return _kept_and_sent(release if sharers > 1 else as_contribution(release, self._reference))
 
-    def _sample(self, data: TrainingData, units: Tensor) -> Sample:
+    def _sample(self, head: Head, data: TrainingData) -> Sample:
         def batches() -> Iterator[Tensor]:
             targets = data.targets
             for x in data.inputs(torch.arange(len(data.labels))):
                 x = self.features(data.model, x).cpu()
-                yield self.head.columns(x, None if targets is None else targets[: len(x)])
+                yield head.columns(x, None if targets is None else targets[: len(x)])
                 targets = None if targets is None else targets[len(x) :]
 
-        return Sample(batches, data.labels, units)
+        return Sample(batches, data.labels, data.groups)
 
     def _readable(self, total: Tensors) -> Tensors:
         is_noisy = is_release(total) and (total["counts"] > 0.5).any()
@@ -139,7 +143,7 @@ class ClosedForm:
             zeros = torch.zeros(self.task.classes, self.task.input_shape[0] + 1)
             return state | _as_layer(zeros, self.invariant, server)
         if readable := Totals.of_others(self._readable(totals)):
-            head = self.head.solve(readable)
+            head = self.head.shared(readable)
             if self.head.classes > 1 == readable.known.sum():
                 warn(
                     "Only one class has enough patients to leave its sites, so the shared model "
@@ -197,11 +201,11 @@ class Company:
         return cls(method.final_head, Totals.of_others(section(private, "others/")))
 
 
-def head_for(spec: ModelSpec, name: str | None = None) -> Head:
+def head_for(spec: ModelSpec, name: str | None = None, curves: Curves | None = None) -> Head:
     task = TASKS[spec.settings.task]
     if not (name := name or task.head):
         raise InputError(f"The task {task.name} has no closed form. Use a method such as dfl.")
-    return HEADS[name](task, spec.classes, spec.settings.class_weights == "balanced")
+    return HEADS[name](task, spec.classes, spec.settings.class_weights == "balanced", curves)
 
 
 def check_features(count: int) -> None:

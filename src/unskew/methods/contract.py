@@ -12,6 +12,7 @@ from unskew.config.settings import Settings
 from unskew.encoders.networks import Classifier
 from unskew.heads.head import Head
 from unskew.inputs import Input
+from unskew.inputs.spec import Feature
 from unskew.inputs.vectors import Vectors
 from unskew.methods.exchange import Exchange, Exchanges, Part, Update, reduce
 from unskew.methods.phase import Phase, classification_loss
@@ -32,6 +33,7 @@ class ModelSpec:
         input: The kind of input that the network takes.
         reference: A function that gives the correlations of a frozen backbone's features on
             made-up pictures, or None for other inputs.
+        table: For a table, what each of the network's inputs is.
     """
 
     extractor: Callable[[], nn.Module]
@@ -41,6 +43,7 @@ class ModelSpec:
     settings: Settings = field(default_factory=Settings)
     input: Input = field(default_factory=Vectors)
     reference: Callable[[], Tensor | None] = lambda: None
+    table: tuple[Feature, ...] = ()
 
 
 class Method:

@@ -1,5 +1,6 @@
 """DFL's two branches in closed form. This method is ours, and not the paper's."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -8,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from unskew.encoders.curves import Curves
 from unskew.encoders.networks import Classifier
 from unskew.methods.closed_form import ClosedForm, check_features, head_for, zero_head
 from unskew.methods.contract import Method, ModelSpec
@@ -59,6 +61,11 @@ class LinearDFL(Method):
             None, description="The head to solve, in place of the task's usual one."
         )
 
+        curves: bool = Field(
+            True,
+            description="On a table, also try curves and interactions, except under epsilon.",
+        )
+
     defaults: ClassVar[Mapping[str, Any]] = {"reestimate": False}
     freezes = takes_epsilon = True
     tasks = TASKS
@@ -69,10 +76,20 @@ class LinearDFL(Method):
         self.trains = self.tunes or not task.input.is_features
         self.features = task.features if self.trains else task.input_shape[0]
         check_features(self.features)
-        head = head_for(task, options.head)
+        bends = options.curves and task.table and not (self.trains or task.settings.epsilon)
+        self.curves = Curves(task.table) if bends else None
+        if self.curves and self.curves.features == self.features:  # there is no room for any
+            self.curves = None
+        self.features = self.curves.features if self.curves else self.features
+        head = head_for(task, options.head, self.curves)
         self.final_head = None if self.trains else head
         self.closed_form = ClosedForm(
-            task, head, _features, "head", "specific.head", is_final=not self.trains
+            task,
+            head,
+            _features if self.trains else _inputs,
+            "head",
+            "specific.head",
+            is_final=not self.trains,
         )
 
     def network(self) -> nn.Module:
@@ -118,7 +135,9 @@ class LinearDFL(Method):
         return closed_form.exchanges()
 
     def _extractor(self) -> nn.Module:
-        return self.task.extractor() if self.trains else nn.Identity()
+        if self.trains:
+            return self.task.extractor()
+        return copy.deepcopy(self.curves) or nn.Identity()
 
 
 class LinearLocal(LinearDFL):
@@ -129,6 +148,11 @@ class LinearLocal(LinearDFL):
 
     def _solution(self, closed_form: ClosedForm) -> list[Exchange]:
         return [closed_form.solving()]
+
+
+def _inputs(model: Any, x: Tensor) -> Tensor:
+    """The head adds any curves itself."""
+    return x
 
 
 def _features(model: Any, x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from unskew.analysis.effects import column_effects
 from unskew.analysis.pairing import client_errors, mean_error
 from unskew.analysis.summary import (
     Draw,
@@ -17,6 +18,7 @@ from unskew.analysis.summary import (
     with_test_noise,
 )
 from unskew.analysis.training_warnings import training_warnings
+from unskew.errors import InputError
 from unskew.inputs import INPUTS
 from unskew.metrics import mean_of_defined
 from unskew.reporting.disclosure import class_shares, pooled_confusion, shown_counts
@@ -25,6 +27,7 @@ from unskew.reporting.stored import Json, Methods, ReportedRun, StoredComparison
 from unskew.runs.folder import RunFolder
 from unskew.runs.migrate import FORMAT
 from unskew.runs.score_warnings import score_warnings
+from unskew.runs.trained import StoredRun
 
 ALONE = ("local", "local-linear")
 COSTS = ("steps", "seconds", "megabytes")
@@ -65,6 +68,7 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
         "metric": metric,
         "task": first.config["task"],
         **sites,
+        **(_columns(first) if sites else {}),
         "coordinator": bool(deployment) and not deployment["terms"]["site"],
         "federated": first.config["method"] not in (*ALONE, "pooled"),
         "benchmark": first.manifest["data"].get("benchmark"),
@@ -77,6 +81,16 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
         "data": next((_data(run) for run in runs if "data" in run.diagnostics), None),
         "methods": described,
     }
+
+
+def _columns(run: ReportedRun) -> Json:
+    """A run's own code is never imported for a report, and some methods make no shared model."""
+    if not run.manifest["input"]["table"] or run.config["method"] in ALONE:
+        return {}
+    try:
+        return {"columns": column_effects(StoredRun(run.folder.path))}
+    except InputError:
+        return {}
 
 
 def _alone(methods: Methods) -> list[ReportedRun]:

@@ -11,6 +11,7 @@ from unskew.reporting.blocks import Figure, Page, Table, Topic, with_content
 from unskew.reporting.numbers import gather_numbers
 from unskew.reporting.sections import (
     branches,
+    columns,
     curves,
     data,
     errors,
@@ -53,6 +54,7 @@ def read_page(root: Path) -> tuple[Json, Page]:
     first = {
         "Summary": [*overview.topics(numbers), overview.held_out(numbers)],
         "Details": operating_points.topics(numbers),
+        "Columns": columns.topics(numbers),
         "Test split": [overview.test_split(numbers)],
     }
     return numbers, replace(

@@ -4,10 +4,12 @@ Reading rewrites nothing, so a folder that cannot be written to opens too.
 """
 
 import re
+from collections import namedtuple
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from unskew.config.layers import Values
+from unskew.inputs.spec import Feature
 from unskew.methods import METHODS
 from unskew.metrics import Cells
 from unskew.runs.score_warnings import weak_spots
@@ -29,6 +31,7 @@ _ALWAYS_IN_FORMAT_1 = (
     *("select", "evaluate_every", "hold_out", "seed", "executor", "precision", "methods"),
 )
 _LATER_OPTIONS: Values = {"peer_blend": 0, "server_momentum": 0}
+_CLOSED_FORMS = ("dfl-linear", "local-linear")
 _OFF_IN_EDITION_1 = ("closed_form", "follow_authors")
 
 
@@ -55,6 +58,9 @@ def stored_settings(values: Values) -> Values:
     is_first = values.get("edition", 2 if "task" in values else 1) == 1
     values = given_settings({"task": "classification"} | values, is_first)
     name, tables = values.get("method"), values.get("methods", {})
+    if name in _CLOSED_FORMS and isinstance(tables.get(name), dict):  # they had no curves
+        tables = tables | {name: {"curves": False} | tables[name]}
+        values |= {"methods": tables}
     if not (is_first and name in METHODS and isinstance(tables.get(name), dict)):
         return values
     known = METHODS[name].Options.model_fields
@@ -137,10 +143,18 @@ def _table(table: Values) -> Values:
 # would pay for the same study again.
 
 
+_Feature = namedtuple("Feature", Feature._fields[:7])  # type: ignore[misc]
+
+
 def settings_in_ledgers(settings: Values) -> list[tuple[str, Any]]:
-    return sorted((settings | {"edition": 2}).items())
+    tables = {
+        name: {key: value for key, value in table.items() if key != "curves"}
+        for name, table in settings["methods"].items()
+    }
+    return sorted((settings | {"edition": 2, "methods": tables}).items())
 
 
 def input_in_ledgers(spec: Values) -> Values:
     first = {key: spec[key] for key in ("shape", "interpolation")}
-    return first | {"edition": 2} | {key: spec[key] for key in _INPUT}
+    table = tuple(_Feature(*each[:7]) if not each[7] else each for each in spec["table"])
+    return first | {"edition": 2} | {key: spec[key] for key in _INPUT} | {"table": table}

@@ -194,6 +194,7 @@ class RunConfig:
                 self.settings,
                 architecture.input,
                 reference,
+                spec.table,
             )
             method = self.method(self.options, task)
         with seeded_torch(generator(seed, "weights")):

@@ -15,9 +15,10 @@ from unskew.errors import InputError
 from unskew.metrics import Array
 from unskew.metrics.calibration import fit_classes
 from unskew.metrics.uncertainty import Tested, class_influences
-from unskew.names import index_labels, tidy
+from unskew.names import likeness, tidy
 from unskew.tasks.task import Task
 from unskew.tensors import Tensors, to_numpy
+from unskew.text import some
 
 SEPARATOR = "|"
 """Between the labels of one example, and between the classes of a set."""
@@ -141,3 +142,15 @@ def _advice_on_rows(y: NDArray[Any]) -> str:
             return "Give one label per example; for these one-hot rows, that is y.argmax(1)."
         return "Some rows mark several classes or none. For that, pass --task multi-label."
     return "Give one label per example. Several targets and masks are not supported yet."
+
+
+def index_labels(labels: Sequence[str], classes: Sequence[str], where: str) -> NDArray[np.int64]:
+    indices = {name: index for index, name in enumerate(classes)}
+    if unknown := sorted(set(labels) - indices.keys()):
+        twin = next((name for name in classes if likeness(name) == likeness(unknown[0])), None)
+        hint = f" to {twin!r}" if twin else ""
+        raise InputError(
+            f"{where} has the class {unknown[0]!r}, which is not among the known classes "
+            f"({some(classes)}). Rename it{hint}, as --class-map does, or leave its examples out."
+        )
+    return np.array([indices[label] for label in labels], np.int64)

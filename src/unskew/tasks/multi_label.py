@@ -16,8 +16,8 @@ from unskew.errors import InputError
 from unskew.metrics import Array
 from unskew.metrics.calibration import fit_label, sigmoid
 from unskew.metrics.uncertainty import Tested, class_influences
-from unskew.names import index_labels, key_of, tidy
-from unskew.tasks.classification import SEPARATOR, Classification, overruled
+from unskew.names import key_of, tidy
+from unskew.tasks.classification import SEPARATOR, Classification, index_labels, overruled
 from unskew.tensors import Tensors, to_numpy
 
 _MARKS = dict.fromkeys(["1", "1.0", "yes", "true", "y", "x"], True)
@@ -151,3 +151,7 @@ def joined_labels(marks: Mapping[str, Any], where: Callable[[int], str]) -> NDAr
             raise InputError(f"{where(row)}: {name} is '{cell}'. Mark each label with 1 or 0.")
         joined.append(SEPARATOR.join(filter(held.get, held)))
     return np.array(joined, object)
+
+
+def is_absent(mark: str) -> bool:
+    return bool(mark) and _MARKS.get(key_of(mark)) is False

@@ -105,9 +105,7 @@ def adapt(
     given = gather(None, settings)
     run_config = _run_config(origin, source, given)
     data: dict[str, Any] = {"source": describe_source(source), "fingerprint": None, "adapted": True}
-    if not unlabelled and has_labels(
-        source, (run_config.settings.column or {}).get("label", "label")
-    ):
+    if not unlabelled and has_labels(source, Naming.of(run_config.settings).label):
         federation = _read_labelled(origin, source, client, run_config.settings, given)
         if len(federation.clients[client].test):
             federation = leaks.withhold(

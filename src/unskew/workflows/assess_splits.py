@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import reduce
 from operator import add
 from typing import Any
 
@@ -16,12 +16,10 @@ from torch import Tensor
 from unskew.config.settings import Settings
 from unskew.data import Examples, Federation, concatenate, group_numbers
 from unskew.data.federation import Client
-from unskew.engine.client.folds import local_data
-from unskew.engine.client.inputs import Hardware
-from unskew.engine.client.scoring import outputs
+from unskew.engine.client.folds import head_outputs, local_data
 from unskew.heads.head import Head
 from unskew.heads.moments import Totals
-from unskew.heads.stacking import applied, deal
+from unskew.heads.stacking import deal
 from unskew.inputs.example import Indices
 from unskew.progress import advance
 from unskew.runs.run_config import InitialModel
@@ -38,8 +36,6 @@ MOST_THREADS = 8
 Model = tuple[str, int | str | None]
 """("alone" or "joined", tenths of the data), ("without", a site), or ("stranger", None)."""
 ALONE, JOINED, STRANGER = ("alone", 10), ("joined", 10), ("stranger", None)
-
-_CPU = Hardware(torch.device("cpu"))
 
 
 @dataclass
@@ -157,8 +153,7 @@ class _Split:
         found.truth.append(share.test.truth)
         found.groups.append(share.test_groups)
         for model, head in self._heads(site, found):
-            logits = outputs(partial(applied, head), share.test, _CPU)
-            found.outputs[model].append(logits.float().numpy())
+            found.outputs[model].append(head_outputs(self.head, head, share.test).astype("f"))
 
     def _heads(self, site: str, found: Predictions) -> Iterator[tuple[Model, Tensor]]:
         share, names = self.shares[site], list(self.sent)
@@ -176,7 +171,7 @@ class _Split:
             yield ("alone", size), (alone := fit.head(None))
             yield ("joined", size), fit.head(others, mixture)
         if others:
-            yield STRANGER, self.head.solve(others)
+            yield STRANGER, self.head.shared(others)
         place = names.index(site)
         for dropped in (names[place + 1 :] + names[:place])[:MOST_DROPPED]:
             rest = Totals.of_others(self.total, self.sent[site], self.sent[dropped])

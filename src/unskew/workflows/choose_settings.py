@@ -114,7 +114,16 @@ def _with_init(values: Values) -> Values:
     if is_plugin(str(earlier.get("backbone"))) and "backbone" not in values:
         raise InputError(f"{values['init']} used your own backbone. Pass it again as --backbone.")
     kept = ["backbone", "backbone_config", "layers", "deviations", "width", "image_size"]
-    kept += ["pretrained", "freeze", "unfreeze", "lora", "task", "window", *SPLIT_SETTINGS]
+    kept += [
+        "pretrained",
+        "freeze",
+        "unfreeze",
+        "lora",
+        "task",
+        "window",
+        "dictionary",
+        *SPLIT_SETTINGS,
+    ]
     if is_solved(earlier) and not (
         values.get("preset") or values.keys() & TRAINING_SETTINGS - {"init"}
     ):
@@ -144,7 +153,10 @@ def _asks_for_training(values: Values) -> bool:
     backbone = values.get("backbone")
     is_trained = backbone is None or (isinstance(backbone, str) and is_published(backbone))
     is_frozen = values.get("freeze", is_trained and values.get("pretrained", True))
-    return bool(values.keys() & TRAINING_SETTINGS) or not is_frozen
+    tables = values.get("methods")
+    is_of_closed_form = isinstance(tables, dict) and "dfl-linear" in tables and len(tables) == 1
+    asked = values.keys() & TRAINING_SETTINGS - ({"methods"} if is_of_closed_form else set())
+    return bool(asked) or not is_frozen
 
 
 def _with_true_method(values: Values) -> Values:

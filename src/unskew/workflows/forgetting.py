@@ -9,7 +9,7 @@ import numpy as np
 from unskew.config.settings import Settings
 from unskew.data import Client, Examples, Federation
 from unskew.data.fingerprint import fingerprint
-from unskew.data.scaling import scaled_anew
+from unskew.data.scaling import in_form, scaled_anew
 from unskew.errors import InputError, explaining_failures
 from unskew.evaluation.estimate import CROSS_VALIDATION
 from unskew.inputs import InputSpec
@@ -122,12 +122,13 @@ def _without(origin: StoredRun, client: str) -> Federation:
     clients = {name: Client(*map(renumbered, c.splits().values())) for name, c in clients.items()}
     classes, spec = (
         tuple(origin.classes[label] for label in kept),
-        InputSpec((features,), task=task),
+        InputSpec((features,), task=task, dictionary=origin.spec.dictionary),
     )
     identity = fingerprint(clients, classes, spec, lambda _, e: ascii(e.identities).encode())
     estimates = {name: s.get("estimate") or {} for name, s in origin.results["clients"].items()}
     ours = frozenset(name for name in estimates if estimates[name].get("by") == CROSS_VALIDATION)
-    return scaled_anew(Federation(clients, classes, spec, identity, split_at_random=ours))
+    rest = Federation(clients, classes, spec, identity, split_at_random=ours)
+    return in_form(rest, origin.spec) if origin.spec.is_declared else scaled_anew(rest)
 
 
 def _check_forgets(origin: StoredRun, client: str) -> int:

@@ -169,7 +169,7 @@ def evaluate(
     settings = _reading(
         stored, source, data_dir=data_dir, skip_unreadable=skip_unreadable, **naming
     )
-    if not has_labels(source, (settings.column or {}).get("label", "label")):
+    if not has_labels(source, Naming.of(settings).label):
         raise InputError(
             "The data has no labels to score against. Sort it into a folder per class, or use "
             "`unskew predict` to label it."
@@ -212,7 +212,9 @@ def reading_settings(stored: StoredRun, source: Source) -> dict[str, Any]:
     settings = stored.run_config.settings
     if isinstance(source, str) and source in BENCHMARKS and _is_own_source(stored, source):
         return settings.model_dump(include=set(DataSettings.model_fields))
-    kept = settings.model_dump(include={"image_size", "data_dir", "task", *NAMING_SETTINGS})
+    kept = settings.model_dump(
+        include={"image_size", "data_dir", "task", "dictionary", *NAMING_SETTINGS}
+    )
     return DataSettings(**kept).model_dump()
 
 

@@ -84,7 +84,7 @@ def with_delta_for(run_config: RunConfig, clients: Iterable[Client]) -> RunConfi
 
 def guarantee_of(settings: Settings, spec: InputSpec) -> Guarantee:
     assert settings.epsilon is not None
-    return Guarantee(settings.epsilon, settings.delta_or_usual, bool(spec.table or spec.target))
+    return Guarantee(settings.epsilon, settings.delta_or_usual, spec.needs_sums)
 
 
 def unit_of(federation: Federation) -> Literal["example", "group"]:

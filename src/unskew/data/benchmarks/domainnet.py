@@ -22,7 +22,8 @@ from unskew.inputs.example import ExampleInfo, digest
 from unskew.inputs.images.cache import cached_images
 from unskew.inputs.images.decoding import decode_files, refuse_unreadable
 from unskew.inputs.images.on_demand import ImagesOnDemand
-from unskew.names import index_labels, warn
+from unskew.names import warn
+from unskew.tasks.classification import index_labels
 
 _URL = "http://csr.bu.edu/ftp/visda/2019/multi-source/"
 _DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")

@@ -1,6 +1,7 @@
 """Each format of table, read some rows at a time. Cells of text files stay text."""
 
 import csv
+import os
 import re
 import warnings
 import zipfile
@@ -11,9 +12,12 @@ from pathlib import Path
 from string import whitespace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from unskew.data.sheets.columns import as_text
+from unskew.data.sheets.worksheets import cells_of_sheet
 from unskew.errors import InputError
 from unskew.names import key_of
 
@@ -21,6 +25,7 @@ ROWS = 5000
 HEADER_WITHIN = 100
 MOST_UNPACKED = 2 << 30
 _DELIMITERS = ",;\t|"
+_HAS_LETTER = re.compile(r"[^\d.,+-]")
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 
 
@@ -37,7 +42,8 @@ class Batch(NamedTuple):
     """Arrow arrays."""
     rows: Sequence[int]
     """The number by which the user finds each row."""
-    decimal_comma: bool = False
+    may_have_commas: bool = False
+    """Whether the file's separator leaves room for decimal commas."""
     indices: Sequence[str] = ()
     """The columns that were a frame's index."""
 
@@ -73,11 +79,20 @@ def frame_batch(frame: Any) -> Batch:
             values = frame.index.get_level_values(level).to_series()
             called = f"__index_level_{level}__" if name is None else str(name)
             index[called] = values if values.dtype.kind in "iuf" else values.astype("string")
-    columns = [
-        each.astype("string") if each.dtype.kind == "O" else each for _, each in frame.items()
-    ]
+    columns = [_for_arrow(each) for _, each in frame.items()]
     arrays = [pa.array(each, from_pandas=True) for each in (*columns, *index.values())]
     return Batch([*header, *index], arrays, range(len(frame)), indices=[*index])
+
+
+def _for_arrow(column: Any) -> Any:
+    if hasattr(column, "sparse"):
+        column = column.sparse.to_dense()
+    if column.dtype.kind != "O" or hasattr(column, "cat"):
+        return column
+    # An array would be printed without commas, and so be one label.
+    return column.map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell).astype(
+        "string"
+    )
 
 
 def _text(file: Path, known: set[str]) -> Iterator[Batch]:
@@ -96,11 +111,27 @@ def _text(file: Path, known: set[str]) -> Iterator[Batch]:
                 yield batch
                 before += ROWS
             body = rows(chain(block, rest), delimiter, before)
-            yield from _batches(file, header, body, known, delimiter)
+            yield from _batches(file, header, _whole(file, body, len(header)), known, delimiter)
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except csv.Error as error:
         raise InputError(f"{file} is not valid CSV ({error}). Check its quotes.") from error
+
+
+def _whole(file: Path, rows: Iterator[Row], width: int) -> Iterator[Row]:
+    """A copy that was cut short ends in a narrow row, with no line end."""
+    narrow, last = 0, None
+    for last in rows:
+        narrow += 0 < len(last.cells) < width
+        yield last
+    if last and narrow == 1 and 0 < len(last.cells) < width:
+        with file.open("rb") as content:
+            content.seek(-1, os.SEEK_END)
+            if content.read() not in b"\r\n":
+                raise InputError(
+                    f"{file} ends in the middle of row {last.number}, so it may have been cut "
+                    "short. Export it again, or complete that row."
+                )
 
 
 def _regular(lines: list[str], header: list[str], before: int, delimiter: str) -> Batch | None:
@@ -126,8 +157,9 @@ def _regular(lines: list[str], header: list[str], before: int, delimiter: str) -
         )
     except pa.ArrowInvalid:
         return None
-    # A repeated header, in whatever order, puts some column's name into the first column.
-    if len(table) != ROWS or _keys(header) & _keys(table[0].unique().to_pylist()):
+    # A repeated header has the old names, in whatever order, among its first cells.
+    firsts = (cell for column in table.columns[:3] for cell in column.unique().to_pylist())
+    if len(table) != ROWS or _keys(header) & _keys(filter(_HAS_LETTER.search, firsts)):
         return None
     return Batch(header, table.columns, range(before + 1, before + ROWS + 1), delimiter != ",")
 
@@ -137,9 +169,7 @@ def _workbook(file: Path, known: set[str]) -> Iterator[Batch]:
     import openpyxl
 
     def rows(sheet: Any) -> Iterator[Row]:
-        sheet.reset_dimensions()  # some programs state a wrong size
-        for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
-            yield Row(number, [_cell_text(cell) for cell in cells], sheet)
+        return (Row(number, cells, sheet) for number, cells in enumerate(cells_of_sheet(sheet), 1))
 
     with _parsing(file, "an Excel workbook"):
         with zipfile.ZipFile(file) as archive:
@@ -149,6 +179,11 @@ def _workbook(file: Path, known: set[str]) -> Iterator[Batch]:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         with closing(book):
             heads = [row for each in book.worksheets for row in islice(rows(each), HEADER_WITHIN)]
+            if not book.worksheets:
+                raise InputError(
+                    f"{file} has no worksheet that can be read, as in the format Strict Open XML. "
+                    "Save it as an ordinary Excel workbook."
+                )
             if not heads:
                 return
             start, header, sheet = _header_among(heads, known)
@@ -169,8 +204,15 @@ def _parquet(file: Path, known: set[str]) -> Iterator[Batch]:
     with _parsing(file, "a Parquet file"), ParquetFile(file) as parquet:
         done = 0
         for batch in parquet.iter_batches(ROWS):
-            yield Batch(batch.schema.names, batch.columns, range(done + 1, done + len(batch) + 1))
+            columns = [
+                pc.binary_join(c, "|") if _is_list_of_text(c.type) else c for c in batch.columns
+            ]
+            yield Batch(batch.schema.names, columns, range(done + 1, done + len(batch) + 1))
             done += len(batch)
+
+
+def _is_list_of_text(kind: Any) -> bool:
+    return bool(pa.types.is_list(kind) and pa.types.is_string(kind.value_type))
 
 
 @contextmanager
@@ -181,11 +223,6 @@ def _parsing(file: Path, kind: str) -> Iterator[None]:
         raise
     except Exception as error:  # a damaged archive fails in any part of its parser
         raise InputError(f"{file} cannot be read as {kind} ({error}). Save it again.") from error
-
-
-def _cell_text(cell: Any) -> str:
-    is_whole = isinstance(cell, float) and cell.is_integer()
-    return "" if cell is None else str(int(cell) if is_whole else cell)
 
 
 def _keys(cells: Iterable[str]) -> set[str]:
@@ -246,8 +283,8 @@ def _batches(
             yield batch()
             header, held = cells, []
         elif joined.strip():
-            if "\n" in joined and joined.count(delimiter) >= len(header) - 1:
-                raise _misfit(file, number, header, delimiter)  # an open quote swallowed rows
+            if "\n" in joined and _has_swallowed(cells, len(header), delimiter):
+                raise _misfit(file, number, header, delimiter)
             if len(cells) != len(header):
                 if "".join(cells[len(header) :]).strip():
                     raise _misfit(file, number, header, delimiter)
@@ -257,6 +294,15 @@ def _batches(
                 yield batch()
                 held = []
     yield batch()
+
+
+def _has_swallowed(cells: list[str], width: int, delimiter: str) -> bool:
+    """Whether an open quote took in rows. A note with line breaks does not fill the columns."""
+    for place, cell in enumerate(cells):
+        first, *rest = (line.count(delimiter) for line in cell.split("\n"))
+        if rest and first >= width - 1 - place and (rest[0] >= width - 1 or rest[-1] >= place > 0):
+            return True
+    return False
 
 
 def _misfit(file: Path, row: int, header: Sequence[str], delimiter: str) -> InputError:

@@ -8,13 +8,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from unskew.names import GAPS, key_of, warn
+from unskew.data.sheets.numbers import read_numbers
+from unskew.names import GAPS, code_of
 
 Floats = NDArray[np.float32]
 
+Fault = tuple[int, str]
+"""The first row that cannot be read, and why."""
+UNSAVED = "#unsaved formula!"
+NO_VALUE = "is a formula without a saved value. Open the workbook in Excel, and save it again."
+_UNSURE = (
+    "is {!r}, whose mark may start the decimals or set off the thousands. Save the numbers without "
+    "a separator of thousands and with a decimal point, or give the column a decimalChar in a "
+    "--dictionary."
+)
+_TOO_FINE = (
+    "differs only in digits that single precision would round away. Subtract a fixed amount from "
+    "the column, or pass --ignore-column."
+)
 _USUAL_GAPS = pa.array(["", "NA", "?"])
-_THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 def as_text(cells: Any) -> NDArray[Any]:
@@ -28,63 +40,116 @@ class Column:
     """It grows batch by batch. Rows that a batch leaves out are gaps."""
 
     name: str
+    known: frozenset[str] | None = None
+    """Its categories, if a model takes it."""
     levels: dict[str, int] = field(default_factory=dict)
     """The code of each category."""
     has_fractions: bool = False
+    marks: set[str] = field(default_factory=set)
+    """As in `Numbers`."""
     _numbers: list[tuple[int, Floats]] = field(default_factory=list)
     _codes: list[tuple[int, Floats]] = field(default_factory=list)
+    _unsure: list[tuple[int, NDArray[np.str_], str]] = field(default_factory=list)
+    _ends: tuple[float, float] = (np.inf, -np.inf)
+    _rounding: float = 0.0
 
-    def add(self, start: int, cells: Any, decimal_comma: bool) -> None:
-        if pa.types.is_string(cells.type):
+    def add(self, start: int, cells: Any, may_have_commas: bool) -> None:
+        """`may_have_commas` says that the file's separator leaves room for a decimal comma."""
+        if pa.types.is_timestamp(cells.type) and self.known != frozenset():
+            cells = cells.cast(pa.string())  # as a CSV file would have it
+        cells = _in_one_unit(cells)
+
+        is_coded = pa.types.is_dictionary(cells.type) and self.known != frozenset()
+        is_plain = not (self.levels or self.known or is_coded or pa.types.is_boolean(cells.type))
+        if is_text := pa.types.is_string(cells.type):
             cells = pc.if_else(pc.is_in(cells, _USUAL_GAPS), None, cells)
+            is_plain &= not may_have_commas or "." in self.marks
         try:
-            if self.levels or pa.types.is_boolean(cells.type):  # a cast that fails is slow
+            if not is_plain:  # a cast that fails is slow
                 raise pa.ArrowInvalid
-            self._numbers.append((start, _floats(cells)))
+            self._add_numbers(start, cells.cast(pa.float64(), safe=False).to_numpy(False))
+            self.marks |= {"."} if is_text and self.has_fractions else {""} if is_text else set()
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            self._add_mixed(start, cells, decimal_comma)
-        if self._numbers and not self.has_fractions:
-            latest = self._numbers[-1][1]
-            self.has_fractions = bool((np.floor(latest) < latest).any())
+            self._add_mixed(start, cells, is_coded, may_have_commas)
 
-    def take_out(self, rows: int) -> tuple[Floats, Floats]:
-        """The numbers and the categories' codes, with NaN for the other cells."""
+    def take_out(self, rows: int, marks: set[str]) -> tuple[Floats, Floats, Fault | None]:
+        """The numbers and the categories' codes, with NaN for the other cells.
+
+        `marks` are those of the whole file, by which a number such as 1,250 may be understood.
+        """
         numbers, codes = np.full((2, rows), np.nan, np.float32)
         for whole, parts in ((numbers, self._numbers), (codes, self._codes)):
             while parts:
                 start, values = parts.pop()
                 whole[start : start + len(values)] = values
-        return numbers, codes
+        fault = self._fault(numbers, codes)
+        for start, unsure, example in self._unsure:
+            if (decimal := self._decimal_mark(marks, set(unsure) - {""})) is None:
+                fault = start + int(np.argmax(unsure != "")), _UNSURE.format(example)
+                break
+            places = start + np.flatnonzero((unsure != "") & (unsure != decimal))
+            numbers[places] = (numbers[places].astype(float) * 1000).round()
+        return numbers, codes, fault
 
-    def _add_mixed(self, start: int, cells: Any, decimal_comma: bool) -> None:
+    def _decimal_mark(self, in_file: set[str], unsure: set[str]) -> str | None:
+        if own := self.marks - {""}:
+            return min(own) if len(own) == 1 else None
+        if unsure == {"."}:
+            return None if "," in in_file else "."
+        # Beside 950, a 1,250 is likelier to be 1250, whatever the other columns do.
+        usual = in_file - {""}
+        return min(usual) if usual == {"."} or (usual == {","} and not self.marks) else None
+
+    def _fault(self, numbers: Floats, codes: Floats) -> Fault | None:
+        if UNSAVED in self.levels:
+            return int(np.argmax(codes == self.levels[UNSAVED])), NO_VALUE
+        if self.known is None and self._rounding > max(self._ends[1] - self._ends[0], 0) / 100 > 0:
+            return int(np.argmin(np.isnan(numbers))), _TOO_FINE
+        return None
+
+    def _add_numbers(self, start: int, doubles: NDArray[np.float64]) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            singles = doubles.astype(np.float32) + np.float32(0)  # which turns -0 into 0
+            self._rounding = np.fmax.reduce(np.abs(singles - doubles), initial=self._rounding)
+        low, high = self._ends
+        self._ends = np.fmin.reduce(doubles, initial=low), np.fmax.reduce(doubles, initial=high)
+        self._numbers.append((start, singles))
+        self.has_fractions = self.has_fractions or bool((np.floor(singles) < singles).any())
+
+    def _add_mixed(self, start: int, cells: Any, is_coded: bool, may_have_commas: bool) -> None:
         values, places = distinct(cells)
-        texts = pc.utf8_trim_whitespace(values)
-        if decimal_comma:
-            commas = texts.filter(pc.match_substring_regex(texts, r"\d,\d"))
-            if pc.all(pc.match_substring_regex(commas, _THOUSANDS), min_count=1).as_py():
-                warn(
-                    f"In {self.name}, the comma of {commas[0].as_py()!r} is read as a decimal "
-                    "point. If it separates thousands, save the numbers without it."
-                )
-            texts = pc.replace_substring(texts, ",", ".")
-        numbers = _floats(pc.if_else(pc.match_substring_regex(texts, _NUMBER), texts, None))
-        codes = np.full(len(values), np.nan, np.float32)
-        others = np.flatnonzero(np.isnan(numbers))
+        numbers, unsure, marks = read_numbers(values)
+        codes, numbers = np.full(len(values), np.nan, np.float32), numbers.copy()
+        others = np.flatnonzero(np.isnan(numbers) | is_coded | bool(self.known))
         for place, text in zip(others, values.take(others).to_pylist(), strict=True):
-            if (level := key_of(text)) not in GAPS:
-                codes[place] = self.levels.setdefault(level, len(self.levels))
-        for parts, found in ((self._numbers, numbers), (self._codes, codes)):
-            if not np.isnan(found).all():
-                parts.append((start, found[places]))
+            level = code_of(text)
+            if np.isnan(numbers[place]) or is_coded or level in (self.known or ()):
+                numbers[place], unsure[place] = np.nan, ""
+                codes[place] = (
+                    np.nan if level in GAPS else self.levels.setdefault(level, len(self.levels))
+                )
+        if not np.isnan(codes).all():
+            self._codes.append((start, codes[places]))
+        if np.isnan(numbers).all():
+            return
+        self._add_numbers(start, numbers[places])
+        self.marks |= marks
+        if not may_have_commas:
+            unsure[unsure == "."] = ""
+        if (unsure != "").any():
+            first = places[np.argmax(unsure[places] != "")]
+            self._unsure.append((start, unsure[places], values[first].as_py()))
+
+
+def _in_one_unit(cells: Any) -> Any:
+    """A frame's durations may be in seconds or in nanoseconds."""
+    if not pa.types.is_duration(cells.type):
+        return cells
+    factor = 1e3 ** ["ns", "us", "ms", "s"].index(cells.type.unit)
+    return pc.multiply(cells.cast(pa.int64()).cast(pa.float64(), safe=False), factor)
 
 
 def distinct(cells: Any) -> tuple[Any, NDArray[Any]]:
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     encoded = cells.cast(pa.string()).fill_null("").dictionary_encode()
     return encoded.dictionary, encoded.indices.to_numpy()
-
-
-def _floats(cells: Any) -> Floats:
-    doubles = np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
-    with np.errstate(over="ignore"):
-        return doubles.astype(np.float32) + np.float32(0)  # which turns -0 into 0

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from unskew.text import some
 
 def read_table(sheet: Sheet, client: str | None) -> dict[str, RawDataset]:
     by_client = sheet.by_client(client)
-    cells, unused = cells_of(sheet, by_client)
+    cells, unused, faults = cells_of(sheet, by_client)
     check_missed_roles(sheet)
     clues = sheet.clues(by_client)
     if unused and sheet.naming.is_own:
@@ -32,24 +33,29 @@ def read_table(sheet: Sheet, client: str | None) -> dict[str, RawDataset]:
         infos = infos_of(cells[name])
         where = f"{sheet.where}, site {name}" if "client" in sheet.roles else sheet.where
         values, fields = cells[name].values, cells[name].fields
-        datasets[name] = RawDataset(
-            where, INPUTS[Tables.name], annotations, values, infos, fields, unused, clues[name]
-        )
+        dataset = RawDataset(where, INPUTS[Tables.name], annotations, values, infos, fields, unused)
+        datasets[name] = replace(dataset, clues=clues[name], faults=faults)
+        _refuse_total(cells[name], sheet.at(rows[-1]))
     return datasets
 
 
-def cells_of(sheet: Sheet, parts: Mapping[str, Indices]) -> tuple[dict[str, Cells], list[str]]:
-    """Also gives the columns that are left out by their name.
+def cells_of(
+    sheet: Sheet, parts: Mapping[str, Indices]
+) -> tuple[dict[str, Cells], list[str], dict[str, str]]:
+    """Also gives the columns that are left out by their name, and by key those that have a fault.
 
     A part has only the fields in which it has a value, as if it came from a file of its own.
     """
     found: dict[str, list[tuple[Field, Floats]]] = {name: [] for name in parts}
     unused, kept = [], set(map(key_of, sheet.naming.features))
-    for column in sheet.others.values():
-        numbers, codes = column.take_out(len(sheet.rows))
+    faults, marks = {}, sheet.marks
+    for key, column in sheet.others.items():
+        numbers, codes, fault = column.take_out(len(sheet.rows), marks)
         if is_identifier(column.name) and key_of(column.name) not in kept:
             unused.append(column.name)
             continue
+        if fault:
+            faults[key] = f"{sheet.at(fault[0])}: {column.name} {fault[1]}"
         for row in np.flatnonzero(np.isinf(numbers)).tolist():
             raise InputError(
                 f"{sheet.at(row)}: {column.name} is infinite or too large. Correct it."
@@ -64,7 +70,16 @@ def cells_of(sheet: Sheet, parts: Mapping[str, Indices]) -> tuple[dict[str, Cell
             for levels, values in ((None, numbers[rows]), _held([*column.levels], codes[rows])):
                 if not np.isnan(values).all():
                     found[name].append((Field(column.name, levels), values))
-    return {name: _stacked(found.pop(name), len(parts[name])) for name in parts}, unused
+    return {name: _stacked(found.pop(name), len(parts[name])) for name in parts}, unused, faults
+
+
+def _refuse_total(cells: Cells, where: str) -> None:
+    """A spreadsheet may end with the sums of its columns."""
+    numbers = cells.values[:, [field.levels is None for field in cells.fields]]
+    sums, rest = np.nansum(numbers[:-1], 0, float), np.abs(np.nan_to_num(numbers[:-1]))
+    is_sum = np.isclose(numbers[-1], sums, 1e-3, 0) & (np.abs(sums) > 3 * rest.max(0, initial=0))
+    if is_sum.sum() >= max(1, min(2, len(sums))):
+        raise InputError(f"{where} holds the totals of the columns, and is no example. Remove it.")
 
 
 def _held(levels: Sequence[str], codes: Floats) -> tuple[tuple[str, ...], Floats]:

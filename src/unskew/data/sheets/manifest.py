@@ -12,6 +12,7 @@ from unskew.data.sources.raw import Annotation, Listing
 from unskew.data.sources.walking import Walk
 from unskew.errors import InputError
 from unskew.names import key_of, split_in
+from unskew.progress import log
 from unskew.text import printable, some
 
 
@@ -25,6 +26,8 @@ class Manifest:
         by_client = sheet.by_client(client)
         check_missed_roles(sheet)
         clues, unused = sheet.clues(by_client), [column.name for column in sheet.others.values()]
+        if unused and sheet.naming.is_own:
+            log.info("The model takes only the images, and not the columns %s.", some(unused))
         for name, rows in by_client.items():
             sheet.check_filled("path", rows)
             written = [self.written[row] for row in rows]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from unskew.data.disagreements import refuse_other_units
 from unskew.data.sheets.batches import Batch, frame_batch
 from unskew.data.sheets.features import cells_of, read_table
 from unskew.data.sheets.manifest import Manifest
@@ -52,9 +53,13 @@ def read_frames(
 
 def encoded_rows(source: Any, spec: InputSpec, naming: Naming) -> tuple[Encoded, list[str]]:
     """The features that a model takes, and the name of each row."""
-    sheet = _open(source, spec, replace(naming, features=tuple(spec.table_columns)))
+    sheet = _open(source, spec, naming.for_model(spec.table))
     rows = np.arange(len(sheet.rows))
-    cells = cells_of(sheet, {"": rows})[0][""]
+    parts, _, faults = cells_of(sheet, {"": rows})
+    for key in faults.keys() & sheet.naming.known.keys():
+        raise InputError(faults[key])
+    cells = parts[""]
+    refuse_other_units(cells, spec.table, sheet.where, naming.features)
     check_cells(cells, spec.table, sheet.where, header=sheet.header)
     return Encoded(cells, spec.table), sheet.names(rows)
 

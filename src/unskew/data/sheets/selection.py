@@ -11,6 +11,7 @@ from unskew.data.patients.clues import Clue
 from unskew.data.patients.judging import MANY, SEVERAL, meaning
 from unskew.data.sheets.features import infos_of
 from unskew.data.sources.raw import Datasets, Naming, RawDataset
+from unskew.errors import InputError
 from unskew.inputs.tables.encoding import Cells
 from unskew.names import flag, key_of, warn
 from unskew.privacy.floor import FEWEST_PATIENTS
@@ -41,6 +42,9 @@ def with_features(
         reasons = dict.fromkeys(names, _UNKNOWN)
     kept = set(map(key_of, naming.features))
     reasons = {key: reason for key, reason in reasons.items() if key not in kept}
+    for key, fault in (each for table in tables for each in table.faults.items()):
+        if reasons.get(key) in (None, "constant"):
+            raise InputError(fault)
     doubts = []
     if naming.is_private:  # one patient's cells must not decide where all the others go
         doubts = [_question(names[key]) for key in reasons if reasons[key] == RUNNING]

@@ -15,16 +15,18 @@ from unskew.data.patients import paths
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.words import meaning_of, names_site
 from unskew.data.sheets.batches import Batch, read_batches
-from unskew.data.sheets.columns import Column, as_text, distinct
+from unskew.data.sheets.checking import Checker, lacking_columns
+from unskew.data.sheets.columns import NO_VALUE, UNSAVED, Column, as_text, distinct
 from unskew.data.sources.raw import NONE, Annotation, Naming
 from unskew.errors import InputError
 from unskew.inputs.example import Indices
 from unskew.names import CONTROL, GAPS, flag, key_of, only_site, split_named, spoken, tidy, warn
 from unskew.tasks import TASKS
-from unskew.tasks.multi_label import joined_labels
-from unskew.text import some, suggest
+from unskew.tasks.multi_label import is_absent, joined_labels
+from unskew.text import printable, some, suggest
 
 _NAMELESS = re.compile(r"|unnamed: \d+|__index_level_\d+__")
+MOST_UNLABELLED = 0.1
 _INDEX = "index"
 """What a frame's index without a name is called, also where it was saved as a first column."""
 
@@ -44,10 +46,14 @@ class Sheet:
     rows: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     _written: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
     """The cells that may be IDs, batch by batch. Single precision would merge long ones."""
+    _filled: dict[str, list[NDArray[np.bool_]]] = field(default_factory=dict)
+    """Of each label that has a column of its own, batch by batch."""
+    _marks_absence: bool = False
 
     @classmethod
     def of_file(cls, file: Path, naming: Naming, features: Sequence[str] = ()) -> Self:
         known = [*features, *(name for names in naming.candidates().values() for name in names)]
+        known += naming.dictionary.entries if naming.dictionary else ()
         name = file.name
         sheet = cls(str(file), naming, lambda row: f"{name}:{row}", tidy(file.stem))
         return sheet.filled(read_batches(file, known))
@@ -55,14 +61,16 @@ class Sheet:
     def filled(self, batches: Iterable[Batch]) -> Self:
         texts: dict[str, list[tuple[int, NDArray[Any]]]] = {}
         rows, start = [self.rows], 0
+        dictionary = self.naming.dictionary
+        checker = dictionary and Checker(dictionary, self.naming.ignored)
         for batch in batches:
-            cells, aside = self._by_key(batch)
             try:
+                cells, aside = self._by_key(checker.conformed(batch) if checker else batch)
                 for role, values in self._take_roles(cells, batch.rows):
                     texts.setdefault(role, []).append((start, values))
                 for key in cells.keys() - aside:
-                    column = self.others.setdefault(key, Column(self.header[key]))
-                    column.add(start, cells[key], batch.decimal_comma)
+                    new = Column(self.header[key], self.naming.known.get(key))
+                    self.others.setdefault(key, new).add(start, cells[key], batch.may_have_commas)
             except pa.ArrowException as error:
                 raise InputError(
                     f"{self.where} has a column of neither numbers nor text ({error}). Remove it."
@@ -76,7 +84,32 @@ class Sheet:
             for first, values in parts:
                 self.roles[role][first : first + len(values)] = values
             self._check_text(role)
+        if checker:
+            self._check_against(checker)
         return self
+
+    @property
+    def marks(self) -> set[str]:
+        """The decimal marks that the columns show."""
+        return {mark for column in self.others.values() for mark in column.marks}
+
+    def _check_against(self, checker: Checker) -> None:
+        faults, dictionary = list(checker.faults()), checker.dictionary
+        named = {key_of(name) for names in self.naming.candidates().values() for name in names}
+        named |= {_INDEX, *map(key_of, self.naming.ignored)}
+        unlisted = [n for key, n in self.header.items() if key not in {*dictionary.entries, *named}]
+        lacking = lacking_columns(dictionary, self.header, self.naming.ignored)
+        if lacking and self.naming.is_own and "path" not in self.roles:
+            others = f", and has {some(unlisted)}" * bool(unlisted)
+            faults.append(f"it lacks {some(lacking)}{others}; a column that is unknown stays empty")
+        if faults:
+            listed = "".join(f"\n  {printable(fault)}" for fault in faults)
+            raise InputError(
+                f"{self.where} does not fit the dictionary. Correct the table, or add the names, "
+                f"spellings and codes for unknown that it uses to the dictionary.{listed}"
+            )
+        if unlisted and self.naming.is_own:
+            warn(f"{self.where}: left out, since the dictionary lacks them: {some(unlisted)}.")
 
     def clues(self, parts: Mapping[str, Indices]) -> dict[str, list[Clue]]:
         """For each part of the rows, the columns without a role that may say who a patient is."""
@@ -120,9 +153,39 @@ class Sheet:
                 self.require(role)
         self.check_rows()
         parts = self._parts(client)
-        if not TASKS[self.naming.task].is_multi_label:
-            self.check_filled("label", np.sort(np.concatenate([*parts.values()])))
+        if TASKS[self.naming.task].is_multi_label:
+            self._check_recorded(parts)
+            return parts
+        parts = {name: self._labelled(rows) for name, rows in parts.items()}
+        self.check_filled("label", np.sort(np.concatenate([*parts.values()])))
+        if not TASKS[self.naming.task].has_classes and self.marks - {""} == {","}:
+            self.roles["label"] = np.array(
+                [v.replace(",", ".") for v in self.roles["label"]], object
+            )
         return parts
+
+    def _labelled(self, rows: Indices) -> Indices:
+        """A few outcomes are always unknown. Where many are, an empty cell may mean a class."""
+        labels = self.roles["label"][rows]
+        gaps = [label for label in set(labels) if _is_gap(label)]
+        if not gaps or "path" in self.roles:
+            return rows
+        is_gap = np.isin(labels, gaps)
+        if is_gap.all() or (is_gap.mean() > MOST_UNLABELLED and not self.naming.dictionary):
+            return rows
+        warn(f"{self.at(rows[is_gap][0])} has no label. Such rows are left out ({is_gap.sum()}).")
+        return rows[~is_gap]
+
+    def _check_recorded(self, parts: Mapping[str, Indices]) -> None:
+        """Where absence is marked, a label's column that is empty throughout means unknown."""
+        for site, rows in parts.items() if self._marks_absence else ():
+            for label, is_filled in self._filled.items():
+                if not np.concatenate(is_filled)[rows].any():
+                    raise InputError(
+                        f"{self.where}: {label} is empty at {site}, so it is unknown there, and "
+                        "not absent. Leave that label out of --column label, or train on it with "
+                        "the other sites alone. If nobody there has it, fill the column with 0."
+                    )
 
     def _check_one_site(self) -> None:
         if "client" in self.naming.columns:
@@ -163,7 +226,10 @@ class Sheet:
         what = spoken(role)
 
         def advice(faulty: Indices) -> str:
-            later = " `unskew predict` can label them afterwards." * (role == "label")
+            later = (
+                " With a --dictionary they are left out, and `unskew predict` can label them."
+                * (role == "label")
+            )
             return (
                 f"In all, {len(faulty)} of the {len(rows)} rows lack a {what}. Fill those in, or "
                 f"remove those rows.{later}"
@@ -198,6 +264,9 @@ class Sheet:
                 if (place and key != "__index_level_0__") or _INDEX in (*keys, *cells):
                     continue
                 aside.add(name := (key := _INDEX))
+            entry = (entries := self.naming.dictionary) and entries.entries.get(key)
+            if entries and not (entry and entry.role == "feature"):
+                aside.add(key)
             if key in cells and (key in named or not is_manifest):
                 raise InputError(f"{self.where} has two `{key}` columns. Rename or remove one.")
             self.header.setdefault(key, tidy(name))
@@ -211,6 +280,9 @@ class Sheet:
         for role, keys in found.items():
             if len(keys) > 1:
                 marks = {self.header[key]: as_text(cells[key]) for key in keys}
+                for label, texts in marks.items():
+                    self._filled.setdefault(label, []).append(texts != "")
+                    self._marks_absence |= any(map(is_absent, set(texts)))
                 yield role, joined_labels(marks, lambda row: f"{self.where}, row {rows[row]}")
             elif keys:
                 yield role, as_text(cells[keys[0]])
@@ -220,6 +292,10 @@ class Sheet:
     def _check_text(self, role: str) -> None:
         values = self.roles[role]
         held = set(values)
+        if UNSAVED in held:
+            raise InputError(
+                f"{self.at(int(np.argmax(values == UNSAVED)))}: the {spoken(role)} {NO_VALUE}"
+            )
         for odd in filter(CONTROL.search, held):
             where = self.at(int(np.argmax(values == odd)))
             fault = "a line break, or lacks a quote" if "\n" in odd else "a control character"

@@ -8,11 +8,13 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from unskew.config.data import ROLES, DataSettings
+from unskew.config.dictionary import Dictionary, Entry, parsed
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.words import NOBODY
 from unskew.inputs import Input, InputSpec
 from unskew.inputs.example import ExampleInfo
 from unskew.inputs.files import input_of_files
+from unskew.inputs.spec import Feature
 from unskew.inputs.tables.encoding import Cells, Field
 from unskew.names import key_of, tidy
 from unskew.tasks import TASKS, Task
@@ -43,10 +45,14 @@ class Naming:
     """Where a patient's ID holds, if the user said so."""
     is_private: bool = False
     splits_anew: bool = False
+    dictionary: Dictionary | None = None
+    known: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """By the key of each column that a model takes, the categories that it knows."""
 
     @classmethod
     def of(cls, settings: DataSettings, is_own: bool = True) -> Self:
-        columns = dict(settings.column or {})
+        dictionary = parsed(settings.dictionary) if settings.dictionary else None
+        columns = (dictionary.roles if dictionary else {}) | (settings.column or {})
         feature = columns.pop("feature", "")
         if splits_anew := columns.get("split") == NONE:
             del columns["split"]
@@ -63,12 +69,34 @@ class Naming:
             scope=scope * is_scoped,
             is_private=settings.epsilon is not None,
             splits_anew=splits_anew,
+            dictionary=dictionary,
         )
+
+    def for_model(self, table: Sequence[Feature]) -> Self:
+        """Its columns are features, and their cells mean what they did in training."""
+        known: dict[str, frozenset[str]] = {}
+        for each in table:
+            key = key_of(each.column)
+            known[key] = known.get(key, frozenset()) | {each.level} - {""}
+        return replace(self, features=(*self.features, *(f.column for f in table)), known=known)
 
     @property
     def group(self) -> str:
         """What the user said to group by, if anything."""
         return self.columns.get("group", "")
+
+    @property
+    def label(self) -> str:
+        return self.columns.get("label", "label")
+
+    @property
+    def label_entry(self) -> Entry | None:
+        return self.dictionary.entries.get(key_of(self.label)) if self.dictionary else None
+
+    @property
+    def settled(self) -> set[str]:
+        """The keys of the columns that the user has vouched for."""
+        return {*map(key_of, self.features), *(self.dictionary.entries if self.dictionary else ())}
 
     @property
     def is_one_site(self) -> bool:
@@ -130,6 +158,8 @@ class RawDataset:
     """What the user must settle before this data is trained on, each with the way to do so."""
     keys_as_read: Sequence[tuple[str, ...]] = ()
     """What each row shared with its copies before columns were left out."""
+    faults: Mapping[str, str] = field(default_factory=dict)
+    """By the key of a column, why it cannot be read. That matters only if it is a feature."""
 
     @property
     def cells(self) -> Cells | None:

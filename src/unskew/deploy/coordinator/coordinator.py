@@ -7,7 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from unskew.data.declared import declared
+from unskew.data.disagreements import disagreements, refusal
 from unskew.data.scaling import agreed
+from unskew.data.sources.raw import Naming
 from unskew.deploy.coordinator.handshake import agree, describe_sites
 from unskew.deploy.coordinator.remote import Quorum, RemoteSites
 from unskew.deploy.coordinator.transport import Dialogue, Transport, send_and_receive
@@ -21,6 +24,7 @@ from unskew.engine.server import Callback, Server
 from unskew.engine.stages import Outcome
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
+from unskew.inputs.tables import Tables
 from unskew.progress import log
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
@@ -177,9 +181,15 @@ class Coordinator:
             columns=data.columns,
             window=settings.window,
             task=settings.task,
+            dictionary=settings.dictionary,
         )
-        sums = [each.sums for each in descriptions.values() if each.sums]
-        spec = agreed(spec, sums, is_table=data.shape == (0,))
+        sums = {site: each.sums for site, each in descriptions.items() if each.sums}
+        if not settings.epsilon and (found := disagreements(sums, Naming.of(settings).settled)):
+            raise InputError(
+                f"{refusal(found)} A site that has corrected its table repeats its command."
+            )
+        own = spec.kind == Tables.name and declared(spec, settings)
+        spec = own or agreed(spec, [*sums.values()], is_table=data.shape == (0,))
         origin = {
             **dict.fromkeys(["source", "fingerprint", "benchmark"]),
             "skipped": 0,

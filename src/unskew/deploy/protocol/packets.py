@@ -81,7 +81,8 @@ class Description(Schema):
             rest = [s.squares for s in spreads] + [
                 n for c in sums.categories.values() for n in c.values()
             ]
-            is_huge = max(abs(s.mean) for s in spreads) > 1e38 or max(rest) > 1e100
+            values = [*(s.mean for s in spreads), *(v for b in sums.blocks.values() for v in b)]
+            is_huge = max(map(abs, values)) > 1e38 or max(rest) > 1e100
             if min(counts + rest) < 0 or not max(counts) <= sums.rows <= MOST_EXAMPLES or is_huge:
                 raise ValueError("the sums do not fit the number of rows")
         return self

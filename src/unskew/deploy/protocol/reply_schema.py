@@ -82,7 +82,7 @@ class ReplySchema:
             keeps_state,
             candidates,
             classes,
-            bool(spec.table or spec.target),
+            spec.needs_sums,
         )
 
     def parts(self, stage: str) -> dict[str, Part]:

@@ -45,4 +45,6 @@ class Offer:
         return tuple(name for name, count in self.patients.items() if count >= self.floor.patients)
 
     def sums(self) -> Sums:
-        return sums_of(self.visible, self.task.name, identifying_columns(self.train))
+        return sums_of(
+            self.visible, self.task.name, identifying_columns(self.train), self.floor.patients
+        )

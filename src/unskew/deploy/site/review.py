@@ -20,13 +20,14 @@ from unskew.engine.stages.exchange import STATISTICS
 from unskew.errors import InputError
 from unskew.methods.closed_form import MOMENTS
 from unskew.methods.exchange import Part
+from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.reporting.output import from_template
 from unskew.runs.storage import write_text
 
 _PARTS = {
     None: "The shared model's weights, as trained on this site's patients",
     MOMENTS: "For each class, the number of examples and the sum of each measurement, and how the "
-    "measurements vary together",
+    "measurements vary together. For a large table, the same of curves and products of its columns",
     STATISTICS: "Averages and spreads of the measurements, over all of this site's patients",
     "extractor": "The weights of this site's own part of the model",
     "prototypes": "For each class, the average of the model's measurements",
@@ -121,6 +122,11 @@ def _items(site: Site, offer: Offer) -> Iterator[Item]:
         what = "Each column's name, its average and spread or its categories, and its gaps"
         what = what if spec.table else "The average and the spread of the label"
         yield Item(what, measured, f"{_COORDINATOR}, who tells the sites the totals")
+        if spec.table and not site.is_private:
+            what = "For each column of numbers, the averages of up to 50 bands from low to high"
+            fewest = f"{max(floor, FEWEST_PATIENTS)} or more a band"
+            yield Item(what, fewest, f"{_COORDINATOR}, who tells the sites quantiles of the whole")
+
     for part in sorted(site.preview.all_parts(), key=repr):
         if site.consent.covers(part) or not part.optional:
             yield Item(_in_words(part), measured if part.consent else trained, _readers(site, part))

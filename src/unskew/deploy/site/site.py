@@ -240,7 +240,9 @@ class Site:
         if not (classes or self.is_private):
             classes = Offer(self.data, Floor(self.consent.min_count)).classes
         # A table's own features rest on counts that may be too small to send.
-        shape, columns = ((0,), ()) if spec.table else (spec.shape, spec.columns)
+        shape, columns = (
+            ((0,), ()) if spec.table and spec.needs_sums else (spec.shape, spec.columns)
+        )
         is_named = TASKS[spec.task].has_classes
         return Description(
             kind=spec.kind,

@@ -68,7 +68,7 @@ class Answering:
         scored, folds = examples.take(np.flatnonzero(is_scored)), fit.dealt.numpy()[is_scored]
         groups, answers = group_numbers(scored), []
         for heads in fit.fold_heads([company.others, None] if company.others else [None]):
-            every = head_outputs(heads, scored)
+            every = head_outputs(company.head, heads, scored)
             held = every[folds, np.arange(len(scored))]
             answer = self._plain.answer(held)
             for fold in np.unique(folds):
@@ -86,7 +86,7 @@ class Answering:
             return None
         fit = fit_to(company, self._client.train, self.federation, self.settings)
         mixture = fit.cross_validate(None)
-        outputs = partial(head_outputs, fit.head(None, mixture))
+        outputs = partial(head_outputs, company.head, fit.head(None, mixture))
         rule, _ = self._rule(*self._held_out(outputs, mixture.held_out()))
         return rule.answer(outputs(self._client.test))
 

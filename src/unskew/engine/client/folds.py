@@ -10,6 +10,7 @@ from unskew.config.settings import Settings
 from unskew.data import Examples, Federation, concatenate, group_keys, group_numbers
 from unskew.engine.client.inputs import Hardware, chunks
 from unskew.heads import stacking
+from unskew.heads.head import Head
 from unskew.heads.stacking import LocalData
 from unskew.methods.closed_form import Company
 from unskew.metrics import Array
@@ -72,10 +73,13 @@ def local_data(examples: Examples, groups: Tensor, class_weights: Tensor) -> Loc
     )
 
 
-def head_outputs(heads: Tensor, examples: Examples) -> Array:
-    """Of one head, or of several stacked ones."""
-    batches = chunks(examples, _CPU) if len(examples) else [torch.zeros(0, heads.shape[-1] - 1)]
-    return torch.cat([stacking.applied(heads, x) for x in batches], -2).numpy()
+def head_outputs(head: Head, weights: Tensor, examples: Examples) -> Array:
+    """Under one set of weights, or several stacked ones."""
+    batches = map(head.expanded, chunks(examples, _CPU))
+    none = [torch.zeros(0, weights.shape[-1] - 1)]
+    return torch.cat(
+        [stacking.applied(weights, x) for x in (batches if len(examples) else none)], -2
+    ).numpy()
 
 
 def _keys(examples: Examples) -> Iterator[tuple[int, str]]:

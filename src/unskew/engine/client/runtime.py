@@ -15,6 +15,7 @@ from unskew.data.floors import floored
 from unskew.engine.client.answering import Answering, remember_appearance
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import Hardware, chunks
+from unskew.engine.client.label_check import check_labels
 from unskew.engine.client.local import learning_rate
 from unskew.engine.client.measuring import measure
 from unskew.engine.client.scoring import (
@@ -239,10 +240,13 @@ class ClientRuntime:
         name = request.client
         client = self.federation.clients[name]
         model = self._model(name, self.weights(request) | self.method.adopt(request.candidate))
-        write_tensors(self.folder.client_model(name), weights_of(model))
         private, folder = self._private(request), self.folder.client(name)
+        company = Company.of(self.method, private)
+        if company and not self.settings.epsilon:  # whether it stops would tell of the data
+            check_labels(name, client.train, self.federation, company)
+        write_tensors(self.folder.client_model(name), weights_of(model))
         scores = Answering(name, self.federation, self.settings, folder).finish(
-            model, self.hardware, section(private, HELD_OUT), Company.of(self.method, private)
+            model, self.hardware, section(private, HELD_OUT), company
         )
         remember_appearance(folder, self.as_read.clients[name].train)
         scores |= {split: len(examples) for split, examples in client.splits().items()}

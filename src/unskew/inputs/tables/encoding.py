@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from unskew.errors import InputError
 from unskew.inputs.example import Indices
 from unskew.inputs.spec import Feature
+from unskew.inputs.tables.ranks import Knots, knots_of
 from unskew.names import key_of, warn
 from unskew.text import some
 
@@ -54,6 +55,8 @@ class Recipe(NamedTuple):
     marks_gap: NDArray[np.bool_]
     centres: NDArray[np.float32]
     scales: NDArray[np.float32]
+    knots: dict[int, Knots]
+    """For the features that are not just centred and scaled."""
 
     @classmethod
     def of(cls, fields: Sequence[Field], features: Sequence[Feature]) -> "Recipe":
@@ -71,6 +74,7 @@ class Recipe(NamedTuple):
             np.array([feature.marks_gap for feature in features]),
             np.array([feature.centre for feature in features], np.float32),
             np.array([1 / feature.deviation for feature in features], np.float32),
+            {place: knots for place, each in enumerate(features) if (knots := knots_of(each))},
         )
 
 
@@ -82,14 +86,16 @@ class Encoded:
         self._recipe = Recipe.of(cells.fields, features)
 
     def __getitem__(self, rows: Indices, /) -> NDArray[np.float32]:
-        sources, codes, marks_gap, centres, scales = self._recipe
+        sources, codes, marks_gap, centres, scales, knots = self._recipe
         lacking = np.full((len(rows), 1), np.nan, np.float32)
         x = np.concatenate([self.cells.values[rows], lacking], 1).take(sources, 1)
         gaps = np.isnan(x)
         np.copyto(x, x == codes, where=~np.isnan(codes))
         np.copyto(x, gaps, where=marks_gap)
-        x = (x - centres) * scales
-        x[gaps & ~marks_gap] = 0  # the mean
+        raw, x = x, (x - centres) * scales
+        for place, (values, scores) in knots.items():
+            x[:, place] = np.interp(raw[:, place], values, scores)
+        x[gaps & ~marks_gap] = 0  # the middle
         return x
 
 

@@ -1,11 +1,17 @@
 """A table's columns as the inputs of an ONNX graph."""
 
+import math
+import re
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from unskew.config.dictionary import Dictionary
 from unskew.inputs.tables.encoding import UNKNOWN, Field
-from unskew.names import GAPS
+from unskew.names import GAPS, code_of
+
+MOST_LETTERS, MOST_SPELLINGS = 6, 512
 
 
 def input_name(field: Field, fields: list[Field]) -> str:
@@ -15,7 +21,7 @@ def input_name(field: Field, fields: list[Field]) -> str:
     return field.column + " (text)" * is_mixed + " (column)" * is_taken
 
 
-def with_columns(model: Any, fields: list[Field]) -> Any:
+def with_columns(model: Any, fields: list[Field], dictionary: Dictionary | None) -> Any:
     """Replaces the one input by an input per column, of numbers or of text."""
     from onnx import TensorProto, compose, helper
 
@@ -30,7 +36,9 @@ def with_columns(model: Any, fields: list[Field]) -> Any:
         graph.input.append(helper.make_tensor_value_info(name, kind, ["batch"]))
         if field.levels is not None:
             codes = f"unskew/codes {place}"
-            nodes.append(helper.make_node("LabelEncoder", [name], [codes], **_coding(field.levels)))
+            nodes.append(
+                helper.make_node("LabelEncoder", [name], [codes], **_coding(field, dictionary))
+            )
         nodes.append(helper.make_node("Unsqueeze", [codes, "unskew/axis"], [joined[place]]))
     nodes += [helper.make_node("Concat", joined, ["input"], axis=1), *graph.node]
     del graph.node[:]
@@ -40,10 +48,31 @@ def with_columns(model: Any, fields: list[Field]) -> Any:
     return model
 
 
-def _coding(levels: tuple[str, ...]) -> dict[str, Any]:
-    """A graph cannot fold letter case, so it is given the usual spellings."""
-    codes = dict.fromkeys(GAPS, np.nan) | {level: float(code) for code, level in enumerate(levels)}
-    spelt = {s: c for v, c in codes.items() for s in (v, v.upper(), v.title(), v.capitalize())}
+def _coding(field: Field, dictionary: Dictionary | None) -> dict[str, Any]:
+    levels = {level: float(code) for code, level in enumerate(field.levels or ())}
+    codes = dict.fromkeys(GAPS, np.nan) | levels
+    if dictionary and (entry := dictionary.entries.get(field.key[0])):
+        codes |= {
+            text: levels.get(code_of(meant), UNKNOWN) for text, meant in entry.meanings.items()
+        }
+        codes |= dict.fromkeys(dictionary.unknowns(entry), np.nan)
+    codes = {f"{v}.0": code for v, code in codes.items() if v.lstrip("-").isdigit()} | codes
+    spelt = {text: code for key, code in codes.items() for text in _in_any_case(key)}
     keys = sorted(spelt)
     table = {"keys_strings": keys, "values_floats": [spelt[key] for key in keys]}
     return {**table, "domain": "ai.onnx.ml", "default_float": UNKNOWN}
+
+
+def _in_any_case(text: str) -> set[str]:
+    """A graph cannot fold letter case, so it is given every way to write a short word."""
+
+    def ways(word: str, most_letters: int) -> set[str]:
+        each = product(*({c, c.upper()} for c in word)) if len(word) <= most_letters else ()
+        return {word, word.upper(), word.title(), *map("".join, each)}
+
+    found = {text, text.upper(), text.title(), text.capitalize()}
+    for most_letters in (MOST_LETTERS, 3, 0):
+        words = [ways(word, most_letters) for word in re.findall(r"[^\W\d_]+|[\W\d_]+", text)]
+        if math.prod(map(len, words)) <= MOST_SPELLINGS:
+            return found | set(map("".join, product(*words)))
+    return found

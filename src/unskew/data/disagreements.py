@@ -1,0 +1,139 @@
+"""Signs that sites write one thing in different ways. Other patients must not look so."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import permutations
+
+import numpy as np
+
+from unskew.data.quantiles import blocks_of, pooled_quantiles
+from unskew.data.scaling import Sums
+from unskew.errors import InputError
+from unskew.inputs.spec import Feature
+from unskew.inputs.tables.encoding import Cells
+from unskew.inputs.tables.ranks import HIGH, LOW, MEDIAN
+from unskew.names import flag, key_of
+from unskew.privacy.floor import FEWEST_PATIENTS
+from unskew.text import some
+
+LEAST_FACTOR = 2.0
+"""Pounds are the nearest of the usual other units."""
+LIKE_SHAPE = 1.7
+"""Other units scale the spread as they do the middle, within this factor. Other patients do not."""
+_YES_AND_NO = ({"yes", "no"}, {"y", "n"}, {"true", "false"}, {"t", "f"}, {"1", "0"}, {"pos", "neg"})
+
+
+def disagreements(sums: Mapping[str, Sums], settled: Collection[str]) -> list[str]:
+    """A sentence for each column, but for those whose keys are `settled`."""
+    sites = {site: _Columns(each) for site, each in sums.items()}
+    found: dict[str, tuple[int, str]] = {}
+    for site, own in sites.items():
+        others = {name: each for name, each in sites.items() if name != site}
+        for key in sorted(own.names.keys() - set(settled)):
+            faults = [*_of_column(key, own, others)]
+            if faults and len(faults) >= found.get(key, (0,))[0]:  # the odd one out is named
+                found[key] = len(faults), f"{own.names[key]} at {site} {faults[0]}."
+    return [sentence for _, sentence in found.values()]
+
+
+def refusal(sentences: Sequence[str]) -> str:
+    return (
+        f"The sites seem to disagree. {' '.join(sentences)} Make the tables alike, or state the "
+        "columns' names, spellings and ranges in a --dictionary. If a difference is real, give "
+        "`train` or `deploy init` the flag --column feature=NAME."
+    )
+
+
+def other_spelling(
+    ours: Collection[str], theirs: Sequence[Collection[str]]
+) -> Collection[str] | None:
+    """Some other site's categories or classes, if ours seem to be those under other names."""
+    own, others = {*map(key_of, ours)}, [{*map(key_of, each)} for each in theirs]
+    for original, other in zip(theirs, others, strict=True):
+        if len(own) == len(other) > 1 and own.isdisjoint(other):
+            shorter, longer = sorted([own, other], key=lambda names: sum(map(len, names)))
+            is_cut = all(any(name.startswith(start) for name in longer) for start in shorter)
+            is_outvoted = others.count(other) > 1 and others.count(other) == len(others)
+            if is_cut or is_outvoted or (own in _YES_AND_NO and other in _YES_AND_NO):
+                return original
+    return None
+
+
+def refuse_other_units(
+    cells: Cells, features: Sequence[Feature], where: str, settled: Collection[str]
+) -> None:
+    """Of new rows, against those that a model was trained on."""
+    known = {key_of(f.column): f.quantiles for f in features if f.quantiles}
+    for field, values in cells.filled():
+        if field.levels is None and field.key[0] in known.keys() - set(map(key_of, settled)):
+            blocks = blocks_of(values, np.arange(len(values)), FEWEST_PATIENTS)
+            ours, theirs = pooled_quantiles([(blocks, len(values))]), known[field.key[0]]
+            if _are_other_units(ours, theirs) and not theirs[0] <= ours[MEDIAN] <= theirs[-1]:
+                raise InputError(
+                    f"{where}: {field.column} is about {ours[MEDIAN]:.4g}, against "
+                    f"{theirs[MEDIAN]:.4g} in training, as if in other units. Convert it. If the "
+                    f"values are right, pass {flag('--column', f'feature={field.column}')}."
+                )
+
+
+class _Columns:
+    """One site's, by key."""
+
+    def __init__(self, sums: Sums) -> None:
+        numbers = {name: each.examples for name, each in sums.numbers.items()}
+        texts = {name: sum(each.values()) for name, each in sums.categories.items()}
+        self.names = {key_of(n): n for n in numbers | texts if numbers.get(n) or texts.get(n)}
+        self.levels = {
+            key_of(name): sorted(
+                level for level, count in counts.items() if count >= FEWEST_PATIENTS
+            )
+            for name, counts in sums.categories.items()
+            if texts[name] > numbers.get(name, 0)
+        }
+        self.quantiles = {
+            key_of(name): pooled_quantiles([(sums.blocks.get(name, ()), count)])
+            for name, count in numbers.items()
+            if count > texts.get(name, 0)
+        }
+
+    def is_like(self, key: str, other: "_Columns", other_key: str) -> bool:
+        ours, theirs = self.quantiles.get(key), other.quantiles.get(other_key)
+        if not (ours and theirs):
+            return len(self.levels.get(key, ())) > 2 and self.levels[key] == other.levels.get(
+                other_key
+            )
+        narrow, wide = sorted(each[HIGH] - each[LOW] for each in (ours, theirs))
+        return abs(ours[MEDIAN] - theirs[MEDIAN]) < narrow / 3 and wide < LIKE_SHAPE * narrow
+
+
+def _of_column(key: str, own: _Columns, others: Mapping[str, _Columns]) -> Iterator[str]:
+    """What is wrong with it beside each of the other sites."""
+    lists = [each.levels[key] for each in others.values() if key in each.levels]
+    spelt = other_spelling(own.levels.get(key, ()), lists)
+    is_unique = not any(key in each.names for each in others.values())
+    for site, other in others.items():
+        if spelt and other.levels.get(key) == spelt:
+            yield f"is {some(own.levels[key], 4)}, but at {site} {some(other.levels[key], 4)}"
+        elif key in own.quantiles and other.levels.get(key):
+            yield f"holds numbers, but at {site} {some(other.levels[key], 4)}"
+        elif own.levels.get(key) and key in other.quantiles:
+            yield f"is {some(own.levels[key], 4)}, but at {site} holds numbers"
+        elif _are_other_units(
+            ours := own.quantiles.get(key, ()), theirs := other.quantiles.get(key, ())
+        ):
+            yield (
+                f"is about {ours[MEDIAN]:.4g}, against {theirs[MEDIAN]:.4g} at {site}, as in other "
+                "units"
+            )
+        for lacking in sorted(other.names.keys() - own.names.keys()) if is_unique else ():
+            if own.is_like(key, other, lacking):
+                yield f"may be what {site} calls {other.names[lacking]}"
+
+
+def _are_other_units(ours: Sequence[float], theirs: Sequence[float]) -> bool:
+    if not (ours and theirs) or min(ours[LOW], theirs[LOW]) <= 0:
+        return False
+    shapes = [np.log(each[HIGH] / each[LOW]) for each in (ours, theirs)]
+    return any(
+        large[MEDIAN] >= LEAST_FACTOR * small[MEDIAN] and large[LOW] > small[HIGH]
+        for small, large in permutations([ours, theirs])
+    ) and bool(0 < max(shapes) < LIKE_SHAPE * min(shapes))
