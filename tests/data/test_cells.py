@@ -133,3 +133,11 @@ def test_a_code_for_unknown_in_a_regressions_label_is_refused():
     frame = table("stay", count=60)
     with pytest.raises(unskew.InputError, match="The label is 9999"):
         outcome(frame.assign(label=frame.label.mask(frame.index < 3, 9999)), task="regression")
+
+
+@pytest.mark.parametrize("dictionary", [None, {"fields": [{"name": "grams", "type": "number"}]}])
+def test_a_point_is_not_taken_for_decimals_where_no_cell_shows_that(dictionary, tmp_path):
+    grams = np.random.default_rng(0).integers(700, 3000, len(FRAME))
+    frame = FRAME[["client", "label"]].assign(grams=[f"{g:,}".replace(",", ".") for g in grams])
+    with pytest.raises(unskew.InputError, match="decimalChar"):
+        outcome(saved(frame, tmp_path, sep=";"), dictionary=dictionary)

@@ -1,6 +1,7 @@
 """A data dictionary: drafted or imported, checked at home, and kept with the run."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -91,9 +92,7 @@ def test_a_draft_gives_the_same_model_and_holds_no_rare_value(tmp_path):
     assert "phantom" not in (tmp_path / "d.json").read_text()
     told = solve(frame, tmp_path / "told", dictionary=tmp_path / "d.json")
     plain = solve(frame, tmp_path / "plain", column=roles)
-    np.testing.assert_allclose(
-        predicted(told, frame).p_ill, predicted(plain, frame).p_ill, atol=0.05
-    )
+    assert (predicted(told, frame).p_ill - predicted(plain, frame).p_ill).abs().mean() < 0.01
     with pytest.raises(unskew.InputError, match="already exists"):
         unskew.inspect(frame, write_schema=tmp_path / "d.json", column=roles)
 
@@ -146,3 +145,55 @@ def test_a_private_study_learns_from_the_ranges_alone(tmp_path):
     answers = pd.DataFrame(unskew.predict(study.folder / "run", new))
     assert (answers.label == new.label).mean() > 0.72
     assert json.loads((study.folder / "run/run.json").read_text())["input"]["is_declared"]
+
+
+@pytest.mark.parametrize("is_drafted_from_it", [False, True])
+def test_a_draft_still_catches_other_units(is_drafted_from_it, tmp_path):
+    frame = PLAIN.assign(platelets=PLAIN.platelets / np.where(PLAIN.client == "c", 1000, 1))
+    unskew.inspect(frame if is_drafted_from_it else PLAIN, write_schema=tmp_path / "d.json")
+    draft = json.loads((tmp_path / "d.json").read_text())
+    for field in draft["fields"]:
+        field.pop("constraints", None)
+    with pytest.raises(unskew.InputError, match=r"platelets at c .* other units"):
+        solve(frame, tmp_path / "run", dictionary=draft)
+    with pytest.raises(unskew.InputError, match=r"platelets .* other units"):
+        study_of(frame, tmp_path / "study", dictionary=draft).run()
+
+
+def test_a_new_draft_keeps_what_was_stated_and_renews_the_scale(tmp_path):
+    frame = PLAIN.assign(age=PLAIN.age.mask(PLAIN.index % 9 == 0, 999))
+    with pytest.warns(unskew.UnskewWarning, match="age is far from its usual values.*999"):
+        unskew.inspect(frame, write_schema=tmp_path / "first.json")
+    first = json.loads((tmp_path / "first.json").read_text())
+    (age,) = (field for field in first["fields"] if field["name"] == "age")
+    assert age["description"] == "Does 999 mean unknown?"
+    age |= {"missingValues": ["999"], "unit": "years", "quantiles": list(range(11))}
+    unskew.inspect(frame, dictionary=first, write_schema=tmp_path / "second.json")
+    second = json.loads((tmp_path / "second.json").read_text())
+    (age,) = (field for field in second["fields"] if field["name"] == "age")
+    assert (age["unit"], age["missingValues"]) == ("years", ["999"])
+    assert 75 < age["quantiles"][-1] < 90
+
+
+def test_a_feature_that_the_dictionary_leaves_out_is_refused(tmp_path):
+    with pytest.raises(unskew.InputError, match="'platelets' is no feature in the dictionary"):
+        solve(PLAIN, tmp_path, dictionary={"fields": [AGE]}, column={"feature": "platelets"})
+
+
+def test_a_draft_fits_its_own_table_and_names_no_rare_class(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = PLAIN.assign(calcium=rng.lognormal(4, 1.5, 450).round() * (rng.random(450) < 0.5))
+    frame.loc[3, "label"] = "kuru"
+    unskew.inspect(frame, write_schema=tmp_path / "d.json")
+    assert "kuru" not in (tmp_path / "d.json").read_text()
+    assert (
+        solve(frame, tmp_path / "run", dictionary=tmp_path / "d.json").results["auroc"]["own"] > 0.7
+    )
+
+
+def test_the_manuals_dictionary_works(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
+    dictionary = json.loads(page.partition("```json")[2].partition("```")[0])
+    frame = PLAIN[["client"]].assign(chol=PLAIN.age * 4, sex=[*"1fM"] * 150)
+    frame["disease"] = np.where(PLAIN.label == "ill", "Y", "no")
+    assert solve(frame, tmp_path, dictionary=dictionary).results["auroc"]["own"] > 0.75

@@ -64,3 +64,9 @@ def test_other_patients_stop_nothing(frame, tmp_path):
 def test_a_real_difference_can_be_confirmed(tmp_path):
     run = solve(at_c("age", FRAME.age * 12), tmp_path, column={"feature": "age"})
     assert run.results["clients"]["a"]["auroc"] > 0.75
+
+
+@pytest.mark.parametrize(("column", "factor"), [("age", 0.44), ("platelets", 0.27)])
+def test_a_factor_that_patients_can_explain_is_only_pointed_out(column, factor, tmp_path):
+    with pytest.warns(unskew.UnskewWarning, match=f"{column} is about .* Check that the units"):
+        solve(at_c(column, FRAME[column] * factor), tmp_path)

@@ -18,6 +18,7 @@ import unskew
 from unskew.config.data import DataSettings
 from unskew.data import group_numbers, load_federation
 from unskew.data.floors import floored
+from unskew.data.quantiles import blocks_of
 from unskew.heads.moments import symmetric
 from unskew.inputs import InputSpec
 from unskew.inputs.tables.ranks import knots_of
@@ -102,7 +103,7 @@ def test_the_summaries_less_the_class_sums_leave_nobody(tmp_path):
     hello, join = sent["hello"], sent["join"]
     count, mean, _ = hello["sums"][1]["age"]
     assert count == join["examples"] == held_by_b(study)["counts"].sum() == 399
-    assert mean == pytest.approx(frame.age[1:400].mean())
+    assert mean == pytest.approx(np.mean(blocks_of(frame.age[1:400].to_numpy(), np.arange(399), 5)))
 
 
 def test_a_class_of_one_patient_is_not_named(tmp_path):
@@ -289,7 +290,7 @@ def test_blurring_keeps_a_table_of_correlated_columns_useful(tmp_path):
     frame["label"] = x @ np.resize([1.0, -1.0, 0.0], 15) + rng.normal(size=900)
     study = of_two(tmp_path, frame[:360], task="regression")
     scores = unskew.evaluate(study.folder / "run", frame[360:])["mean"]
-    assert 0.8 < scores["r2"] < 0.92
+    assert 0.75 < scores["r2"] < 0.92
 
 
 def test_a_simulations_scale_less_its_sums_is_no_patient(tmp_path):
@@ -313,3 +314,12 @@ def test_no_score_tells_how_a_classs_only_test_patient_fared(tmp_path):
 
     (told, own), (told_again, own_again) = sent("found", 28), sent("missed", 70)
     assert told == told_again and own["accuracy"] > own_again["accuracy"]
+
+
+@given(st.integers(1, 12), st.integers(20, 300), st.integers(0, 99))
+def test_no_band_of_a_column_gives_one_patients_value(few, zeros, seed):
+    loads = np.random.default_rng(seed).uniform(100, 9000, few)
+    values = np.r_[np.zeros(zeros), loads]
+    means = np.array(blocks_of(values, np.arange(len(values)), 5))
+    sums = means[:, None] * np.arange(1, 12)
+    assert not np.isclose(sums[..., None], loads, 1e-9).any()

@@ -47,6 +47,8 @@ def commands_in_sentences(page):
 def check_settings(values):
     """The code of a user's own method or backbone is not at hand, and nor is an earlier run."""
     values = {key: value for key, value in values.items() if key != "init"}
+    if "dictionary" in values:  # the reader's own file
+        values = values | {"dictionary": {"fields": []}}
     choose_settings({k: v for k, v in values.items() if not (isinstance(v, str) and is_plugin(v))})
 
 

@@ -113,3 +113,25 @@ def test_the_report_names_the_columns_that_matter(tmp_path):
     assert first["column"] == "u" and first["weight"] > 0.9
     ill = np.array(first["answers"])[:, 0]
     assert min(ill[0], ill[-1]) > 0.8 and ill[5] < 0.2
+
+
+def test_a_class_too_small_for_curves_does_not_take_them_from_the_others(tmp_path):
+    frame = shaped("xor", 3000)
+    study = study_of(frame.assign(label=frame.label.mask(frame.index < 30, "rare")), tmp_path / "s")
+    assert accuracy(study.folder / "run", shaped("xor", seed=1), None) > 0.85
+
+
+@pytest.mark.parametrize("share", [0.04, 0.05, 0.055, 0.15])
+def test_a_regression_keeps_a_column_that_is_mostly_zero(share, tmp_path):
+    rng = np.random.default_rng(0)
+    dose = rng.uniform(100, 900, 3000).round() * (rng.random(3000) < share)
+    frame = shaped("xor", 3000).assign(dose=dose, label=dose / 10 + rng.normal(size=3000))
+    assert solve(frame, tmp_path, task="regression").results["r2"]["shared"] > 0.95
+
+
+def test_one_odd_cell_barely_moves_a_small_regression(tmp_path):
+    frame, new = table("stay", count=40).assign(split="train"), table("stay", seed=1)
+    run = solve(
+        frame.assign(age=frame.age.mask(frame.index == 5, 9999)), tmp_path, task="regression"
+    )
+    assert unskew.evaluate(run, new)["mean"]["r2"] > 0.75

@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from unskew.config.dictionary import Dictionary
 from unskew.data import Federation
+from unskew.data.disagreements import disagreements
+from unskew.data.floors import rare_classes
 from unskew.data.identities import group_numbers
 from unskew.data.quantiles import blocks_of, pooled_quantiles
+from unskew.data.scaling import sums_by_site
 from unskew.data.sources.raw import NONE, Datasets, Naming
 from unskew.errors import InputError
 from unskew.inputs.spec import Feature
-from unskew.inputs.tables.ranks import fences
+from unskew.inputs.tables.ranks import lone_value, plausible
 from unskew.names import key_of, spoken
 from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.tasks import TASKS
@@ -22,13 +26,29 @@ def draft_dictionary(federation: Federation, datasets: Datasets, naming: Naming)
     if not federation.spec.table:
         raise InputError("A dictionary describes a table of features, and this source is none.")
     fields = {key_of(field["name"]): field for field in _with_roles(federation, datasets, naming)}
+    disputed = disagreements(sums_by_site(federation), naming.settled)
     for column in federation.spec.table_columns:
         features = [each for each in federation.spec.table if each.column == column]
-        fields[key_of(column)] = {"name": column} | _described(features, datasets)
+        field = {"name": column} | _described(features, datasets)
+        if key_of(column) in disputed:  # to describe it as it is would settle it
+            field = {key: field[key] for key in ("name", "type") if key in field}
+            field["description"] = "The sites disagree on this column."
+        fields[key_of(column)] = field
+
     held = [f.column for each in datasets.values() for f in each.fields or ()]
     for name in (*naming.ignored, *(n for each in datasets.values() for n in each.unused), *held):
         fields.setdefault(key_of(name), {"name": name, "role": "ignore"})
-    return {"fields": list(fields.values()), "missingValues": [""]}
+    draft = {"fields": list(fields.values()), "missingValues": [""]}
+    return _under(naming.dictionary, fields) if naming.dictionary else draft
+
+
+def _under(given: Dictionary, drafted: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """What it states stays, and its quantiles are renewed."""
+    stated = given.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    for field in stated["fields"]:
+        new = drafted.pop(key_of(field["name"]), {})
+        field |= {key: new[key] for key in ("role", "quantiles") if key in new}
+    return stated | {"fields": [*stated["fields"], *drafted.values()]}
 
 
 def _with_roles(
@@ -43,7 +63,10 @@ def _with_roles(
         if role == "label" and task.is_multi_label and "," in name:
             yield from (field | {"name": each, "type": "boolean"} for each in name.split(","))
         elif role == "label" and task.is_single_label:
-            yield field | {"categories": list(federation.classes)}
+            train = [client.train for client in federation.clients.values()]
+            rare = rare_classes(train, task, len(federation.classes), FEWEST_PATIENTS)
+            named = [name for place, name in enumerate(federation.classes) if place not in rare]
+            yield field | {"commonValues" if len(rare) else "categories": named}
         elif role == "label" and not task.has_classes:
             train = [client.train for client in federation.clients.values()]
             blocks = [
@@ -60,6 +83,9 @@ def _described(features: list[Feature], datasets: Datasets) -> dict[str, Any]:
         held += [(f, v) for f, v in (each.cells.filled() if each.cells else ()) if f.key[0] == key]
     if number := next((f for f in features if not (f.is_text or f.marks_gap)), None):
         values = np.concatenate([values for field, values in held if field.levels is None])
+        code = lone_value(values)
+        if code is not None and np.count_nonzero(values == code) >= FEWEST_PATIENTS:
+            return {"type": "number", "unit": "", "description": f"Does {code:g} mean unknown?"}
         return {"type": "number", "unit": ""} | _scale(number.quantiles, values.min() >= 0)
     levels = [feature.level for feature in features if feature.level]
     is_whole = {level for field, _ in held for level in field.levels or ()} <= set(levels)
@@ -72,9 +98,7 @@ def _scale(quantiles: tuple[float, ...], is_positive: bool) -> dict[str, Any]:
     """The range is wide, so that it refuses only slips, codes and other units."""
     if len(set(quantiles)) < 2:
         return {}
-    low, high = fences(quantiles)
-    if quantiles[0] > 0:  # a skewed value reaches further
-        high = max(high, quantiles[-3] * (quantiles[-3] / quantiles[3]) ** 2)
+    low, high = plausible(quantiles)
     step = 10 ** math.floor(math.log10(high - low) - 1)
     low, high = step * math.floor(low / step), step * math.ceil(high / step)
     limits = {

@@ -1,5 +1,6 @@
 """What a source holds, and how skewed it is, before any training."""
 
+import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -13,6 +14,7 @@ from unskew.analysis import probes
 from unskew.analysis.columns import describe_columns, differences
 from unskew.analysis.drafting import draft_dictionary
 from unskew.config.data import DataSettings
+from unskew.config.dictionary import as_text
 from unskew.data import Examples, Federation, Source, appearance
 from unskew.data.load import survey
 from unskew.data.sources.raw import Naming, RawDataset
@@ -52,7 +54,8 @@ def inspect(
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"The data setting {first['loc'][0]}: {first['msg']}.") from None
-    federation, datasets, doubts = survey(source, settings)
+    federation, datasets, doubts = survey(source, _unscaled(settings) if write_schema else settings)
+
     if write_schema:
         draft = draft_dictionary(federation, datasets, Naming.of(settings))
         if os.path.lexists(write_schema):
@@ -183,3 +186,12 @@ def _scored(score: float, sites: Iterable[str], each: Array, **more: float) -> d
     level = "low" if score < 0.15 else "moderate" if score < 0.5 else "strong"
     by_site = dict(zip(sites, each.tolist(), strict=True))
     return {"score": float(score), "level": level, **more, "clients": by_site}
+
+
+def _unscaled(settings: DataSettings) -> DataSettings:
+    """A new draft takes its quantiles from the data, and not from an earlier one."""
+    if not settings.dictionary:
+        return settings
+    stated = json.loads(settings.dictionary)
+    stated["fields"] = [field | {"quantiles": []} for field in stated["fields"]]
+    return settings.model_copy(update={"dictionary": as_text(stated)})

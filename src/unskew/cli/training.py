@@ -34,7 +34,7 @@ def inspect(
     else:
         print_inspection(found)
         if write_schema:
-            print(printable(f"\nDictionary: {write_schema}. Add the units, and check the ranges."))
+            print(f"\nDictionary: {printable(write_schema)}. Add the units, and check the ranges.")
 
 
 @with_settings(*all_flags_but())

@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
+from unskew.errors import InputError
 from unskew.names import key_of, tidy
 from unskew.text import suggest
 
@@ -117,6 +118,10 @@ class Entry(_Part):
         return self.type in ("number", "integer", "year") and not self.levels
 
     @property
+    def has_range(self) -> bool:
+        return None not in (self.constraints.minimum, self.constraints.maximum)
+
+    @property
     def levels(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self._listed.values()))
 
@@ -173,6 +178,14 @@ class Dictionary(_Part):
             )
         return {role: ",".join(each) for role, each in names.items()}
 
+    def require_features(self, names: str) -> None:
+        for name in [names] if key_of(names) in self.entries else names.split(","):
+            if not (entry := self.entries.get(key_of(name))) or entry.role != "feature":
+                raise InputError(
+                    f"{name!r} is no feature in the dictionary. Give it a field with a type there. "
+                    "`unskew inspect --write-schema` turns REDCap's dictionary into such a file."
+                )
+
     def unknowns(self, entry: Entry) -> set[str]:
         own = entry.missing_values
         return {"", *map(key_of, self.missing_values if own is None else own)}
@@ -198,7 +211,8 @@ def as_text(given: Any) -> Any:
         if place[:1] == ["fields"] and len(place) > 1:
             field = given["fields"][place[1]]
             place[:2] = [field.get("name", place[1]) if isinstance(field, Mapping) else place[1]]
-        raise ValueError(": ".join([*map(str, place[:3]), problem["msg"]])) from None
+        cause = problem["msg"].removeprefix("Value error, ")
+        raise ValueError(": ".join([*map(str, place[:3]), cause])) from None
     return dictionary.model_dump_json(by_alias=True, exclude_defaults=True)
 
 
@@ -243,5 +257,5 @@ def _from_redcap(rows: list[list[str]]) -> Iterator[dict[str, Any]]:
                 k: v.replace(",", ".") for k, v in ends.items() if re.fullmatch(r"-?[\d.,]+", v)
             }
             yield field | {"type": "number", "unit": note, "constraints": limits}
-        elif kind != "descriptive":
+        elif kind != "descriptive" and (kind != "text" or check):  # plain text may be a lab value
             yield field | {"role": "ignore"}

@@ -111,7 +111,8 @@ def validate(options: type[OptionsT], values: Mapping[str, Any], table: str = ""
             raise InputError(f"Unknown setting {table + key!r}.{hint}") from None
         shown = f" = {problem['input']!r}" if len(repr(problem["input"])) < 300 else ""
         subject = f"Setting {table + key}{shown}: " if key else ""
-        raise InputError(f"{subject}{problem['msg']}.") from None
+        cause = problem["msg"].removeprefix("Value error, ")
+        raise InputError(subject + cause + "." * (not cause.endswith("?"))) from None
 
 
 def _typed_keys(values: Any, location: Iterable[str | int]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from unskew.data.disagreements import other_spelling
 from unskew.data.federation import Federation
 from unskew.data.sources.raw import Datasets, Naming, RawDataset
 from unskew.errors import InputError
+from unskew.inputs.tables.ranks import lone_value
 from unskew.names import code_of, find_twins, flag, order_classes, refuse_twins, warn
 from unskew.tasks import TASKS, Task
 from unskew.tasks.classification import SEPARATOR
@@ -19,9 +20,6 @@ _NUMBER = re.compile(r"[-+]?([0-9]{1,18}([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)
 _MANY_FRACTIONS = 10
 _MANY_CLASSES = 20
 _MOST_NUMBERED = 1000
-_MANY_VALUES = 30
-_FAR_OFF = 3
-"""Times the range of all other values."""
 
 
 def settle_classes(datasets: Datasets, known: Sequence[str] | None, task: Task) -> tuple[str, ...]:
@@ -86,15 +84,13 @@ def doubtful_values(federation: Federation, naming: Naming) -> Iterator[str]:
     truth, names = (
         np.concatenate([getattr(each, key) for each in parts]) for key in ("truth", "names")
     )
-    values = np.unique(truth[:, 0])
-    for odd, rest in ((values[0], values[1:]), (values[-1], values[:-1])):
-        if odd and len(rest) >= _MANY_VALUES and np.abs(rest - odd).min() > _FAR_OFF * np.ptp(rest):
-            rows = names[truth[:, 0] == odd]
-            yield (
-                f"The label is {odd:g} in {some(list(map(str, rows)), 5)}, and otherwise between "
-                f"{rest[0]:g} and {rest[-1]:g}. Correct it, or empty those cells if it means "
-                "unknown. A --dictionary can state such a code, or a range that allows it."
-            )
+    if (odd := lone_value(values := truth[:, 0])) is not None:
+        rows, rest = names[values == odd], values[values != odd]
+        yield (
+            f"The label is {odd:g} in {some(list(map(str, rows)), 5)}, and otherwise between "
+            f"{rest.min():g} and {rest.max():g}. Correct it, or empty those cells if it means "
+            "unknown. A --dictionary can state such a code, or a range that allows it."
+        )
 
 
 def doubtful_classes(datasets: Datasets, classes: Sequence[str], task: Task) -> Iterator[str]:

@@ -40,8 +40,10 @@ def declared(spec: InputSpec, settings: DataSettings) -> InputSpec | None:
 def _is_settled(entry: Entry, is_private: bool) -> bool:
     if not entry.is_number:
         return bool(entry.levels)
-    has_range = None not in (entry.constraints.minimum, entry.constraints.maximum)
-    return len(set(entry.quantiles)) > 1 or (has_range and (is_private or bool(entry.quantiles)))
+
+    return len(set(entry.quantiles)) > 1 or (
+        entry.has_range and (is_private or bool(entry.quantiles))
+    )
 
 
 def _features(entry: Entry, ranks: bool) -> Iterator[Feature]:

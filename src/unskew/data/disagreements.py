@@ -1,7 +1,7 @@
 """Signs that sites write one thing in different ways. Other patients must not look so."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import permutations
 
 import numpy as np
 
@@ -11,19 +11,22 @@ from unskew.errors import InputError
 from unskew.inputs.spec import Feature
 from unskew.inputs.tables.encoding import Cells
 from unskew.inputs.tables.ranks import HIGH, LOW, MEDIAN
-from unskew.names import flag, key_of
+from unskew.names import flag, key_of, warn
 from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.text import some
 
-LEAST_FACTOR = 2.0
-"""Pounds are the nearest of the usual other units."""
+LEAST_FACTOR, SURE_FACTOR = 2.0, 9.0
+"""Between these, the patients of a children's ward or a dialysis unit can differ as much."""
+USUAL_FACTORS = (2.205, 2.54, 7.5)
+"""Pounds, inches and kilopascals."""
 LIKE_SHAPE = 1.7
 """Other units scale the spread as they do the middle, within this factor. Other patients do not."""
+_AGE = re.compile(r"(?<![a-z])([aâ]ge|alter|edad|età|idade|years)(?![a-z])")
 _YES_AND_NO = ({"yes", "no"}, {"y", "n"}, {"true", "false"}, {"t", "f"}, {"1", "0"}, {"pos", "neg"})
 
 
-def disagreements(sums: Mapping[str, Sums], settled: Collection[str]) -> list[str]:
-    """A sentence for each column, but for those whose keys are `settled`."""
+def disagreements(sums: Mapping[str, Sums], settled: Collection[str]) -> dict[str, str]:
+    """A sentence by each column's key, but for those that are `settled`."""
     sites = {site: _Columns(each) for site, each in sums.items()}
     found: dict[str, tuple[int, str]] = {}
     for site, own in sites.items():
@@ -32,13 +35,13 @@ def disagreements(sums: Mapping[str, Sums], settled: Collection[str]) -> list[st
             faults = [*_of_column(key, own, others)]
             if faults and len(faults) >= found.get(key, (0,))[0]:  # the odd one out is named
                 found[key] = len(faults), f"{own.names[key]} at {site} {faults[0]}."
-    return [sentence for _, sentence in found.values()]
+    return {key: sentence for key, (_, sentence) in found.items()}
 
 
-def refusal(sentences: Sequence[str]) -> str:
+def refusal(sentences: Mapping[str, str]) -> str:
     return (
-        f"The sites seem to disagree. {' '.join(sentences)} Make the tables alike, or state the "
-        "columns' names, spellings and ranges in a --dictionary. If a difference is real, give "
+        f"The sites seem to disagree. {' '.join(sentences.values())} Make the tables alike, or "
+        "state the columns' names and spellings in a --dictionary. If a difference is real, give "
         "`train` or `deploy init` the flag --column feature=NAME."
     )
 
@@ -61,16 +64,17 @@ def other_spelling(
 def refuse_other_units(
     cells: Cells, features: Sequence[Feature], where: str, settled: Collection[str]
 ) -> None:
-    """Of new rows, against those that a model was trained on."""
+    """Of some rows, against those that a model or a dictionary was made from."""
     known = {key_of(f.column): f.quantiles for f in features if f.quantiles}
     for field, values in cells.filled():
         if field.levels is None and field.key[0] in known.keys() - set(map(key_of, settled)):
             blocks = blocks_of(values, np.arange(len(values)), FEWEST_PATIENTS)
             ours, theirs = pooled_quantiles([(blocks, len(values))]), known[field.key[0]]
-            if _are_other_units(ours, theirs) and not theirs[0] <= ours[MEDIAN] <= theirs[-1]:
+            is_outside = bool(ours) and not theirs[0] <= ours[MEDIAN] <= theirs[-1]
+            if is_outside and _are_other_units(field.column, ours, theirs):
                 raise InputError(
-                    f"{where}: {field.column} is about {ours[MEDIAN]:.4g}, against "
-                    f"{theirs[MEDIAN]:.4g} in training, as if in other units. Convert it. If the "
+                    f"{where}: {field.column} is about {ours[MEDIAN]:.4g}, where "
+                    f"{theirs[MEDIAN]:.4g} is usual, as if in other units. Convert it. If the "
                     f"values are right, pass {flag('--column', f'feature={field.column}')}."
                 )
 
@@ -118,7 +122,9 @@ def _of_column(key: str, own: _Columns, others: Mapping[str, _Columns]) -> Itera
         elif own.levels.get(key) and key in other.quantiles:
             yield f"is {some(own.levels[key], 4)}, but at {site} holds numbers"
         elif _are_other_units(
-            ours := own.quantiles.get(key, ()), theirs := other.quantiles.get(key, ())
+            own.names[key],
+            ours := own.quantiles.get(key, ()),
+            theirs := other.quantiles.get(key, ()),
         ):
             yield (
                 f"is about {ours[MEDIAN]:.4g}, against {theirs[MEDIAN]:.4g} at {site}, as in other "
@@ -129,11 +135,22 @@ def _of_column(key: str, own: _Columns, others: Mapping[str, _Columns]) -> Itera
                 yield f"may be what {site} calls {other.names[lacking]}"
 
 
-def _are_other_units(ours: Sequence[float], theirs: Sequence[float]) -> bool:
+def _are_other_units(column: str, ours: Sequence[float], theirs: Sequence[float]) -> bool:
+    """A factor that other patients could explain only gets a warning."""
     if not (ours and theirs) or min(ours[LOW], theirs[LOW]) <= 0:
         return False
-    shapes = [np.log(each[HIGH] / each[LOW]) for each in (ours, theirs)]
-    return any(
-        large[MEDIAN] >= LEAST_FACTOR * small[MEDIAN] and large[LOW] > small[HIGH]
-        for small, large in permutations([ours, theirs])
-    ) and bool(0 < max(shapes) < LIKE_SHAPE * min(shapes))
+    small, large = sorted([ours, theirs], key=lambda each: each[MEDIAN])
+    factor, shapes = (
+        large[MEDIAN] / small[MEDIAN],
+        [np.log(q[HIGH] / q[LOW]) for q in (ours, theirs)],
+    )
+    is_alike = 0 < max(shapes) < LIKE_SHAPE * min(shapes)
+    if not (is_alike and factor >= LEAST_FACTOR and large[LOW] > small[HIGH]):
+        return False
+    is_usual = np.isclose(factor, USUAL_FACTORS, 0.15).any() and not _AGE.search(key_of(column))
+    if not (is_sure := bool(is_usual or factor >= SURE_FACTOR)):
+        warn(
+            f"{column} is about {small[MEDIAN]:.4g} in one place and {large[MEDIAN]:.4g} in "
+            "another. Check that the units are the same."
+        )
+    return is_sure

@@ -163,16 +163,19 @@ def survey(
     is_table = any(each.cells for each in datasets.values())
     if like.table or like.target:
         federation = in_form(federation, like)
-    elif own := is_table and declared(federation.spec, settings):
-        federation = in_form(federation, own)
     else:
-        sums = sums_by_site(federation)
-        federation = scaled_anew(federation, sums)
+        sums, own = sums_by_site(federation), is_table and declared(federation.spec, settings)
+        federation = in_form(federation, own) if own else scaled_anew(federation, sums)
         doubts += [refusal(found)] if (found := disagreements(sums, naming.settled)) else []
+
     for dataset in datasets.values():
         if dataset.cells and federation.spec.table:
             check_cells(dataset.cells, federation.spec.table, dataset.where)
-            refuse_other_units(dataset.cells, like.table, dataset.where, vouched)
+            # A real site is alone here, and has only the dictionary to differ from.
+            is_alone = federation.spec.is_declared and len(datasets) == 1
+            known = federation.spec.table if is_alone else like.table
+
+            refuse_other_units(dataset.cells, known, dataset.where, vouched)
     if classes is None:
         doubts += doubtful_classes(datasets, federation.classes, TASKS[spec.task])
         doubts += doubtful_values(federation, naming)

@@ -10,6 +10,8 @@ from unskew.inputs.example import Indices
 from unskew.inputs.tables.ranks import SHARES
 
 FEWEST_BLOCKS, MOST_BLOCKS = 4, 50
+CLIPPED = 2
+"""So many values at each end count as the next one, since they may be slips."""
 
 
 def blocks_of(values: NDArray[Any], patients: Indices, floor: int) -> list[float]:
@@ -20,8 +22,15 @@ def blocks_of(values: NDArray[Any], patients: Indices, floor: int) -> list[float
         _, firsts, counts = np.unique(patients[order], return_index=True, return_counts=True)
         filled = order[firsts + (counts - 1) // 2]
     count = min(len(filled) // floor, MOST_BLOCKS)
-    blocks = np.array_split(np.sort(values[filled]), count) if count >= FEWEST_BLOCKS else []
-    return [float(block.mean(dtype=float)) for block in blocks]
+    if count < FEWEST_BLOCKS:
+        return []
+    ordered = np.sort(values[filled])
+    is_rare = ordered.searchsorted(ordered, "right") - ordered.searchsorted(ordered) < floor
+    ordered = ordered.clip(ordered[CLIPPED], ordered[-1 - CLIPPED])
+    blocks = zip(np.array_split(ordered, count), np.array_split(is_rare, count), strict=True)
+    # Beside a value that many have, such as 0, the mean would tell the few others' values.
+    kept = (block[~rare] if rare.sum() < floor else block for block, rare in blocks)
+    return [float(block.mean(dtype=float)) for block in kept]
 
 
 def pooled_quantiles(sites: Sequence[tuple[Sequence[float], int]]) -> tuple[float, ...]:

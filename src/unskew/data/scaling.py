@@ -90,6 +90,10 @@ def sums_of(train: Examples, task: str, withheld: Collection[str] = (), floor: i
         if cells and field.levels is None and field.column in numbers:
             values = cells.values[train.rows, place]
             blocks[field.column] = blocks_of(values, patients, max(floor, FEWEST_PATIENTS))
+    for name, means in blocks.items() if floor > 1 else ():
+        if means:  # an exact mean beside them would tell what they leave out
+            told, count = Spread.of(np.array(means)), numbers[name].examples
+            numbers[name] = Spread(count, told.mean, told.squares * count / len(means))
     return Sums(len(train), numbers, categories, target, blocks)
 
 

@@ -14,7 +14,7 @@ RIDGE = 1e-3
 def curves_pay(totals: Totals, inputs: int, targets: int) -> bool:
     """The first `inputs` columns are the table's own, and the last ones any `targets`."""
     curved = totals.curved
-    if curved is None or not torch.equal(curved.known, totals.known):
+    if curved is None or curved.known.sum() < min(2, int(totals.known.sum())):
         return False
     features = len(curved.scatter) - targets
     if curved.patients < 2 * features or 2 * curved.counts.sum() < totals.counts.sum():

@@ -99,7 +99,9 @@ def _resampled(moments: Moments, sample: Sample, count: int, rng: np.random.Gene
     root = positive_power(moments.scatter * scale.outer(scale) + jitter, 0.5)
     drawn = torch.tensor(wishart.rvs(count, np.eye(side), random_state=rng)).reshape(side, side)
     lengths = (1 / scale).nan_to_num(posinf=0)
-    return positive_power(root @ drawn @ root / count - jitter, 1) * lengths.outer(lengths)
+    # As much stays as the draws may err by, or a direction with no variance would seem a sure sign.
+    taken = jitter * (1 - (side / count) ** 0.5) ** 2
+    return positive_power(root @ drawn @ root / count - taken, 1) * lengths.outer(lengths)
 
 
 def _are_telling(moments: Moments, sample: Sample, floor: Floor) -> bool:

@@ -77,9 +77,14 @@ class Head:
     def shared(self, totals: Totals) -> Tensor:
         """It bends only if the sums show that this pays."""
         targets = 0 if self.task.is_single_label else self.outputs
-        if totals.curved and self.curves and curves_pay(totals, self.curves.inputs, targets):
-            return self.solve(totals.curved)
-        return self.padded(self.plain.solve(totals))
+        straight = self.padded(self.plain.solve(totals))
+        if not (totals.curved and self.curves and curves_pay(totals, self.curves.inputs, targets)):
+            return straight
+        bent, has_curves = self.solve(totals.curved), totals.curved.known
+        if not targets:  # a class too small for curves keeps its straight lead on the others
+            small = totals.known & ~has_curves
+            bent[small] = straight[small] + (bent - straight)[has_curves].mean(0)
+        return bent
 
     def solve(self, totals: Totals) -> Tensor:
         """The shared weights."""

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 from unskew.config.dictionary import Dictionary, Entry
 from unskew.data.sheets.batches import Batch
 from unskew.data.sheets.columns import distinct
-from unskew.data.sheets.numbers import read_numbers
+from unskew.data.sheets.numbers import decimal_mark, read_numbers
 from unskew.names import GAPS, code_of, key_of
 from unskew.text import some
 
 MOST_CAUSES = 40
+MARKS_WITHIN = 200
 
 
 class Checker:
@@ -23,10 +24,14 @@ class Checker:
         self.dictionary, self.ignored = dictionary, set(map(key_of, ignored))
         self._rows: dict[tuple[str, str], list[int]] = defaultdict(list)
         self._texts: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        self._marks: set[str] = set()
 
     def conformed(self, batch: Batch) -> Batch:
         """With the dictionary's names. Numbers are then doubles, and categories are coded."""
         header, columns = list(batch.header), list(batch.columns)
+        for name, cells in zip(header, columns, strict=True):
+            if (entry := self.dictionary.entries.get(key_of(name))) and entry.is_number:
+                self._marks |= read_numbers(distinct(cells[:MARKS_WITHIN])[0]).marks
         for place, name in enumerate(batch.header):
             entry = self.dictionary.entries.get(key_of(name))
             if entry and key_of(name) not in self.ignored:
@@ -45,7 +50,7 @@ class Checker:
         values, places = distinct(cells)
         unknowns = self.dictionary.unknowns(entry)
         if entry.is_number:
-            meant, causes = _numbers(entry, values, unknowns, batch.may_have_commas)
+            meant, causes = _numbers(entry, values, unknowns, batch.may_have_commas, self._marks)
         else:
             meant, causes = _categories(entry, values, unknowns)
         if entry.constraints.required:
@@ -60,7 +65,7 @@ class Checker:
 
 
 def _numbers(
-    entry: Entry, texts: Any, unknowns: set[str], may_have_commas: bool
+    entry: Entry, texts: Any, unknowns: set[str], may_have_commas: bool, in_file: set[str]
 ) -> tuple[Any, dict[str, Any]]:
     keys = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
     is_unknown = pc.is_in(keys, pa.array(sorted(unknowns | GAPS))).to_numpy(False)
@@ -70,8 +75,8 @@ def _numbers(
     stated = entry.decimal_char or {".": ",", ",": "."}.get(entry.group_char or "")
     if not may_have_commas and "," not in marks:  # as a workbook's and a frame's numbers are
         unsure[unsure == "."] = ""
-    shown = marks - {""}
-    decimal = stated or (min(shown) if len(shown) == 1 else None if "," in {*unsure} else ".")
+    decimal = stated or decimal_mark(marks, in_file, {*unsure} - {""})
+
     values = np.where((unsure != "") & (unsure != decimal), (values * 1000).round(), values)
     is_unknown |= np.isin(values, read_numbers(pa.array(sorted(unknowns))).values)
     values[is_unknown] = np.nan

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from unskew.data.sheets.numbers import read_numbers
+from unskew.data.sheets.numbers import decimal_mark, read_numbers
 from unskew.names import GAPS, code_of
 
 Floats = NDArray[np.float32]
@@ -84,21 +84,12 @@ class Column:
                 whole[start : start + len(values)] = values
         fault = self._fault(numbers, codes)
         for start, unsure, example in self._unsure:
-            if (decimal := self._decimal_mark(marks, set(unsure) - {""})) is None:
+            if (decimal := decimal_mark(self.marks, marks, set(unsure) - {""})) is None:
                 fault = start + int(np.argmax(unsure != "")), _UNSURE.format(example)
                 break
             places = start + np.flatnonzero((unsure != "") & (unsure != decimal))
             numbers[places] = (numbers[places].astype(float) * 1000).round()
         return numbers, codes, fault
-
-    def _decimal_mark(self, in_file: set[str], unsure: set[str]) -> str | None:
-        if own := self.marks - {""}:
-            return min(own) if len(own) == 1 else None
-        if unsure == {"."}:
-            return None if "," in in_file else "."
-        # Beside 950, a 1,250 is likelier to be 1250, whatever the other columns do.
-        usual = in_file - {""}
-        return min(usual) if usual == {"."} or (usual == {","} and not self.marks) else None
 
     def _fault(self, numbers: Floats, codes: Floats) -> Fault | None:
         if UNSAVED in self.levels:

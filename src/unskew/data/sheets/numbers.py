@@ -20,6 +20,17 @@ class Numbers(NamedTuple):
     """The decimal marks that the others show, with an empty one for a whole number."""
 
 
+def decimal_mark(own: set[str], in_file: set[str], unsure: set[str]) -> str | None:
+    """For a column's `unsure` marks, by its other cells or else by the file's. None if unclear."""
+    if shown := own - {""}:
+        return min(shown) if len(shown) == 1 else None
+    usual = in_file - {""}
+    if usual == {"."}:
+        return "."
+    # Beside 950, a 1,250 is likelier to be 1250, whatever the other columns do.
+    return "," if usual == {","} == unsure and not own else None
+
+
 def read_numbers(texts: Any) -> Numbers:
     """From an Arrow array. A bound such as <5 counts as its limit, which keeps its rank."""
 

@@ -23,7 +23,7 @@ from unskew.inputs.example import Indices
 from unskew.names import CONTROL, GAPS, flag, key_of, only_site, split_named, spoken, tidy, warn
 from unskew.tasks import TASKS
 from unskew.tasks.multi_label import is_absent, joined_labels
-from unskew.text import printable, some, suggest
+from unskew.text import some, suggest
 
 _NAMELESS = re.compile(r"|unnamed: \d+|__index_level_\d+__")
 MOST_UNLABELLED = 0.1
@@ -103,10 +103,10 @@ class Sheet:
             others = f", and has {some(unlisted)}" * bool(unlisted)
             faults.append(f"it lacks {some(lacking)}{others}; a column that is unknown stays empty")
         if faults:
-            listed = "".join(f"\n  {printable(fault)}" for fault in faults)
+            listed = "; ".join(faults)
             raise InputError(
-                f"{self.where} does not fit the dictionary. Correct the table, or add the names, "
-                f"spellings and codes for unknown that it uses to the dictionary.{listed}"
+                f"{self.where} does not fit the dictionary: {listed}. Correct the table, or add "
+                "the names, spellings and codes for unknown that it uses to the dictionary."
             )
         if unlisted and self.naming.is_own:
             warn(f"{self.where}: left out, since the dictionary lacks them: {some(unlisted)}.")

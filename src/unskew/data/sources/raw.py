@@ -54,6 +54,8 @@ class Naming:
         dictionary = parsed(settings.dictionary) if settings.dictionary else None
         columns = (dictionary.roles if dictionary else {}) | (settings.column or {})
         feature = columns.pop("feature", "")
+        if dictionary and feature:
+            dictionary.require_features(feature)
         if splits_anew := columns.get("split") == NONE:
             del columns["split"]
         scope, _, group = columns.get("group", "").partition(":")
@@ -95,8 +97,12 @@ class Naming:
 
     @property
     def settled(self) -> set[str]:
-        """The keys of the columns that the user has vouched for."""
-        return {*map(key_of, self.features), *(self.dictionary.entries if self.dictionary else ())}
+        """The keys of the columns that the user has vouched for. A drafted range is too wide."""
+        entries = self.dictionary.entries if self.dictionary else {}
+        stated = (
+            key for key, e in entries.items() if e.levels or (e.has_range and not e.quantiles)
+        )
+        return {*map(key_of, self.features), *stated}
 
     @property
     def is_one_site(self) -> bool:

@@ -37,6 +37,6 @@ def check_labels(site: str, train: Examples, federation: Federation, company: Co
                     f"At {site}, the patients with {name!r} are those whom the other sites' model "
                     f"finds least likely to have it (AUROC {auroc:.2f}). The labels seem to mean "
                     "the opposite here or there. Correct them, as --class-map can at a real site, "
-                    "and start again. If they are right, the sites cannot help each other, so use "
-                    "--method local-linear."
+                    "and have all sites start again. If they are right, the sites cannot help each "
+                    "other, so use --method local-linear."
                 )

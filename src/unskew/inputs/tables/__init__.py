@@ -22,11 +22,15 @@ class Tables(Vectors):
     name = "tables"
 
     def preprocessing(self, spec: InputSpec) -> Iterator[str]:
+        told = parsed(spec.dictionary) if spec.dictionary else None
         for field in (fields := fields_of(spec.table)):
             kind = "float32 in raw units, with NaN for a gap"
-            if spec.dictionary and (entry := parsed(spec.dictionary).entries.get(field.key[0])):
-                unit = entry.unit or "raw units"
-                kind = f"float32 in {unit}, with NaN, a code for unknown or a stray value as a gap"
+            if told and (entry := told.entries.get(field.key[0])):
+                limits, codes = entry.constraints, sorted(told.unknowns(entry) - {""})
+                gaps = ["NaN", *codes]
+                gaps += [f"a value below {limits.minimum:g}"] if limits.minimum is not None else []
+                gaps += [f"a value above {limits.maximum:g}"] if limits.maximum is not None else []
+                kind = f"float32 in {entry.unit or 'raw units'}, with {' or '.join(gaps)} for a gap"
             if field.levels is not None:
                 kind = f"text without padding, with '' for a gap: {', '.join(field.levels)}"
             yield f"The input '{input_name(field, fields)}' has the shape (batch,), and is {kind}."

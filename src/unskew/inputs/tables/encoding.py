@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from unskew.errors import InputError
 from unskew.inputs.example import Indices
 from unskew.inputs.spec import Feature
-from unskew.inputs.tables.ranks import Knots, knots_of
+from unskew.inputs.tables.ranks import Knots, knots_of, lone_value, plausible
 from unskew.names import key_of, warn
 from unskew.text import some
 
@@ -137,11 +137,22 @@ def check_cells(
             f"{where}: the model does not use the columns {some([*extra])}. Its training data "
             "lacked them, or they were left out, as running numbers, free text and constants are."
         )
+    scales = {
+        key_of(feature.column): feature.quantiles for feature in features if feature.quantiles
+    }
     for field, values in zip(cells.fields, cells.values.T, strict=True):
         if field.key[0] in columns and field.key not in known and not field.levels:
             warn(
                 f"{where}: {field.column} holds numbers, which count as gaps among its categories."
             )
+        elif not field.levels and (quantiles := scales.get(field.key[0])):
+            low, high = plausible(quantiles)
+            if (is_odd := (values < low) | (values > high) | (values == lone_value(values))).any():
+                warn(
+                    f"{where}: {field.column} is far from its usual values in {is_odd.sum()} of "
+                    f"the rows, as with {values[is_odd][0]:g}, and counts as extreme there. If "
+                    "that means unknown, empty those cells, or name the code in a --dictionary."
+                )
         elif field.key[0] in columns and field.levels:
             held = (field.levels[int(code)] for code in np.unique(values[~np.isnan(values)]))
             usual = known[field.key].levels if field.key in known else ()

@@ -5,6 +5,7 @@ Stored models rest on these rules, so a change needs a migration.
 
 from collections.abc import Sequence
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,8 @@ LOW, MEDIAN, HIGH = (SHARES.index(share) for share in (0.15, 0.5, 0.85))
 MOST_SCORE = 3.5
 FENCE = 8
 """A number that keeps its units is clipped this many steps between quantiles beyond the 94th."""
+MANY_VALUES, FAR_OFF = 30, 3
+"""Among so many others, a value is alone this many times their range away."""
 Knots = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 
@@ -33,8 +36,31 @@ def fences(quantiles: Sequence[float]) -> tuple[float, float]:
     """Where most rows hold one value, the furthest quantile tells how far the others go."""
     low, high = quantiles[LOW - 1], quantiles[HIGH + 1]
     span = quantiles[-1] - quantiles[0]
-    below, above = quantiles[LOW] - low or span, high - quantiles[HIGH] or span
+    below = quantiles[LOW] - low if low < quantiles[LOW] < quantiles[MEDIAN] else span
+    above = high - quantiles[HIGH] if high > quantiles[HIGH] > quantiles[MEDIAN] else span
+
     return low - FENCE * below, high + FENCE * above
+
+
+def plausible(quantiles: Sequence[float]) -> tuple[float, float]:
+    """Only slips, codes and other units lie outside. A skewed value reaches far."""
+    low, high = fences(quantiles)
+    if quantiles[0] > 0:
+        high = max(high, quantiles[-3] * (quantiles[-3] / quantiles[LOW]) ** 2)
+    elif quantiles[HIGH] > 0:
+        high = max(high, 4 * quantiles[-1] * min((quantiles[-3] / quantiles[HIGH]) ** 2, 10))
+    return low, high
+
+
+def lone_value(values: NDArray[Any]) -> float | None:
+    """One at either end, other than 0, that lies far off by itself, as a code for unknown does."""
+    distinct = np.unique(values[~np.isnan(values)])
+    ends = ((0, slice(1, None)), (-1, slice(-1))) if len(distinct) > MANY_VALUES else ()
+    for end, others in ends:
+        odd, rest = distinct[end], distinct[others]
+        if odd and np.abs(rest - odd).min() > FAR_OFF * np.ptp(rest):
+            return float(odd)
+    return None
 
 
 def _normal_scores(quantiles: Sequence[float]) -> Knots:
