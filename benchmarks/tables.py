@@ -40,7 +40,6 @@ def table_of(name: str, label: str, site: str) -> pd.DataFrame:
         from sklearn.datasets import load_digits
 
         table = load_digits(as_frame=True).frame.rename(columns={"target": "label"})
-
     elif name in ("xor", "u-shape", "log-normal"):
         table = made_up(name, rng)
     else:

@@ -323,3 +323,12 @@ def test_no_band_of_a_column_gives_one_patients_value(few, zeros, seed):
     means = np.array(blocks_of(values, np.arange(len(values)), 5))
     sums = means[:, None] * np.arange(1, 12)
     assert not np.isclose(sums[..., None], loads, 1e-9).any()
+
+
+def test_withheld_scores_are_not_taken_for_a_broken_model(tmp_path):
+    frame = cohort(100)
+    frame.loc[[*range(12), *range(100, 140)], "split"] = "test"
+    frame.loc[:11, "label"] = ["ill"] * 2 + ["well"] * 10
+    run = of_two(tmp_path, frame).folder / "run"
+    assert unskew.load(run).results["clients"]["a"]["accuracy"] is None
+    assert "finite" not in str(unskew.report(run).numbers["warnings"])

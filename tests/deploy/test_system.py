@@ -25,7 +25,7 @@ import psutil
 import pytest
 from deploy.consortium import assert_equal, assert_gone, wait_until, weights
 from PIL import Image
-from toy import images, save_npz, vectors
+from toy import assert_same, images, save_npz, vectors
 
 import unskew
 from unskew.deploy.study.address import Address
@@ -142,9 +142,8 @@ def test_dfl_equals_the_simulator_though_a_site_and_the_coordinator_are_killed(s
 
     def start_site(name):
         kit = study.kit(name).path
-        return start(
-            "deploy", "site", kit, "--data", data, "--share-extractor", "--share-statistics"
-        )
+        consent = ["--share-extractor", "--share-statistics", "--min-count", 1]
+        return start("deploy", "site", kit, "--data", data, *consent)
 
     sites = {"c": start_site("c")}
     sites["c"].says("Waiting for the coordinator")
@@ -169,7 +168,7 @@ def test_dfl_equals_the_simulator_though_a_site_and_the_coordinator_are_killed(s
 
     simulated = unskew.train(data, out="simulated", **SIMULATOR | settings).path
     deployed = weights(study.run, [study.kit(name).run for name in sites])
-    assert_equal(deployed, weights(simulated, [simulated]))
+    assert_same(deployed, weights(simulated, [simulated]), 1e-6)  # the masked sums are rounded
 
 
 def test_the_guide_to_files(start):
@@ -181,18 +180,19 @@ def test_the_guide_to_files(start):
             file.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(file)
     text = GUIDE.read_text().partition("## A study by files")[2]
-    init, site, coordinator = (
-        shlex.split(block.replace("\\\n", ""))[1:]
-        for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)[:3]
-    )
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)[:3]).replace("\\\n", "")
+    init, review, site, coordinator = (shlex.split(line)[1:] for line in blocks.splitlines())
+
+    def at(name, command):
+        return ({"kit": f"{name}/kit", "scans": f"{name}/scans"}.get(a, a) for a in command)
+
     start(*init, "--image-size", 32).ends_with(0)
     for name in names:
         shutil.move(f"study/kits/{name}", f"{name}/kit")
-    for _ in range(2):
+    start(*at("leeds", review)).ends_with(0)
+    for _ in range(3):
         for name in names:
-            start(
-                *({"kit": f"{name}/kit", "scans": f"{name}/scans"}.get(a, a) for a in site)
-            ).ends_with(0)
+            start(*at(name, site)).ends_with(0)
             shutil.copytree(f"{name}/kit/mailbox", "study/mailbox", dirs_exist_ok=True)
         start(*coordinator).ends_with(0)
         for name in names:
@@ -204,7 +204,7 @@ def test_the_guide_to_files(start):
 @pytest.mark.parametrize("transport", ["flower", "files"])
 def test_a_secure_sum_equals_the_simulator(start, transport):
     data = save_npz(Path("data"), vectors((60, 70, 80)))
-    flags = ["--preset", "quick", "--secure-sum", "--transport", transport]
+    flags = ["--preset", "quick", "--secure-sum", "--transport", transport, "--min-count", 1]
     start("deploy", "local", data, "--out", "real", *flags).ends_with(0)
     run = unskew.train(data, out="simulated", preset="quick", secure_sum=True, **SIMULATOR).path
     real = weights(Path("real"), Path("real/rehearsal/kits").glob("*/run"))
@@ -248,7 +248,7 @@ def test_a_comparison_under_an_own_authority_through_an_outbound_proxy(start, mo
 
 def test_only_registered_sites_get_in_and_only_as_sites(start):
     data = save_npz(Path("data"), vectors((60, 70, 80)))
-    settings = draft({"method": "fedavg", "rounds": 3})
+    settings = draft({"method": "fedavg", "rounds": 3, "secure_sum": False})
     study = Deployment.create(Path("study"), Address.free(), settings, ["a", "b", "c"])
     coordinator = start("deploy", "coordinator", study.path, "--quorum", 2)
     coordinator.runs_until(study.address.accepts)
@@ -275,9 +275,17 @@ def test_only_registered_sites_get_in_and_only_as_sites(start):
     sites["a"].send_signal(signal.SIGSTOP)  # holds the run open
     study.revoke("c")
     coordinator.says("Site 'c' is revoked")
-    sites["c"].says("The coordinator refuses this key")
     sites["a"].send_signal(signal.SIGCONT)
-    for command in [coordinator, sites["a"], sites["b"]]:
+    coordinator.ends_with(1)
+    assert "c was revoked, and its part cannot be taken out" in coordinator.output
+    for name in "ab":
+        sites[name].terminate()
+        sites[name].wait()
+        shutil.copy(study.path / "keys.toml", study.kit(name).path)
+    coordinator = start("deploy", "coordinator", study.path)
+    sites["c"].says("The coordinator refuses this key")
+    again = [start("deploy", "site", study.kit(name).path, "--data", data) for name in "ab"]
+    for command in [coordinator, *again]:
         command.ends_with(0)
     assert unskew.load(study.run).clients == ("a", "b")
     assert not has_trained(study.kit("c"), 3)

@@ -1,4 +1,4 @@
-"""The first release, taken from git, runs beside today's code. On one machine the bits agree."""
+"""The first release, taken from git, runs beside today's code. The weights agree but for rounding."""
 
 import os
 import subprocess
@@ -22,7 +22,7 @@ def run(source, command, out):
     subprocess.run([sys.executable, program, command, out], env=environment, check=True)
 
 
-def test_released_methods_and_plug_ins_train_and_resume_to_the_same_bits(tmp_path):
+def test_released_methods_and_plug_ins_train_and_resume_to_the_same_weights(tmp_path):
     archive = ["git", "archive", "--output", tmp_path / "release.tar", RELEASE, "src"]
     if subprocess.run(archive, cwd=ROOT).returncode:
         pytest.skip("needs the project's git history")
@@ -41,4 +41,4 @@ def test_released_methods_and_plug_ins_train_and_resume_to_the_same_bits(tmp_pat
         assert '"format": 1' in (tmp_path / "then" / name / "run.json").read_text()
         then = stored_weights(tmp_path / "then" / name)
         for other in ("now", "resumed"):
-            assert_same({name: stored_weights(tmp_path / other / name)}, {name: then})
+            assert_same({name: stored_weights(tmp_path / other / name)}, {name: then}, 1e-4)

@@ -257,6 +257,9 @@ class ClientRuntime:
         ):
             found = raw_outputs(model, shown, len(self.federation.classes), self.hardware)
             values[SHOWN] = rule.scores(found, shown.truth) | self._shared_scores(shared, shown)
+            if not len(shown):  # or the missing scores would pass for a broken model's
+                values[SHOWN]["test"] = 0
+
         return self._reply(request, values=values)
 
     def _shared_scores(self, shared: nn.Module | None, examples: Examples) -> dict[str, Any]:
