@@ -141,3 +141,8 @@ def test_a_point_is_not_taken_for_decimals_where_no_cell_shows_that(dictionary, 
     frame = FRAME[["client", "label"]].assign(grams=[f"{g:,}".replace(",", ".") for g in grams])
     with pytest.raises(unskew.InputError, match="decimalChar"):
         outcome(saved(frame, tmp_path, sep=";"), dictionary=dictionary)
+
+
+def test_full_width_digits_are_digits():
+    wide = {code: code + 0xFEE0 for code in b"0123456789."}
+    assert outcome(FRAME.assign(age=FRAME.age.astype(str).str.translate(wide))) == outcome(FRAME)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 _LEAD = r"^[-+]?[1-9]\d{0,2}"
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_FULL_WIDTH = "^[\uff01-\uff1f -?]*[\uff10-\uff19][\uff01-\uff1f -?]*$"
 _SPACE = "[ \u00a0\u202f'\u2019]"
 
 
@@ -42,6 +43,8 @@ def read_numbers(texts: Any) -> Numbers:
             return texts
         return pc.if_else(chosen, pc.replace_substring_regex(texts, pattern, new), texts)
 
+    if (is_wide := matches(_FULL_WIDTH)).any():
+        texts = pc.if_else(is_wide, pc.utf8_normalize(texts, "NFKC"), texts)
     texts = pc.replace_substring_regex(pc.utf8_trim_whitespace(texts), r"^([<>]=?|[≤≥])\s*", "")
     texts = pc.replace_substring(texts, "\u2212", "-")
     texts = replaced(matches(rf"{_LEAD}({_SPACE}\d{{3}})+([.,]\d+)?$"), _SPACE, "")
