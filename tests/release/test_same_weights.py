@@ -1,4 +1,4 @@
-"""The first release, taken from git, runs beside today's code. The weights agree but for rounding."""
+"""The first release, taken from git, runs beside today's code. Only rounding may differ."""
 
 import os
 import subprocess
