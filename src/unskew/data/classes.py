@@ -109,9 +109,10 @@ def doubtful_classes(datasets: Datasets, classes: Sequence[str], task: Task) -> 
         )
     yield from _numbers_among_names(datasets)
     held = {name: sorted({each.label for each in d.annotations}) for name, d in datasets.items()}
+    lists = list(held.values())
     for site, own in held.items():
         theirs = other_spelling(own, [each for name, each in held.items() if name != site])
-        lists = list(held.values())
+
         if theirs and datasets[site].cells and lists.count(own) <= lists.count(list(theirs)):
             yield (
                 f"The classes of {site} are {some(own)}, but elsewhere {some(list(theirs))}. If "

@@ -66,8 +66,9 @@ def refuse_other_units(
 ) -> None:
     """Of some rows, against those that a model or a dictionary was made from."""
     known = {key_of(f.column): f.quantiles for f in features if f.quantiles}
-    for field, values in cells.filled():
-        if field.levels is None and field.key[0] in known.keys() - set(map(key_of, settled)):
+    checked = known.keys() - set(map(key_of, settled))
+    for field, values in cells.filled() if checked else ():
+        if field.levels is None and field.key[0] in checked:
             blocks = blocks_of(values, np.arange(len(values)), FEWEST_PATIENTS)
             ours, theirs = pooled_quantiles([(blocks, len(values))]), known[field.key[0]]
             is_outside = bool(ours) and not theirs[0] <= ours[MEDIAN] <= theirs[-1]

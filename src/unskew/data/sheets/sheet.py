@@ -96,8 +96,8 @@ class Sheet:
     def _check_against(self, checker: Checker) -> None:
         faults, dictionary = list(checker.faults()), checker.dictionary
         named = {key_of(name) for names in self.naming.candidates().values() for name in names}
-        named |= {_INDEX, *map(key_of, self.naming.ignored)}
-        unlisted = [n for key, n in self.header.items() if key not in {*dictionary.entries, *named}]
+        named |= {_INDEX, *map(key_of, self.naming.ignored), *dictionary.entries}
+        unlisted = [name for key, name in self.header.items() if key not in named]
         lacking = lacking_columns(dictionary, self.header, self.naming.ignored)
         if lacking and self.naming.is_own and "path" not in self.roles:
             others = f", and has {some(unlisted)}" * bool(unlisted)
