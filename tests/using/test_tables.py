@@ -95,6 +95,9 @@ def test_a_new_site_with_names_of_its_own_can_adapt(solved, tmp_path):
     assert unskew.evaluate(adapted, later, client="d")["mean"]["auroc"] > 0.85
 
 
-def test_a_code_for_unknown_in_a_new_row_is_pointed_out(solved):
-    with pytest.warns(unskew.UnskewWarning, match="age is far from its usual values in 1 of"):
+def test_a_code_for_unknown_in_a_new_row_is_refused(solved):
+    with pytest.raises(unskew.InputError, match="age is 999 in 1 of the rows"):
         predicted(solved, NEW[:1].assign(age=999))
+
+    with pytest.warns(unskew.UnskewWarning, match="age is far from its usual values in 1 of"):
+        predicted(solved, NEW[:1].assign(age=520))

@@ -15,6 +15,7 @@ from unskew.inputs.tables.ranks import Knots, knots_of, lone_value, plausible
 from unskew.names import key_of, warn
 from unskew.text import some
 
+_NINES = [10**digits - 1 for digits in range(2, 8)]
 UNKNOWN = -1.0
 """The code of a category that the cells do not have."""
 
@@ -147,7 +148,14 @@ def check_cells(
             )
         elif not field.levels and (quantiles := scales.get(field.key[0])):
             low, high = plausible(quantiles)
-            if (is_odd := (values < low) | (values > high) | (values == lone_value(values))).any():
+            is_odd = (values < low) | (values > high) | (values == lone_value(values))
+            if header is not None and (is_code := is_odd & np.isin(np.abs(values), _NINES)).any():
+                raise InputError(
+                    f"{where}: {field.column} is {values[is_code][0]:g} in {is_code.sum()} of the "
+                    "rows, which looks like a code for unknown. Empty those cells, or train with a "
+                    "--dictionary that names the code. If it was measured, change its last digit."
+                )
+            if is_odd.any():
                 warn(
                     f"{where}: {field.column} is far from its usual values in {is_odd.sum()} of "
                     f"the rows, as with {values[is_odd][0]:g}, and counts as extreme there. If "
