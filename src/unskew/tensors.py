@@ -52,6 +52,12 @@ def sections_in(tensors: Mapping[str, Tensor]) -> Tensors:
     return {name: value for name, value in tensors.items() if "/" in name}
 
 
+def split_off(tensors: Tensors, prefixes: tuple[str, ...]) -> tuple[Tensors, Tensors]:
+    """Those whose names begin with one of the prefixes, and the rest."""
+    chosen = {name: value for name, value in tensors.items() if name.startswith(prefixes)}
+    return chosen, {name: value for name, value in tensors.items() if name not in chosen}
+
+
 def section(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:
     """The tensors whose names start with `prefix`, with the prefix taken off.
 

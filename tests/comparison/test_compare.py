@@ -283,8 +283,9 @@ def test_each_client_is_held_out_in_turn(tmp_path):
     )
     assert [row["hold_out"] for row in comparison.rows] == ["a", "b", "c"]
     mean = sum(row["unseen"] for row in comparison.rows) / 3
-    # Three hold-outs of one seed are one draw, which has no interval.
-    expected = {"mean": pytest.approx(mean), "deviation": None, "interval": None}
+    # Three hold-outs of one seed are one draw, so only the 120 test examples make the interval.
+    noise = pytest.approx(1.96 * (mean * (1 - mean) / 120) ** 0.5, abs=0.025)
+    expected = {"mean": pytest.approx(mean), "deviation": None, "interval": noise}
     assert comparison.summary["methods"]["fedavg"]["unseen"] == expected
 
 

@@ -78,7 +78,7 @@ def test_a_diverged_seed_shows_in_the_table_and_the_report(tmp_path, monkeypatch
         done = unskew.compare(vectors(), out=tmp_path, methods=["local"], seeds=2, **QUICK)
     print_comparison(done.summary)
     printed = capsys.readouterr().out
-    assert f"{100 * done.rows[0]['own']:.1f}*" in printed
+    assert f"{100 * done.rows[0]['worst']:.1f}*" in printed
     assert "* local has 1 of 2 seeds (own, worst). It is not ranked." in printed
     numbers, page = read_page(tmp_path)
     assert (done.summary["best_baseline"], numbers["verdict"]) == (None, None)

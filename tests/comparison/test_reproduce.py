@@ -44,12 +44,9 @@ def test_published_and_measured_values_stand_side_by_side(tmp_path, protocol):
     assert stdev(own) > 0
     table = done.tables[0]
     assert table["columns"] == ["method", "published", "measured", "seeds"]
-    assert table["rows"][0] == [
-        "fedavg",
-        "12.34 (0.56)",
-        f"{mean(own):.2f} ± {12.706205 * stdev(own) / 2**0.5:.2f}",  # Student's t for 2 seeds
-        "2",
-    ]
+    half = 100 * done.comparisons["plain"].summary["methods"]["fedavg"]["own"]["interval"]
+    assert half > 12.706205 * stdev(own) / 2**0.5  # Student's t for 2 seeds, and the test's noise
+    assert table["rows"][0] == ["fedavg", "12.34 (0.56)", f"{mean(own):.2f} ± {half:.2f}", "2"]
     assert table["rows"][1][:2] == ["local", "-"]
 
     curves, sweep = json.loads((tmp_path / "out/report.json").read_text())["sweeps"]
@@ -187,7 +184,8 @@ def test_a_reproduction_marks_what_lacks_a_seed(tmp_path, protocol):
     options = {"only": "swept", "seeds": 2, "shard": (1, 2), **MACHINE}
     done = unskew.reproduce(protocol, out=tmp_path / "out", **options)
     own = 100 * done.comparisons["swept-1"].rows[0]["own"]
-    assert done.tables[0]["rows"] == [["fedavg", "-", f"{own:.2f}*", "1"]]
+    half = 100 * done.comparisons["swept-1"].summary["methods"]["fedavg"]["own"]["interval"]
+    assert done.tables[0]["rows"] == [["fedavg", "-", f"{own:.2f} ± {half:.2f}*", "1"]]
     assert done.tables[0]["note"] == "* fedavg has 1 of 2 seeds (own). It is not ranked."
     curves = csv.DictReader((tmp_path / "out/curves.csv").read_text().splitlines())
     assert {row["series"] for row in curves} == {"swept-1*", "swept-3*", "fedavg*"}

@@ -57,7 +57,8 @@ def test_comparisons_become_columns_under_their_folders_names(tmp_path):
         unskew.compare(vectors(seed=k), out=tmp_path / name, methods=["local"], seeds=1, **QUICK)
         for k, name in enumerate(["heart", "lung"])
     ]
-    cells = " | ".join(f"**{100 * each.rows[0]['own']:.1f}**" for each in done)
+    scores = (each.summary["methods"]["local"]["own"] for each in done)
+    cells = " | ".join(f"**{100 * s['mean']:.1f} ± {100 * s['interval']:.1f}**" for s in scores)
     text = unskew.table([each.path for each in done], format="markdown")
     assert "| method | heart | lung | mean |" in text
     assert f"| local | {cells} |" in text

@@ -33,8 +33,7 @@ def trunk(tmp_path):
     ids=str,
 )
 def test_weights_equal_the_simulators(tmp_path, trunk, settings):
-    consent = OPEN if settings["method"] == "fedavg" else SHARING
-    sites = Consortium(tmp_path / "real", images((60, 66)), consent, **settings, **trunk)
+    sites = Consortium(tmp_path / "real", images((60, 66)), SHARING, **settings, **trunk)
     sites.run()
     run = unskew.train(sites.data, out=tmp_path / "run", **SETTINGS | MACHINE | settings | trunk)
     assert_equal(sites.weights(), weights(run.path, [run.path]))

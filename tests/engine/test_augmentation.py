@@ -17,7 +17,7 @@ def add_noise(image):
 
 def test_each_image_gets_a_colour_change_of_its_own_within_the_limits():
     grey = torch.full((500, 2, 2, 3), 128, dtype=torch.uint8)
-    colours = torch.from_numpy(draw_colours((500,), np.random.default_rng(0)))
+    colours = torch.from_numpy(draw_colours(["colour"], (500,), np.random.default_rng(0)))
     pixels = recolour(grey, colours).flatten(1, 2).float()
     assert (pixels == pixels[:, :1]).all()
     assert 128 * 0.7 * 0.9 - 1 <= pixels.min() < 90
@@ -76,3 +76,11 @@ def test_a_faulty_transform_is_refused_before_the_run_starts(tmp_path, transform
     with pytest.raises(unskew.InputError, match=message):
         train(tmp_path / "run", images(), transform=transform, **SMALL)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_tenth_of_the_images_turn_grey_and_the_rest_stay_as_they_are():
+    pixels = torch.tensor([200, 100, 50], dtype=torch.uint8).expand(1000, 2, 2, 3)
+    colours = torch.from_numpy(draw_colours(["grey"], (1000,), np.random.default_rng(0)))
+    found, counts = recolour(pixels, colours)[:, 0, 0].unique(dim=0, return_counts=True)
+    assert found.tolist() == [[124, 124, 124], [200, 100, 50]]
+    assert 70 < counts[0] < 130

@@ -1,11 +1,9 @@
-"""The closed form as a method: alone, as the start of dfl, and around a backbone that trains."""
-
-import json
+"""The closed form as a method of its own."""
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from toy import assert_same, images, stored_weights, train, vectors
 
 import unskew
@@ -96,55 +94,6 @@ def test_a_preset_on_vectors_needs_no_backbone_and_yields_to_other_settings(tmp_
     assert not (run.path / "trunk.safetensors").exists()
     unskew.train(vectors(), out=tmp_path / "again", config=run.path / "config.toml")
     assert_same(stored_weights(run.path), stored_weights(tmp_path / "again"))
-
-
-def test_dfl_on_frozen_features_starts_from_the_closed_form(tmp_path, trunk):
-    data = images((90, 90))
-    linear = train(tmp_path / "linear", data, method="dfl-linear", **trunk)
-    dfl = train(tmp_path / "dfl", data, method="dfl", freeze=True, lr=1e-9, **trunk)
-    x = torch.rand(5, 3, 8, 8)
-    assert_same([dfl.model("a")(x)], [linear.model("a")(x)], 1e-3)
-
-    off = {"dfl": {"closed_form": False}}
-    cold = train(tmp_path / "cold", data, method="dfl", freeze=True, methods=off, **trunk)
-    assert not any("solved" in name for name in stored_weights(cold.path))
-
-
-@pytest.mark.parametrize("method", ["fedavg", "fedprox", "dfl", "scaffold", "dfl-linear"])
-@pytest.mark.parametrize("part", [{"unfreeze": 1}, {"lora": 2}], ids=str)
-def test_only_what_trains_is_sent_and_the_model_is_whole(tmp_path, trunk, method, part):
-    data = images()
-    run = train(tmp_path / "run", data, method=method, lr=0.001, **trunk, **part)
-    shared = load_file(run.path / "shared.safetensors")
-    changes = {name: v for name, v in shared.items() if name.startswith("extractor.")}
-    assert all(".changes." in name for name in changes)
-    assert any(value.any() for name, value in changes.items() if name.endswith(".up"))
-    assert (
-        0
-        < sum(v.numel() for v in changes.values())
-        < sum(v.numel() for v in load_file(trunk["weights"]).values())
-    )
-    x, _ = data["a"]
-    predicted = run.model("a")(torch.tensor(x).movedim(-1, 1) / 255).argmax(1)
-    assert not any(".changes." in name for name in run.model("a").state_dict())
-    assert predicted.tolist() == run.predict(x, "a").tolist()
-
-
-def test_the_stages_before_the_last_stay_as_they_were(tmp_path, trunk):
-    run = train(tmp_path / "run", images(), method="fedavg", unfreeze=1, **trunk)
-    before, after = load_file(trunk["weights"]), run.model().extractor.state_dict()
-    changed = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
-    assert len(changed) == 1 and changed != {next(iter(after)).split(".")[0]}
-
-
-def test_validation_drops_tuning_that_does_harm(tmp_path, trunk):
-    data = images((150, 150))
-    frozen = train(tmp_path / "frozen", data, method="dfl-linear", **trunk)
-    ruinous = {"lr": 1.0, "optimizer": "adamw", "weight_decay": 0.9, "select": "last"}
-    tuned = train(tmp_path / "tuned", data, method="dfl-linear", unfreeze=2, **ruinous, **trunk)
-    assert json.dumps(tuned.results["clients"]["a"]["candidate"]) == "0"
-    x = torch.rand(5, 3, 8, 8)
-    assert_same([tuned.model("a")(x)], [frozen.model("a")(x)], 1e-2)
 
 
 @pytest.mark.parametrize(

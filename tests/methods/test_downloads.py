@@ -44,7 +44,9 @@ def test_one_line_says_what_to_do_before_any_image_is_decoded(
     if network == "is silent":
         hub.listen()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", network == "is switched off")
-    with pytest.raises(unskew.UnskewError, match=f"^Cannot download.*{way_out}.*--method dfl.*$"):
+    with pytest.raises(
+        unskew.UnskewError, match=f"^Cannot download.*{way_out}.*--backbone small.*$"
+    ):
         unskew.train("sites", **settings)
     assert not (tmp_path / "cache" / "images").exists()
     assert not (tmp_path / "runs").exists()

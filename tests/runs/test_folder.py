@@ -23,7 +23,7 @@ def test_a_finished_folder_holds_exactly_the_documented_files(tmp_path):
     results = train(tmp_path).results
     files = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("[!.]*.*")}
     private = ("model.safetensors", "predictions.csv", "splits.csv")
-    private += ("confusion.json", "trained.json", "tested.safetensors")
+    private += ("confusion.json", "trained.json", "tested.safetensors", "tested-shared.safetensors")
     private += ("answers.csv", "answers.json", "calibration.json", "cases.safetensors")
     assert files == {
         *("run.json", "config.toml", "metrics.jsonl", "results.json"),

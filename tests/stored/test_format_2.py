@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from toy import images
 
 import unskew
 from unskew import deploy
@@ -105,3 +106,14 @@ def test_a_private_study_goes_on_after_an_upgrade_and_spends_nothing_again(
         own = f"{study}/coordinator/kits/{site}/run"
         rows = unskew.predict(own, f"inputs/{site}.csv", client=site, device="cpu")
         assert {row["label"] for row in rows} == {"ill", "well"}
+
+
+@pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")
+def test_tuning_under_the_closed_form_goes_on_and_takes_a_new_site(copy):
+    run = unskew.resume("tuned-closed-form-unfinished", images((60, 60)))
+    finished = unskew.load("tuned-closed-form")
+    assert run.results["accuracy"]["own"] >= finished.results["accuracy"]["own"] > 0.8
+    x, y = images((10, 10, 60))["c"]
+    for name in ("tuned-closed-form", "frozen-dfl"):
+        joined = unskew.adapt(name, (x[:30], y[:30]), client="c", out=f"{name}-c")
+        assert (joined.predict(x[30:], "c") == y[30:]).mean() > 0.8

@@ -19,6 +19,9 @@ Row = Mapping[str, Any]
 """A run's `method`, `seed`, `hold_out` and KINDS, and by kind any sites that are `left_out`."""
 Draw = tuple[int, str]
 """A seed and the held-out sites. Runs of different methods are paired by it."""
+TestError = Callable[[str, str, str], float | None]
+"""From a kind of score, a method and any rival to the standard error that the test examples leave
+in that score, or in the lead on the rival."""
 
 
 class Estimate(TypedDict):
@@ -28,7 +31,8 @@ class Estimate(TypedDict):
     deviation: float | None
     interval: float | None
     """The half-width of the 95% interval, which is printed after ±. It is Student's over the
-    seeds. For a difference it also counts the test examples, and then one seed has it too."""
+    seeds. Where the runs' records allow, it also counts the test examples, and then one seed has
+    it too."""
 
 
 class MethodScores(TypedDict):
@@ -71,11 +75,11 @@ def over_seeds(values: Mapping[Draw, float]) -> Estimate | None:
     return estimate([fmean(each) for each in by_seed.values()])
 
 
-def with_test_noise(difference: Estimate | None, error: float | None) -> Estimate | None:
+def with_test_noise(found: Estimate | None, error: float | None) -> Estimate | None:
     """Seeds share their test examples, so their spread says nothing of how few those are."""
-    if difference is None or error is None:
-        return difference
-    return difference | {"interval": math.hypot(difference["interval"] or 0, NORMAL_95 * error)}
+    if found is None or error is None:
+        return found
+    return found | {"interval": math.hypot(found["interval"] or 0, NORMAL_95 * error)}
 
 
 def draws_with(client: str, draws: Iterable[Draw]) -> list[Draw]:
@@ -94,12 +98,9 @@ def summarise(
     baselines: Collection[str],
     draws: Iterable[Draw] = (),
     methods: Iterable[str] = (),
-    test_error: Callable[[str, str], float | None] = lambda *_: None,
+    test_error: TestError = lambda *_: None,
 ) -> Summary:
-    """`draws` and `methods` are what was planned, where that is more than the rows show.
-
-    `test_error` gives the standard error that the test examples leave between two methods.
-    """
+    """`draws` and `methods` are what was planned, where that is more than the rows show."""
     planned = {*draws, *map(_draw, rows)}
     grouped: dict[str, list[Row]] = {method: [] for method in methods}
     for row in rows:
@@ -114,13 +115,17 @@ def summarise(
         rival = own[best] if best and best != method and method in ranked else {}
         partial = {kind: _coverage(mine, kind, planned) for kind in KINDS}
         lead = over_seeds({draw: own[method][draw] - rival[draw] for draw in rival})
-        error = test_error(method, best) if lead and best else None
+        error = test_error("own", method, best) if lead and best else None
+
+        def mean(kind: str) -> Estimate | None:
+            return with_test_noise(over_seeds(_values(mine, kind)), test_error(kind, method, ""))
+
         return {
             "seeds": len({row["seed"] for row in mine}),
-            "own": over_seeds(own[method]),
-            "worst": over_seeds(_values(mine, "worst")),
-            "shared": over_seeds(_values(mine, "shared")),
-            "unseen": over_seeds(_values(mine, "unseen")),
+            "own": mean("own"),
+            "worst": mean("worst"),
+            "shared": mean("shared"),
+            "unseen": mean("unseen"),
             "partial": {kind: covered for kind, covered in partial.items() if covered},
             "ranked": method in ranked,
             "difference": with_test_noise(lead, error),

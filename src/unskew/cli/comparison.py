@@ -54,7 +54,12 @@ def compare(
     read_options(comparison_values(config, **arguments))  # before PyTorch takes seconds to load
     arguments |= {"config": config, "track": track, "spread": spread}
 
-    from unskew.cli.printing.comparisons import check_complete, print_comparison, print_plan
+    from unskew.cli.printing.comparisons import (
+        check_complete,
+        print_comparison,
+        print_held_out,
+        print_plan,
+    )
     from unskew.cli.printing.runs import mention_report
 
     with showing_progress():
@@ -63,6 +68,8 @@ def compare(
         print_plan([comparison])
         return
     print_comparison(comparison.summary)
+    if len({row["hold_out"] for row in comparison.rows if row["unseen"] is not None}) > 1:
+        print_held_out(out)
     print(f"Each run: {out / 'results.csv'}")
     mention_report(out)
     check_complete([comparison])

@@ -1,4 +1,4 @@
-"""Named sets of settings. Each is the closed form on several layers of a frozen backbone."""
+"""Named sets of settings. Each is the closed form on several layers of a pretrained backbone."""
 
 from unskew.config.layers import Values
 
@@ -18,3 +18,16 @@ PRESETS: dict[str, Values] = {
         "image_size": 168,
     },
 }
+PRESETS["tuned"] = PRESETS["quick"]
+
+TUNING: Values = {
+    "method": "dfl",
+    "rounds": 4,
+    "local_epochs": 2,
+    "optimizer": "adamw",
+    "augment": ("shift", "flip", "colour", "grey"),
+    "select": "last",
+    "validation_share": 0.1,
+}
+"""How `tuned` trains, on any backbone. Four rounds keep a study by files to ten exchanges."""
+TUNED_STAGES = 3

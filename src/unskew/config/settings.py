@@ -8,7 +8,7 @@ from unskew.config.base import listed, one_or_many, pairs_or_none
 from unskew.config.data import DataSettings
 
 Share = Annotated[float, Field(gt=0, lt=1)]
-Augmentation = Literal["shift", "flip", "rotate", "colour"]
+Augmentation = Literal["shift", "flip", "rotate", "colour", "grey"]
 
 MACHINE_SETTINGS = frozenset({"workers", "device", "data_dir", "checkpoint_seconds"})
 """These say where and how a run is carried out, not what it computes, so they may change."""
@@ -17,10 +17,10 @@ MACHINE_SETTINGS = frozenset({"workers", "device", "data_dir", "checkpoint_secon
 class Settings(DataSettings):
     """The settings of one run. None is resolved when the run starts, or means "not used"."""
 
-    preset: Literal["quick", "accurate"] | None = Field(
+    preset: Literal["quick", "accurate", "tuned"] | None = Field(
         None,
-        description="The pretrained backbone on which the closed form is solved. It is quick "
-        "unless you ask for training in rounds.",
+        description="The pretrained backbone on which the closed form is solved, and with tuned "
+        "its fine-tuning. It is quick unless you ask for training in rounds.",
     )
     method: str = Field(
         "dfl-linear",
@@ -55,7 +55,7 @@ class Settings(DataSettings):
     )
     freeze: bool = Field(
         False,
-        description="Keep the backbone fixed, and learn only from its features. A preset does so.",
+        description="Keep the backbone fixed, and learn only from its features, as quick does.",
     )
     unfreeze: int | None = Field(
         None, ge=1, description="Train only this many of the backbone's last stages."
@@ -65,6 +65,11 @@ class Settings(DataSettings):
         ge=1,
         le=256,
         description="Train only low-rank adapters (LoRA) of this rank in the backbone.",
+    )
+    closed_form: bool | None = Field(
+        None,
+        description="With freeze, unfreeze or lora, every method starts from the closed form and "
+        "ends with it, unless this is false.",
     )
     init: str | None = Field(None, description="A finished run whose weights start this one.")
 
@@ -91,7 +96,7 @@ class Settings(DataSettings):
         description="The number of sites that are drawn to train in each round. Unless you set it, "
         "all train.",
     )
-    optimizer: Literal["sgd", "adamw"] = Field(
+    optimizer: Literal["sgd", "adam", "adamw"] = Field(
         "sgd", description="The optimiser with which a site trains."
     )
     lr: float | None = Field(None, gt=0, description="The learning rate of the first round.")
@@ -111,7 +116,8 @@ class Settings(DataSettings):
     )
     augment: Annotated[tuple[Augmentation, ...], BeforeValidator(listed)] = Field(
         ("shift",),
-        description="Random changes to training images: any of shift, flip, rotate and colour.",
+        description="Random changes to training images: any of shift, flip, rotate, colour and "
+        "grey.",
     )
     transform: str | None = Field(
         None, description="Your own random change to each training input, as module:name."
@@ -186,8 +192,8 @@ class Settings(DataSettings):
     )
     feature_precision: Literal["float32", "bfloat16"] | None = Field(
         None,
-        description="The number format of a frozen backbone. bfloat16 applies only where the "
-        "hardware has it.",
+        description="The number format of a backbone that is frozen, or partly so. bfloat16 "
+        "applies only where the hardware has it.",
     )
     checkpoint_seconds: float = Field(
         20, ge=0, description="The least time between two checkpoints, in seconds."
@@ -202,3 +208,8 @@ class Settings(DataSettings):
     def trains_part(self) -> bool:
         """Whether the backbone is constant but for its last stages or LoRA."""
         return bool(self.unfreeze or self.lora)
+
+    @property
+    def has_trunk(self) -> bool:
+        """Whether there is a pretrained backbone that stays as it is."""
+        return self.freeze or self.trains_part

@@ -38,7 +38,8 @@ class Adapted(nn.Module):
     def __init__(self, trunk: nn.Module, last_stages: int | None, rank: int | None) -> None:
         super().__init__()
         vars(self)["trunk"] = trunk  # not as a submodule
-        weights = _weights_to_change(trunk, last_stages, matrices=rank is not None)
+        is_matrix = rank is not None
+        weights = {} if last_stages == 0 else _weights_to_change(trunk, last_stages, is_matrix)
         self.names = list(weights)
         self.changes = nn.ModuleList(Change(weight, rank) for weight in weights.values())
 

@@ -115,8 +115,7 @@ class Architecture:
 
     @cached_property
     def trunk(self) -> nn.Module | None:
-        is_constant = self.settings.freeze or self.settings.trains_part
-        return self._backbone().eval().requires_grad_(False) if is_constant else None
+        return self._backbone().eval().requires_grad_(False) if self.settings.has_trunk else None
 
     @cached_property
     def _backbone_features(self) -> int:

@@ -1,9 +1,11 @@
-"""A frozen trunk in bfloat16, which doubles its speed on hardware that has instructions for it."""
+"""A trunk in bfloat16, which doubles its speed on hardware that has instructions for it."""
 
 import copy
 
 import torch
 from torch import Tensor, nn
+
+from unskew.config.settings import Settings
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -11,6 +13,11 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def tunes_in_bfloat16(settings: Settings, device: torch.device) -> bool:
+    is_asked = settings.feature_precision == "bfloat16" and settings.precision != "float64"
+    return settings.trains_part and is_asked and has_bfloat16(device)
 
 
 class InBfloat16(nn.Module):

@@ -9,9 +9,7 @@ from pathlib import Path
 from unskew.errors import UnskewError
 from unskew.progress import log
 
-_WITHOUT_WEIGHTS = (
-    "To train without downloaded weights, use --method dfl with no --preset or --backbone."
-)
+_WITHOUT_WEIGHTS = "To train without downloaded weights, use --backbone small with no --preset."
 
 
 def downloaded(repository: str, patterns: list[str], advice: str) -> Path:

@@ -1,13 +1,14 @@
 """The closed form as exchanges: sites send their moments, and each then solves for its own head."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unskew.encoders.bfloat16 import tunes_in_bfloat16
 from unskew.encoders.curves import Curves
 from unskew.encoders.networks import Classifier
 from unskew.errors import InputError
@@ -25,12 +26,13 @@ from unskew.methods.exchange import (
     Part,
     TrainingData,
     Update,
+    nothing,
 )
 from unskew.methods.phase import Batch
 from unskew.names import warn
 from unskew.privacy.frame import Sample
 from unskew.tasks import TASKS
-from unskew.tensors import Tensors, prefixed, section, weights_in
+from unskew.tensors import Tensors, prefixed, section, split_off, weights_in
 
 MOST_FEATURES = 8192
 """Time grows with the cube of the features, and memory with their square."""
@@ -43,10 +45,11 @@ def gathers_moments(exchange: Exchange) -> bool:
 
 
 def zero_head(features: int, classes: int) -> Classifier:
-    """A linear head that is solved for, and never trained."""
-    branch = Classifier(nn.Identity(), features, classes).requires_grad_(False)
-    for weight in branch.parameters():
-        weight.zero_()
+    """A linear head that is solved for. Its weights are buffers, so nothing trains them."""
+    branch = Classifier(nn.Identity(), features, classes)
+    for name, weight in list(branch.head.named_parameters()):
+        delattr(branch.head, name)
+        branch.head.register_buffer(name, torch.zeros_like(weight))
     return branch
 
 
@@ -58,35 +61,42 @@ class ClosedForm:
     head: Head
     features: Callable[[Any, Tensor], Tensor]
     """From the model and some inputs."""
+    width: int
+    """The number of features that a head takes."""
     invariant: str
     """The name of the linear layer that the server solves for."""
     specific: str
     """The name of the one that each site solves for, and keeps."""
-    whole: str | None = None
-    """The name of one that gets a copy of the site's whole head."""
     name: str = ""
     """Tells the exchanges from those of another closed form in the same method."""
     optional: bool = False
-    """Whether a site may withhold its moments. All the heads then stay zero."""
+    """Whether a site may withhold its moments. The shared head then stays zero."""
     is_final: bool = False
     """Whether nothing else learns from the site's examples, so that folds hold them out."""
 
     def exchanges(self) -> list[Exchange]:
+        return [self.gathering(), self.solving()]
+
+    def gathering(self) -> Exchange:
         parts = {"moments/": Part("sum", MOMENTS, self.optional)}
         moments = Exchange(
             f"{self.name}moments", parts, None, self._measure, self._contribute, self._pool
         )
         if self.task.settings.epsilon:
-            moments = replace(
-                moments, send=lambda *_: {}, measure=None, reply=self._contribute_with_noise
-            )
-        return [moments, self.solving()]
+            return replace(moments, send=nothing, measure=None, reply=self._contribute_with_noise)
+        return moments
 
     def solving(self) -> Exchange:
-        return Exchange(f"{self.name}solve", {}, self._send_totals, reply=self._solve)
+        return Exchange(f"{self.name}solve", {}, self.send_totals, reply=self.solve)
 
     @property
-    def _pooled(self) -> str:
+    def names(self) -> tuple[str, ...]:
+        """The prefixes of all that it keeps, at a site or at the server."""
+        sections = (f"{self.name}{each}/" for each in ("sent", "member", "features"))
+        return f"{self.invariant}.", f"{self.specific}.", self.pooled, *sections
+
+    @property
+    def pooled(self) -> str:
         return f"{POOLED}{self.name}totals/"
 
     def _measure(self, model: Any, batch: Batch) -> Tensors:
@@ -99,16 +109,16 @@ class ClosedForm:
         moments, floor = Moments(**result.measured), result.floor
         plain = self.head.plain_moments(moments)
         side = len(plain.squares) - self.head.outputs * (not self.head.task.is_single_label)
-        if self.task.settings.freeze:
+        if self.task.settings.has_trunk:
             plain = plain.without_dead(side)
         if floor.patients <= 1 and not self.head.curves:
-            return _kept_and_sent(plain.contribution())
+            return self._kept_and_sent(plain.contribution())
         data = result.data()
         sent = discreet_contribution(plain, self._sample(self.head.plain, data), side, floor)
         if self.head.curves:
             curved = curved_contribution(moments, self._sample(self.head, data), floor)
             sent |= prefixed(curved, CURVED)
-        return _kept_and_sent(sent)
+        return self._kept_and_sent(sent)
 
     def _contribute_with_noise(self, result: LocalResult) -> tuple[Tensors, Tensors]:
         """Noise that sites share is taken out of their total, and a site's own out of its part."""
@@ -116,7 +126,9 @@ class ClosedForm:
         assert data.units is not None and data.budget is not None
         sample = replace(self._sample(self.head, data), units=data.units)
         release = noisy_release(sample, self.head.classes, data.budget, sharers)
-        return _kept_and_sent(release if sharers > 1 else as_contribution(release, self._reference))
+        return self._kept_and_sent(
+            release if sharers > 1 else as_contribution(release, self._reference)
+        )
 
     def _sample(self, head: Head, data: TrainingData) -> Sample:
         def batches() -> Iterator[Tensor]:
@@ -138,10 +150,11 @@ class ClosedForm:
     def _pool(
         self, server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
-        state = {name: value for name, value in server.items() if not name.startswith("member/")}
+        member = f"{self.name}member/"
+        _, state = split_off(server, (member,))
+        head = torch.zeros(self.task.classes, self.width + 1)
         if not (totals := section(total, "moments/")):
-            zeros = torch.zeros(self.task.classes, self.task.input_shape[0] + 1)
-            return state | _as_layer(zeros, self.invariant, server)
+            return state | as_layer(head, self.invariant, server)
         if readable := Totals.of_others(self._readable(totals)):
             head = self.head.shared(readable)
             if self.head.classes > 1 == readable.known.sum():
@@ -153,20 +166,18 @@ class ClosedForm:
             raise InputError(
                 "No site has enough examples to show through the noise. Raise --epsilon."
             )
-        else:  # no class has enough patients to be shared
-            head = torch.zeros_like(_as_head(server, self.invariant))
-        state |= {f"member/{update.client}": torch.tensor(True) for update in each}
-        return state | prefixed(totals, self._pooled) | _as_layer(head, self.invariant, server)
+        state |= {member + update.client: torch.tensor(True) for update in each}
+        return state | prefixed(totals, self.pooled) | as_layer(head, self.invariant, server)
 
-    def _send_totals(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
-        message = weights_in(server) | prefixed(section(server, self._pooled), self._pooled)
-        return message | {"member/": torch.tensor(f"member/{client}" in server)}
+    def send_totals(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
+        message = weights_in(server) | prefixed(section(server, self.pooled), self.pooled)
+        member = f"{self.name}member/"
+        return message | {member: torch.tensor(member + client in server)}
 
-    def _solve(self, result: LocalResult) -> tuple[Tensors, Tensors]:
-        if not (totals := section(result.message, self._pooled)) and self.optional:
-            return {}, {}
-        data = result.data()
-        sent = section(result.private, "sent/") if result.message["member/"] else {}
+    def solve(self, result: LocalResult) -> tuple[Tensors, Tensors]:
+        totals, data = section(result.message, self.pooled), result.data()
+        is_member = result.message[f"{self.name}member/"]
+        sent = section(result.private, f"{self.name}sent/") if is_member else {}
         rest = {name: value.double() - sent.get(name, 0) for name, value in totals.items()}
         local = LocalData(
             lambda rows: (self.features(data.model, x).cpu() for x in data.inputs(rows)),
@@ -177,13 +188,57 @@ class ClosedForm:
         )
         fit, others = self.head.personalise(local), Totals.of_others(self._readable(rest))
         mixture = fit.cross_validate(others)
-        own, shared = fit.head(others, mixture), _as_head(result.weights, self.invariant)
-        kept = _as_layer(own - shared, self.specific, result.weights)
+        own, shared = fit.head(others, mixture), as_head(result.weights, self.invariant)
+        kept = as_layer(own - shared, self.specific, result.weights)
         if self.is_final:
             kept |= prefixed(others.tensors() if others else {}, "others/")
             kept["solved/"] = torch.tensor(True)
             kept |= prefixed(mixture.held_out(), HELD_OUT)
-        return kept | (_as_layer(own, self.whole, result.weights) if self.whole else {}), {}
+        return kept, {}
+
+    def _kept_and_sent(self, contribution: Tensors) -> tuple[Tensors, Tensors]:
+        """The site keeps what it sends, to take that out of the totals again."""
+        return prefixed(contribution, f"{self.name}sent/"), prefixed(contribution, "moments/")
+
+
+@dataclass(frozen=True)
+class BackboneClosedForm(ClosedForm):
+    """On features that take a pass through a backbone, so a site makes them once and keeps them."""
+
+    def gathering(self) -> Exchange:
+        return replace(super().gathering(), measure=None)
+
+    def _contribute(self, result: LocalResult) -> tuple[Tensors, Tensors]:
+        result, features = self._on_features(result, {})
+        data = result.data()
+        moments = Moments.of(
+            self.head.columns(features, data.targets), data.labels, self.head.classes
+        )
+        kept, sent = self._plain._contribute(replace(result, measured=asdict(moments)))
+        is_whole = len(features) == result.examples
+        return kept | ({f"{self.name}features/": features} if is_whole else {}), sent
+
+    def solve(self, result: LocalResult) -> tuple[Tensors, Tensors]:
+        return self._plain.solve(self._on_features(result, result.private)[0])
+
+    @property
+    def _plain(self) -> ClosedForm:
+        return ClosedForm(**vars(self) | {"features": inputs_themselves})
+
+    @torch.no_grad()
+    def _on_features(self, result: LocalResult, kept: Tensors) -> tuple[LocalResult, Tensor]:
+        data = result.data()
+        if (features := kept.get(f"{self.name}features/")) is None:
+            batches = data.inputs(torch.arange(len(data.labels)))
+            found = (self._quickly(data.model, x).float().cpu() for x in batches)
+            features = torch.cat([torch.zeros(0, self.width), *found])
+        data = replace(data, inputs=lambda rows: (features[each] for each in rows.split(1024)))
+        return replace(result, data=lambda: data), features
+
+    def _quickly(self, model: Any, x: Tensor) -> Tensor:
+        is_halved = tunes_in_bfloat16(self.task.settings, x.device)
+        with torch.autocast(x.device.type, torch.bfloat16, is_halved):
+            return self.features(model, x)
 
 
 @dataclass(frozen=True)
@@ -216,16 +271,20 @@ def check_features(count: int) -> None:
         )
 
 
-def _kept_and_sent(contribution: Tensors) -> tuple[Tensors, Tensors]:
-    """The site keeps what it sends, to take that out of the totals again."""
-    return prefixed(contribution, "sent/"), prefixed(contribution, "moments/")
+def inputs_themselves(model: Any, x: Tensor) -> Tensor:
+    return x
 
 
-def _as_head(weights: Tensors, name: str) -> Tensor:
+def extracted(model: Any, x: Tensor) -> Tensor:
+    features: Tensor = model.extractor(x)
+    return features
+
+
+def as_head(weights: Tensors, name: str) -> Tensor:
     return torch.cat([weights[f"{name}.weight"], weights[f"{name}.bias"][:, None]], 1)
 
 
-def _as_layer(head: Tensor, name: str, like: Tensors) -> Tensors:
-    dtype = next((value.dtype for value in like.values() if value.is_floating_point()), None)
-    head = head.to(dtype or torch.float32)
+def as_layer(head: Tensor, name: str, like: Tensors) -> Tensors:
+    kinds = (value.dtype for value in weights_in(like).values() if value.is_floating_point())
+    head = head.to(next(kinds, torch.float32))
     return {f"{name}.weight": head[:, :-1].contiguous(), f"{name}.bias": head[:, -1].contiguous()}

@@ -175,10 +175,30 @@ class Method:
         """The weights to overwrite so that a site's model is that candidate."""
         return {}
 
+    # What only the closed form around a method has use for
+
+    solved_candidate = 0
+    """The one that is a site's own closed form."""
+
+    @property
+    def unwrapped(self) -> "Method":
+        return self
+
+    def doubts(self) -> Sequence[float]:
+        """For each candidate, the lead that it needs on n examples, in units of 1 / sqrt(n)."""
+        return ()
+
+    def final_own(self, weights: Tensors, candidate: int) -> Tensors:
+        return weights | self.adopt(candidate)
+
+    def final_shared(self, server: Tensors, merits: Sequence[float]) -> Tensors:
+        """What to overwrite of the server's state, given how the candidates validated."""
+        return {}
+
 
 def overrides(method: Method, hook: str, since: str | None = None) -> bool:
     """Whether a class defines `hook` below `Method`, or below the class that defines `since`."""
-    classes = type(method).__mro__
+    classes = type(method.unwrapped).__mro__
 
     def depth(name: str) -> int:
         return next(index for index, each in enumerate(classes) if name in vars(each))

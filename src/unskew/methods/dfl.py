@@ -1,6 +1,7 @@
 """Disentangled Federated Learning (Luo, Wang, Wang, Sun and Tan, ICML 2022).
 
-These are `dfl-paper` and `dfl-alternating`. The default method, `dfl`, is in dfl_joint.py.
+This is `dfl-paper`. Our `dfl` is in dfl_tuned.py for a pretrained backbone, and in dfl_joint.py
+for any other.
 """
 
 from collections.abc import Sequence
@@ -13,10 +14,10 @@ from torch import Tensor, nn
 
 from unskew.encoders.networks import Classifier, TwoBranch, call_with
 from unskew.methods.contract import ModelSpec
-from unskew.methods.dfl_options import DFLOptions, PaperOptions
-from unskew.methods.exchange import POOLED, Exchange, Exchanges, Part, Update, section_name
+from unskew.methods.dfl_options import AlternatingOptions, PaperOptions
+from unskew.methods.exchange import Exchange, Exchanges, Part, Update, section_name
 from unskew.methods.information import ESTIMATORS, Estimator
-from unskew.methods.phase import Batch, FrozenFeatures, Loss, Phase
+from unskew.methods.phase import Batch, FrozenFeatures, Phase
 from unskew.methods.two_branches import TwoBranchMethod
 from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in
 
@@ -24,7 +25,7 @@ PEER_POOL = 8
 """The server keeps this many specific extractors, however many sites there are."""
 
 
-class DFL(TwoBranchMethod):
+class PaperDFL(TwoBranchMethod):
     """Each site has an invariant branch, which is averaged, and a specific one, which is not.
 
     A round alternates: the specific branch trains with the invariant one fixed, then the reverse.
@@ -32,10 +33,10 @@ class DFL(TwoBranchMethod):
     a peer's frozen specific extractor `Es_j` stands in for the site's own.
     """
 
-    Options = DFLOptions  # type: ignore[assignment]
-    options: DFLOptions
+    Options = PaperOptions  # type: ignore[assignment]
+    options: PaperOptions
 
-    def __init__(self, options: DFLOptions, task: ModelSpec) -> None:
+    def __init__(self, options: PaperOptions, task: ModelSpec) -> None:
         super().__init__(options, task)
         self.personal_rounds = options.personal_rounds
 
@@ -53,12 +54,7 @@ class DFL(TwoBranchMethod):
             "separation": ESTIMATORS[options.separation_estimator](task.features),
             "alignment": ESTIMATORS[options.alignment_estimator](task.features),
         }
-        network = TwoBranch(invariant, specific, nn.ModuleDict(critics))
-        return self.warm_start.network(network) if self.warm_start else network
-
-    def shared_network(self) -> nn.Module:
-        network = super().shared_network()
-        return self.warm_start.shared_network(network) if self.warm_start else network
+        return TwoBranch(invariant, specific, nn.ModuleDict(critics))
 
     def is_private(self, name: str) -> bool:
         if name.startswith("extractor."):
@@ -74,8 +70,7 @@ class DFL(TwoBranchMethod):
             parts["offer/"] = Part("each", "extractor", optional=True)
         if not self.options.invariant_aggregation:
             parts["specific.extractor."] = Part("mean", "extractor")
-        opening = self.warm_start.exchanges() if self.warm_start else []
-        return Exchanges(opening, Exchange("train", parts, update=self._update))
+        return Exchanges(round=Exchange("train", parts, update=self._update))
 
     # The server half
 
@@ -92,7 +87,6 @@ class DFL(TwoBranchMethod):
         state = weights_in(server | total)
         if self.options.server_momentum:
             state |= _accelerated(server, state, self.options.server_momentum)
-        state |= prefixed(section(server, POOLED), POOLED)
         offers = [update for update in each if section(update.tensors, "offer/")]
         for index in rng.permutation(len(offers))[: max(PEER_POOL, self.options.peers + 1)]:
             owner = section_name(offers[index].client)
@@ -116,16 +110,14 @@ class DFL(TwoBranchMethod):
         trains = {"extractor": 1.0, "head": 1.0, "critics.alignment": 1.0}
         return [
             self.specific_phase(),
-            Phase("invariant", self._above_start(self.invariant_loss), trains, frozen),
+            Phase("invariant", self.invariant_loss, trains, frozen),
         ]
 
     def specific_phase(self) -> Phase:
         trains = {"specific": self.options.specific_lr, "critics.separation": 1.0}
         # Until its own phase begins, the invariant extractor is the global one.
         frozen = {"global": _global_features}
-        return Phase(
-            "specific", self._above_start(self.specific_loss), trains, frozen, restyled=False
-        )
+        return Phase("specific", self.specific_loss, trains, frozen, restyled=False)
 
     def specific_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
         invariant, specific = batch.frozen["global"], model.specific.extractor(batch.x)
@@ -147,9 +139,6 @@ class DFL(TwoBranchMethod):
             losses = [batch.loss(logits + model.specific.head(peer)) for peer in peers]
             terms["transfer"] = options.transfer * torch.stack(losses).mean()
         return terms
-
-    def _above_start(self, loss: Loss) -> Loss:
-        return self.warm_start.loss(loss) if self.warm_start else loss
 
     def _separation(
         self, model: TwoBranch, specific: Tensor, invariant: Tensor, labels: Tensor
@@ -176,7 +165,7 @@ class DFL(TwoBranchMethod):
     def personal_phases(self) -> Sequence[Phase]:
         rate = self.options.personal_lr
         trains = {"extractor": rate, "head": rate, "specific": rate * self.options.specific_lr}
-        return [Phase("personal", self._above_start(self.personal_loss), trains, restyled=False)]
+        return [Phase("personal", self.personal_loss, trains, restyled=False)]
 
     def personal_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
         invariant, specific = model.branches(batch.x)
@@ -184,10 +173,8 @@ class DFL(TwoBranchMethod):
         return terms | {"invariant": batch.loss(invariant)}
 
 
-class PaperDFL(DFL):
-    """DFL as published, with none of our additions."""
-
-    Options = PaperOptions
+class AlternatingDFL(PaperDFL):
+    Options = AlternatingOptions
 
 
 def _mixed_loss(batch: Batch, logits: Tensor, other_branch: Tensor, alone: float) -> Tensors:

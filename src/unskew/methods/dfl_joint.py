@@ -15,6 +15,7 @@ from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part, Upda
 from unskew.methods.information import whitened_cka
 from unskew.methods.phase import Batch, Phase
 from unskew.methods.two_branches import TwoBranchMethod
+from unskew.methods.warm_start import shared_start
 from unskew.tasks import TASKS
 from unskew.tensors import Tensors, sections_in, weights_in
 
@@ -63,7 +64,6 @@ class JointDFL(TwoBranchMethod):
             None, ge=0, description="Most rounds of fine-tuning; half of `rounds`, and at most 30."
         )
         personal_lr: float = Field(1.0, gt=0, description="Factor on `lr` while fine-tuning.")
-        closed_form: bool = Field(True, description="On a frozen backbone, start from dfl-linear.")
 
     options: Options
 
@@ -77,12 +77,10 @@ class JointDFL(TwoBranchMethod):
         invariant = keep_statistics(self._invariant_extractor())
         specific = Classifier(nn.Sequential(task.extractor()), task.features, task.classes)
         specific.blend = nn.Buffer(torch.tensor(0.0))
-        network = TwoBranch(invariant, specific, nn.ModuleDict(), is_ensemble=True)
-        return self.warm_start.network(network) if self.warm_start else network
+        return TwoBranch(invariant, specific, nn.ModuleDict(), is_ensemble=True)
 
     def shared_network(self) -> nn.Module:
-        network = Classifier(self._invariant_extractor(), self.task.features, self.task.classes)
-        return self.warm_start.shared_network(network) if self.warm_start else network
+        return Classifier(self._invariant_extractor(), self.task.features, self.task.classes)
 
     def _invariant_extractor(self) -> nn.Module:
         extractor = self.task.extractor()
@@ -94,8 +92,7 @@ class JointDFL(TwoBranchMethod):
         return not name.startswith(("extractor.", "head."))
 
     def exchanges(self) -> Exchanges:
-        opening = self.warm_start.exchanges() if self.warm_start else []
-        opening += [styles.exchange()] if self.options.transfer else []
+        opening = [styles.exchange()] if self.options.transfer else []
         parts = {"": Part("mean")}
         if self.options.blend:
             parts["specific."] = Part("mean", "extractor", optional=True)
@@ -119,12 +116,10 @@ class JointDFL(TwoBranchMethod):
     def loss(self, model: TwoBranch, batch: Batch) -> Tensors:
         x, style = styles.restyled(batch, self.options.transfer)
         features = model.extractor(x)
-        start = model.solved_invariant(x) if self.warm_start else 0  # type: ignore[operator]
-        terms = {"invariant": batch.loss(start + model.head(features))}
+        terms = {"invariant": shared_start(model, batch, x).loss(model.head(features))}
         if style is not None and self.options.separation:
             terms["separation"] = self.options.separation * whitened_cka(features, style, batch.y)
-        start = model.solved(batch.x) if self.warm_start else 0  # type: ignore[operator]
-        return terms | {"specific": batch.loss(start + model.specific(batch.x))}
+        return terms | {"specific": batch.loss(model.specific(batch.x))}
 
     def _reply(self, result: LocalResult) -> tuple[Tensors, Tensors]:
         kept, sent = self.reply(result.weights, result.private, result.class_counts)
@@ -144,12 +139,8 @@ class JointDFL(TwoBranchMethod):
         return [Phase("personal", self.personal_loss, trains, restyled=False)]
 
     def personal_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
-        start = model.solved(batch.x) if self.warm_start else 0  # type: ignore[operator]
         invariant, specific = model.branches(batch.x)
-        return {
-            "invariant": batch.loss(start + invariant),
-            "specific": batch.loss(start + specific),
-        }
+        return {"invariant": batch.loss(invariant), "specific": batch.loss(specific)}
 
 
 def _update(

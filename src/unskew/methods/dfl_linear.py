@@ -2,21 +2,25 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar
 
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from unskew.encoders.curves import Curves
 from unskew.encoders.networks import Classifier
-from unskew.methods.closed_form import ClosedForm, check_features, head_for, zero_head
+from unskew.methods.closed_form import (
+    ClosedForm,
+    check_features,
+    extracted,
+    head_for,
+    inputs_themselves,
+    zero_head,
+)
 from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, Part
 from unskew.methods.phase import Phase
 from unskew.tasks import TASKS
-from unskew.tensors import Tensors, prefixed
 
 
 class LinearBranches(Classifier):
@@ -34,26 +38,10 @@ class LinearBranches(Classifier):
         return logits
 
 
-class TunedBranches(LinearBranches):
-    """With the head that the site had before any tuning, to fall back on."""
-
-    is_tuned: Tensor
-
-    def __init__(self, extractor: nn.Module, features: int, classes: int) -> None:
-        super().__init__(extractor, features, classes)
-        self.head.requires_grad_(False)  # the backbone is tuned toward the solved heads
-        self.untuned = zero_head(features, classes)
-        self.register_buffer("is_tuned", torch.tensor(True))
-
-    def logits(self, features: Tensor) -> Tensor:
-        return super().logits(features).where(self.is_tuned, self.untuned(features))
-
-
 class LinearDFL(Method):
     """On vectors or a frozen backbone it has one exchange of sums, and no round.
 
-    A backbone that is not frozen is first trained as in FedAvg. If only a part of it trains, the
-    rounds start from the closed form, and each site's validation says whether to keep them.
+    A backbone that is not frozen is first trained as in FedAvg.
     """
 
     class Options(Method.Options):
@@ -72,8 +60,7 @@ class LinearDFL(Method):
 
     def __init__(self, options: Any, task: ModelSpec) -> None:
         super().__init__(options, task)
-        self.tunes = task.settings.trains_part
-        self.trains = self.tunes or not task.input.is_features
+        self.trains = task.settings.trains_part or not task.input.is_features
         self.features = task.features if self.trains else task.input_shape[0]
         check_features(self.features)
         bends = options.curves and task.table and not (self.trains or task.settings.epsilon)
@@ -86,50 +73,30 @@ class LinearDFL(Method):
         self.closed_form = ClosedForm(
             task,
             head,
-            _features if self.trains else _inputs,
+            extracted if self.trains else inputs_themselves,  # the head adds any curves itself
+            self.features,
             "head",
             "specific.head",
             is_final=not self.trains,
         )
 
     def network(self) -> nn.Module:
-        kind = TunedBranches if self.tunes else LinearBranches
-        return kind(self._extractor(), self.features, self.task.classes)
+        return LinearBranches(self._extractor(), self.features, self.task.classes)
 
     def shared_network(self) -> nn.Module:
         return Classifier(self._extractor(), self.features, self.task.classes)
 
     def is_private(self, name: str) -> bool:
-        return name.startswith(("specific.", "untuned.", "is_tuned"))
+        return name.startswith("specific.")
 
     def exchanges(self) -> Exchanges:
         if not self.trains:
             return Exchanges(opening=self._solution(self.closed_form))
-        untuned = replace(
-            self.closed_form, features=_untuned_features, whole="untuned.head", name="untuned "
-        )
-        return Exchanges(
-            opening=self._solution(untuned) if self.tunes else (),
-            round=Exchange("train", {"": Part("mean")}),
-            closing=self._solution(self.closed_form),
-        )
+        round = Exchange("train", {"": Part("mean")})
+        return Exchanges(round=round, closing=self._solution(self.closed_form))
 
     def personal_phases(self) -> Sequence[Phase]:
         return []
-
-    def candidates(self, model: Any, x: Tensor) -> Tensor:
-        if not self.tunes:
-            return super().candidates(model, x)
-        return torch.stack([model.untuned(_untuned_features(model, x)), model(x)])
-
-    def adopt(self, candidate: int) -> Tensors:
-        if not self.tunes:
-            return {}
-        if candidate:
-            return {"is_tuned": torch.tensor(True)}
-        changes = self._extractor().state_dict()
-        unchanged = {name: torch.zeros_like(value) for name, value in changes.items()}
-        return prefixed(unchanged, "extractor.") | {"is_tuned": torch.tensor(False)}
 
     def _solution(self, closed_form: ClosedForm) -> list[Exchange]:
         return closed_form.exchanges()
@@ -148,18 +115,3 @@ class LinearLocal(LinearDFL):
 
     def _solution(self, closed_form: ClosedForm) -> list[Exchange]:
         return [closed_form.solving()]
-
-
-def _inputs(model: Any, x: Tensor) -> Tensor:
-    """The head adds any curves itself."""
-    return x
-
-
-def _features(model: Any, x: Tensor) -> Tensor:
-    features: Tensor = model.extractor(x)
-    return features
-
-
-def _untuned_features(model: Any, x: Tensor) -> Tensor:
-    features: Tensor = model.extractor.trunk(x)
-    return features

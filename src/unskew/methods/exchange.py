@@ -140,6 +140,11 @@ Reply = Callable[[LocalResult], tuple[Tensors, Tensors]]
 ServerUpdate = Callable[[Tensors, Tensors, Sequence[Update], np.random.Generator], Tensors]
 
 
+def nothing(server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
+    """The `send` of an exchange in which a site only tells of its data."""
+    return {}
+
+
 def take_total(
     server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
 ) -> Tensors:
@@ -213,6 +218,8 @@ class Exchanges:
             measure and reply. Without it there are no rounds.
         closing: These reach every site once, in the state of the round that validation
             selected. The models are then personalised, validated and tested.
+        aside: Prefixes of the weights and sections that the round has nothing to do with. What
+            the opening exchanges left under them is still there when it is over.
 
     What a round keeps replaces the site's private state, and what the others keep is added to
     it. A site that joins a finished run repeats the opening and closing exchanges that have no
@@ -222,6 +229,7 @@ class Exchanges:
     opening: Sequence[Exchange] = ()
     round: Exchange | None = None
     closing: Sequence[Exchange] = ()
+    aside: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_type("`opening`", self.opening, Exchange, many=True)

@@ -40,7 +40,7 @@ class FedFA(Method):
         if not self.channels:
             raise InputError(
                 "fedfa changes feature maps, and this network trains none. Use images and a "
-                "convolutional backbone such as small, without --freeze."
+                "convolutional backbone such as small, without --freeze, --unfreeze or --lora."
             )
 
     def exchanges(self) -> Exchanges:

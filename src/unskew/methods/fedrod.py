@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from unskew.encoders.networks import Classifier
 from unskew.methods.contract import Method, ModelSpec
-from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part
+from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part, nothing
 from unskew.methods.phase import Batch, Phase
 from unskew.tensors import Tensors
 
@@ -39,7 +39,7 @@ class FedRoD(Method):
         return name.startswith("personal.") or name == "class_counts"
 
     def exchanges(self) -> Exchanges:
-        count = Exchange("count", {}, send=lambda *_: {}, reply=_keep_counts)
+        count = Exchange("count", {}, send=nothing, reply=_keep_counts)
         return Exchanges([count], Exchange("train", {"": Part("mean")}))
 
     def phases(self, round: int, message: Tensors) -> Sequence[Phase]:

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unskew.methods.exchange import Exchange, LocalResult, Part, Update
+from unskew.methods.exchange import Exchange, LocalResult, Part, Update, nothing
 from unskew.methods.phase import Batch
 from unskew.tensors import Tensors, prefixed, section
 
@@ -28,12 +28,12 @@ NOISE = 2
 def exchange() -> Exchange:
     """Each site keeps its own style, and the server those that it is given."""
     parts = {STYLE: Part("each", "statistics", optional=True)}
-    return Exchange("styles", parts, lambda *_: {}, _measure, _reply, _update)
+    return Exchange("styles", parts, nothing, _measure, _reply, gather_styles)
 
 
 def some_styles(server: Tensors, rng: np.random.Generator) -> Tensors:
     styles = section(server, STYLE)
-    picks = rng.permutation(len(styles.get("mean", ())))[:MOST_STYLES]
+    picks = rng.permutation(len(next(iter(styles.values()), ())))[:MOST_STYLES]
     return {STYLE + name: values[picks] for name, values in styles.items()}
 
 
@@ -81,7 +81,7 @@ def _reply(result: LocalResult) -> tuple[Tensors, Tensors]:
     return prefixed(kept, STYLE), prefixed(sent, STYLE)
 
 
-def _update(
+def gather_styles(
     server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
 ) -> Tensors:
     given = [update.tensors for update in each if update.tensors]

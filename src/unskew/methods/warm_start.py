@@ -1,85 +1,113 @@
-"""The closed form as the start of training: two branches then learn what to add to its logits."""
+"""Any method on a frozen backbone, which learns what to add to the closed form's logits."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from unskew.encoders.networks import Classifier, TwoBranch
-from unskew.methods.closed_form import MOST_FEATURES, ClosedForm, head_for, zero_head
-from unskew.methods.contract import ModelSpec
-from unskew.methods.exchange import Exchange
-from unskew.methods.phase import Batch, Loss
-from unskew.tasks import TASKS
-from unskew.tensors import Tensors
+from unskew.methods.closed_form import ClosedForm, head_for, inputs_themselves, zero_head
+from unskew.methods.contract import Method
+from unskew.methods.exchange import Exchanges, LocalResult
+from unskew.methods.phase import Batch, Phase
+from unskew.methods.wrapping import Wrapping
+from unskew.tensors import Tensors, section, weights_of
 
 
-class WarmTwoBranch(TwoBranch):
-    trained_weight: Tensor
+class WarmStart(Wrapping):
+    """The first candidate is the site's closed form alone, and the rest are the method's."""
 
-    def __init__(self, network: TwoBranch, inputs: int) -> None:
-        super().__init__(network.extractor, network.specific, network.critics, network.is_ensemble)
-        self.solved_invariant = zero_head(inputs, self.head.out_features)
-        self.solved_specific = zero_head(inputs, self.head.out_features)
-        self.register_buffer("trained_weight", torch.tensor(1.0))
-        for weight in (*self.head.parameters(), *self.specific.head.parameters()):
-            nn.init.zeros_(weight)
-
-    def solved(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.solved_invariant(x) + self.solved_specific(x)
-        return logits
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.solved(x) + self.trained_weight * super().forward(x)
-
-
-class WarmClassifier(Classifier):
-    def __init__(self, network: Classifier, inputs: int) -> None:
-        super().__init__(network.extractor, network.head.in_features, network.head.out_features)
-        self.solved_invariant = zero_head(inputs, self.head.out_features)
-
-    def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.solved_invariant(x) + super().forward(x)
-        return logits
-
-
-@dataclass(frozen=True)
-class WarmStart:
-    task: ModelSpec
-
-    @classmethod
-    def of(cls, task: ModelSpec) -> Self | None:
-        """Only a frozen backbone's features suit it."""
-        suits = task.settings.freeze and TASKS[task.settings.task].head
-        return cls(task) if suits and task.input_shape[0] <= MOST_FEATURES else None
-
-    def network(self, network: TwoBranch) -> TwoBranch:
-        return WarmTwoBranch(network, self.task.input_shape[0])
-
-    def shared_network(self, network: Any) -> nn.Module:
-        return WarmClassifier(network, self.task.input_shape[0])
-
-    def exchanges(self) -> list[Exchange]:
-        """If a site withholds its moments, training starts from nothing."""
+    def __init__(self, inner: Method) -> None:
+        super().__init__(inner)
         layers = "solved_invariant.head", "solved_specific.head"
-        return ClosedForm(
-            self.task, head_for(self.task), lambda _, x: x, *layers, optional=True
-        ).exchanges()
+        task, self.width = self.task, self.task.input_shape[0]
+        self.closed_form = ClosedForm(
+            task, head_for(task), inputs_themselves, self.width, *layers, optional=True
+        )
+        self.aside = (*self.closed_form.names, "trained_weight")
 
-    def loss(self, loss: Loss) -> Loss:
-        def above_start(model: Any, batch: Batch) -> Tensors:
-            offsets = batch.class_offsets + model.solved(batch.x)
-            return loss(model, replace(batch, class_offsets=offsets))
+    def network(self) -> nn.Module:
+        network = self._above_solution(self.inner.network())
+        network.solved_specific = zero_head(self.width, self.task.classes)
+        network.trained_weight = nn.Buffer(torch.tensor(1.0))
+        for name, layer in network.named_modules():
+            if name.rpartition(".")[2] == "head":
+                for weight in layer.parameters():
+                    nn.init.zeros_(weight)
+        return network
 
-        return above_start
+    def shared_network(self) -> nn.Module:
+        return self._above_solution(self.inner.shared_network())
 
-    def candidates(self, model: Any, x: Tensor, trained: Tensor) -> Tensor:
-        """The first is the closed form alone."""
-        logits: Tensor = model.solved(x) + torch.cat([torch.zeros_like(trained[:1]), trained])
+    def exchanges(self) -> Exchanges:
+        with torch.random.fork_rng([]):
+            is_alone = all(map(self.inner.is_private, weights_of(self.inner.network())))
+        gather, solve = self.closed_form.exchanges()
+        return self.around([solve] if is_alone else [gather, replace(solve, reply=self._solve)])
+
+    def phases(self, round: int, message: Tensors) -> Sequence[Phase]:
+        return [*map(_above_start, self.inner.phases(round, message))]
+
+    def personal_phases(self) -> Sequence[Phase]:
+        return [*map(_above_start, self.inner.personal_phases())]
+
+    def candidates(self, model: Any, x: Tensor) -> Tensor:
+        with _trained_part(model):
+            trained = self.inner.candidates(model, x)
+        return solved(model, x) + torch.cat([torch.zeros_like(trained[:1]), trained])
+
+    def adopt(self, candidate: int) -> Tensors:
+        trained = self.inner.adopt(candidate - 1 if candidate > 0 else candidate)
+        return trained | {"trained_weight": torch.tensor(float(candidate != 0))}
+
+    def _solve(self, result: LocalResult) -> tuple[Tensors, Tensors]:
+        """Without a shared head, own ones would leave the shared network nothing to learn."""
+        has_totals = section(result.message, self.closed_form.pooled)
+        return self.closed_form.solve(result) if has_totals else ({}, {})
+
+    def _above_solution(self, network: nn.Module) -> nn.Module:
+        network.solved_invariant = zero_head(self.width, self.task.classes)
+        network.register_forward_hook(_add_solution)
+        return network
+
+
+def solved(model: Any, x: Tensor) -> Tensor:
+    """The logits of the site's closed form, or for the shared network of the server's."""
+    logits: Tensor = model.solved_invariant(x)
+    return logits + model.solved_specific(x) if hasattr(model, "solved_specific") else logits
+
+
+def shared_start(model: Any, batch: Batch, x: Tensor) -> Batch:
+    """For the loss of a branch that is the same at every site, and that was given `x`."""
+    if not hasattr(model, "solved_specific"):
+        return batch
+    offsets = batch.class_offsets - solved(model, batch.x) + model.solved_invariant(x)
+    return replace(batch, class_offsets=offsets)
+
+
+def _add_solution(model: Any, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
+    if "omits_solution" in vars(model):
         return logits
+    return solved(model, *inputs) + getattr(model, "trained_weight", 1) * logits
 
-    def adopt(self, candidate: int, specific_weights: Sequence[float]) -> Tensors:
-        specific, trained = [(0.0, 0.0), *((weight, 1.0) for weight in specific_weights)][candidate]
-        return {"specific_weight": torch.tensor(specific), "trained_weight": torch.tensor(trained)}
+
+@contextmanager
+def _trained_part(model: nn.Module) -> Iterator[None]:
+    vars(model)["omits_solution"] = True
+    try:
+        yield
+    finally:
+        del vars(model)["omits_solution"]
+
+
+def _above_start(phase: Phase) -> Phase:
+    """The solution goes into the offsets, since a loss may call the network's parts one by one."""
+
+    def loss(model: Any, batch: Batch) -> Tensors:
+        offsets = batch.class_offsets + solved(model, batch.x)
+        with _trained_part(model):
+            return phase.loss(model, replace(batch, class_offsets=offsets))
+
+    return replace(phase, loss=loss)

@@ -91,6 +91,8 @@ class Page:
     cards: Sequence[Card] = ()
     notes: Sequence[str] = ()
     """For the foot of the page."""
+    has_numbers: bool = True
+    """Whether report.json lies beside it."""
 
     def topics(self) -> Iterator[Topic]:
         return (topic for topics in self.sections.values() for topic in topics)

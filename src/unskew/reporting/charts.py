@@ -130,6 +130,24 @@ def forest(axes: Axes, sites: Mapping[str, Mapping[str, Any]], x_label: str) -> 
 
 
 @chart
+def effects(axes: Axes, rows: Mapping[str, Values], x_label: str, as_ratios: bool) -> None:
+    """A row for each estimate and the ends of its interval. Ratios are given as logarithms."""
+    values = np.array([*rows.values()])
+    middle, low, high = (np.exp(values.clip(-20, 20)) if as_ratios else values).T
+    axes.axvline(int(as_ratios), color=FAINT, linewidth=0.9, linestyle="dashed")
+    axes.hlines(range(len(rows)), low, high, color=MUTED, linewidth=1.4)
+    axes.plot(middle, range(len(rows)), "s", color=INK, markersize=4.5)
+    _name_rows(axes, rows, x_label, longest=30)
+    if as_ratios:
+        span = max(high.max(), 1) / min(low.min(), 1)
+        steps = (1,) if span > 200 else (1, 2, 5)
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=steps) if span > 4 else MaxNLocator(5))
+        axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+    axes.grid(axis="x")
+
+
+@chart
 def lines(
     axes: Axes, series: Sequence[Line], x_label: str, y_label: str, log: bool = False
 ) -> None:
@@ -290,9 +308,11 @@ def heated(image: NDArray[Any], heat: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(0.3 * image.mean(2, keepdims=True) + 0.7 * glow, np.uint8)
 
 
-def _name_rows(axes: Axes, names: Collection[str], x_label: str, x_ticks: int = 5) -> None:
+def _name_rows(
+    axes: Axes, names: Collection[str], x_label: str, x_ticks: int = 5, longest: int = 18
+) -> None:
     axes.locator_params("x", nbins=x_ticks)
-    axes.set_yticks(range(len(names)), list(map(short, names)))
+    axes.set_yticks(range(len(names)), [short(name, longest) for name in names])
     axes.set(xlabel=x_label, ylim=(len(names) - 0.5, -0.5))
 
 

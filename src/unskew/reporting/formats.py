@@ -53,6 +53,7 @@ LATEX = {
     "|": r"\textbar{}",
     "±": r"$\pm$",
     "\N{EN DASH}": "--",
+    "\N{DAGGER}": r"$^\dagger$",
     "\n": " ",
 }
 

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from unskew.analysis.effects import column_effects
-from unskew.analysis.pairing import client_errors, mean_error
+from unskew.analysis.pairing import Pairing
 from unskew.analysis.summary import (
     Draw,
     draws_with,
@@ -42,7 +42,10 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
     comparison, metric = StoredComparison(root), first.config["metric"]
     draws = {*comparison.planned, *(run.draw for run in runs)}
     rows = [run.row(metric) for run in runs if run.results]
-    scores = summarise(rows, (), draws, [*comparison.summary["methods"], *methods])["methods"]
+    # A single run's intervals are given site by site.
+    pairing = Pairing(metric, {m: _folders(each) for m, each in methods.items() if comparison.runs})
+    labels = [*comparison.summary["methods"], *methods]
+    scores = summarise(rows, (), draws, labels, pairing.error)["methods"]
     alone = _alone(methods)
     described = {
         label: {
@@ -155,10 +158,9 @@ def _verdict(rows: Sequence[Json], methods: Methods) -> Json | None:
     if not own:
         return None
     best, runner_up, *_ = [*sorted(own, key=lambda label: -own[label]["mean"]), ""]
-    lead = summarise(rows, {runner_up})["methods"][best]["difference"]
-    if lead:
-        pair = _folders(methods[best]), _folders(methods[runner_up])
-        lead = with_test_noise(lead, mean_error(methods[best][0].config["metric"], *pair))
+    metric = methods[best][0].config["metric"]
+    pairing = Pairing(metric, {label: _folders(runs) for label, runs in methods.items()})
+    lead = summarise(rows, {runner_up}, test_error=pairing.error)["methods"][best]["difference"]
     seeds = len({row["seed"] for row in rows}) if lead else 0
     return {
         "best": best,
@@ -175,7 +177,8 @@ def _clients(runs: list[ReportedRun], alone: list[ReportedRun], draws: set[Draw]
     """Each site's score, and its gain on training alone if both have all their runs."""
     metric = runs[0].config["metric"]
     scores, baseline = site_scores(runs, metric), site_scores(alone, metric)
-    errors = client_errors(metric, _folders(runs), _folders(alone))
+    pairing = Pairing(metric, {"joined": _folders(runs), "alone": _folders(alone)})
+    errors = pairing.by_client("own", "joined", "alone")
     described = {}
     for client, own in sorted(scores.items()):
         other, partial = baseline[client], len(own) < len(draws_with(client, draws))

@@ -11,6 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from unskew.analysis.diagnostics import CLASS_COUNTS_FILE, EXAMPLES_FILE
+from unskew.analysis.pairing import Pairing
 from unskew.analysis.summary import Draw, MethodScores, figures_of, summarise
 from unskew.config.settings import MACHINE_SETTINGS
 from unskew.errors import InputError
@@ -134,7 +135,10 @@ class StoredComparison:
 
     def scores(self, metric: str) -> dict[str, MethodScores]:
         rows = [run.row(metric) for run in self.runs]
-        return summarise(rows, (), self.planned, self.summary["methods"])["methods"]
+        # The records are of the comparison's own metric.
+        methods = self.methods if metric == self.summary.get("metric") else {}
+        pairing = Pairing(metric, {m: {r.draw: r.folder for r in methods[m]} for m in methods})
+        return summarise(rows, (), self.planned, self.summary["methods"], pairing.error)["methods"]
 
 
 def read_methods(root: Path) -> Methods:

@@ -7,7 +7,7 @@ from unskew.metrics import PARTIAL, metric_key
 
 UNDEFINED = "\N{EN DASH}"
 PLUS_MINUS = "± is the half-width of the 95% interval of the mean over seeds."
-PAIRED = "The interval of a difference also counts how few examples there are to test on."
+PAIRED = "Where the runs' records allow, ± also counts how few examples there are to test on."
 MARKED = f"A {PARTIAL} marks a mean that lacks some of its runs or sites."
 
 

@@ -9,14 +9,14 @@ from typing import Any
 from filelock import FileLock
 
 from unskew.research.protocol import Protocol
-from unskew.research.tabulation import RESULT_COLUMNS, TUNING_COLUMNS
+from unskew.research.tabulation import ERROR_COLUMNS, ERRORS, RESULT_COLUMNS, TUNING_COLUMNS
 from unskew.runs import migrate
 from unskew.runs.folder import REPORT, REPORT_NUMBERS, REPRODUCTION, safe_name
 from unskew.runs.storage import read_json, write_csv, write_json
 from unskew.workflows.preparation import check_tables_vacant
 from unskew.workflows.train import leave_report
 
-GATHERED = {"results.csv": RESULT_COLUMNS, "tuning.csv": TUNING_COLUMNS[:-1]}
+GATHERED = {"results.csv": RESULT_COLUMNS, "tuning.csv": TUNING_COLUMNS[:-1], ERRORS: ERROR_COLUMNS}
 CURVES = "curves.csv"
 CURVE_COLUMNS = ("figure", "series", "x_label", "x", "y_label", "y")
 

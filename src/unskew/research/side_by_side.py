@@ -43,7 +43,11 @@ def table_of(
             rows.append([method, "published", *figures, mean, ABSENT])
     middle = ["figure", *clients, "mean"] if per_client else ["published", "measured"]
     text = "".join(cell for row in rows for cell in row[1:])
-    notes = [note for sign, note in {"±": PLUS_MINUS, "(": BRACKETS}.items() if sign in text]
+    notes = [
+        note
+        for sign, note in {"±": f"{PLUS_MINUS} {PAIRED}", "(": BRACKETS}.items()
+        if sign in text
+    ]
     notes += [f"{PARTIAL} {sentence}" for sentence in explain_partial(scores, ["own"])]
     return {
         "title": f"{title}: test {metric_name(metric)} in % on {data_of(comparison)}",

@@ -1,8 +1,10 @@
 """The tables of a comparison, from the runs that have finished."""
 
+from collections.abc import Iterator
+from itertools import combinations, product
 from typing import Any, TypedDict, cast
 
-from unskew.analysis.pairing import mean_error
+from unskew.analysis.pairing import NOISY_KINDS, Pairing
 from unskew.analysis.summary import KINDS, MethodScores, figures_of, summarise
 from unskew.data import SPLITS
 from unskew.research.plan import Plan
@@ -12,7 +14,9 @@ from unskew.runs.migrate import FORMAT
 from unskew.runs.storage import write_csv, write_json
 from unskew.tasks import TASKS
 
-TABLES = ("results.csv", "clients.csv", "tuning.csv", COMPARISON)
+ERRORS = "errors.csv"
+ERROR_COLUMNS = ("score", "hold_out", "method", "rival", "error")
+TABLES = ("results.csv", "clients.csv", "tuning.csv", ERRORS, COMPARISON)
 RUN = ("method", "seed", "hold_out")
 RESULT_COLUMNS = (*RUN, "metric", *KINDS, "steps", "seconds", "megabytes", "rounds", "baseline")
 TUNING_COLUMNS = (*RUN, "setting", "validation", "validation_loss", "chosen", "run")
@@ -95,11 +99,9 @@ def tabulate(plan: Plan) -> tuple[list[ResultRow], ComparisonSummary]:
         for client, scores in row["clients"].items()
     ]
 
-    def test_error(*labels: str) -> float | None:
-        ours, theirs = ({r.draw: r.folder for r in finished if r.label == each} for each in labels)
-        return mean_error(metric, ours, theirs)
-
-    scores = summarise(rows, plan.baselines, plan.draws, plan.labels, test_error)
+    folders = {m: {r.draw: r.folder for r in finished if r.label == m} for m in plan.labels}
+    pairing = Pairing(metric, folders)
+    scores = summarise(rows, plan.baselines, plan.draws, plan.labels, pairing.error)
     summary = {
         "format": FORMAT,
         "metric": metric,
@@ -114,8 +116,19 @@ def tabulate(plan: Plan) -> tuple[list[ResultRow], ComparisonSummary]:
     write_csv(plan.root / "results.csv", RESULT_COLUMNS, rows)
     write_csv(plan.root / "clients.csv", (*RUN, "client", *metrics, *SPLITS), clients)
     write_csv(plan.root / "tuning.csv", TUNING_COLUMNS, tuning)
+    write_csv(plan.root / ERRORS, ERROR_COLUMNS, _errors(plan, pairing))
     write_json(plan.root / COMPARISON, summary)
     return cast(list[ResultRow], rows), cast(ComparisonSummary, summary)
+
+
+def _errors(plan: Plan, pairing: Pairing) -> Iterator[dict[str, Any]]:
+    """Of every score and lead, so that `table` needs none of the sites' private records."""
+    hold_outs = [*{hold_out: 0 for _, hold_out in plan.draws}]
+    scores = [(kind, "") for kind in NOISY_KINDS]
+    scores += [("unseen", each) for each in hold_outs if len(hold_outs) > 1]
+    for (kind, hold_out), (rival, method) in product(scores, combinations(["", *plan.labels], 2)):
+        if (error := pairing.error(kind, method, rival, hold_out)) is not None:
+            yield dict(zip(ERROR_COLUMNS, (kind, hold_out, method, rival, error), strict=True))
 
 
 def _choices(label: str, rows: list[dict[str, Any]]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from unskew.research.integrity import checksums, damage, file_hash
 from unskew.runs.folder import RunFolder, safe_name
 from unskew.runs.results_file import read_scores
 from unskew.runs.run_config import RunConfig
-from unskew.workflows.choose_settings import choose_settings
+from unskew.workflows.choose_settings import TUNED_PRESET, choose_settings
 from unskew.workflows.preparation import load_data, prepare
 
 SHARED_SETTINGS = {*DataSettings.model_fields, "seed", "metric", "hold_out"} - {"image_size"}
@@ -75,7 +75,8 @@ class TrialMaker:
     """Makes the trials of one comparison, which share their data and its general settings."""
 
     def __init__(self, source: Source, root: Path, values: Values) -> None:
-        if values.get("preset") and "init" not in values:  # the trained rivals need all of it
+        is_solved = values.get("preset") not in (None, TUNED_PRESET) and "init" not in values
+        if is_solved:  # the trained rivals need all of it
             values = {"validation_share": DataSettings().validation_share} | values
         self.source, self.root, self.values = source, root, values
         general = {key: value for key, value in values.items() if key != "methods"}

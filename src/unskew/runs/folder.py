@@ -23,6 +23,7 @@ from unskew.runs.storage import PARTIAL, damaged, delete, link, read_json, write
 # What marks a folder as holding each kind of work. Each can have a report.
 MANIFEST, COMPARISON, REPRODUCTION = "run.json", "comparison.json", "reproduction.json"
 ASSESSMENT = "assessment.json"
+REGRESSION = "regression.json"
 REPORT, REPORT_NUMBERS = "report.html", "report.json"
 
 SUCCESSOR = "unfinished-successor"
@@ -33,7 +34,7 @@ _FOR_CLIENTS = (
     *("model.safetensors", "splits.csv", "predictions.csv", "calibration.json", "answers.csv"),
     *("answers.json", "familiarity.safetensors", "confusion.json", "tested.safetensors"),
     *("features.f32", "features.json", "others.safetensors", "trained.json", "class-counts.json"),
-    *("examples.safetensors", "cases.safetensors"),
+    *("examples.safetensors", "cases.safetensors", "tested-shared.safetensors"),
     *("ledger/ledger.json", "ledger/.*lock", "ledger/*/*.safetensors"),
 )
 _WHILE_TRAINING = (

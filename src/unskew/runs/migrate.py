@@ -13,6 +13,7 @@ from unskew.inputs.spec import Feature
 from unskew.methods import METHODS
 from unskew.metrics import Cells
 from unskew.runs.score_warnings import weak_spots
+from unskew.tensors import Tensors
 
 FORMAT = 3
 
@@ -32,7 +33,6 @@ _ALWAYS_IN_FORMAT_1 = (
 )
 _LATER_OPTIONS: Values = {"peer_blend": 0, "server_momentum": 0}
 _CLOSED_FORMS = ("dfl-linear", "local-linear")
-_OFF_IN_EDITION_1 = ("closed_form", "follow_authors")
 
 
 def manifest(stored: Values) -> Values:
@@ -57,6 +57,7 @@ def stored_settings(values: Values) -> Values:
     """Of a run or a study. Format 1 named no task, and `edition = 1` stood for its rules."""
     is_first = values.get("edition", 2 if "task" in values else 1) == 1
     values = given_settings({"task": "classification"} | values, is_first)
+    values = _with_closed_form(values, is_first)
     name, tables = values.get("method"), values.get("methods", {})
     if name in _CLOSED_FORMS and isinstance(tables.get(name), dict):  # they had no curves
         tables = tables | {name: {"curves": False} | tables[name]}
@@ -65,8 +66,38 @@ def stored_settings(values: Values) -> Values:
         return values
     known = METHODS[name].Options.model_fields
     table = {key: value for key, value in _LATER_OPTIONS.items() if key in known} | tables[name]
-    table |= {key: False for key in _OFF_IN_EDITION_1 if key in known}
+    table |= {"follow_authors": False} if "follow_authors" in known else {}
     return values | {"methods": tables | {name: table}}
+
+
+def _with_closed_form(values: Values, is_first: bool) -> Values:
+    """It was an option of DFL's for a frozen backbone, and `dfl-linear` alone tuned from it."""
+    name, tables = values.get("method"), values.get("methods", {})
+    if "closed_form" in values or not isinstance(tables, dict):
+        return values
+    had_it = name in ("dfl", "dfl-alternating")
+    if isinstance(table := tables.get(name), dict) and str(name).startswith("dfl"):
+        had_it = table.get("closed_form", had_it)
+        table = {key: value for key, value in table.items() if key != "closed_form"}
+        values = values | {"methods": tables | {name: table}}
+    if values.get("unfreeze") or values.get("lora"):
+        return values | {"closed_form": name in _CLOSED_FORMS}
+    if values.get("freeze") and not (name in _CLOSED_FORMS or values.get("epsilon")):
+        return values | {"closed_form": had_it and not is_first}
+    return values
+
+
+def weights(stored: Tensors, names: Tensors) -> Tensors:
+    """Of a network that holds `names`. `dfl-linear` tuned under three heads, and a switch."""
+    if "is_tuned" not in stored:
+        return stored
+    head = {
+        f"head.{part}": stored[f"head.{part}"] + stored[f"specific.head.{part}"]
+        if stored["is_tuned"]
+        else stored[f"untuned.head.{part}"]
+        for part in ("weight", "bias")
+    }
+    return {name: (stored | head).get(name, 0 * value) for name, value in names.items()}
 
 
 def given_settings(values: Mapping[str, Any], is_first: bool = False) -> Values:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from unskew.data import Client, group_keys
+from unskew.data import Client, Examples, group_keys
 from unskew.evaluation.rule import Answer, Rule
 from unskew.metrics import Array
 from unskew.metrics.uncertainty import Tested
 from unskew.names import warn
 from unskew.runs.storage import read_tensors, write_csv, write_tensors
 
-TESTED_FILE = "tested.safetensors"
+TESTED_FILES = {"own": "tested.safetensors", "shared": "tested-shared.safetensors"}
 UNSURE = "The model's outputs are not finite for some examples, which get no label."
 
 
@@ -57,12 +57,20 @@ def write_client_records(
         row | {"true": true} for row, true in zip(rows, texts(test.truth, classes), strict=True)
     )
     write_csv(folder / "predictions.csv", ["path", *rule.kind.columns(classes), "true"], rows)
-    if tested := rule.kind.tested(metric, *answer, test.truth, group_keys(test)):
-        write_tensors(folder / TESTED_FILE, {k: torch.tensor(v) for k, v in vars(tested).items()})
+    write_tested(folder, "own", rule, answer, test, metric)
 
 
-def read_tested(folder: Path) -> Tested | None:
-    """None without the site's folder, and for a run of format 1."""
-    if not (folder / TESTED_FILE).exists():
+def write_tested(
+    folder: Path, model: str, rule: Rule, answer: Answer, examples: Examples, metric: str
+) -> None:
+    """Each example's part in the score of the site's `own` model, or of the `shared` one."""
+    if tested := rule.kind.tested(metric, *answer, examples.truth, group_keys(examples)):
+        tensors = {name: torch.tensor(value) for name, value in vars(tested).items()}
+        write_tensors(folder / TESTED_FILES[model], tensors)
+
+
+def read_tested(folder: Path, model: str = "own") -> Tested | None:
+    """None without the site's folder, and for a run of an earlier format that lacks it."""
+    if not (file := folder / TESTED_FILES[model]).exists():
         return None
-    return Tested(**{name: v.numpy() for name, v in read_tensors(folder / TESTED_FILE).items()})
+    return Tested(**{name: value.numpy() for name, value in read_tensors(file).items()})

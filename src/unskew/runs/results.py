@@ -45,6 +45,8 @@ class ClientScores(Scores):
     candidate: NotRequired[int]
     unlabelled: NotRequired[int]
     """The number of examples that a site without labels adapted to."""
+    centred: NotRequired[bool]
+    """Whether that site's offset was taken out of a closed form."""
 
 
 class HeldOutScores(Scores):

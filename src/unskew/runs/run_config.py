@@ -20,7 +20,7 @@ from unskew.encoders.reference import usual_correlations
 from unskew.errors import InputError, UnskewWarning
 from unskew.heads.head import HEADS
 from unskew.inputs import Input, InputSpec
-from unskew.methods import find_method
+from unskew.methods import find_method, make_method
 from unskew.methods.contract import Method, ModelSpec
 from unskew.randomness import generator, seeded_torch
 from unskew.runs import migrate
@@ -196,7 +196,7 @@ class RunConfig:
                 reference,
                 spec.table,
             )
-            method = self.method(self.options, task)
+            method = make_method(self.method, self.options, task)
         with seeded_torch(generator(seed, "weights")):
             return InitialModel(method, method.network(), trunk, self.transform)
 

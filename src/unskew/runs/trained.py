@@ -17,6 +17,7 @@ from unskew.errors import InputError
 from unskew.evaluation.rule import Rule
 from unskew.inputs import InputSpec
 from unskew.randomness import generator, seeded_torch
+from unskew.runs import migrate
 from unskew.runs.answers_file import read_cases, read_rule
 from unskew.runs.folder import RunFolder
 from unskew.runs.results_file import read_scores
@@ -57,6 +58,13 @@ class StoredRun:
         if self._initial_model.embedder is None:
             return merge_adapters(network)
         return nn.Sequential(copy.deepcopy(trunk), network).eval()
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether the shared model is a closed form that no two classes went into."""
+        weights = read_tensors(self.folder.shared).get("head.weight")
+        is_solved = self._initial_model.method.final_head is not None
+        return is_solved and weights is not None and not weights.any()
 
     def rule(self, client: str | None, sensitivity: Mapping[str, float] | None = None) -> Rule:
         """The shared model belongs to no site, so it is not calibrated.
@@ -131,6 +139,7 @@ def open_run(run: RunOrPath, method: Any = None, backbone: Any = None) -> Stored
 
 
 def _restored(network: nn.Module, weights: Tensors) -> nn.Module:
+    weights = migrate.weights(weights, network.state_dict())
     try:
         network.load_state_dict({name: weights[name] for name in network.state_dict()})
     except (KeyError, RuntimeError) as error:

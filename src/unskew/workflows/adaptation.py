@@ -9,15 +9,13 @@ from typing import Any
 
 from unskew.config.layers import Values, gather, validate
 from unskew.config.settings import Settings
-from unskew.data import SPLITS, Client, Examples, Federation, concatenate, has_labels
+from unskew.data import Examples, Federation, concatenate, has_labels
 from unskew.data.scaling import cells_in, in_form
 from unskew.data.sources.raw import Naming
 from unskew.data.unlabelled import read_unlabelled
-from unskew.encoders.normalisation import batch_norms
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
-from unskew.engine.client.scoring import STATISTICS_FEWEST, STATISTICS_MOST, fit_statistics
 from unskew.engine.messages import PERSONALISE, Request
 from unskew.engine.stages import Outcome
 from unskew.engine.stages.selection import FEWEST_EXAMPLES, choose
@@ -30,10 +28,9 @@ from unskew.randomness import generator
 from unskew.runs.features_file import has_features, read_features
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import InitialModel, RunConfig
-from unskew.runs.storage import read_tensors, write_tensors
-from unskew.runs.trained import NoSharedModel, RunOrPath, StoredRun, open_run
-from unskew.tasks import TASKS
-from unskew.tensors import Tensors, weights_of
+from unskew.runs.storage import read_tensors
+from unskew.runs.trained import RunOrPath, StoredRun, open_run
+from unskew.tensors import Tensors
 from unskew.text import suggest
 from unskew.workflows import leaks
 from unskew.workflows.choose_settings import metric_for, usual_weights
@@ -43,6 +40,7 @@ from unskew.workflows.prediction import load_labelled, reading_settings
 from unskew.workflows.preparation import check_classes
 from unskew.workflows.run import Run
 from unskew.workflows.train import leave_report
+from unskew.workflows.unlabelled_site import fewest_examples, join_unlabelled
 
 DEFAULTS: Values = {"rounds": 10, "local_epochs": 1, "local_steps": None, "device": "auto"}
 """Not taken from the run, whose values suited a federation and another machine."""
@@ -77,9 +75,9 @@ def adapt(
 ) -> Run:
     """Make a run folder with the shared model of `run` and a model for `client`.
 
-    Unlabelled data re-estimates the shared model's BatchNorm statistics. With labels, the
-    site solves any closed form from the run's pooled sums, and trains the method's personal
-    phases. The new folder gets a report.
+    Unlabelled data re-estimates the shared model's BatchNorm statistics, or takes the site's
+    offset out of a closed form on images. With labels, the site solves any closed form from the
+    run's pooled sums, and trains the method's personal phases. The new folder gets a report.
 
     Args:
         run: A finished run, or its folder. It is not changed.
@@ -121,7 +119,7 @@ def adapt(
         join = partial(_train, federation)
     else:
         examples, scales = _read_unlabelled(origin, source, client, run_config.settings)
-        join, cells = partial(_fit_statistics, examples), None
+        join, cells = partial(join_unlabelled, examples), None
     spec = _with_scales(origin.spec, client, scales)
     spec = replace(spec, window=run_config.settings.window or spec.window)
     if cells:
@@ -205,49 +203,19 @@ def _read_labelled(
 def _read_unlabelled(
     origin: StoredRun, source: Any, client: str, settings: Settings
 ) -> tuple[Examples, list[Levels]]:
-    try:
-        has_statistics = bool(batch_norms(origin.network(None)))
-    except NoSharedModel:
-        has_statistics = False
-    if not has_statistics:
-        raise InputError(
-            f"{origin.folder.path} has no shared model with BatchNorm statistics, which are all "
-            "that unlabelled data can change. Give labelled data, in a folder per class."
-        )
+    fewest = fewest_examples(origin)
     if isinstance(source, tuple) and len(source) == 2 and has_labels(source):
         source = source[0]  # of an (x, y) pair
     spec = _own_spec(origin, client)
     examples, scales = read_unlabelled(
         source, spec, settings.skip_unreadable, Naming.of(settings, False)
     )
-    if len(examples) < STATISTICS_FEWEST:
+    if len(examples) < fewest:
         raise InputError(
             f"Statistics of only {len(examples)} examples would do harm. "
-            f"Give at least {STATISTICS_FEWEST}, or use the shared model."
+            f"Give at least {fewest}, or use the shared model."
         )
     return examples, scales
-
-
-def _fit_statistics(
-    examples: Examples, origin: StoredRun, folder: RunFolder, run_config: RunConfig, client: str
-) -> tuple[Values, Values]:
-    """Store the shared model with the site's statistics. Without labels it has no scores."""
-    hardware = Hardware.choose(run_config.settings.device)
-    count = len(examples)
-    if (trunk := restore_initial_model(folder, run_config).embedder) is not None:
-        nothing = examples.take(slice(0))
-        sample = examples.take(generator(0, "sample").permutation(count)[:STATISTICS_MOST])
-        alone = Federation({client: Client(sample, nothing, nothing)}, (), origin.spec, "")
-        examples = (
-            embed(alone, trunk, Hardware.for_trunk(run_config.settings)).clients[client].train
-        )
-    network = origin.network(None).to(hardware.device)
-    fit_statistics(network, examples, hardware)
-    write_tensors(folder.client_model(client), weights_of(network))
-    scores = dict.fromkeys(
-        [*TASKS[origin.spec.task].stored, "confusion", "shared"]
-    ) | dict.fromkeys(SPLITS, 0)
-    return scores | {"unlabelled": count}, {"validation": None, "validation_loss": None, "steps": 0}
 
 
 def _train(
@@ -276,10 +244,10 @@ def _train(
     # The federation's number of personal rounds is not borrowed: its sites had trained already.
     # A closed form needs no training, so there it is kept only if validation speaks for it.
     unvalidated = method.personal_rounds, origin.results["choice"]["candidate"]
-    rounds, candidate = (0, 0) if pooled else unvalidated
+    rounds, candidate = (0, method.solved_candidate) if pooled else unvalidated
     validation = trained.values.get("validation")
     if validation and validation["count"] >= FEWEST_EXAMPLES and None not in validation["metric"]:
-        choice = choose({client: validation})
+        choice = choose({client: validation}, method.doubts())
         rounds, candidate = choice.unpack(client, method.personal_rounds).values()
         facts |= {"validation": choice.metric, "validation_loss": choice.loss}
     (tested,) = runtime.handle([request.final(rounds, candidate, shared=shared)])

@@ -6,8 +6,9 @@ from typing import Any
 
 from unskew.config.layers import Values, override, validate
 from unskew.config.plugins import is_plugin, is_published, plugin_name
-from unskew.config.presets import PRESETS
+from unskew.config.presets import PRESETS, TUNED_STAGES, TUNING
 from unskew.config.settings import Settings
+from unskew.data import BENCHMARKS
 from unskew.encoders.architecture import hub_model, starts_trained
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.simulation.executors import resolve_execution
@@ -22,6 +23,7 @@ from unskew.tasks import TASKS
 from unskew.workflows import privacy
 
 DEFAULT_PRESET, SOLVED_METHOD, TRAINED_METHOD = "quick", "dfl-linear", "dfl"
+TUNED_PRESET = "tuned"
 SOLVED_VALIDATION_SHARE = 0.05
 """The closed form chooses nothing on validation data, so more of it can be trained on."""
 FROZEN_ROUNDS = 10
@@ -36,6 +38,9 @@ TRAINING_SETTINGS = frozenset(
     | {"augment", "transform", "restyle", "reestimate"}
 )
 """Whoever sets one of these has not asked for the default preset."""
+NETWORK_SETTINGS = frozenset(
+    {"preset", "backbone", "weights", "pretrained", "freeze", "layers", "image_size", "epsilon"}
+)
 
 
 def choose_settings(
@@ -52,6 +57,7 @@ def choose_settings(
     run_config = _changed(
         run_config, {"metric": metric_for(run_config), "freeze": _is_frozen(run_config)}
     )
+    run_config = _changed(run_config, {"closed_form": _has_closed_form(run_config)})
     hub = hub_model(run_config.settings)
     run_config = run_config.with_settings(backbone_config=hub and hub.stored())
     if spec is None:
@@ -64,6 +70,17 @@ def choose_settings(
         1 if run_config.method.pools_data else min(clients, settings.clients_per_round or clients)
     )
     return _changed(run_config, resolve_execution(settings, per_round, device))
+
+
+def with_tuning(values: Values, source: Any) -> Values:
+    """`--method dfl` means `tuned`, unless more is said of the network or of its training.
+
+    A benchmark has a network of its own.
+    """
+    said = values.keys() & TRAINING_SETTINGS | values.keys() & NETWORK_SETTINGS
+    is_benchmark = isinstance(source, str) and source in BENCHMARKS
+    is_bare = said == {"method"} and values["method"] == TRAINED_METHOD and not is_benchmark
+    return values | {"preset": TUNED_PRESET} if is_bare else values
 
 
 def metric_for(run_config: RunConfig) -> str:
@@ -119,6 +136,7 @@ def _with_init(values: Values) -> Values:
         "freeze",
         "unfreeze",
         "lora",
+        "closed_form",
         "task",
         "window",
         "dictionary",
@@ -139,10 +157,12 @@ def _with_preset(values: Values) -> Values:
         return {"method": TRAINED_METHOD, **values}
     own, task = PRESETS[name], TASKS[str(values.get("task", Settings().task))]
     preset: Values = {"method": SOLVED_METHOD if task.head else TRAINED_METHOD, "freeze": True}
+    if name == TUNED_PRESET:
+        preset = TUNING | ({} if values.keys() & {"lora", "freeze"} else {"unfreeze": TUNED_STAGES})
     preset |= own if values.get("backbone", own["backbone"]) == own["backbone"] else {}
     if "layers" in values:  # whoever chooses the layers chooses what they give
         preset.pop("deviations", None)
-    is_frozen = values.get("freeze", True) and not values.keys() & {"unfreeze", "lora"}
+    is_frozen = values.get("freeze", True) and not (preset | values).keys() & {"unfreeze", "lora"}
     if is_frozen and _solves((preset | values)["method"]):
         preset["validation_share"] = SOLVED_VALIDATION_SHARE
     return preset | values | {"preset": name}
@@ -182,10 +202,24 @@ def _is_frozen(run_config: RunConfig) -> bool:
     return (starts_trained(settings) if is_open else settings.freeze) and not settings.trains_part
 
 
+def _has_closed_form(run_config: RunConfig) -> bool | None:
+    """Unset where it would mean nothing."""
+    settings = run_config.settings
+    is_solved_anyway = settings.freeze and run_config.method.freezes
+    if is_solved_anyway or settings.epsilon or not settings.has_trunk:
+        return None
+    return settings.closed_form is not False
+
+
 def _without_backbone(settings: Settings, spec: InputSpec) -> Values:
     """A preset's is for pictures, and a study's settings are written before any data is seen."""
     if spec.input.has_pixels or not (settings.preset and is_published(settings.backbone)):
         return {}
+    if settings.preset == TUNED_PRESET:
+        raise InputError(
+            f"--preset tuned fine-tunes a network for images, and these are {spec.kind}. Leave "
+            "the preset out."
+        )
     unset = ["backbone", "backbone_config", "layers", "deviations", "feature_precision"]
     if not spec.input.is_features:
         warn(
@@ -209,7 +243,9 @@ def _for_data(settings: Settings, spec: InputSpec) -> Values:
         )
     is_tuned = is_published(backbone) and starts_trained(settings)
     gentle = is_tuned and not (settings.freeze or settings.lora)
-    lr = {"sgd": 0.03, "adamw": 0.001}[settings.optimizer] / (10 if gentle else 1)
+    lr = (0.03 if settings.optimizer == "sgd" else 0.001) / (10 if gentle else 1)
+    if settings.preset == TUNED_PRESET and gentle:  # it has few rounds
+        lr *= 2
     rounds = settings.rounds
     if "rounds" not in settings.model_fields_set:
         usual = FROZEN_ROUNDS if settings.freeze else rounds

@@ -16,6 +16,7 @@ from unskew.data import BENCHMARKS
 from unskew.engine.stages import Outcome
 from unskew.errors import InputError, explaining_failures
 from unskew.inputs import InputSpec
+from unskew.runs import migrate
 from unskew.runs.config_file import checksum
 from unskew.runs.folder import RunFolder
 from unskew.runs.migrate import FORMAT
@@ -107,7 +108,7 @@ def describe_source(source: Any) -> str | None:
 
 
 def _restore(network: nn.Module, path: Path) -> None:
-    weights = read_tensors(path)
+    weights = migrate.weights(read_tensors(path), network.state_dict())
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
@@ -127,7 +128,7 @@ def _inherit(
         state = network.state_dict()
         kept = {
             name: value
-            for name, value in weights.items()
+            for name, value in migrate.weights(weights, state).items()
             if name in state and (same_classes or "head" not in name.split(".")[:2])
         }
         if weights and (not kept or any(state[n].shape != v.shape for n, v in kept.items())):

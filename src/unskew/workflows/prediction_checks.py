@@ -23,6 +23,12 @@ def operating_rule(
 ) -> Rule:
     """The rule of a model whose labels will be acted on, so it must reach what was asked for."""
     rule = stored.rule(client, sensitivity)
+    if client is None and stored.is_constant:
+        raise InputError(
+            f"The shared model of {stored.folder.path} gives one answer to everything, since too "
+            f"few patients' data could leave the sites. Name a site with --site "
+            f"({some(stored.clients)})."
+        )
     asked = stored.run_config.settings.sensitivity
     if asked and sensitivity is None and not rule.operating_points:
         whose = "the shared model" if client is None else f"the model of {client}"

@@ -21,7 +21,15 @@ from unskew.errors import InputError, UnskewWarning
 from unskew.inputs import InputSpec
 from unskew.inputs.images.formats import is_image_name
 from unskew.names import likeness
-from unskew.runs.folder import ASSESSMENT, MANIFEST, REPORT, REPORT_NUMBERS, REPRODUCTION, RunFolder
+from unskew.runs.folder import (
+    ASSESSMENT,
+    MANIFEST,
+    REGRESSION,
+    REPORT,
+    REPORT_NUMBERS,
+    REPRODUCTION,
+    RunFolder,
+)
 from unskew.runs.run_config import RunConfig, check_named
 from unskew.tasks import TASKS
 from unskew.text import suggest
@@ -55,7 +63,7 @@ def check_out(out: Path, source: Source, init: str | None) -> None:
 
 def check_tables_vacant(out: Path, tables: Iterable[str], ours: bool, work: str) -> None:
     """Refuse to write tables and a report over files that other work has left."""
-    marks = (MANIFEST, ASSESSMENT, REPRODUCTION, REPORT, REPORT_NUMBERS)
+    marks = (MANIFEST, ASSESSMENT, REGRESSION, REPRODUCTION, REPORT, REPORT_NUMBERS)
     in_the_way = (out / name for name in (*tables, *marks))
     if out.is_file() or (not ours and any(map(Path.exists, in_the_way))):
         raise InputError(f"This {work} would overwrite what is at {out}. Choose another --out.")

@@ -30,7 +30,7 @@ from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 from unskew.text import some
 from unskew.workflows import leaks, privacy
-from unskew.workflows.choose_settings import TRAINED_METHOD, choose_settings
+from unskew.workflows.choose_settings import TRAINED_METHOD, choose_settings, with_tuning
 from unskew.workflows.disclosure import public_moments, simulated_floor
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
 from unskew.workflows.preparation import (
@@ -82,7 +82,7 @@ def train(
     values, tracker, jobs = gather(config, settings), Tracker(track), Spread.parse(spread)
     if callback and "preset" not in values:  # it waits for rounds
         values = {"method": TRAINED_METHOD} | values
-    run_config = choose_settings(values)
+    run_config = choose_settings(for_images := with_tuning(values, source))
     out = new_run_folder(source) if out is None else out
     folder = RunFolder(out)
     check_out(folder.path, source, run_config.settings.init)
@@ -98,6 +98,10 @@ def train(
             folder.check_vacant(overwrite)
     fetch_before_decoding(source, run_config.settings)
     federation = load_data(source, run_config.settings)
+    if not federation.spec.input.has_pixels and for_images != values:
+        run_config = choose_settings(values)
+        with warnings.catch_warnings(action="ignore", category=UnskewWarning):  # said just now
+            federation = load_data(source, run_config.settings)
     run_config = prepare(run_config, federation)
     if jobs and not run_config.settings.freeze:
         raise InputError("For one run, --spread needs a frozen backbone, as with --preset quick.")
@@ -338,5 +342,5 @@ def _score_held_out(
     for name in runtime.settings.hold_out:
         parts = federation.clients[name].splits().values()
         examples = concatenate([part for part in parts if len(part)])
-        scores[name] = runtime.plain_scores(model, examples) | {"examples": len(examples)}
+        scores[name] = runtime.plain_scores(model, examples, name) | {"examples": len(examples)}
     return scores

@@ -1,13 +1,15 @@
 """What a comparison or a reproduction says when it ends."""
 
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unskew.analysis.summary import KINDS, explain_partial
-from unskew.cli.printing.tables import print_filled, switches
+from unskew.cli.printing.tables import print_filled, print_table, switches
 from unskew.errors import UnskewError
 from unskew.metrics import PARTIAL
 from unskew.reporting.wording import PAIRED, UNDEFINED, with_interval
+from unskew.research.tables import table_of
 
 if TYPE_CHECKING:
     from unskew.research.comparison import Comparison
@@ -28,13 +30,19 @@ def print_comparison(summary: Mapping[str, Any]) -> None:
     }
     print_filled(list(columns), list(zip(*columns.values(), strict=True)))
     seeds = len({seed for seed, _ in summary["planned"]})
-    spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed"
+    spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed ± 95% interval"
     marked = explain_partial(rows)
     print(f"\nTest {summary['metric']} in %, {spread}{', except where marked' * bool(marked)}.")
-    if any(row["difference"] for row in rows.values()):
-        print(PAIRED)
+    print(PAIRED)
     for sentence in marked:
         print(PARTIAL, sentence)
+
+
+def print_held_out(results: Path) -> None:
+    found = table_of([results], "unseen")
+    print(f"\n{found.title}")
+    print_table(found.columns, found.rows)
+    print(found.note)
 
 
 def print_plan(comparisons: Collection["Comparison"]) -> None:

@@ -125,7 +125,8 @@ def print_evaluation(scores: Json, whose: str) -> None:
 
 def print_adaptation(client: str, scores: Json, task: str) -> None:
     if "unlabelled" in scores:
-        print(f"Re-estimated statistics on {scores['unlabelled']} unlabelled examples.")
+        done = {None: "Re-estimated statistics", True: "Centred the model", False: "Saw no offset"}
+        print(f"{done[scores.get('centred')]} on {scores['unlabelled']} unlabelled examples.")
         return
     rounds = f" for {scores['personal_rounds']} rounds" * bool(scores["personal_rounds"])
     print(f"Trained on {scores['train']} labelled examples{rounds}.")

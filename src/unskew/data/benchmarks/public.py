@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from unskew.data.benchmarks.domains import DOMAINS, domains_manifest
 from unskew.data.benchmarks.mnist import read_idx
 from unskew.data.benchmarks.published_files import PublicFile, data_folder
 from unskew.errors import InputError
@@ -47,8 +48,11 @@ def public_source(source: str, data_dir: str | None) -> str:
     if not source.startswith(PREFIX):
         return source
     name = source.removeprefix(PREFIX)
+    if name in DOMAINS:
+        return str(domains_manifest(name, data_folder(data_dir)))
     if name not in _BUILDERS:
-        raise InputError(f"There is no public data set {name!r}.{suggest(name, _BUILDERS)}")
+        known = [*_BUILDERS, *DOMAINS]
+        raise InputError(f"There is no public data set {name!r}.{suggest(name, known)}")
     folder = data_folder(data_dir) / name
     if not folder.exists():
         log.info("Building %s", folder)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from unskew.data.sheets.numbers import decimal_mark, read_numbers
-from unskew.names import GAPS, code_of
+from unskew.names import GAPS, code_of, tidy
 
 Floats = NDArray[np.float32]
 
@@ -42,8 +42,11 @@ class Column:
     name: str
     known: frozenset[str] | None = None
     """Its categories, if a model takes it."""
+    dtype: type = np.float32
     levels: dict[str, int] = field(default_factory=dict)
     """The code of each category."""
+    spelt: dict[str, str] = field(default_factory=dict)
+    """How each is written. Of several ways it is the first in the alphabet."""
     has_fractions: bool = False
     marks: set[str] = field(default_factory=set)
     """As in `Numbers`."""
@@ -77,7 +80,7 @@ class Column:
 
         `marks` are those of the whole file, by which a number such as 1,250 may be understood.
         """
-        numbers, codes = np.full((2, rows), np.nan, np.float32)
+        numbers, codes = np.full(rows, np.nan, self.dtype), np.full(rows, np.nan, np.float32)
         for whole, parts in ((numbers, self._numbers), (codes, self._codes)):
             while parts:
                 start, values = parts.pop()
@@ -100,7 +103,7 @@ class Column:
 
     def _add_numbers(self, start: int, doubles: NDArray[np.float64]) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
-            singles = doubles.astype(np.float32) + np.float32(0)  # which turns -0 into 0
+            singles = doubles.astype(self.dtype) + self.dtype(0)  # which turns -0 into 0
             self._rounding = np.fmax.reduce(np.abs(singles - doubles), initial=self._rounding)
         low, high = self._ends
         self._ends = np.fmin.reduce(doubles, initial=low), np.fmax.reduce(doubles, initial=high)
@@ -119,6 +122,7 @@ class Column:
                 codes[place] = (
                     np.nan if level in GAPS else self.levels.setdefault(level, len(self.levels))
                 )
+                self.spelt[level] = min(tidy(text), self.spelt.get(level, tidy(text)))
         if not np.isnan(codes).all():
             self._codes.append((start, codes[places]))
         if np.isnan(numbers).all():

@@ -171,7 +171,8 @@ class Sheet:
         if not gaps or "path" in self.roles:
             return rows
         is_gap = np.isin(labels, gaps)
-        if is_gap.all() or (is_gap.mean() > MOST_UNLABELLED and not self.naming.dictionary):
+        is_unknown = self.naming.dictionary and len({*map(key_of, labels[~is_gap])}) > 1
+        if is_gap.all() or (is_gap.mean() > MOST_UNLABELLED and not is_unknown):
             return rows
         warn(f"{self.at(rows[is_gap][0])} has no label. Such rows are left out ({is_gap.sum()}).")
         return rows[~is_gap]

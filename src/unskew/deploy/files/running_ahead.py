@@ -1,4 +1,4 @@
-"""A site runs the stages of a closed form for itself, as far as they need no other site.
+"""A site runs the stages of the closed form for itself, as far as they need no other site.
 
 That saves a trip for each. The coordinator runs the same stages, and finds the answers by the hash
 of their requests. So it asks again only if the sites turn out to differ, as in their classes.
@@ -12,11 +12,13 @@ from unskew.deploy.protocol.invitation import hello, invitation, is_public
 from unskew.deploy.protocol.packets import Answer, Close, Work
 from unskew.deploy.protocol.wire import Packet
 from unskew.deploy.site.site import Site
-from unskew.engine.messages import Reply, Request
+from unskew.engine.messages import PERSONALISE, Reply, Request
 from unskew.engine.server import Server
+from unskew.engine.stages import Stages
 from unskew.engine.stages.stage import State
+from unskew.methods.exchange import nothing
 from unskew.runs.checkpoint import ServerState
-from unskew.tensors import weights_of
+from unskew.tensors import weights_in, weights_of
 
 Ask = Callable[[Packet], Packet]
 
@@ -27,13 +29,17 @@ def answer_ahead(
     """Answer `request` and what must follow it. Returns the farewell, if the run is then over."""
     request = request or hello(run, site.terms, site.keys)
     ask(request)
-    if not site.preview.stages.method.final_head:
+    method = site.preview.stages.method
+    if not method.final_head and method.unwrapped is method:
         return None
     if request.kind == "hello":
         if not (request := _own_invitation(site, run, sites)):
             return None
         ask(request)
     stages, server = site.schema.stages, Server([site.name], _Itself(site, run, ask), site.folder)
+    if stages.rounds:
+        _around_rounds(stages, server, request)
+        return None
     state, rest = stages.start(), stages.order
     if request.kind == "work":
         if Work.of(request.body).task != (solving := stages.opening[-1]).name:
@@ -48,6 +54,19 @@ def answer_ahead(
     facts = stages.outcome(server, state).facts
     close = Close(run=run, history=[], facts=facts, choice=facts["choice"])
     return Packet("close", close.model_dump())
+
+
+def _around_rounds(stages: Stages, server: Server, request: Packet) -> None:
+    """What a site measures as it joins, and the validation of the heads that it has just solved."""
+    (site,) = server.clients
+    if request.kind == "join":
+        for stage in stages.opening:
+            if stage is stages.opening[0] or stage.exchange.send is nothing:
+                server.ask(stage.requests(stages.start(), [site]))
+    elif request.kind == "work" and stages.closing:
+        work, weights = Work.of(request.body), weights_in(request.tensors)
+        if work.task == stages.closing[-1].name:
+            server.ask([Request(site, PERSONALISE, work.round, work.version, tensors=weights)])
 
 
 def _own_invitation(site: Site, run: str, sites: list[str]) -> Packet | None:

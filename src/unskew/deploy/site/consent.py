@@ -65,7 +65,7 @@ class Consent:
         self.check_size(schema, train, classes)
 
     def check_size(self, schema: ReplySchema, train: Examples, classes: int) -> None:
-        measures = any(step.exchange.measure for step in schema.stages.exchanges.values())
+        measures = any(step.measures for step in schema.stages.exchanges.values())
         by_class = measures or any(part.counts for part in schema.all_parts())
         task = TASKS[schema.stages.method.task.settings.task]
         largest = patients_in(group_numbers(train))

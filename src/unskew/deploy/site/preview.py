@@ -57,7 +57,7 @@ def preview(site: Site) -> Iterator[str]:
     yield "  test scores of its own and the shared model, and a confusion matrix"
     fewest = site.consent.min_count
     yield f"\nCounts of fewer than {fewest} patients are sent as 0, and their scores are withheld."
-    if any(step.exchange.measure for step in stages.exchanges.values()):
+    if any(step.measures for step in stages.exchanges.values()):
         yield f"The method measures no class with fewer than {fewest} patients in training."
     yield "`unskew deploy review` says this in plain words, on a page that can be signed."
 

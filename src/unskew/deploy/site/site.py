@@ -41,6 +41,7 @@ from unskew.engine.messages import SHARED, Request
 from unskew.engine.stages import Outcome
 from unskew.errors import Diverged, InputError
 from unskew.inputs import InputSpec
+from unskew.methods.closed_form import gathers_moments
 from unskew.methods.exchange import POOLED, Update
 from unskew.privacy import fixed_point
 from unskew.privacy.floor import Floor
@@ -260,7 +261,9 @@ class Site:
         """Beside the closed form's counts, the true number would give a hidden class's away."""
         if self.is_private:
             return 1
-        return len(offer.visible if self.preview.stages.method.final_head else offer.train)
+        exchanges = (stage.exchange for stage in self.preview.stages.exchanges.values())
+        is_solved = self.preview.stages.method.final_head or any(map(gathers_moments, exchanges))
+        return len(offer.visible if is_solved else offer.train)
 
     def _join(self, join: Join, tensors: Tensors) -> None:
         check_terms(self.terms, join.terms)

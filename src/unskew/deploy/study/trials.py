@@ -50,7 +50,7 @@ def tabulate(root: Path, trials: Sequence[str]) -> None:
         place = {"hold_out": "", "setting": "", "run": f"runs/{trial}"}
         rows.append(results | figures_of(results, results["metric"]) | place)
     methods, draws = [*{row["method"]: 0 for row in rows}], sorted({(r["seed"], "") for r in rows})
-    scores = summarise(rows, set(methods) & set(BASELINES), draws, methods, lambda *_: None)
+    scores = summarise(rows, set(methods) & set(BASELINES), draws, methods)
     summaries = {
         row["method"]: {**scores["methods"][row["method"]], "chosen": ""}
         | {key: row[key] for key in ("reestimate", "restyle")}

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from unskew.config.settings import Settings
 from unskew.data import Examples
-from unskew.encoders.bfloat16 import InBfloat16, has_bfloat16
+from unskew.encoders.bfloat16 import InBfloat16, has_bfloat16, tunes_in_bfloat16
 from unskew.errors import InputError
 from unskew.inputs import Input
 from unskew.inputs.example import Indices
@@ -34,6 +34,12 @@ class Hardware:
         if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
             raise InputError(f"PyTorch finds no device {device!r} here. Use --device cpu.")
         return cls(chosen, precision)
+
+    @classmethod
+    def for_training(cls, settings: Settings) -> "Hardware":
+        device = cls.choose(settings.device).device
+        is_halved = tunes_in_bfloat16(settings, device)
+        return cls(device, "bfloat16" if is_halved else settings.precision)
 
     @classmethod
     def for_trunk(cls, settings: Settings) -> "Hardware":

@@ -110,7 +110,7 @@ class LocalTraining:
         return {term: total / steps for term, total in totals.items()}
 
     def _optimiser(self, phase: Phase, rate: float) -> torch.optim.Optimizer:
-        """A new one for each phase. Both kinds work value by value, so stacking changes nothing."""
+        """A new one for each phase. All kinds work value by value, so stacking changes nothing."""
         groups: dict[float, list[Tensor]] = defaultdict(list)
         for name, weight in self.group.trainable.items():
             names = self.group.names[name]
@@ -125,8 +125,9 @@ class LocalTraining:
                 "such weights. Name its submodules, such as extractor or head."
             )
         decay = self.settings.weight_decay
-        if self.settings.optimizer == "adamw":
-            return torch.optim.AdamW(parts, weight_decay=decay, fused=True)
+        if self.settings.optimizer != "sgd":
+            kind = torch.optim.AdamW if self.settings.optimizer == "adamw" else torch.optim.Adam
+            return kind(parts, weight_decay=decay, fused=True)
         return torch.optim.SGD(
             parts, momentum=self.settings.momentum, weight_decay=decay, fused=True
         )

@@ -43,11 +43,12 @@ from unskew.privacy.floor import Floor
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.answers_file import read_rule
 from unskew.runs.folder import RunFolder
+from unskew.runs.records import write_tested
 from unskew.runs.run_config import InitialModel
 from unskew.runs.snapshots import CLOSED, START, Snapshots
 from unskew.runs.storage import write_tensors
 from unskew.tasks import TASKS
-from unskew.tensors import Tensors, copied, section, weights_in, weights_of
+from unskew.tensors import Tensors, copied, section, split_off, weights_in, weights_of
 
 SHOWN = "shown"
 """Beside the test scores of a real site, those without its classes of few patients."""
@@ -73,7 +74,7 @@ class ClientRuntime:
         self.as_read = as_read or federation
         self.method, self.federation = initial_model.method, federation
         self.settings, self.folder, self.floor = settings, folder, floor or Floor()
-        self.hardware = Hardware.choose(settings.device, settings.precision)
+        self.hardware = Hardware.for_training(settings)
         network = initial_model.network.to(self.hardware.device, self.hardware.dtype)
         self.reused, self.initial = ReusedModel(network), weights_of(network)
         self.stages = Stages(self.method, self.initial)
@@ -102,10 +103,15 @@ class ClientRuntime:
         reused = self._shared_reused
         return reused.load(weights).eval() if set(reused.state) <= set(weights) else None
 
-    def plain_scores(self, model: nn.Module, examples: Examples) -> dict[str, Any]:
-        """Of a model that belongs to no site, and so is not calibrated."""
+    def plain_scores(
+        self, model: nn.Module, examples: Examples, client: str | None = None
+    ) -> dict[str, Any]:
+        """Of the shared model, which is not calibrated. A `client` records each example's part."""
         found = raw_outputs(model, examples, len(self.federation.classes), self.hardware)
         rule = Rule.plain(self.settings.task, self.federation.spec.target)
+        if client is not None:
+            folder, metric = self.folder.client(client), self.settings.metric
+            write_tested(folder, "shared", rule, rule.answer(found), examples, metric)
         return rule.scores(found, examples.truth)
 
     def exchange(self, stage: ExchangeStage, request: Request) -> Reply:
@@ -239,7 +245,7 @@ class ClientRuntime:
         """Store the site's model, and score it and the shared one on test data."""
         name = request.client
         client = self.federation.clients[name]
-        model = self._model(name, self.weights(request) | self.method.adopt(request.candidate))
+        model = self._model(name, self.method.final_own(self.weights(request), request.candidate))
         private, folder = self._private(request), self.folder.client(name)
         company = Company.of(self.method, private)
         if company and not self.settings.epsilon:  # whether it stops would tell of the data
@@ -251,7 +257,7 @@ class ClientRuntime:
         remember_appearance(folder, self.as_read.clients[name].train)
         scores |= {split: len(examples) for split, examples in client.splits().items()}
         shared = self.shared_model(section(request.tensors, SHARED))
-        values = {"test": scores | self._shared_scores(shared, client.test)}
+        values = {"test": scores | self._shared_scores(shared, client.test, name)}
         if len(shown := self._scorable(client.test)) < len(client.test) and (
             rule := read_rule(folder)
         ):
@@ -262,8 +268,10 @@ class ClientRuntime:
 
         return self._reply(request, values=values)
 
-    def _shared_scores(self, shared: nn.Module | None, examples: Examples) -> dict[str, Any]:
-        scores = self.plain_scores(shared, examples) if shared else {}
+    def _shared_scores(
+        self, shared: nn.Module | None, examples: Examples, client: str | None = None
+    ) -> dict[str, Any]:
+        scores = self.plain_scores(shared, examples, client) if shared else {}
         return {"shared": {key: v for key, v in scores.items() if key != "confusion"} or None}
 
     def _scorable(self, examples: Examples) -> Examples:
@@ -307,11 +315,16 @@ class ClientRuntime:
         return self.initial | tensors_from("`assemble`", self.method.assemble(private, message))
 
     def _private(self, request: Request) -> Tensors:
-        snapshots = self._snapshots(request.client)
-        is_closed = (
-            self.stages.by_name[request.stage].follows_rounds and request.version <= request.round
-        )
-        return snapshots.read(request.version) | (snapshots.read(CLOSED) if is_closed else {})
+        snapshots, stage = self._snapshots(request.client), self.stages.by_name[request.stage]
+        private = snapshots.read(request.version)
+        if request.version > request.round:
+            return private
+        if self.stages.aside:
+            aside, _ = split_off(snapshots.read(START), self.stages.aside)
+            if stage.trains:  # which would move large sections to the GPU for nothing
+                private, aside = split_off(private, self.stages.aside)[1], weights_in(aside)
+            private |= aside
+        return private | (snapshots.read(CLOSED) if stage.follows_rounds else {})
 
     def _snapshots(self, client: str) -> Snapshots:
         return Snapshots(self.folder.client(client))

@@ -37,7 +37,7 @@ class Stages:
         declared, settings, weights = method.exchanges(), method.task.settings, set(initial)
         check_type("What `exchanges` gives", declared, Exchanges)
         last = settings.rounds if declared.round else 0
-        self.method, self.initial = method, initial
+        self.method, self.initial, self.aside = method, initial, declared.aside
         self.opening = [ExchangeStage(each, method, weights) for each in declared.opening]
         self.rounds = Rounds(declared.round, method, weights, last) if declared.round else None
         self.closing = [
@@ -84,7 +84,7 @@ class Stages:
             "choice": self.personalise.pick(state.choice, None),
             **total_cost([*state.history, server.take_cost(not self.method.pools_data)]),
         }
-        pooled = prefixed(section(state.now.server, POOLED), POOLED)
+        pooled = prefixed(section(state.now.server | state.final, POOLED), POOLED)
         return Outcome(state.shared, state.scores, state.history, facts, pooled)
 
     def for_newcomers(self) -> list[ExchangeStage]:
@@ -93,7 +93,7 @@ class Stages:
 
     def warn_of_slips(self) -> None:
         """Each of these would quietly leave FedAvg, or no training, in a method's place."""
-        method = self.method
+        method = self.method.unwrapped
         warn_of_unused(type(method), Method)
         mistakes = {
             "`is_private` is true of no weight": overrides(method, "is_private")

@@ -9,8 +9,9 @@ import numpy as np
 from unskew.engine.messages import Reply, Request
 from unskew.engine.stages.stage import ClientHalf, Stage, State
 from unskew.errors import Diverged, InputError
+from unskew.methods.closed_form import gathers_moments
 from unskew.methods.contract import Method
-from unskew.methods.exchange import Exchange, LocalResult, Part, Update, reduce
+from unskew.methods.exchange import Exchange, LocalResult, Part, Update, nothing, reduce
 from unskew.methods.method_checks import tensors_from
 from unskew.privacy import fixed_point
 from unskew.randomness import generator
@@ -59,6 +60,10 @@ class ExchangeStage(Stage):
     def reads_message(self) -> bool:
         """Whether its reply may depend on the message in another way than through the weights."""
         return bool(self.exchange.measure or self.exchange.reply)
+
+    @property
+    def measures(self) -> bool:
+        return bool(self.exchange.measure) or gathers_moments(self.exchange)
 
     def part_of(self, name: str) -> Part:
         if (part := self._declared(fixed_point.plain_name(name))) is None:
@@ -117,7 +122,7 @@ class ExchangeStage(Stage):
                 encoded[name] = value
             else:
                 weight = update.examples if kind == "mean" else 1
-                is_of_network = kind == "mean" or self.settings.freeze
+                is_of_network = kind == "mean" or self.settings.has_trunk
                 encoded |= fixed_point.encode(name, value, weight, sites, is_of_network)
         return encoded
 
@@ -192,7 +197,7 @@ class Styles(ExchangeStage):
             return {}, prefixed(result.style(), "style/")
 
         parts = {"style/": Part("each", STATISTICS, optional=True)}
-        exchange = Exchange("input statistics", parts, send=lambda *_: {}, reply=reply)
+        exchange = Exchange("input statistics", parts, send=nothing, reply=reply)
         super().__init__(exchange, method, weights)
 
     def requests(self, state: State, clients: Sequence[str]) -> list[Request]:
@@ -214,7 +219,7 @@ class Disclosure(ExchangeStage):
 
     def update(self, state: State, replies: Sequence[Reply]) -> State:
         means = self.merge({}, updates_in(replies), generator(self.settings.seed))
-        return replace(state, disclosed=section(means, "disclosed/"))
+        return replace(state, final=section(means, "disclosed/"))
 
 
 def updates_in(replies: Iterable[Reply]) -> list[Update]:

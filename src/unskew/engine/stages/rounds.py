@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ from unskew.progress import advance
 from unskew.randomness import generator
 from unskew.runs.checkpoint import Checkpoint, Record, ServerState, save_checkpoint
 from unskew.runs.snapshots import START
-from unskew.tensors import Tensors, copied, weights_in
+from unskew.tensors import Tensors, copied, split_off, weights_in
 
 
 class Validate(Stage):
@@ -43,6 +44,10 @@ class Rounds(ExchangeStage):
 
     values, trains = frozenset({"losses", "steps"}), True
 
+    @cached_property
+    def aside(self) -> tuple[str, ...]:
+        return self.method.exchanges().aside
+
     def run(self, server: Server, state: State) -> State:
         last = _Loop(self, server, state).play()
         selected = last.best if last.best and self.settings.select == "best" else last.now
@@ -59,12 +64,21 @@ class Rounds(ExchangeStage):
         rng = generator(self.settings.seed, now.round + 1, client, "message")
         return weights_in(self.send(now.server, client, rng))
 
+    def send(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
+        aside, server = split_off(server, self.aside)
+        return super().send(server, client, rng) | weights_in(aside)
+
+    def kept_and_sent(self, result: LocalResult) -> tuple[Tensors, Tensors]:
+        weights, private = (split_off(t, self.aside)[1] for t in (result.weights, result.private))
+        return super().kept_and_sent(replace(result, weights=weights, private=private))
+
     def merge(
         self, server: Tensors, updates: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
+        aside, server = split_off(server, self.aside)
         if overrides(self.method, "merge"):
-            return tensors_from("`merge`", self.method.merge(copied(server), updates, rng))
-        return super().merge(server, updates, rng)
+            return tensors_from("`merge`", self.method.merge(copied(server), updates, rng)) | aside
+        return super().merge(server, updates, rng) | aside
 
     def _declared(self, name: str) -> Part | None:
         part = super()._declared(name)

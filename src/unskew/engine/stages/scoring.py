@@ -31,9 +31,10 @@ class Personalise(Stage):
         return client.personalise(requests)
 
     def update(self, state: State, replies: Sequence[Reply]) -> State:
-        choice = choose(validations_in(replies))
+        choice = choose(validations_in(replies), self.method.doubts())
         picks = {reply.client: self.pick(choice, reply.client) for reply in replies}
-        return replace(state, choice=choice, scores=picks)
+        final = self.method.final_shared(state.now.server | state.final, choice.merits)
+        return replace(state, choice=choice, scores=picks, final=state.final | final)
 
     def pick(self, choice: Choice, client: str | None) -> dict[str, int]:
         if self.method.final_head:  # it has one candidate, whoever has validated

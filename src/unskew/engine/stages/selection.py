@@ -28,6 +28,8 @@ class Choice:
     candidates: int
     first: Record | None = None
     """The mean scores of the first of several candidates, such as DFL's shared model."""
+    merits: tuple[float, ...] = ()
+    """Of each candidate, over all sites."""
 
     @property
     def metric(self) -> float | None:
@@ -55,19 +57,25 @@ def validations_in(replies: Iterable[Reply]) -> dict[str, Any]:
     return {r.client: r.values["validation"] for r in replies if "validation" in r.values}
 
 
-def choose(scores: Mapping[str, Mapping[str, Any]]) -> Choice:
-    """From each site's `count` of examples, and its `metric` and `loss` per candidate."""
+def choose(scores: Mapping[str, Mapping[str, Any]], doubts: Sequence[float] = ()) -> Choice:
+    """From each site's `count` of examples, and its `metric` and `loss` per candidate.
+
+    `doubts` are as `Method.doubts` gives them.
+    """
     if not scores:
         return Choice(-1, {}, {}, 0)
     merit = {client: merits(each) for client, each in scores.items()}
     pooled = np.average(list(merit.values()), 0, [s["count"] for s in scores.values()])
+    doubt = np.resize(doubts or [0], len(pooled))  # again after each personal round
+    pooled -= doubt / sum(s["count"] for s in scores.values()) ** 0.5
     picks = {}
     for client, s in scores.items():
         trusted = s["count"] >= FEWEST_EXAMPLES and None not in s["metric"]
-        own = s["count"] * merit[client] * trusted
+        own = s["count"] * (merit[client] - doubt / s["count"] ** 0.5) * trusted
         picks[client] = int(np.argmax(own + FEDERATION_WEIGHT * pooled))
     first = _means(_of_picks(scores, dict.fromkeys(picks, 0)), picks) if len(pooled) > 1 else None
-    return Choice(int(np.argmax(pooled)), picks, _of_picks(scores, picks), len(pooled), first)
+    best, chosen = int(np.argmax(pooled)), _of_picks(scores, picks)
+    return Choice(best, picks, chosen, len(pooled), first, tuple(pooled.tolist()))
 
 
 def better_round(

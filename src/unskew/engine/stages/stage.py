@@ -24,14 +24,15 @@ class State:
     best: ServerState | None = None
     history: tuple[Record, ...] = ()
     styles: tuple[Tensors, ...] = ()
-    disclosed: Tensors = field(default_factory=dict)
+    final: Tensors = field(default_factory=dict)
+    """What replaces the server's tensors in the shared model, and for sites that join later."""
     choice: Choice = field(default_factory=lambda: choose({}))
     scores: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By site, what validation chose for it, and after the test its scores too."""
 
     @property
     def shared(self) -> Tensors:
-        return weights_in(self.now.server) | self.disclosed
+        return weights_in(self.now.server | self.final)
 
 
 class ClientHalf(Protocol):

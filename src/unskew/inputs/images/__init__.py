@@ -91,9 +91,9 @@ class Images(Input):
     ) -> Augmenter:
         steps, side = shape[:2], shape[2]
         motions = torch.from_numpy(draw_motions(kinds, steps, side, rng)).to(device)
-        if "colour" not in kinds:
+        if not {"colour", "grey"} & set(kinds):
             return lambda x, step: move(x, motions[step])
-        colours = torch.from_numpy(draw_colours(steps, rng)).to(device)
+        colours = torch.from_numpy(draw_colours(kinds, steps, rng)).to(device)
         return lambda x, step: recolour(move(x, motions[step]), colours[step])
 
     def preprocessing(self, spec: InputSpec) -> Iterator[str]:

@@ -12,6 +12,7 @@ MOST_SHIFT = 1 / 12
 MOST_ROTATION = math.radians(30)
 MOST_COLOUR, MOST_CAST = 0.3, 0.1
 """Of brightness, contrast and saturation, and of each channel on its own."""
+GREY_SHARE = 0.1
 LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -39,10 +40,18 @@ def move(images: Tensor, motions: Tensor) -> Tensor:
     return images.view(-1, 3).index_select(0, pixel.view(-1)).view_as(images)
 
 
-def draw_colours(shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[np.float32]:
+def draw_colours(
+    kinds: Collection[str], shape: tuple[int, ...], rng: np.random.Generator
+) -> NDArray[np.float32]:
     """Affine maps (*shape, 4, 3) from a pixel (red, green, blue, 1) to its new colour."""
-    brightness, contrast, saturation = 1 + MOST_COLOUR * rng.uniform(-1, 1, (3, *shape, 1, 1))
-    gains = brightness * (1 + MOST_CAST * rng.uniform(-1, 1, (*shape, 1, 3)))
+    jitters = "colour" in kinds
+    changes = jitters * MOST_COLOUR * rng.uniform(-1, 1, (3, *shape, 1, 1))
+    brightness, contrast, saturation = 1 + changes
+    cast = jitters * MOST_CAST * rng.uniform(-1, 1, (*shape, 1, 3))
+    if "grey" in kinds:
+        keeps_colour = rng.random((*shape, 1, 1)) >= GREY_SHARE
+        saturation, cast = saturation * keeps_colour, cast * keeps_colour
+    gains = brightness * (1 + cast)
     mix = contrast * (saturation * np.eye(3) + (1 - saturation) * LUMA[:, None])
     offset = np.broadcast_to((1 - contrast) * 127.5, gains.shape)
     return np.asarray(np.concatenate([mix, offset], -2) * gains, np.float32)

@@ -116,7 +116,7 @@ def methods_topic(numbers: Json) -> Topic:
     kinds = [kind for kind in KINDS if any(m["scores"][kind] for m in methods)]
     note = "; ".join(f"{kind}: {MEANINGS[kind]}" for kind in kinds) + "."
     if any(m["scores"]["own"]["interval"] is not None for m in methods):
-        note += f" {PLUS_MINUS}"
+        note += f" {PLUS_MINUS} {PAIRED}"
     note += "".join(f" {PARTIAL} {sentence}" for sentence in explain_partial(scores))
     marked = {label: label + PARTIAL * ("own" in scores[label]["partial"]) for label in order}
     own = {marked[label]: scores[label]["own"] for label in order}
@@ -144,7 +144,8 @@ def _clients_topic(numbers: Json) -> Topic:
         cells[f"{label} gain"] = [_gain_cell(methods[label].get(name, {})) for name in names]
     title = f"Test {metric_name(numbers['metric'])} by site (%)"
     rows = list(zip(names, *cells.values(), strict=True))
-    note = f"A gain is in points, over training alone with the same seed. {PAIRED}" * bool(gains)
+    note = f"A gain is in points, over training alone with the same seed. {PLUS_MINUS} {PAIRED}"
+    note *= bool(gains)
     if any(client["partial"] for each in methods.values() for client in each.values()):
         note = f"{note} {MARKED}".strip()
     figures = [_gains_figure(names, gains, numbers["methods"])] if gains else []

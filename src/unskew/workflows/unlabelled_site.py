@@ -1,0 +1,90 @@
+"""What a site without labels can change of the shared model: its offset, or its statistics."""
+
+from torch import nn
+
+from unskew.config.layers import Values
+from unskew.data import SPLITS, Client, Examples, Federation
+from unskew.encoders.normalisation import batch_norms
+from unskew.engine.client.features import embed
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.scoring import STATISTICS_FEWEST, STATISTICS_MOST, fit_statistics, outputs
+from unskew.errors import InputError
+from unskew.heads.centring import offset_of
+from unskew.heads.moments import Totals
+from unskew.methods.closed_form import as_head
+from unskew.methods.exchange import POOLED
+from unskew.names import warn
+from unskew.randomness import generator
+from unskew.runs.folder import RunFolder
+from unskew.runs.run_config import RunConfig
+from unskew.runs.storage import read_tensors, write_tensors
+from unskew.runs.trained import NoSharedModel, StoredRun
+from unskew.tasks import TASKS
+from unskew.tensors import section, weights_of
+from unskew.workflows.lifecycle import restore_initial_model
+
+FEWEST_FOR_A_CLASS = 10
+
+
+def fewest_examples(origin: StoredRun) -> int:
+    """It refuses a run of which unlabelled examples can change nothing."""
+    try:
+        network = origin.network(None)
+    except NoSharedModel:
+        network = nn.Identity()
+    if batch_norms(network):
+        return STATISTICS_FEWEST
+    if isinstance(network, nn.Identity) or not _totals(origin):
+        raise InputError(
+            "Unlabelled data can change a shared model's BatchNorm statistics, or centre a closed "
+            f"form that classifies images, and {origin.folder.path} has neither. Give labelled "
+            "data, in a folder per class."
+        )
+    return FEWEST_FOR_A_CLASS * len(origin.classes)
+
+
+def join_unlabelled(
+    examples: Examples, origin: StoredRun, folder: RunFolder, run_config: RunConfig, client: str
+) -> tuple[Values, Values]:
+    """Store the shared model as it suits the site. Without labels it has no scores."""
+    hardware, count = Hardware.choose(run_config.settings.device), len(examples)
+    network, facts = origin.network(None).to(hardware.device), {}
+    trunk = restore_initial_model(folder, run_config).embedder
+    if trunk is not None or not batch_norms(network):
+        examples = examples.take(generator(0, "sample").permutation(count)[:STATISTICS_MOST])
+    if not batch_norms(network):
+        facts["centred"] = _centre(network, origin, examples, hardware)
+    else:
+        if trunk is not None:
+            nothing = examples.take(slice(0))
+            alone = Federation({client: Client(examples, nothing, nothing)}, (), origin.spec, "")
+            embedded = embed(alone, trunk, Hardware.for_trunk(run_config.settings))
+            examples = embedded.clients[client].train
+        fit_statistics(network, examples, hardware)
+    write_tensors(folder.client_model(client), weights_of(network))
+    scores = dict.fromkeys([*TASKS[origin.spec.task].stored, "confusion", "shared"])
+    scores |= dict.fromkeys(SPLITS, 0) | {"unlabelled": count} | facts
+    return scores, {"validation": None, "validation_loss": None, "steps": 0}
+
+
+def _centre(network: nn.Module, origin: StoredRun, examples: Examples, hardware: Hardware) -> bool:
+    logits = outputs(origin.model(None).to(hardware.device), examples, hardware)
+    totals = _totals(origin)
+    assert totals
+    if (offset := offset_of(logits, as_head(weights_of(network), "head"), totals)) is None:
+        warn(
+            "These images seem to differ from the federation's by their mix of classes, and not "
+            "by their look. Centring would do harm, so the site gets the shared model as it is."
+        )
+        return False
+    bias = network.state_dict()["head.bias"]
+    bias -= offset.to(bias)
+    return True
+
+
+def _totals(origin: StoredRun) -> Totals | None:
+    """In a table, another mean is a fact about the patients, and must stay."""
+    is_of_images = origin.spec.input.has_pixels and TASKS[origin.spec.task].is_single_label
+    if not (is_of_images and origin.results.get("pooled")) or origin.run_config.settings.epsilon:
+        return None
+    return Totals.of_others(section(read_tensors(origin.folder.pooled), f"{POOLED}totals/"))
