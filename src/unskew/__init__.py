@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from unskew.workflows.forgetting import forget as forget
     from unskew.workflows.prediction import evaluate as evaluate
     from unskew.workflows.prediction import predict as predict
+    from unskew.workflows.regress import regress as regress
     from unskew.workflows.report import report as report
     from unskew.workflows.run import Run as Run
     from unskew.workflows.run import load as load
@@ -76,6 +77,7 @@ _HOMES = {
     "load": "workflows.run",
     "predict": "workflows.prediction",
     "prefixed": "tensors",
+    "regress": "workflows.regress",
     "report": "workflows.report",
     "reproduce": "research.reproduction",
     "resume": "workflows.train",

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from unskew.cli import comparison, deploy, training, using
+from unskew.cli import comparison, deploy, regression, training, using
 from unskew.cli.help import group
 from unskew.cli.progress import Interrupted
 from unskew.errors import InputError, UnskewError, explaining_failures
@@ -23,6 +23,7 @@ app = group(
             "export": using.export,
             "deploy": deploy.app,
         },
+        "Statistics for a paper": {"regress": regression.regress},
         "Working with runs": {
             "assess": training.assess,
             "evaluate": using.evaluate,

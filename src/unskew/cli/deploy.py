@@ -8,7 +8,16 @@ import typer
 
 import unskew
 from unskew.cli import flags, keys
-from unskew.cli.flags import NAMING_FLAGS, all_flags_but, names_in, option, switch, with_settings
+from unskew.cli.flags import (
+    MIN_COUNT,
+    NAMING_FLAGS,
+    MinCount,
+    all_flags_but,
+    names_in,
+    option,
+    switch,
+    with_settings,
+)
 from unskew.cli.help import CONNECTION, PRIVACY, RESEARCH, group
 from unskew.cli.progress import showing_progress
 from unskew.config.settings import MACHINE_SETTINGS
@@ -16,14 +25,10 @@ from unskew.text import printable
 
 SIMULATION_ONLY = ("init", "transform", "hold_out", "workers", "show_images")
 TIMEOUT = 1800
-MIN_COUNT = 5
 
 Out = Annotated[Path | None, option("DIR", "The run folder.  [default: run, in the folder]")]
 Timeout = Annotated[
     int, option("SECONDS", "How long to wait for the sites each time.", CONNECTION, min=1)
-]
-MinCount = Annotated[
-    int, option("N", "The fewest patients behind anything that leaves a site.", PRIVACY, min=1)
 ]
 NewTransport = Annotated[
     str, option("flower|files", "Whether messages go over a live connection or as files.")
@@ -68,6 +73,10 @@ def init(
         str, option("HOST:PORT", "Where the sites reach the coordinator.")
     ] = "127.0.0.1:9443",
     classes: Classes = None,
+    formula: Annotated[
+        str | None, option("FORMULA", "Make the study a regression, as for `unskew regress`.")
+    ] = None,
+    family: flags.Family = None,
     methods: Annotated[str | None, option("A,B", "Compare these methods.", RESEARCH)] = None,
     seeds: Annotated[int, option("N", "The runs of each compared method.", RESEARCH, min=1)] = 1,
     certificate: Annotated[Path | None, _pem("The coordinator's, from your own authority.")] = None,
@@ -86,6 +95,8 @@ def init(
         classes=classes or (),
         methods=names_in(methods) or (),
         seeds=seeds,
+        formula=formula,
+        family=family,
         certificate=certificate,
         certificate_key=certificate_key,
         authority=authority,
@@ -291,10 +302,14 @@ def assess(
 
 
 def _print_progress(progress: "unskew.deploy.Progress") -> None:
+    from unskew.cli.printing.regression import print_regression
     from unskew.cli.printing.runs import mention_report, print_run
 
     if progress.remaining:
         print(progress.remaining)
+        return
+    if progress.regression:
+        print_regression(progress.regression)
         return
     for run in progress.runs:
         print_run(run)

@@ -1,6 +1,7 @@
 """Each member's part in a study, whether that is one run or a comparison."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from unskew.deploy import gains, launch
 from unskew.deploy.files import Awaiting
 from unskew.deploy.files.messages import Mailbox
 from unskew.deploy.local import rehearsing
+from unskew.deploy.regression import members as regression
+from unskew.deploy.regression.coordinator import coordinate as coordinate_regression
 from unskew.deploy.setting_up import Place
 from unskew.deploy.site.consent import Consent
 from unskew.deploy.site.policy import Policy
@@ -26,6 +29,7 @@ from unskew.runs.folder import RunFolder
 from unskew.runs.ledger import Ledger
 from unskew.runs.storage import check_new
 from unskew.workflows.assess import Assessment, check_replaceable
+from unskew.workflows.regress import Regression
 from unskew.workflows.run import Run
 
 TIMEOUT = 1800
@@ -40,11 +44,13 @@ class Progress:
         runs: The runs that have finished.
         remaining: In words, which files are awaited, or what a dry run would send. It is empty
             once the work is done.
+        regression: The results of a study with a formula, once it has finished.
     """
 
     path: Path
     runs: list[Run]
     remaining: str
+    regression: Regression | None = None
 
 
 @explaining_failures()
@@ -71,8 +77,13 @@ def coordinate(
     if deployment.trials:
         comparison.check_vacant(root, deployment.trials)
 
-    def run(trial: str | None, out: Path, box: Mailbox | None) -> Run:
+    if deployment.is_regression and (quorum is not None or classes):
+        raise InputError("A regression needs every site, and has no --quorum or --class.")
+
+    def run(trial: str | None, out: Path, box: Mailbox | None) -> Run | Regression:
         connection = Connection(timeout if wait or not box else 0, listen, box)
+        if deployment.is_regression:
+            return coordinate_regression(deployment, out, carrier, connection, overwrite)
         options: dict[str, Any] = {"quorum": quorum, "classes": classes, "overwrite": overwrite}
         return launch.run_coordinator(
             deployment, out, _own(settings), carrier, connection, trial=trial, **options
@@ -114,6 +125,25 @@ def take_part(
     if max_epsilon is not None and not dry_run:
         book.set_ceiling(max_epsilon)
 
+    def mailbox_in(box: Path) -> Mailbox:
+        return launch.site_mailbox(folder, own_key, box, book)
+
+    if folder.is_regression:
+        own = own_key or folder.key, consent, book, _own(settings), overwrite
+        member = regression.Member(folder, data, root, *own)
+        text = "\n".join(member.preview()) if dry_run else ""
+        with _noting(text):
+            regression.check(member, rules)
+        if dry_run:
+            return Progress(root, [], text)
+        return _each_run(
+            (),
+            root,
+            boxes,
+            mailbox_in,
+            lambda _, __, box: regression.take_part(member, box, timeout * wait),
+        )
+
     def open_site(trial: str | None, out: Path) -> Any:
         return launch.open_site(folder, data, out, consent, _own(settings), own_key, book, trial)
 
@@ -129,17 +159,12 @@ def take_part(
     if dry_run:
         sites = [open_site(trial, root) for trial in _one_for_each_method(folder)]
         text = "\n\n".join("\n".join(preview(site)) for site in sites)
-        try:
+        with _noting(text):
             for site in sites:
                 rules.check(folder.name, folder.hash, site.shares_noise)
                 site.check_consent()
-        except InputError as error:
-            error.add_note(text)
-            raise
         return Progress(root, [], text)
-    return _each_run(
-        folder.trials, root, boxes, lambda box: launch.site_mailbox(folder, own_key, box, book), run
-    )
+    return _each_run(folder.trials, root, boxes, mailbox_in, run)
 
 
 @explaining_failures()
@@ -165,6 +190,11 @@ def review(
     path, own_key = Path(out or folder.review), Path(key) if key else None
     check_new([path], overwrite or path == folder.review)
     rules, consent, book = _rules_of(folder, policy, share, min_count, ledger)
+    if folder.is_regression:
+        own = own_key or folder.key, consent, book, _own(settings)
+        return regression.write_review(
+            path, regression.Member(folder, data, folder.run, *own), rules
+        )
     sites = [
         launch.open_site(folder, data, folder.run, consent, _own(settings), own_key, book, trial)
         for trial in _one_for_each_method(folder)
@@ -225,6 +255,17 @@ def assess(
     return gains.assess_site(finished, data, root, messages, launch.audit_log(member, None))
 
 
+@contextmanager
+def _noting(text: str) -> Iterator[None]:
+    """A dry run lists what would be sent, also where the site could not take part."""
+    try:
+        yield
+    except InputError as error:
+        if text:
+            error.add_note(text)
+        raise
+
+
 def _rules_of(
     kit: Kit, policy: Place | None, share: Sequence[str], min_count: int, ledger: Place | None
 ) -> tuple[Policy, Consent, Ledger]:
@@ -263,7 +304,7 @@ def _each_run(
     root: Path,
     boxes: Path | None,
     mailbox_in: Callable[[Path], Mailbox],
-    run: Callable[[str | None, Path, Mailbox | None], Run],
+    run: Callable[[str | None, Path, Mailbox | None], Run | Regression],
 ) -> Progress:
     """Over files, a comparison's runs go side by side, with a suffix for each one's messages."""
     runs, awaited, refusals = [], [], []
@@ -279,4 +320,6 @@ def _each_run(
             refusals += box.refusals if box and not box.has_news else []
     if refusals:
         raise InputError(" ".join([*refusals, "Ask for the right file, and repeat this command."]))
-    return Progress(root, runs, "\n".join(awaited))
+    found = next((each for each in runs if isinstance(each, Regression)), None)
+    trained = [each for each in runs if isinstance(each, Run)]
+    return Progress(root, trained, "\n".join(awaited), found)

@@ -34,6 +34,8 @@ def init(
     classes: Sequence[str] = (),
     methods: Sequence[str] = (),
     seeds: int = 1,
+    formula: str | None = None,
+    family: str | None = None,
     certificate: Place | None = None,
     certificate_key: Place | None = None,
     authority: Place | None = None,
@@ -50,6 +52,8 @@ def init(
         classes: Every class of the study, if some site lacks one or the run is private.
         methods: Compare these methods, with a run for each of them and each of `seeds` seeds.
         seeds: The number of seeds of a comparison.
+        formula: Make the study a regression, as for `regress`, and train no model.
+        family: As for `regress`.
         certificate: A PEM file from your own authority, for the host in `address`.
         certificate_key: Its private key.
         authority: The certificate of that authority, which the sites will trust.
@@ -59,6 +63,7 @@ def init(
     Returns:
         The folder of each site's kit.
     """
+    settings |= {"formula": formula, "family": family}
     values, names = gather(config, settings), order_classes(set(map(tidy, classes)))
     given = validate(Settings, {key: values[key] for key in values.keys() & _OF_THE_LABEL})
     label, task = Naming.of(given).label_entry, TASKS[given.task]
@@ -71,8 +76,13 @@ def init(
         raise InputError("No --class may be empty, and --seeds goes with --methods.")
     if values.get("epsilon") and not names and task.has_classes:
         raise InputError("Under --epsilon no site tells its classes, so name each with --class.")
-    trials = draft_trials(values, methods, seeds) if methods else {}
-    text = next(iter(trials.values())) if trials else draft(values)
+    if "formula" in values:
+        from unskew.deploy.regression.terms import draft as draft_regression
+
+        trials, text = {}, draft_regression(values | ({"methods": methods} if methods else {}))
+    else:
+        trials = draft_trials(values, methods, seeds) if methods else {}
+        text = next(iter(trials.values())) if trials else draft(values)
     carrier_of(transport)
     agreed = {"transport": transport, "classes": list(names)}
     made = Deployment.create(Path(folder), Address.parse(address), text, sites, agreed, trials, tls)

@@ -1,14 +1,15 @@
 """The ways in which packets travel. A new one is a subclass of `Carrier` in `CARRIERS`."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 from unskew.deploy.coordinator.coordinator import Coordinator
+from unskew.deploy.coordinator.transport import Transport
 from unskew.deploy.files.coordinator_transport import CoordinatorTransport
 from unskew.deploy.files.messages import Mailbox
 from unskew.deploy.files.site_transport import SiteTransport
@@ -53,6 +54,12 @@ class Carrier:
         """Give each request to `site.answer` and send back the result, until `site.closed`."""
         raise NotImplementedError
 
+    def transport(
+        self, deployment: Deployment, connection: Connection
+    ) -> AbstractContextManager[Transport]:
+        """The coordinator's way to the sites, which is all that a regression needs."""
+        raise InputError("This transport carries no regression.")
+
 
 class Flower(Carrier):
     def coordinate(
@@ -62,14 +69,18 @@ class Flower(Carrier):
         connection: Connection,
         overwrite: bool,
     ) -> None:
+        coordinator.run(partial(self.transport, deployment, connection), overwrite)
+
+    def transport(
+        self, deployment: Deployment, connection: Connection
+    ) -> AbstractContextManager[Transport]:
         from unskew.deploy.flower.superlink import open_transport
 
         public = deployment.address
         address = Address.parse(connection.listen, public.port)
         if address.is_loopback and not public.is_loopback:
             warn(f"Sites will call {public}, but only loopback is open. Pass --listen 0.0.0.0.")
-        connect = partial(open_transport, deployment, coordinator.sites, address, connection.checks)
-        coordinator.run(connect, overwrite)
+        return open_transport(deployment, [*deployment.sites], address, connection.checks)
 
     def take_part(
         self, site: Site, kit: Kit, key: Path, connection: Connection, overwrite: bool
@@ -89,16 +100,22 @@ class Files(Carrier):
         connection: Connection,
         overwrite: bool,
     ) -> None:
-        assert connection.mailbox
-        files = CoordinatorTransport(
-            connection.mailbox, deployment.records, connection.timeout, connection.checks
-        )
         folder, quorum = coordinator.folder, replace(coordinator.quorum, timeout=math.inf)
-        new_run = partial(files.new_run, folder.path)
-        coordinator = replace(coordinator, quorum=quorum, new_run=new_run, sends_trunk=False)
-        with deployment.occupied():
+        with self.transport(deployment, connection) as files:
+            new_run = partial(files.new_run, folder.path)
+            coordinator = replace(coordinator, quorum=quorum, new_run=new_run, sends_trunk=False)
             coordinator.run(lambda: nullcontext(files), overwrite)
             files.conclude(folder.read_manifest()["data"]["deployment"]["run"])
+
+    @contextmanager
+    def transport(
+        self, deployment: Deployment, connection: Connection
+    ) -> Iterator[CoordinatorTransport]:
+        assert connection.mailbox
+        with deployment.occupied():
+            yield CoordinatorTransport(
+                connection.mailbox, deployment.records, connection.timeout, connection.checks
+            )
 
     def take_part(
         self, site: Site, kit: Kit, key: Path, connection: Connection, overwrite: bool

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from unskew.errors import InputError
 from unskew.metrics import PARTIAL
-from unskew.reporting import charts
+from unskew.reporting import charts, regression
 from unskew.reporting.blocks import Figure, Page, Table, Topic, with_content
 from unskew.reporting.numbers import gather_numbers
 from unskew.reporting.sections import (
@@ -24,7 +24,7 @@ from unskew.reporting.sections import (
 from unskew.reporting.stored import Json, read_methods
 from unskew.reporting.wording import MARKED, amount, counted
 from unskew.runs import migrate
-from unskew.runs.folder import ASSESSMENT, REPORT, REPRODUCTION, check_format, safe_name
+from unskew.runs.folder import ASSESSMENT, REGRESSION, REPORT, REPRODUCTION, check_format, safe_name
 from unskew.runs.storage import read_json
 from unskew.tasks import TASKS
 
@@ -35,6 +35,9 @@ def read_page(root: Path) -> tuple[Json, Page]:
     if (root / ASSESSMENT).exists():
         stored = _read(root, ASSESSMENT)
         return stored, gains.page(root.resolve().name, stored)
+    if (root / REGRESSION).exists():
+        stored = _read(root, REGRESSION)
+        return stored, regression.page(root.resolve().name, stored)
     if not (methods := read_methods(root)):
         raise InputError(f"{root} holds no run. Give the --out of `unskew train` or `compare`.")
     numbers = gather_numbers(root, methods)

@@ -78,6 +78,10 @@ class _Folder:
             raise InputError(f"{self.path / self.INDEX} is damaged. Restore it from a copy.")
         return names
 
+    @property
+    def is_regression(self) -> bool:
+        return self.settings.is_file() and "formula" in read_toml(self.settings)
+
     def settings_of(self, trial: str | None) -> Path:
         return self.path / "trials" / f"{trial}.toml" if trial else self.settings
 

@@ -1,0 +1,1 @@
+"""Regression models, Table 1 and survival curves, which equal those of the pooled rows."""
