@@ -3,6 +3,9 @@ import os
 import pytest
 import torch
 from hypothesis import settings
+from safetensors.torch import save_file
+
+from unskew.encoders.backbones import tiny
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -23,3 +26,12 @@ def private_cache(tmp_path_factory):
 def seeded():
     """Else a network that a test builds would depend on the tests that ran before it."""
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def trunk(tmp_path_factory):
+    """The settings of a small backbone with weights, in place of a pretrained one."""
+    torch.manual_seed(0)
+    file = tmp_path_factory.mktemp("trunk") / "trunk.safetensors"
+    save_file(tiny((8, 8, 3), 1).state_dict(), file)
+    return {"backbone": "tiny", "weights": str(file), "image_size": 8}

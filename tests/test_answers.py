@@ -47,7 +47,7 @@ def test_calibration_undoes_overconfidence_and_another_prevalence():
     truth = (rng.logistic(size=4000) < odds).astype(int)
     outputs = np.c_[0 * odds, 3 * (odds + 2)]
     held_out = HeldOut(outputs, truth, np.arange(4000), outputs)
-    rule = Rule("classification").calibrated(held_out, np.ones(2))
+    rule = Rule("classification").calibrated(held_out, np.ones(2), held_out.truth)
     assert np.abs(rule.answer(outputs).predicted[:, 1] - 1 / (1 + np.exp(-odds))).max() < 0.04
 
 

@@ -5,11 +5,10 @@ import pytest
 import torch
 from deploy.consortium import assert_equal
 from deploy.post import Study
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from toy import assert_same, images, stored_weights, train, vectors
 
 import unskew
-from unskew.encoders.backbones import tiny
 from unskew.methods import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")
@@ -22,14 +21,6 @@ STILL = {
 }
 RUINOUS = {"lr": 1.0, "optimizer": "adamw", "weight_decay": 0.9, "select": "last"}
 X = torch.rand(20, 3, 8, 8, generator=torch.Generator().manual_seed(0))
-
-
-@pytest.fixture(scope="module")
-def trunk(tmp_path_factory):
-    torch.manual_seed(0)
-    file = tmp_path_factory.mktemp("trunk") / "trunk.safetensors"
-    save_file(tiny((8, 8, 3), 1).state_dict(), file)
-    return {"backbone": "tiny", "weights": str(file), "image_size": 8}
 
 
 @pytest.fixture(scope="module")

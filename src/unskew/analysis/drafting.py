@@ -60,7 +60,10 @@ def _with_roles(
             columns.setdefault("group", each.grouped_by)
     for role, name in (each for each in columns.items() if each[1] != NONE):
         field: dict[str, Any] = {"name": name, "role": spoken(role)}
-        if role == "label" and task.is_multi_label and "," in name:
+        if role == "label" and task.label_roles:
+            parts = zip(name.split(","), task.label_roles, strict=True)
+            yield from ({"name": each, "role": part} for each, part in parts)
+        elif role == "label" and task.is_multi_label and "," in name:
             yield from (field | {"name": each, "type": "boolean"} for each in name.split(","))
         elif role == "label" and task.is_single_label:
             train = [client.train for client in federation.clients.values()]

@@ -119,7 +119,7 @@ def _events(formula: Formula, values: dict[str, Values]) -> Array:
     found = Categories.of(values[name])
     example = found.levels[-1] if found.levels[-1].isdigit() else f'"{found.levels[-1]}"'
     way_out = f"Say which value is the event, as in Surv({time}, {name} == {example})."
-    meant = events_among(found.levels, "The event" if "=" in name else name, way_out)
+    meant = events_among(found.levels, name, way_out, "" if "=" in name else name)
     return np.array([*meant.values()], float)[found.codes]
 
 

@@ -65,4 +65,5 @@ def curve_of(counts: Array, ends: list[float], patients: int, floor: int) -> Cur
     shares = alive ** np.exp(np.outer([0, 1.96, -1.96], error).clip(-50, 50))
     step = max(0.001, round(floor / patients, 3)) if floor > 1 else 1e-6
     rounded = ((shares / step).round() * step).clip(0, 1).round(6)
-    return [(end, *each) for end, each in zip(ends, rounded.T.tolist(), strict=False)]
+    middle, low, high = rounded.tolist()
+    return [*zip(ends, middle, low, high, strict=False)]

@@ -103,6 +103,6 @@ def _spline(kind: str, x: Array, knots: Sequence[float]) -> Array:
     basis = BSpline(padded, np.eye(len(padded) - 4)[:, 1:], 3)
     if kind == "bs":
         return np.asarray(basis(x))
-    inside = x.clip(*ends)
+    inside = x.clip(ends[0], ends[1])
     values = basis(inside) + (x - inside)[:, None] * basis(inside, 1)
     return np.asarray(values @ np.linalg.qr(basis(ends, 2).T, "complete")[0][:, 2:])

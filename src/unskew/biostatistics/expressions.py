@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -121,7 +122,7 @@ def evaluate(node: ast.expr, columns: Mapping[str, Values]) -> Any:
     operands = [evaluate(each, columns) for each in nodes]
     if called(node) == "I":
         return operands[0]
-    gaps = reduce(np.logical_or, [gaps_in(v) for v in operands if not isinstance(v, str)], False)
+    gaps = reduce(or_, [gaps_in(v) for v in operands if not isinstance(v, str)], np.array(False))
     if any(isinstance(each, Categories | str) for each in operands):
         if function not in (operator.eq, operator.ne) or isinstance(operands[1], Categories):
             raise InputError(f"In the formula, {ast.unparse(node)} calculates with text.")

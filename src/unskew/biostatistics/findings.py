@@ -145,7 +145,7 @@ def _warnings(
     if plan.is_robust and patients < FEW_CLUSTERS:
         warnings.append(f"Robust standard errors are too small with only {patients} patients.")
     for name, site in sites.items():
-        if (site.lost or 0) > site.rows:
+        if site.lost and site.lost > site.rows:
             warnings.append(
                 f"{name} lost {site.lost:,} of its {site.lost + site.rows:,} rows to gaps."
             )

@@ -57,7 +57,8 @@ def fit(formula: Formula, first: Question, sites: Sites, patients: int, toleranc
             continue
         best, inverse = float(sums["likelihood"]), inverse_of(sums["information"])
         step = inverse @ sums["gradient"]
-        length, change = max(step @ sums["gradient"], 0) ** 0.5, float(np.abs(step * reach).max())
+        length = max(float(step @ sums["gradient"]), 0) ** 0.5
+        change = float(np.abs(step * reach).max())
         # The curvature changes by about as much as the predictor does, and half of that is missed.
         # A step changes it most in a rare group, and everywhere by its length over the events.
         in_groups = (step**2 * reach / inverse.diagonal() ** 0.5).max()

@@ -51,11 +51,9 @@ class Variable:
             given = _arguments(node, "breaks", "right")
             knots = _rising(given.get("breaks"), 3, node)
             return replace(inner, kind="cut", knots=knots, right=bool(given.get("right", True)))
-        given, kind = (
-            _arguments(node, "df", "knots", "Boundary_knots"),
-            "bs" if function == "bs" else "ns",
-        )
-        knots, fewest = _rising(given.get("knots", []), 0, node), 3 if kind == "bs" else 1
+        given = _arguments(node, "df", "knots", "Boundary_knots")
+        spline: Literal["bs", "ns"] = "bs" if function == "bs" else "ns"
+        knots, fewest = _rising(given.get("knots", []), 0, node), 3 if spline == "bs" else 1
         freedom = len(knots) + fewest if knots else given.get("df", fewest)
         if freedom not in range(fewest, 21):
             raise InputError(f"In the formula, {_text(node)} needs a df from {fewest} to 20.")
@@ -63,7 +61,7 @@ class Variable:
         if len(boundary) not in (0, 2):
             raise InputError(f"In the formula, {_text(node)} needs two Boundary.knots.")
         name = f"{function}({inner.name})"
-        return cls(name, inner.expression, kind, (), knots, boundary, int(freedom))  # type: ignore[arg-type]
+        return cls(name, inner.expression, spline, (), knots, boundary, int(freedom))
 
 
 @dataclass(frozen=True)

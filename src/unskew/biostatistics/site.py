@@ -110,7 +110,7 @@ class Site:
     def _first_estimates(self) -> Estimates:
         cohort, formula = self.cohort, self.cohort.formula
         outline = outline_of(cohort, cohort.values[formula.outcome.name], 1, True)
-        values = outline.levels and ordered([*outline.levels], formula.outcome.order)
+        values = ordered([*outline.levels], formula.outcome.order) if outline.levels else None
         family = self.options.family or usual_family(formula, values)
         knots = {v.name: knots_of(v, cohort.numbers(v)) for v in formula.predictors if v.freedom}
         is_unsure = any(not (np.diff(each) > 0).all() for each in knots.values())
@@ -118,7 +118,8 @@ class Site:
             return {}
         y = self._outcome(family, event_among(values or ()) if family == "logistic" else None)
         model = Likelihood(cohort, FAMILIES[family], y, self._levels, knots)
-        fit = model.best(*np.zeros((2, len(model.names))), SLIGHT)
+        zeros = np.zeros(len(model.names))
+        fit = model.best(zeros, zeros, SLIGHT)
         return self._of_many(model.estimates(self.floor, False, fit))
 
     def _of_many(self, estimates: Estimates) -> Estimates:

@@ -54,7 +54,7 @@ def hidden_cells(
     Each of its rows and columns holds a large cell, so the margins leave every cell a range of at
     least the floor. Where no such rectangle exists, the whole study's cells are hidden too.
     """
-    large, small = set(), set()
+    large, small = set[tuple[str, str]](), set[tuple[str, str]]()
     for site, described in sites.items():
         outline = described.variables[name]
         sizes = {code_of(level): size for level, size in (outline.levels or {}).items()}

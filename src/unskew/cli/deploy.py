@@ -107,7 +107,7 @@ def init(
         print(f"Kit for {name}: {kit}")
 
 
-@with_settings("device", "data_dir", *NAMING_FLAGS, assignments=False)
+@with_settings("device", "data_dir", "subgroup", *NAMING_FLAGS, assignments=False)
 def site(
     kit: Kit,
     data: Data,

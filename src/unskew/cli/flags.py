@@ -65,7 +65,7 @@ OwnBackbone = Annotated[
 
 _FLAGS_BY_HEADING = {
     EVERYDAY: ("preset", "task", "column", "metric", "sensitivity", "skip_unreadable"),
-    DATA: ("dictionary", "ignore_column", "class_map", "window", "image_size"),
+    DATA: ("dictionary", "ignore_column", "class_map", "subgroup", "times", "window", "image_size"),
     PRIVACY: ("epsilon", "delta", "trusted_sites", "secure_sum", "show_images"),
     MODEL: ("method", "backbone", "weights", "init", "freeze", "unfreeze", "lora"),
     TRAINING: (
@@ -81,8 +81,9 @@ _REPEATED = {
     "class_map": "OLD=NEW",
     "sensitivity": "CLASS=SHARE",
     "hold_out": "SITE",
+    "subgroup": "NAME[=CUT,CUT]",
 }
-_TEXTS = {"window": "CENTRE,WIDTH", "corruptions": "A,B", "augment": "A,B"}
+_TEXTS = {"window": "CENTRE,WIDTH", "corruptions": "A,B", "augment": "A,B", "times": "A,B"}
 _TEXTS |= {
     "dictionary": "FILE",
     "weights": "FILE",

@@ -27,7 +27,7 @@ _CACHED = (
 Site = Annotated[str | None, site_option("Use this site's model, not the shared one.")]
 
 
-@with_settings("sensitivity", "column", "device", "skip_unreadable", assignments=False)
+@with_settings("sensitivity", "times", "column", "device", "skip_unreadable", assignments=False)
 def predict(
     run: flags.Run,
     paths: Annotated[
@@ -87,7 +87,8 @@ def export(
 
 
 @with_settings(
-    "sensitivity", *NAMING_FLAGS, "device", "data_dir", "skip_unreadable", assignments=False
+    *("sensitivity", "subgroup", *NAMING_FLAGS, "device", "data_dir", "skip_unreadable"),
+    assignments=False,
 )
 def evaluate(
     run: flags.Run,

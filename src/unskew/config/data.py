@@ -1,5 +1,6 @@
 """Settings that decide which examples each site holds."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -13,7 +14,7 @@ ROLES = ("path", "label", "client", "group", "split")
 
 MOST_SPLITS = 100
 """Of an assessment."""
-NAMING_SETTINGS = frozenset({"column", "ignore_column", "class_map"})
+NAMING_SETTINGS = frozenset({"column", "ignore_column", "class_map", "subgroup"})
 """These say what a file calls things, so each real site and each later file may have its own."""
 
 
@@ -22,9 +23,9 @@ def _by_role(value: Any) -> Any:
     given = pairs(value)
     if not isinstance(given, Mapping):
         return given
-    for role in given.keys() - {*ROLES, "site", "feature"}:
+    for role in given.keys() - {*ROLES, "site", "feature", "time", "event"}:
         raise ValueError(
-            f"{role!r} is not among the roles label, site, group, path, split, feature"
+            f"{role!r} is not among the roles label, site, group, path, split, feature, time, event"
         )
     columns = {"client" if role == "site" else role: name for role, name in given.items()}
     if len(columns) < len(given) and given is not value:
@@ -42,13 +43,13 @@ class DataSettings(Options):
 
     task: str = Field(
         "classification",
-        description="What a label is: classification, multi-label, regression, or a task that you "
-        "have added.",
+        description="What a label is: classification, multi-label, regression, survival, or a task "
+        "that you have added.",
     )
     column: Columns | None = Field(
         None,
         description="The column that has a role, as in label=diagnosis. The roles are label, site, "
-        "group (the patient), path, split and feature.",
+        "group (the patient), path, split and feature, and for survival time and event.",
     )
     dictionary: Annotated[str, BeforeValidator(as_text)] | None = Field(
         None,
@@ -60,6 +61,11 @@ class DataSettings(Options):
     )
     class_map: Pairs | None = Field(
         None, description="Another spelling of a class, as in krank=ill."
+    )
+    subgroup: Annotated[tuple[str, ...], BeforeValidator(one_or_many)] | None = Field(
+        None,
+        description="A column by which to break the scores down, as in sex or age=50,65. Unless "
+        "you set it, columns named sex, gender or age are used.",
     )
     window: Window | None = Field(
         None, description="The centre and width of the window for grey DICOM images, as in 40,400."
@@ -158,6 +164,14 @@ class DataSettings(Options):
     @property
     def delta_or_usual(self) -> float:
         return self.delta or 1e-5
+
+    @field_validator("subgroup")
+    @classmethod
+    def _has_numbers_as_cuts(cls, asked: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        for each in asked or ():
+            if not re.fullmatch(r"[^=]+(=-?\d+(\.\d+)?(, ?-?\d+(\.\d+)?)*)?", each):
+                raise ValueError("must be a column's name, with any cuts as in age=50,65")
+        return asked
 
     @field_validator("domainnet_classes")
     @classmethod

@@ -68,7 +68,9 @@ class Entry(_Part):
 
     name: str
     type: str = "string"
-    role: Literal["feature", "label", "site", "group", "split", "path", "ignore"] = "feature"
+    role: Literal[
+        "feature", "label", "site", "group", "split", "path", "time", "event", "ignore"
+    ] = "feature"
     unit: str = ""
     aliases: tuple[str, ...] = ()
     """Other names of the column."""

@@ -14,6 +14,10 @@ MACHINE_SETTINGS = frozenset({"workers", "device", "data_dir", "checkpoint_secon
 """These say where and how a run is carried out, not what it computes, so they may change."""
 
 
+def _numbers(value: Any) -> Any:
+    return one_or_many(listed(value))
+
+
 class Settings(DataSettings):
     """The settings of one run. None is resolved when the run starts, or means "not used"."""
 
@@ -132,13 +136,21 @@ class Settings(DataSettings):
         "balanced-accuracy",
         description="The score that every choice goes by. For classification it is "
         "balanced-accuracy, accuracy or auroc; for multi-label auroc, "
-        "average-precision, accuracy or balanced-accuracy; for regression r2. A task's "
-        "first is its default.",
+        "average-precision, accuracy or balanced-accuracy; for regression r2; for survival "
+        "c-index. A task's first is its default.",
     )
     sensitivity: Annotated[dict[str, Share], BeforeValidator(pairs_or_none)] | None = Field(
         None,
         description="Set each site's threshold so that it finds this share of a class, as in "
         "malignant=0.9.",
+    )
+    times: (
+        Annotated[tuple[Annotated[float, Field(gt=0)], ...], BeforeValidator(_numbers)] | None
+    ) = Field(
+        None,
+        max_length=20,
+        description="For survival, the times at which to give probabilities, as in 365,1825. "
+        "Unless you set them, each site takes a round one near its middle follow-up.",
     )
     select: Literal["best", "last"] = Field(
         "best",

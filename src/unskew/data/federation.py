@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from unskew.inputs import Input, InputSpec
 from unskew.inputs.example import Indices
+from unskew.tasks import TASKS
 
 SPLITS = ("train", "validation", "test")
-PER_EXAMPLE = ("labels", "names", "attributes", "identities", "targets")
+PER_EXAMPLE = ("labels", "names", "attributes", "identities", "targets", "subgroups")
 
 
 class Store(Protocol):
@@ -36,6 +37,8 @@ class Examples:
     """Per example, a tuple of keys. Examples that share one are copies, or of one group."""
     targets: NDArray[Any] | None = None
     """Per example, a regression's value, or 1 for each of its several labels."""
+    subgroups: NDArray[Any] | None = None
+    """Per example, a tuple of the columns that scores are broken down by, each with its cell."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -47,11 +50,13 @@ class Examples:
     def inputs(self, index: Indices | slice = slice(None)) -> NDArray[Any]:
         return self.store[self.rows[index]]
 
-    def standardised(self, target: tuple[float, float] | None) -> Self:
-        """With a regression's values as networks learn them."""
-        if target is None or self.targets is None:
+    def learned(self, spec: InputSpec) -> Self:
+        """One site's examples, with their targets as models learn them."""
+        if self.targets is None:
             return self
-        return replace(self, targets=(self.targets - target[0]) / target[1])
+        mean, deviation = spec.target or (0, 1)
+        targets = (self.targets - mean) / deviation if spec.target else self.targets
+        return replace(self, targets=TASKS[spec.task].learned(targets))
 
     def take(self, index: Indices | slice) -> Self:
         fields = {field: getattr(self, field) for field in ("rows", *PER_EXAMPLE)}

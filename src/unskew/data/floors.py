@@ -82,7 +82,10 @@ def _with_common_targets(examples: Examples, task: Task, classes: int, floor: Fl
             )
         if floor.patients <= 1 or not len(examples):
             return examples
-        patients, targets = group_numbers(examples), examples.truth.astype(float)
+        patients, targets = (
+            group_numbers(examples),
+            task.learned(examples.truth)[:, -classes:].astype(float),
+        )
         design = np.column_stack([np.ones(len(targets)), targets - targets.mean(0)])
         basis, lengths, _ = np.linalg.svd(design / (np.abs(design).max(0) + 1e-300), False)
         leverages = np.bincount(patients, np.square(basis[:, lengths > 1e-6]).sum(1))

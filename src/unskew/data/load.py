@@ -239,7 +239,10 @@ def _client(
         truth = task.truth_of([each.label for each in annotations], names, classes, dataset.where)
         labels, targets = (truth, None) if task.is_single_label else (np.zeros_like(rows), truth)
         examples = Examples(dataset.input, store, rows, labels, np.array(names, object))
-        parts[split] = replace(examples, identities=identities[rows], targets=targets)
+        subgroups = np.fromiter((each.subgroups for each in annotations), object, len(rows))
+        parts[split] = replace(
+            examples, identities=identities[rows], targets=targets, subgroups=subgroups
+        )
     return Client(**parts)
 
 

@@ -1,6 +1,6 @@
 """How a site's answers did on held-out examples, in the terms that a clinic uses."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ from unskew.evaluation.rule import Answer
 from unskew.metrics import Array
 from unskew.metrics.uncertainty import wilson
 from unskew.tasks import Task
+from unskew.tasks.task import Outcome
 
 RATES = ("sensitivity", "specificity", "ppv", "npv")
 COUNTS = ("true_positives", "false_negatives", "false_positives", "true_negatives")
 CURVES = ("false_positive_rates", "precisions")
 MOST_CURVES = 10
 STEPS = np.linspace(0, 1, 51)
-BINS = 10
+BINS, EVENTS_IN_A_BIN = 10, 5
 
 
 def performance(
@@ -41,6 +42,12 @@ def performance(
     }
     if not len(truth) or not np.isfinite(predicted).all():
         return found | {"classes": {}, "reliability": []}
+    if task.label_roles:
+        last = [*task.outcomes(predicted, truth, classes).values()][-1:]
+        return found | {
+            "classes": {},
+            "reliability": [b for o in last for b in _bins_of(o, groups)],
+        }
     if not task.has_classes:
         order = np.array_split(predicted[:, 0].argsort(), min(BINS, len(truth)))
         return found | {
@@ -118,3 +125,18 @@ def _bin(predicted: Array, truth: Array, groups: Array, chosen: Array) -> dict[s
     patients = len(np.unique(groups[chosen.any(1) if chosen.ndim > 1 else chosen]))
     means = {"predicted": float(predicted[chosen].mean()), "true": float(truth[chosen].mean())}
     return means | {"of": truth[chosen].size, "patients": patients}
+
+
+def _bins_of(outcome: Outcome, groups: Array) -> Iterator[dict[str, Any]]:
+    """With about as many events each, since a bin's are all that it can be judged by."""
+    order, events = outcome.probabilities.argsort(), outcome.happened.sum()
+    count = int(min(BINS, events // EVENTS_IN_A_BIN))
+    before = outcome.happened[order].cumsum() - outcome.happened[order]
+    places = np.minimum(before * count // max(events, 1), count - 1)
+    for rows in (order[places == place] for place in range(count)):
+        said, happened, weights = (values[rows] for values in outcome)
+        means = {
+            "predicted": float(said.mean()),
+            "true": float(np.average(happened, weights=weights)),
+        }
+        yield means | {"of": len(rows), "patients": len(np.unique(groups[rows][happened == 1]))}

@@ -1,6 +1,6 @@
 """The rule by which one model's outputs become probabilities and a decision."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -49,6 +49,8 @@ class Rule:
     were and those `needed`, and the `threshold`. In format 2 that is None if they were too few."""
     strangeness: list[float] | None = None
     """One value for each held-out group. None for a model that belongs to no site."""
+    baseline: dict[str, list[float]] = field(default_factory=dict)
+    """What `Task.baseline_of` gave."""
 
     @classmethod
     def plain(cls, task: str, target: tuple[float, float] | None) -> Self:
@@ -57,7 +59,16 @@ class Rule:
 
     @property
     def kind(self) -> Task:
-        return TASKS[self.task]
+        return TASKS[self.task].at_site(self.baseline)
+
+    def beyond_reach(self, times: Sequence[float]) -> list[float]:
+        """Those at which too few of the site's patients were still followed."""
+        return [time for time in times if time > self.baseline.get("end", [0])[0]]
+
+    def at_times(self, times: Sequence[float]) -> Self:
+        return (
+            replace(self, baseline=self.baseline | {"times": [*times]}) if self.baseline else self
+        )
 
     @property
     def thresholds(self) -> dict[int, float]:
@@ -78,13 +89,16 @@ class Rule:
         scores = self.kind.scores(predicted, decided, truth) | {"confusion": matrix}
         return scores | {"balanced_accuracy": None} if is_one_class(truth) else scores
 
-    def calibrated(self, held_out: HeldOut, weights: Array) -> Self:
-        """`weights` are those that the classes had in training."""
+    def calibrated(self, held_out: HeldOut, weights: Array, known: Array) -> Self:
+        """`weights` are those that the classes had in training, and `known` is the truth there."""
         outputs = held_out.outputs
         if not np.isfinite(outputs).all():
             return self
         changes: dict[str, Any] = self.kind.calibration(outputs, held_out.truth, weights)
         rule = replace(self, **changes)
+        rule = replace(
+            rule, baseline=self.kind.baseline_of(outputs * rule.scale + rule.shift, known)
+        )
         strangeness = self.kind.nonconformity(rule.answer(outputs).predicted, held_out.truth)
         strangeness = one_per_group(strangeness, held_out.groups)
         stride = -(-len(strangeness) // MOST_KEPT) or 1
@@ -98,7 +112,7 @@ class Rule:
         """
         (predicted, decided), count = self.answer(held_out.outputs), held_out.outputs.shape[1]
         held, said = (self.kind.marked(each, count) for each in (held_out.truth, decided))
-        lower = np.minimum(predicted, self.answer(held_out.final).predicted)
+        lower = np.minimum(predicted, self.answer(held_out.final).predicted)[:, :count]
         return Cases.of(lower, held, said, held_out.groups)
 
     def operating_at(self, sensitivities: Mapping[int, float], cases: Cases) -> Self:

@@ -53,7 +53,9 @@ class Head:
     def columns(self, features: Tensor, targets: Tensor | None) -> Tensor:
         """What the moments are of."""
         features = self.expanded(features)
-        return features if targets is None else torch.cat([features, targets.to(features)], 1)
+        if targets is None:
+            return features
+        return torch.cat([features, targets[:, -self.outputs :].to(features)], 1)
 
     def expanded(self, features: Tensor) -> Tensor:
         return self.curves.forward(features) if self.curves else features

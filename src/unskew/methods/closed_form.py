@@ -223,7 +223,8 @@ class BackboneClosedForm(ClosedForm):
 
     @property
     def _plain(self) -> ClosedForm:
-        return ClosedForm(**vars(self) | {"features": inputs_themselves})
+        fields: dict[str, Any] = vars(self) | {"features": inputs_themselves}
+        return ClosedForm(**fields)
 
     @torch.no_grad()
     def _on_features(self, result: LocalResult, kept: Tensors) -> tuple[LocalResult, Tensor]:

@@ -58,7 +58,7 @@ class TunedDFL(Tuning):
         self.aside += ("specific",)
 
     def _bare_network(self) -> nn.Module:
-        task, invariant = self.task, self.task.extractor()
+        task, invariant = self.task, cast(Adapted, self.task.extractor())
         specific: Classifier = zero_head(task.features, task.classes)
         specific.extractor = Adapted(invariant.trunk, 0, None)
         network = TwoBranch(invariant, specific, nn.ModuleDict(), is_ensemble=True)

@@ -33,7 +33,8 @@ class MapStyles:
     @classmethod
     def of(cls, trunk: nn.Module, shape: tuple[int, ...]) -> Self:
         """The stages a quarter and half of the way up, if they give maps as convolutions do."""
-        count, found = len(stages_of(trunk)), {}
+        count = len(stages_of(trunk))
+        found: dict[int, Any] = {}
         with torch.no_grad(), cls((count // 4, count // 2))._watching(trunk, found.__setitem__):
             trunk(torch.zeros(2, *shape))
         maps = {k: m.shape for k, m in found.items() if isinstance(m, Tensor) and m.ndim == 4}
@@ -95,7 +96,8 @@ class MapStyles:
         return sums
 
     def _reply(self, result: LocalResult) -> tuple[Tensors, Tensors]:
-        style, count = {}, result.measured["count"].clamp(min=1)
+        style: Tensors = {}
+        count = result.measured["count"].clamp(min=1)
         for stage in self.stages:
             mean, squares = (result.measured[f"{stage}/{k}"] / count for k in ("sum", "squares"))
             deviation = (squares - mean.square()).clamp(min=0).sqrt() + STYLE_FLOOR / 10

@@ -42,7 +42,31 @@ def shown_performance(performance: Json) -> Json | None:
     return {key: performance[key] for key in ("examples", "scores", "always")} | {
         "classes": {name: found for name, found in classes.items() if found["sensitivity"]},
         "reliability": [each for each in performance["reliability"] if _is_of_many(each)],
+        "outcomes": {
+            name: _rough(found, FEWEST_SHOWN / performance["examples"])
+            for name, found in performance.get("outcomes", {}).items()
+        },
+        "subgroups": [_rough_subgroup(each) for each in performance.get("subgroups", ())],
     }
+
+
+def _rough(outcome: Json, step: float) -> Json:
+    """An exact decision curve would count the patients between two thresholds."""
+    curves = {
+        name: each if name == "thresholds" else [round(round(v / step) * step, 4) for v in each]
+        for name, each in outcome.get("decisions", {}).items()
+    }
+    return outcome | {"decisions": curves}
+
+
+def _rough_subgroup(found: Json) -> Json:
+    """Or the site's whole score, less these, would give that of a subgroup which is left out."""
+    patients, interval = found["patients"], found["interval"]
+    rounded = {
+        "score": round(found["score"], 2),
+        "interval": interval and [round(v, 2) for v in interval],
+    }
+    return found | rounded | {"patients": patients - patients % FEWEST_SHOWN}
 
 
 def _is_of_many(share: Json) -> bool:

@@ -10,6 +10,7 @@ from unskew.reporting import charts, regression
 from unskew.reporting.blocks import Figure, Page, Table, Topic, with_content
 from unskew.reporting.numbers import gather_numbers
 from unskew.reporting.sections import (
+    appraisal,
     branches,
     columns,
     curves,
@@ -57,6 +58,7 @@ def read_page(root: Path) -> tuple[Json, Page]:
     first = {
         "Summary": [*overview.topics(numbers), overview.held_out(numbers)],
         "Details": operating_points.topics(numbers),
+        "Appraisal": appraisal.topics(numbers),
         "Columns": columns.topics(numbers),
         "Test split": [overview.test_split(numbers)],
     }

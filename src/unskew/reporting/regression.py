@@ -209,11 +209,11 @@ def _survival(found: Json) -> list[Topic]:
 def _outcome(found: Json) -> str:
     if found["time"]:
         return f"{found['time']} until {found['outcome']}"
-    return found["outcome"] + f" = {found['event']}" * bool(found["event"])
+    return str(found["outcome"]) + f" = {found['event']}" * bool(found["event"])
 
 
 def nearness(found: Json) -> str:
-    distance = found["distance"]
+    distance: float = found["distance"]
     return f" to within about {max(distance, 0.001):.1g} standard errors" * (distance > 1e-6)
 
 

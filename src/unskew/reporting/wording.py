@@ -53,6 +53,7 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 def metric_name(metric: str) -> str:
     """From its key in results, or its value of `--metric`."""
     names = {"auroc": "AUROC", "r2": "R\N{SUPERSCRIPT TWO}", "rmse": "RMSE", "macro_f1": "macro F1"}
+    names["c_index"] = "C-index"
     return names.get(key := metric_key(metric), key.replace("_", " "))
 
 
@@ -93,3 +94,32 @@ def verdict_sentence(name: str, site: Mapping[str, Any]) -> str:
         "hurts": f"Joining hurts {name}: it loses between {high} and {low} points.",
         "unclear": f"For {name} it is unclear: it may lose {low} points, or gain {high}.",
     }[site["verdict"]]
+
+
+def subgroup_rows(sites: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    """The headings, and a row for each subgroup of each site."""
+    rows = [
+        [
+            site,
+            f"{each['column']}: {each['level']}",
+            str(each["patients"]),
+            in_range(each["score"], each["interval"]),
+        ]
+        for site, found in sites.items()
+        for each in found.get("subgroups", ())
+    ]
+    return [["site", "subgroup", "patients", "score in % (95% interval)"], *rows]
+
+
+def calibration_rows(sites: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    def cell(found: Mapping[str, Any] | None) -> str:
+        if not found:
+            return UNDEFINED
+        return "{:z.2f} ({:z.2f} to {:z.2f})".format(found["value"], *found["interval"])
+
+    rows = [
+        [site, name, cell(each["slope"]), cell(each["intercept"])]
+        for site, found in sites.items()
+        for name, each in found.get("outcomes", {}).items()
+    ]
+    return [["site", "outcome", "calibration slope", "intercept"], *rows]

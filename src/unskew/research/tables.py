@@ -79,7 +79,8 @@ def table_of(
     shown = methods or [method for method in known if method in scored]
 
     def is_significant(name: str, method: str) -> bool:
-        lead = summaries[name]["methods"].get(method, {}).get("difference")
+        found = summaries[name]["methods"].get(method)
+        lead = found["difference"] if found else None
         error = columns[name].error(score, method, summaries[name]["best_baseline"] or "")
         return (
             lead is not None and error is not None and abs(lead["mean"]) > (lead["interval"] or 0)

@@ -53,6 +53,10 @@ def _meaning(output: str, rule: Rule, classes: Sequence[str]) -> str:
     if output == "logits":
         is_label = rule.kind.is_single_label and not rule.thresholds
         return "The highest is the label." if is_label else "The scores before any threshold."
+    if output == "risk":
+        return "The logarithm of the hazard, less that of an average patient."
+    if output.startswith("survival_"):
+        return f"The probability of no event by the time {output.partition('_')[2]}."
     return "The prediction, in the label's units."
 
 

@@ -18,8 +18,17 @@ _DID_NOT |= {"lost to follow-up", "lost to follow up", "event-free", "disease-fr
 _OF_CENSORING = re.compile("cens|cnsr|alive|living|survived|survivor", re.I)
 
 
-def events_among(values: Collection[str], column: str, way_out: str) -> dict[str, bool]:
-    """1 and 2 are refused, since R means censored and dead by them, and a form yes and no."""
+def may_mark_censoring(column: str) -> bool:
+    return bool(_OF_CENSORING.search(column))
+
+
+def events_among(
+    values: Collection[str], column: str, way_out: str, named: str = ""
+) -> dict[str, bool]:
+    """1 and 2 are refused, since R means censored and dead by them, and a form yes and no.
+
+    `column` is for errors, and `named` is its header.
+    """
     keys = {
         value: re.sub(r"^[01]:", "", code_of(value)) for value in values
     }  # as cBioPortal has it
@@ -30,6 +39,6 @@ def events_among(values: Collection[str], column: str, way_out: str) -> dict[str
             f"{column} holds {some(sorted(values))}, and it is unclear whether {unknown[0]!r} is "
             f"the event. {way_out}"
         )
-    if _OF_CENSORING.search(column) and {*keys.values()} & (_YES | _NO):
+    if may_mark_censoring(named) and {*keys.values()} & (_YES | _NO):
         raise InputError(f"By its name, {column} may mark those who had no event. {way_out}")
     return {value: key in _YES | _HAPPENED for value, key in keys.items()}

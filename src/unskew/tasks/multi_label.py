@@ -51,6 +51,9 @@ class MultiLabel(Classification):
         marks = dict(zip(names, values.T, strict=True))
         return list(joined_labels(marks, lambda row: f"{where}, y[{row}]"))
 
+    def joined(self, columns: Mapping[str, Any], where: Callable[[int], str]) -> NDArray[Any]:
+        return joined_labels(columns, where)
+
     def classes_in(self, label: str) -> list[str]:
         """`a|b` and `a; b`, or a list as Python and JSON write it."""
         if is_list := label.startswith("[") and label.endswith("]"):

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,11 +13,20 @@ from torch import Tensor
 from unskew.errors import InputError
 from unskew.metrics import METRICS, Array
 from unskew.metrics.uncertainty import Tested
+from unskew.names import key_of
 from unskew.registry import Registry
 from unskew.tensors import Tensors, to_numpy
 
 RANGES = 4
 """Splits are stratified by this many ranges of a value."""
+
+
+class Outcome(NamedTuple):
+    """Something that happens or does not, with the probability that a model gave it."""
+
+    probabilities: Array
+    happened: Array
+    weights: Array
 
 
 class Task:
@@ -42,6 +51,8 @@ class Task:
     """The head that solves it in closed form. Without one it is trained, and `assess` refuses."""
     outputs: ClassVar[tuple[str, ...]] = ("value",)
     """Their names, unless it `has_classes`."""
+    label_roles: ClassVar[tuple[str, ...]] = ()
+    """Those of `--column`, where a label takes several columns that `joined` makes one."""
     has_classes: ClassVar[bool] = False
     """Whether each output stands for a class that the labels name, and gives its probability."""
     is_single_label: ClassVar[bool] = False
@@ -69,6 +80,14 @@ class Task:
             raise InputError(f"{where}: y has shape {values.shape}. Give one number per example.")
         return list(map(str, values.ravel().tolist()))
 
+    def joined(self, columns: Mapping[str, Any], where: Callable[[int], str]) -> NDArray[Any]:
+        """The labels' texts, from those of several columns. `where` names a row."""
+        raise NotImplementedError
+
+    def respelt(self, label: str, spellings: Mapping[str, str]) -> str:
+        """Under `class_map`, whose old spellings are given as keys."""
+        return "|".join(spellings.get(key_of(name), name) for name in self.classes_in(label))
+
     def classes_in(self, label: str) -> list[str]:
         """The classes that a label's text names."""
         return [label]
@@ -88,6 +107,10 @@ class Task:
 
     # Learning
 
+    def learned(self, truth: Array) -> Array:
+        """One site's truth as models get it. A head fits the last columns, one for each output."""
+        return truth
+
     def loss(self, outputs: Tensor, truth: Tensor, class_weights: Tensor) -> Tensor:
         """The mean over a batch."""
         raise NotImplementedError
@@ -106,6 +129,14 @@ class Task:
     def calibration(self, outputs: Array, truth: Array, weights: Array) -> dict[str, list[float]]:
         """Any `scale`, `shift` and `prevalence` of a site's `Rule`, from held-out outputs."""
         return {}
+
+    def baseline_of(self, outputs: Array, known: Array) -> dict[str, list[float]]:
+        """What else a site's predictions need, from calibrated outputs and the truth it knows."""
+        return {}
+
+    def at_site(self, baseline: Mapping[str, Sequence[float]]) -> Self:
+        """The task that predicts with such a baseline."""
+        return self
 
     # Scoring
 
@@ -146,6 +177,16 @@ class Task:
     ) -> Tested | None:
         """What each example did to the score. Without that, the score has no interval."""
         return None
+
+    def outcomes(
+        self, predicted: Array, truth: Array, classes: Sequence[str]
+    ) -> dict[str, Outcome]:
+        """Those whose calibration and net benefit are judged. Of two classes it is the second."""
+        if not self.has_classes:
+            return {}
+        held, ones = self.marked(truth, len(classes)), np.ones(len(truth))
+        places = [1] if self.is_single_label and len(classes) == 2 else range(len(classes))
+        return {classes[k]: Outcome(predicted[:, k], 1.0 * held[:, k], ones) for k in places}
 
     def marked(self, truth: Array, outputs: int) -> NDArray[np.bool_]:
         """Whether each example has each class."""

@@ -55,7 +55,7 @@ ADJUSTABLE = (
     *("rounds", "local_epochs", "local_steps", "batch_size", "lr", "augment", "reestimate"),
     *("metric", "seed", "validation_share", "test_share", "split_seed", "examples_per_client"),
     *("skip_unreadable", "data_dir", "device", "precision", "diagnostics"),
-    *("column", "ignore_column", "class_map", "window", "sensitivity"),
+    *("column", "ignore_column", "class_map", "window", "sensitivity", "subgroup", "times"),
 )
 """The other settings shape the network or the federation, and stay as they were."""
 

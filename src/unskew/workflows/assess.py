@@ -207,7 +207,7 @@ def judge(
             interval = gain_interval(metric, gain, joined, alone)
         every = concatenate(list(federation.clients[site].splits().values()))
         held, patients = every.truth, patients_by_class(every, task, len(federation.classes))
-        tested = np.concatenate([held[:0], *predictions.truth])
+        tested = np.concatenate(predictions.truth or [held[:0]])
         counts = (task.marked(each, len(federation.classes)).sum(0) for each in (held, tested))
         judged[site] = {
             "alone": of(site, ALONE),

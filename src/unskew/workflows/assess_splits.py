@@ -110,7 +110,7 @@ def _splits(federation: Federation, settings: Settings, count: int) -> Iterator[
     A group that several sites hold is tested at all of them at once.
     """
     sites = {
-        name: concatenate(list(c.splits().values())).standardised(federation.spec.target)
+        name: concatenate(list(c.splits().values())).learned(federation.spec)
         for name, c in federation.clients.items()
     }
     everything = concatenate(list(sites.values()))

@@ -102,6 +102,9 @@ def metric_for(run_config: RunConfig) -> str:
     if not task.is_single_label and settings.class_weights not in (None, "none"):
         raise InputError(f"class_weights are not for {name}. Leave them out.")
     check_sensitivity(settings.sensitivity or {}, name)
+    roles = {"time", "event"} & (settings.column or {}).keys() - {*task.label_roles}
+    if roles or (settings.times and not task.label_roles):
+        raise InputError("Times and events are for --task survival. Add that, or leave them out.")
     return metric
 
 

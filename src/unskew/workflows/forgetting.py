@@ -115,6 +115,8 @@ def _without(origin: StoredRun, client: str) -> Federation:
     kept = np.flatnonzero(TASKS[task].marked(truth, len(origin.classes)).any(0))
 
     def renumbered(examples: Examples) -> Examples:
+        if not TASKS[task].has_classes:
+            return examples
         if examples.targets is not None:
             return replace(examples, targets=examples.truth[:, kept])
         return replace(examples, labels=kept.searchsorted(examples.labels))

@@ -26,6 +26,7 @@ from unskew.data import (
     load_unlabelled,
 )
 from unskew.data.sources.raw import Naming
+from unskew.engine.client.appraisal import appraisal
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.scoring import raw_outputs
 from unskew.engine.client.trunk_passes import forward_passes
@@ -34,7 +35,7 @@ from unskew.evaluation.performance import class_rates
 from unskew.evaluation.rule import Answer, Rule
 from unskew.inputs import InputSpec
 from unskew.metrics import mean_of_defined
-from unskew.names import UnknownClient
+from unskew.names import UnknownClient, warn
 from unskew.progress import advance, log
 from unskew.runs.records import prediction_rows
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
@@ -43,7 +44,12 @@ from unskew.text import some
 from unskew.workflows import leaks
 from unskew.workflows.later_data import change_in_score, drift
 from unskew.workflows.lifecycle import describe_source
-from unskew.workflows.prediction_checks import operating_rule, reach_of, warn_if_unfamiliar
+from unskew.workflows.prediction_checks import (
+    at_times,
+    operating_rule,
+    reach_of,
+    warn_if_unfamiliar,
+)
 
 BLOCK = 256
 """Examples predicted at a time."""
@@ -64,11 +70,13 @@ def predict(
     coverage: float | None = None,
     sensitivity: Mapping[str, float] | None = None,
     column: Mapping[str, str] | None = None,
+    times: Sequence[float] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Yield a row per input: `path`, `label`, `confidence`, then `p_CLASS` for each class.
 
     A multi-label row joins its labels by `|` and has no `confidence`. A regression's has `path`
-    and `value`. It warns if the inputs look unlike the site's training data.
+    and `value`, and a survival model's `risk` and at a site `survival_TIME` for each time. It warns
+    if the inputs look unlike the site's training data.
 
     Every input is checked before this returns, and rows are computed as they are asked for.
     `Run.predict` gives arrays or a data frame instead.
@@ -87,9 +95,10 @@ def predict(
         sensitivity: By class, the share that the site's threshold must find, in place of what
             the run was trained with. An empty table gives ordinary labels.
         column: By role, what a manifest calls its columns, if that is not as in training.
+        times: For survival, those at which to give probabilities, in place of the run's.
     """
     stored = open_run(run, method, backbone)
-    rule = operating_rule(stored, client, sensitivity)
+    rule = at_times(operating_rule(stored, client, sensitivity), client, times)
     reach = None if coverage is None else reach_of(rule, client, coverage)
     return (
         row
@@ -131,6 +140,7 @@ def evaluate(
     ignore_column: Sequence[str] | None = None,
     class_map: Mapping[str, str] | None = None,
     sensitivity: Mapping[str, float] | None = None,
+    subgroup: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """Score one model on the examples of `source` that the run did not train on.
 
@@ -150,6 +160,7 @@ def evaluate(
         ignore_column: Columns of a table that are no features.
         class_map: The run's name for each class that the source spells differently.
         sensitivity: As for `predict`.
+        subgroup: The columns by which to break the score down, as in `sex` or `age=50,65`.
 
     Returns:
         Plain values, ready for JSON: `client` as given, `task`, `classes`, `clients`, the classes
@@ -162,10 +173,13 @@ def evaluate(
         `change` with its `interval` if both had the `same_classes`.
         `drift` says whether the inputs have `drifted`, the share that
         is `unusual`, and by how many deviations any columns have `moved`. Either may be None.
+        `subgroups` has the score in each, and `outcomes` each one's calibration `slope` and
+        `intercept` and its curve of `decisions`.
     """
     stored = open_run(run, method, backbone)
     model, hardware = _placed_model(stored, client, device)
     naming = {"column": column, "ignore_column": ignore_column, "class_map": class_map}
+    naming |= {"subgroup": subgroup}
     settings = _reading(
         stored, source, data_dir=data_dir, skip_unreadable=skip_unreadable, **naming
     )
@@ -177,7 +191,7 @@ def evaluate(
     federation = _load_sites(stored, source, settings, client)
     trained = leaks.trained_on(stored.folder, federation)
 
-    rule = stored.rule(client, sensitivity)
+    rule, metric = stored.rule(client, sensitivity), stored.results["metric"]
     scores = {}
     for name, site in federation.clients.items():
         examples = concatenate([part for part in site.splits().values() if len(part)])
@@ -192,7 +206,10 @@ def evaluate(
             "rates": _rates(rule, outputs, examples, stored.classes),
             "since_training": change_in_score(stored, client, name, rule, outputs, examples),
             "drift": drift(stored, name, examples),
+            **appraisal(rule.kind, metric, rule.answer(outputs), examples, stored.classes),
         }
+    if subgroup and not any(each.get("subgroups") for each in scores.values()):
+        warn("No subgroup is scored. The data lacks those columns, or has too few patients.")
     _check_leaks(stored, source, scores)
     metrics = TASKS[stored.spec.task].stored
     lacking = {m: [name for name in scores if scores[name][m] is None] for m in metrics}

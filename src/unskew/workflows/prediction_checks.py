@@ -1,11 +1,13 @@
 """What `predict` can promise of new inputs, and when it should doubt them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from unskew.config.layers import validate
+from unskew.config.settings import Settings
 from unskew.data import Examples, appearance
 from unskew.errors import InputError
 from unskew.evaluation.conformal import needed_for_coverage, reach_for
@@ -42,6 +44,21 @@ def operating_rule(
     for message in unmet_sensitivities(str(client), {"operating_points": points}):
         warn(message)
     return rule
+
+
+def at_times(rule: Rule, client: str | None, times: Sequence[float] | None) -> Rule:
+    if not (asked := validate(Settings, {"times": times}).times):
+        return rule
+    if not rule.baseline:
+        raise InputError(
+            "--times takes a survival model of a site that has had events. Name one with --site."
+        )
+    for time in rule.beyond_reach(asked):
+        raise InputError(
+            f"{client} followed too few patients until {time:g}. It can give probabilities up to "
+            f"{rule.baseline['end'][0]:g}."
+        )
+    return rule.at_times(sorted({*asked}))
 
 
 def reach_of(rule: Rule, client: str | None, coverage: float) -> float:

@@ -148,6 +148,10 @@ def _check_labels_differ(federation: Federation, training: list[str]) -> None:
             f"All training examples have one class, {federation.classes[labels[0]]!r}, so there "
             "is nothing to learn. Check the labels, or add examples of another class."
         )
+    if "event" in (task := TASKS[federation.spec.task]).label_roles and not any(
+        task.strata(federation.clients[name].train.truth).any() for name in training
+    ):
+        raise InputError("No training example has an event. Check the column of events.")
 
 
 def _check_init(

@@ -18,10 +18,12 @@ from unskew.metrics import PARTIAL, mean_of_defined, metric_key
 from unskew.reporting.wording import (
     UNDEFINED,
     assessment_rows,
+    calibration_rows,
     counted,
     in_range,
     percent,
     rate_in_range,
+    subgroup_rows,
     verdict_sentence,
 )
 from unskew.runs.answers_file import best_known, read_answers
@@ -117,6 +119,10 @@ def print_evaluation(scores: Json, whose: str) -> None:
     for name, each in sites.items():
         if sentences := [*_change(each["since_training"]), *_drift(each["drift"])]:
             print(printable(f"{name}: {' '.join(sentences)}"))
+    for columns, *cells in (subgroup_rows(sites), calibration_rows(sites)):
+        if cells:
+            print()
+            print_table(columns, [[*map(printable, row)] for row in cells])
     for name in scores["thresholds"]:
         _print_rates(name, {site: s["rates"].get(name) for site, s in sites.items()})
     if any(each["trained_on"] is None for each in sites.values()):

@@ -14,7 +14,7 @@ from unskew.tasks import TASKS
 
 HEADINGS = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "macro_f1": "macro F1"}
 HEADINGS |= {"auroc": "AUROC", "average_precision": "avg. precision", "r2": "R2", "rmse": "RMSE"}
-HEADINGS |= {"calibration_error": "calib. error"}
+HEADINGS |= {"calibration_error": "calib. error", "c_index": "C-index"}
 
 
 def print_table(columns: Sequence[str], *sections: Iterable[Sequence[Any]]) -> None:

@@ -80,7 +80,8 @@ class Column:
 
         `marks` are those of the whole file, by which a number such as 1,250 may be understood.
         """
-        numbers, codes = np.full(rows, np.nan, self.dtype), np.full(rows, np.nan, np.float32)
+        numbers: NDArray[Any] = np.full(rows, np.nan, self.dtype)
+        codes = np.full(rows, np.nan, np.float32)
         for whole, parts in ((numbers, self._numbers), (codes, self._codes)):
             while parts:
                 start, values = parts.pop()

@@ -1,9 +1,11 @@
 """A whole table, with its columns sorted into those that have a role and the others."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,11 +24,12 @@ from unskew.errors import InputError
 from unskew.inputs.example import Indices
 from unskew.names import CONTROL, GAPS, flag, key_of, only_site, split_named, spoken, tidy, warn
 from unskew.tasks import TASKS
-from unskew.tasks.multi_label import is_absent, joined_labels
+from unskew.tasks.multi_label import is_absent
 from unskew.text import some, suggest
 
 _NAMELESS = re.compile(r"|unnamed: \d+|__index_level_\d+__")
 MOST_UNLABELLED = 0.1
+USUAL_SUBGROUPS = ("sex", "gender", "age")
 _INDEX = "index"
 """What a frame's index without a name is called, also where it was saved as a first column."""
 
@@ -48,6 +51,8 @@ class Sheet:
     """The cells that may be IDs, batch by batch. Single precision would merge long ones."""
     _filled: dict[str, list[NDArray[np.bool_]]] = field(default_factory=dict)
     """Of each label that has a column of its own, batch by batch."""
+    _traits: dict[str, list[tuple[int, NDArray[Any]]]] = field(default_factory=dict)
+    """The cells of each subgroup, as it was asked for."""
     _marks_absence: bool = False
 
     @classmethod
@@ -66,6 +71,8 @@ class Sheet:
         for batch in batches:
             try:
                 cells, aside = self._by_key(checker.conformed(batch) if checker else batch)
+                for asked, key in self._subgroups(cells):
+                    self._traits.setdefault(asked, []).append((start, as_text(cells[key])))
                 for role, values in self._take_roles(cells, batch.rows):
                     texts.setdefault(role, []).append((start, values))
                 for key in cells.keys() - aside:
@@ -136,6 +143,12 @@ class Sheet:
     def require(self, role: str) -> None:
         if role not in self.roles:
             name, names = self.naming.columns.get(role, role), list(self.header.values())
+            parts = zip(
+                TASKS[self.naming.task].label_roles * (role == "label"),
+                name.split(","),
+                strict=False,
+            )
+            role, name = next((p for p in parts if key_of(p[1]) not in self.header), (role, name))
             raise InputError(
                 f"{self.where} has no `{name}` column.{suggest(name, names)} Its header has: "
                 f"{some(names, 30) or 'nothing'}. Say which is the {spoken(role)}, as in "
@@ -217,7 +230,25 @@ class Sheet:
         meant = {"": ""}
         for row, split in zip(rows, splits, strict=True) if "split" in self.roles else ():
             meant[split] = meant.get(split) or (split and split_named(split, self.at(row)))
-        return list(map(Annotation, names, labels, map(meant.__getitem__, splits), groups))
+        parts = map(meant.__getitem__, splits)
+        return list(map(Annotation, names, labels, parts, groups, self._subgroups_of(rows)))
+
+    def _subgroups(self, keys: Collection[str]) -> Iterator[tuple[str, str]]:
+        usual = [self.header[key] for key in USUAL_SUBGROUPS if key in keys]
+        for asked in usual if self.naming.subgroups is None else self.naming.subgroups:
+            if (key := key_of(name := asked.partition("=")[0])) in keys:
+                yield asked, key
+            elif key != NONE and self.naming.is_own:
+                near = suggest(name, self.header.values())
+                raise InputError(f"{self.where} has no column {name!r} for --subgroup.{near}")
+
+    def _subgroups_of(self, rows: Indices) -> Iterator[tuple[tuple[str, str], ...]]:
+        columns = np.full((len(self._traits), len(self.rows)), "", object)
+        for column, parts in zip(columns, self._traits.values(), strict=True):
+            for start, cells in parts:
+                column[start : start + len(cells)] = cells
+        named = cache(lambda *cells: tuple(zip(self._traits, cells, strict=True)))
+        return map(named, *columns[:, rows]) if self._traits else repeat((), len(rows))
 
     def check_rows(self) -> None:
         if not len(self.rows):
@@ -284,7 +315,8 @@ class Sheet:
                 for label, texts in marks.items():
                     self._filled.setdefault(label, []).append(texts != "")
                     self._marks_absence |= any(map(is_absent, set(texts)))
-                yield role, joined_labels(marks, lambda row: f"{self.where}, row {rows[row]}")
+                task = TASKS[self.naming.task]
+                yield role, task.joined(marks, lambda row: f"{self.where}, row {rows[row]}")
             elif keys:
                 yield role, as_text(cells[keys[0]])
         for key in {key for keys in found.values() for key in keys}:

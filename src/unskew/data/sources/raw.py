@@ -18,7 +18,6 @@ from unskew.inputs.spec import Feature
 from unskew.inputs.tables.encoding import Cells, Field
 from unskew.names import key_of, tidy
 from unskew.tasks import TASKS, Task
-from unskew.tasks.classification import SEPARATOR
 
 NONE = "none"
 """As a column's name, it sets aside the groups, splits or sites that the data seems to have."""
@@ -46,6 +45,7 @@ class Naming:
     is_private: bool = False
     splits_anew: bool = False
     dictionary: Dictionary | None = None
+    subgroups: tuple[str, ...] | None = None
     known: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By the key of each column that a model takes, the categories that it knows."""
 
@@ -58,6 +58,8 @@ class Naming:
             dictionary.require_features(feature)
         if splits_anew := columns.get("split") == NONE:
             del columns["split"]
+        if roles := TASKS[settings.task].label_roles:
+            columns["label"] = ",".join(columns.pop(role, role) for role in roles)
         scope, _, group = columns.get("group", "").partition(":")
         if is_scoped := scope in (PER_CLIENT, ACROSS_CLIENTS):
             columns = {role: name for role, name in (columns | {"group": group}).items() if name}
@@ -72,6 +74,7 @@ class Naming:
             is_private=settings.epsilon is not None,
             splits_anew=splits_anew,
             dictionary=dictionary,
+            subgroups=settings.subgroup,
         )
 
     def for_model(self, table: Sequence[Feature]) -> Self:
@@ -114,7 +117,7 @@ class Naming:
         return names | {"label": [*names["label"], *self._marks]}
 
     def column_for(self, role: str, header: Collection[str]) -> list[str]:
-        """The keys of a role's columns. Only the labels of a multi-label task have several."""
+        """The keys of a role's columns. Only a label may have several."""
         options = [[self.columns.get(role, role)], self._marks * (role == "label")]
         options += [] if self.is_own else [[role]]
         keys = ([key_of(name) for name in names] for names in options)
@@ -122,7 +125,8 @@ class Naming:
 
     @property
     def _marks(self) -> list[str]:
-        return self.columns.get("label", "").split(",") if TASKS[self.task].is_multi_label else []
+        has_several = TASKS[self.task].is_multi_label or TASKS[self.task].label_roles
+        return self.columns.get("label", "").split(",") if has_several else []
 
 
 @dataclass(slots=True)
@@ -134,6 +138,7 @@ class Annotation:
     split: str = ""
     """Empty where the choice is left to us."""
     group: str = ""
+    subgroups: tuple[tuple[str, str], ...] = ()
 
 
 def group_of(annotation: Annotation) -> str:
@@ -202,10 +207,7 @@ class RawDataset:
     def renamed(self, class_map: Mapping[str, str], task: Task) -> Self:
         spellings = {key_of(old): tidy(new) for old, new in class_map.items()}
         labels = self.texts()[0]
-        new = {
-            label: SEPARATOR.join(spellings.get(key_of(n), n) for n in task.classes_in(label))
-            for label in set(labels)
-        }
+        new = {label: task.respelt(label, spellings) for label in set(labels)}
         return self._labelled([new[label] for label in labels])
 
     def stratified(self, task: Task) -> Self:

@@ -162,7 +162,7 @@ class Member:
         if len({ticket, *(each.name for each in asked.glob("*"))}) > 3 * MOST_STEPS:
             raise ProtocolError("it has answered as many questions as any fit needs")
         sums, details = self.site.answer(Question.model_validate(body["question"]))
-        sent = {}
+        sent: dict[str, torch.Tensor] = {}
         for name, value in sums.items():
             exact = torch.tensor(np.array(value))
             sent |= fixed_point.encode(name, exact, 1, len(self.study.keys.sites), False)

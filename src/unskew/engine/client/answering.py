@@ -1,7 +1,7 @@
 """The end of a site's run: its model is calibrated, scored, and leaves its records."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from unskew.config.settings import Settings
 from unskew.data import Client, Examples, Federation, appearance, concatenate, group_numbers
+from unskew.engine.client.appraisal import appraisal
 from unskew.engine.client.folds import FOLDS, fit_to, head_outputs, scorable
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.scoring import raw_outputs
@@ -22,6 +23,7 @@ from unskew.evaluation.rule import Answer, HeldOut, Rule
 from unskew.evaluation.thresholds import Cases
 from unskew.methods.closed_form import Company
 from unskew.metrics import Array, metric_key
+from unskew.names import warn
 from unskew.randomness import generator
 from unskew.runs.answers_file import write_answers, write_cases, write_familiarity
 from unskew.runs.records import write_client_records
@@ -48,20 +50,24 @@ class Answering:
         classes, test = self.federation.classes, self._client.test
         outputs = partial(raw_outputs, model, count=len(classes), hardware=hardware)
         rule, cases = self._rule(*self._held_out(outputs, held_out))
+        for time in rule.beyond_reach(self.settings.times or ()):
+            warn(
+                f"{self.name} has too few events, or patients left at {time:g}, for a probability."
+            )
         write_cases(self.folder, cases)
         tested = outputs(test)
         answer = rule.answer(tested)
         write_client_records(self.folder, self._client, classes, rule, answer, self.settings.metric)
         if company and (rows := scorable(self.federation, self.name)) is not None:
-            judged, headline = self._cross_validated(company, *rows)
-            found = self._performance(answer, test) | {"cross_validated": judged}
+            judged, headline = self._cross_validated(company, rule, *rows)
+            found = self._performance(rule, answer, test) | {"cross_validated": judged}
         else:
-            found, headline = self._judged(TEST, answer, self._alone(company), test)
+            found, headline = self._judged(TEST, rule, answer, self._alone(company), test)
         write_answers(self.folder, classes, rule, found)
         return rule.scores(tested, test.truth) | {"estimate": headline}
 
     def _cross_validated(
-        self, company: Company, examples: Examples, is_scored: Array
+        self, company: Company, rule: Rule, examples: Examples, is_scored: Array
     ) -> tuple[dict[str, Any], Estimate]:
         """Each fold is answered by a model and a rule that were fitted on the other folds."""
         fit = fit_to(company, examples, self.federation, self.settings, FOLDS)
@@ -70,15 +76,17 @@ class Answering:
         for heads in fit.fold_heads([company.others, None] if company.others else [None]):
             every = head_outputs(company.head, heads, scored)
             held = every[folds, np.arange(len(scored))]
-            answer = self._plain.answer(held)
+            answer = rule.answer(held.copy())
             for fold in np.unique(folds):
                 rest = folds != fold
                 seen = HeldOut(held[rest], scored.truth[rest], groups[rest], every[fold, rest])
-                own = self._rule(seen, seen)[0].answer(held[~rest])
-                answer.predicted[~rest], answer.decided[~rest] = own
+                own = self._rule(seen, seen, seen.truth)[0]
+                own = replace(own, baseline=own.baseline or rule.baseline)
+                own = own.at_times(rule.baseline.get("times", ()))
+                answer.predicted[~rest], answer.decided[~rest] = own.answer(held[~rest])
             answers.append(answer)
         alone = answers[1] if company.others else None
-        return self._judged(CROSS_VALIDATION, answers[0], alone, scored)
+        return self._judged(CROSS_VALIDATION, rule, answers[0], alone, scored)
 
     def _alone(self, company: Company | None) -> Answer | None:
         """The answers on the test split of the closed form without the other sites."""
@@ -91,19 +99,20 @@ class Answering:
         return rule.answer(outputs(self._client.test))
 
     def _judged(
-        self, by: str, answer: Answer, alone: Answer | None, examples: Examples
+        self, by: str, rule: Rule, answer: Answer, alone: Answer | None, examples: Examples
     ) -> tuple[dict[str, Any], Estimate]:
-        found, metric = self._performance(answer, examples), self.settings.metric
+        found, metric = self._performance(rule, answer, examples), self.settings.metric
         if alone:
-            found["alone"] = self._performance(alone, examples)
+            found["alone"] = self._performance(self._plain, alone, examples)
+        found |= appraisal(rule.kind, metric, answer, examples, self.federation.classes)
         constant, task = found["always"][metric_key(metric)], self._plain.kind
         truth, groups = examples.truth, group_numbers(examples)
         return found, estimate(by, task, metric, (answer, alone), truth, groups, constant)
 
-    def _performance(self, answer: Answer, examples: Examples) -> dict[str, Any]:
+    def _performance(self, rule: Rule, answer: Answer, examples: Examples) -> dict[str, Any]:
         truth, trained = examples.truth, self._client.train.truth
         classes, groups = self.federation.classes, group_numbers(examples)
-        return performance(self._plain.kind, answer, truth, groups, trained, classes, self._asked)
+        return performance(rule.kind, answer, truth, groups, trained, classes, self._asked)
 
     def _held_out(self, outputs: Outputs, cross_validated: Tensors) -> tuple[HeldOut, HeldOut]:
         """Examples that show the site's prevalence, and all that are held out."""
@@ -117,14 +126,19 @@ class Answering:
             every += HeldOut(folded.numpy(), trained.truth, groups[1], outputs(trained))
         return every if len(trained) >= WHOLE * len(train) else typical, every
 
-    def _rule(self, typical: HeldOut, every: HeldOut) -> tuple[Rule, Cases]:
+    def _rule(
+        self, typical: HeldOut, every: HeldOut, known: Array | None = None
+    ) -> tuple[Rule, Cases]:
         classes, given = self.federation.classes, self.settings.class_weights
         weights = np.ones(len(classes))
         if given == "balanced":
             weights = 1 / (np.bincount(self._client.train.labels, minlength=len(classes)) + 0.5)
         elif isinstance(given, dict):
             weights = np.array([given.get(name, 1.0) for name in classes])
-        rule = self._plain.calibrated(typical, weights)
+        known = self._client.train.truth if known is None else known
+        rule, times = self._plain.calibrated(typical, weights, known), self.settings.times
+        if times:
+            rule = rule.at_times(sorted({*times} - {*rule.beyond_reach(times)}))
         cases = rule.cases(every)
         return rule.operating_at(self._asked, cases), cases
 

@@ -54,7 +54,7 @@ def fit_to(
     folds: int = stacking.FOLDS,
 ) -> stacking.LocalFit:
     """The folds follow the examples' content, so that no order or split moves them."""
-    examples = examples.standardised(federation.spec.target)
+    examples = examples.learned(federation.spec)
     given = settings.class_weights if isinstance(settings.class_weights, dict) else {}
     weights = torch.tensor([given.get(name, 1.0) for name in federation.classes])
     return company.head.personalise(

@@ -78,9 +78,7 @@ class ClientRuntime:
         network = initial_model.network.to(self.hardware.device, self.hardware.dtype)
         self.reused, self.initial = ReusedModel(network), weights_of(network)
         self.stages = Stages(self.method, self.initial)
-        data = {
-            n: c.train.standardised(federation.spec.target) for n, c in federation.clients.items()
-        }
+        data = {n: c.train.learned(federation.spec) for n, c in federation.clients.items()}
         if self.method.pools_data:
             data[POOL] = concatenate(list(data.values()))
         self.trainer = Trainer(
@@ -286,7 +284,7 @@ class ClientRuntime:
 
     def _validation(self, client: str, weights: Tensors) -> dict[str, Any]:
         examples = self._scorable(self.federation.clients[client].validation)
-        examples = examples.standardised(self.federation.spec.target)
+        examples = examples.learned(self.federation.spec)
         if not len(examples):
             return {}
         candidates = partial(self.method.candidates, self._model(client, weights))

@@ -42,7 +42,7 @@ def _effect(effect: Json, numbers: Json) -> Figure:
     places = np.argsort(-np.ptp(answers, axis=1), kind="stable")[:MOST_CLASSES]
     is_pair = task.is_single_label and len(classes) == 2
     shown = {classes[place]: answers[place] for place in ([1] if is_pair else sorted(places))}
-    label = "Probability, in %" if task.has_classes else "Predicted value"
+    label = "Probability, in %" if task.has_classes else f"Predicted {task.outputs[0]}"
     return Figure(f"By {effect['column']}", _curves(values, shown, effect["column"], label))
 
 

@@ -31,7 +31,7 @@ UNSHOWN = (
 
 def topics(numbers: Json) -> list[Topic]:
     if not TASKS[numbers["task"]].has_classes:
-        return [_fits(numbers["answers"])]
+        return [_fits(numbers["answers"], bool(TASKS[numbers["task"]].label_roles))]
     return [_site(name, anchor, numbers) for name, anchor in anchors(numbers).items()]
 
 
@@ -118,7 +118,7 @@ def _calibration(site: Json) -> list[Figure]:
     return [Figure("Calibration", draw, SQUARE)] * (len(line.x) > 1)
 
 
-def _fits(sites: Json) -> Topic:
+def _fits(sites: Json, is_timed: bool) -> Topic:
     figures = []
     for name, site in sites.items():
         line = _reliability(site)
@@ -126,9 +126,8 @@ def _fits(sites: Json) -> Topic:
             ends = [min(*line.x, *line.y), max(*line.x, *line.y)]
             ideal = charts.Line("ideal", charts.FAINT, ends, ends)
             figures.append(Figure(name, charts.lines([line, ideal], "Predicted", "Observed")))
-    text = (
-        "A point is the mean of a tenth of the site's examples, in the order of their predictions."
-    )
+    text = "A point is the mean of some of the site's examples, in the order of their predictions."
+    text += " It is the risk of an event by the site's last time." * is_timed
     return Topic("Predicted and observed", text, figures)
 
 
