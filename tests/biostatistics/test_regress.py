@@ -125,6 +125,31 @@ def changed(column, values, where=slice(None)):
     return rows
 
 
+OF_C = ROWS["client"] == "c"
+MISCODED = changed("died", ROWS["died"] + 1, OF_C)
+
+
+@pytest.mark.parametrize(
+    ("words", "outcome"),
+    [
+        (["control", "case"], "ill"),
+        (["remission", "relapse"], "ill"),
+        (["left", "kept"], 'ill == "kept"'),
+        ([1, 2], "ill > 1"),
+    ],
+)
+def test_the_event_is_the_one_that_is_meant(tmp_path, words, outcome):
+    found = regress(tmp_path, ROWS.assign(ill=np.take(words, ROWS["ill"])), f"{outcome} ~ age")
+    assert_equal(found, pooled(ROWS, "logistic", "age"))
+
+
+def test_the_methods_count_only_sites_with_rows_and_one_without_events_is_named(tmp_path):
+    rows = changed("age", None, OF_C).assign(died=ROWS["died"] * (ROWS["client"] != "a"))
+    warnings = regress(tmp_path, rows, "Surv(time, died) ~ age").results["warnings"]
+    assert any(each.startswith("At a, died is always 0") for each in warnings)
+    assert "400 patients at 2 sites" in (tmp_path / "methods.txt").read_text()
+
+
 @pytest.mark.parametrize(
     ("rows", "formula", "complaint"),
     [
@@ -148,6 +173,18 @@ def changed(column, values, where=slice(None)):
         (changed("sex", ROWS["sex"].str[0], ROWS["client"] == "a"), "ill ~ sex", "disagree"),
         (changed("case_id", ROWS.index // 6), "ill ~ age", "--column group=case_id"),
         (ROWS.rename(columns={"client": "centre"}), "ill ~ age", "--column site=centre"),
+        (changed("age", 650, [4]), "ill ~ age", "row 4: age is 650, and otherwise from"),
+        (changed("ill", 9, [4, 5]), "ill ~ age", "ill is 9, which looks like a code"),
+        (changed("ill", ROWS["ill"] + 1), "ill ~ age", "as in ill == 2 ~"),
+        (changed("ill", ROWS["ill"].map({0: "left", 1: "kept"})), "ill ~ age", "unclear whether"),
+        (changed("event_free", 1 - ROWS["died"]), "Surv(time, event_free) ~ age", "By its name"),
+        (MISCODED, "Surv(time, died == 1) ~ age", "Code it alike"),
+        (MISCODED, "Surv(time, died == 2) ~ age", "Code it alike"),
+        (
+            changed("stage", "third", OF_C & (ROWS["stage"] == "III")),
+            'ill ~ I(stage == "III")',
+            "At c, stage is never III",
+        ),
         (ROWS, "ill ~ log(visits)", r"log\(visits\) is undefined"),
         (ROWS, "stage ~ age", "Logistic regression takes two"),
         (ROWS, "ill ~ aeg", "no column 'aeg'. Did you mean 'age'"),

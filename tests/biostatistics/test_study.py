@@ -9,6 +9,7 @@ from biostatistics.cohorts import OUTCOMES, patients, regress
 
 import unskew
 from unskew import deploy
+from unskew.biostatistics import findings
 from unskew.deploy.protocol.wire import Packet
 from unskew.deploy.regression.site import Member
 
@@ -122,3 +123,13 @@ def test_a_site_must_consent_and_can_see_what_it_would_send(tmp_path):
     page = deploy.review(study.kits["a"], ROWS, share=["statistics"], ledger=tmp_path / "a").path
     assert "200 rows of 200 patients" in page.read_text()
     assert not list(tmp_path.glob("post/*"))
+
+
+def test_the_total_counts_no_few_events_and_still_gives_the_curve(tmp_path, monkeypatch):
+    totals, curve_of = [], findings.curve_of
+    monkeypatch.setattr(findings, "curve_of", lambda c, *r: totals.append(c) or curve_of(c, *r))
+    formula = "Surv(time, died) ~ age"
+    ours = np.array(Study(tmp_path, formula).run()[0].results["curves"]["study"])
+    assert totals[0][0].any() and not (totals[0][0].round(6) % 5).any()
+    exact = np.array(regress(tmp_path / "pooled", ROWS, formula).results["curves"]["study"])
+    np.testing.assert_allclose(ours[:, 1], exact[: len(ours), 1], atol=0.03)

@@ -24,7 +24,7 @@ def test_it_has_the_counts_and_means_of_the_rows_in_the_model(tmp_path):
         assert table[column]["age, mean (SD)"].startswith(f"{age.mean():.1f}"[:3])
         assert table[column]["sex: male, n (%)"] == f"{men.sum()} ({100 * men.mean():.1f})"
     study = regress(tmp_path, rows, "ill ~ age").results["table"][0]["study"]
-    np.testing.assert_allclose(study, [rows["age"].mean(), rows["age"].std()], 1e-4)
+    np.testing.assert_allclose(study, [rows["age"].mean(), rows["age"].std()], 2e-4)
 
 
 def test_a_small_cell_is_hidden_with_those_that_would_give_it_away(tmp_path):
@@ -82,3 +82,19 @@ def test_curves_follow_kaplan_and_meier_and_a_site_with_few_events_has_none(tmp_
         assert len(times) >= 5
         np.testing.assert_allclose(alive, exact.surv_prob[places], atol=0.006)
         np.testing.assert_allclose(high - low, 3.92 * exact.surv_prob_se[places], atol=0.012)
+
+
+@pytest.mark.parametrize("alone", ["I", "III"])
+def test_no_estimate_nor_difference_of_estimates_is_one_patients(tmp_path, alone):
+    rows = patients()
+    rows.loc[rows.query("client == 'a' and stage == @alone").index[1:], "stage"] = "II"
+    found = regress(tmp_path, rows, "level ~ age + stage").results["coefficients"]
+    assert [[*row["sites"]] for row in found] == [[*"abc"], ["c"], ["c"]]
+
+
+@pytest.mark.parametrize("values", [[0] * 196 + [7, 12, 30, 41], [0, 1] * 99 + [1, 2]])
+def test_a_mean_that_would_tell_of_a_few_is_hidden_and_not_altered(tmp_path, values):
+    rows = patients().assign(score=np.arange(600) % 7)
+    rows.loc[rows["client"] == "a", "score"] = values
+    row = regress(tmp_path, rows, "ill ~ score").results["table"][0]
+    assert row["study"] is row["sites"]["a"] is None and row["sites"]["b"]

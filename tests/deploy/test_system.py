@@ -21,8 +21,10 @@ from itertools import count
 from pathlib import Path
 
 import httpx
+import pandas as pd
 import psutil
 import pytest
+from biostatistics import cohorts
 from deploy.consortium import assert_equal, assert_gone, wait_until, weights
 from PIL import Image
 from toy import assert_same, images, save_npz, vectors
@@ -89,6 +91,22 @@ def has_trained(kit, round):
     lines = kit.audit_log.read_text().split("\n")[:-1] if kit.audit_log.exists() else []
     bodies = [json.loads(line)["body"] for line in lines]
     return any((body.get("task"), body.get("round")) == ("train", round) for body in bodies)
+
+
+def test_a_regression_converges_to_the_pooled_fit(start):
+    rows, formula = cohorts.patients(), "Surv(time, died) ~ age * sex + stage"
+    rows.to_csv("rows.csv", index=False)
+    kits = unskew.deploy.init("study", sites=[*"abc"], address=str(Address.free()), formula=formula)
+    given = ("--data", "rows.csv", "--share", "statistics")
+    commands = [start("deploy", "coordinator", "study")]
+    commands += [start("deploy", "site", kit, *given, "--ledger", n) for n, kit in kits.items()]
+    for command in commands:
+        command.ends_with(0)
+    pooled = unskew.regress(rows, formula=formula, out="pooled").coefficients
+    for folder in (Path("study"), kits["a"]):
+        found = pd.read_csv(folder / "run/coefficients.csv", index_col="term")
+        for column in ("estimate", "std_error"):
+            assert found[column].tolist() == pytest.approx(pooled[column].tolist(), abs=1e-6)
 
 
 def test_the_guide(start):

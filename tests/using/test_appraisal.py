@@ -9,6 +9,9 @@ from patients import predicted, solve, table
 from sklearn.metrics import balanced_accuracy_score
 
 import unskew
+from unskew.evaluation.usefulness import decision_curve
+from unskew.reporting.disclosure import shown_performance
+from unskew.tasks.task import Outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")
 
@@ -79,3 +82,15 @@ def test_the_report_has_sex_and_age_unasked_and_only_rounded(run):
 def test_an_unknown_column_is_refused(tmp_path):
     with pytest.raises(unskew.InputError, match="no column 'gendre' for --subgroup"):
         solve(ROWS, tmp_path, subgroup=["gendre"])
+
+
+def test_a_reports_decision_curve_is_the_same_however_its_surest_patient_fared():
+    def shown(fate):
+        said = np.append(np.linspace(0.01, 0.5, 99), 0.95)
+        outcome = Outcome(said, np.append(np.arange(99) % 4 == 0, fate), np.ones(100))
+        found = {"patients": 100, "decisions": decision_curve(outcome, np.arange(100))}
+        empty = {"examples": 100, "scores": {}, "always": {}, "classes": {}, "reliability": []}
+        curves = shown_performance(empty | {"outcomes": {"ill": found}})["outcomes"]["ill"]
+        return [curves["decisions"][key][-4:] for key in ("benefit", "low", "high")]
+
+    assert shown(0.0) == shown(1.0)

@@ -1,6 +1,7 @@
 """Times to an event, as a task."""
 
 import json
+import warnings
 
 import numpy as np
 import onnxruntime
@@ -155,6 +156,7 @@ def test_the_unit_of_time_does_not_matter(run, tmp_path):
         (ROWS.assign(time="2020-01-01"), {}, "2020-01-01"),
         (ROWS.drop(columns="event"), {}, "no `event` column"),
         (ROWS.rename(columns={"event": "cens"}), {"column": {"event": "cens"}}, "--class-map"),
+        (ROWS.assign(time=ROWS["time"] / (1 + 29 * (ROWS.index < 300))), {}, "other units"),
         (ROWS.assign(event=0), {}, "event"),
     ],
 )
@@ -174,8 +176,11 @@ def test_one_odd_row_barely_moves_the_others(run, tmp_path, odd):
 def test_a_site_with_two_events_gets_a_model_and_no_score(tmp_path):
     rows = ROWS.copy()
     rows.loc[rows.query("client == 'a' and event == 1").index[2:], "event"] = 0
-    run = fit(rows, tmp_path)
+    rows = rows.assign(group=rows.index).loc[[*rows.index, *rows.index[:300].repeat(3)]]
+    with warnings.catch_warnings(record=True, action="always") as told:
+        run = fit(rows.reset_index(drop=True), tmp_path)
     assert scores(run)[0]["score"] is None
+    assert not any("not finite" in str(each.message) for each in told)
     assert np.corrcoef(predicted(run, NEW[:300])["risk"], np.log(HAZARDS[:300]))[0, 1] > 0.9
 
 
@@ -221,3 +226,10 @@ def test_images_are_ranked(tmp_path, trunk):
 
     data = {name: timed(*pair) for name, pair in images((90, 90)).items()}
     assert min(each["score"] for each in scores(fit(data, tmp_path, **trunk))) > 0.7
+
+
+def test_a_subgroup_without_censoring_is_scored(run):
+    later = followed(seed=1)[0].query("client == 'a'")
+    later.loc[later["pain"] == "severe", "event"] = 1
+    found = unskew.evaluate(run, later, client="a", subgroup=["pain"])["clients"]["a"]
+    assert [each["level"] for each in found["subgroups"]] == ["mild", "none", "severe"]

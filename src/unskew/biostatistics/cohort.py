@@ -32,7 +32,7 @@ class Cohort:
     @classmethod
     def of(cls, formula: Formula, table: Table, group: str) -> Self:
         """`group` is what the user said to group by, if anything."""
-        values = {v.name: _values(v, table) for v in formula.variables}
+        values = {v.name: _values(v, table) for v in (*formula.variables, *formula.compared)}
         gaps = {name: gaps_in(each) for name, each in values.items()}
         kept = np.flatnonzero(~np.any([*gaps.values()], 0))
         if len(kept) < len(table.rows):

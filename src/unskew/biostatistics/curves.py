@@ -56,6 +56,13 @@ def floored(counts: Array, patients: list[int], floor: int) -> Array:
     return spread
 
 
+def rounded(counts: Array, floor: int, offset: int) -> Array:
+    """The events so far go to a multiple of the floor, and a random `offset` makes that fair."""
+    died, at_risk = counts * (counts[1] >= floor)
+    died = np.diff((died.cumsum() + offset) // floor * floor, prepend=0)
+    return np.stack([died, np.maximum(at_risk.round(), died)])
+
+
 def curve_of(counts: Array, ends: list[float], patients: int, floor: int) -> Curve:
     """With Greenwood's interval on the scale of log(-log). It is rounded to the floor's share."""
     length = int((counts[1] >= max(floor, 1e-9)).cumprod().sum())

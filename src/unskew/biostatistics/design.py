@@ -53,6 +53,12 @@ def column_names(formula: Formula, levels: Levels, every_level: bool = False) ->
     return [":".join(map(_name, factors)) for factors in _layout(formula, levels, every_level)]
 
 
+def variables_by_column(formula: Formula, levels: Levels, every_level: bool) -> dict[str, set[str]]:
+    """The names of the variables that each column multiplies."""
+    layout = _layout(formula, levels, every_level)
+    return {":".join(map(_name, factors)): {v.name for v, _ in factors} for factors in layout}
+
+
 def columns_of(
     cohort: Cohort, levels: Levels, knots: Knots, every_level: bool = False
 ) -> Iterator[tuple[str, Array]]:

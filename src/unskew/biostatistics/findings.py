@@ -1,6 +1,6 @@
 """A whole analysis, from the sites' descriptions to the content of regression.json."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,10 @@ def analyse(
             "study": curve_of(found.first["intervals"], plan.times, patients, floor),
             "sites": {name: each.curve for name, each in found.details.items() if each.curve},
         },
-        "warnings": _warnings(found, plan, dispersion, patients, descriptions),
+        "warnings": [
+            *_warnings(found, plan, dispersion, patients, descriptions),
+            *_idle(formula, plan, descriptions),
+        ],
     }
 
 
@@ -112,7 +115,9 @@ def _table(formula: Formula, plan: Plan, found: Fit, sites: Descriptions) -> lis
     for name in (variable.name for variable in described(formula)):
         if name not in plan.counted:
             means = {site: each.means.get(name) for site, each in details.items()}
-            whole = pooled_mean([(sites[site].rows, each) for site, each in means.items() if each])
+            parts = [(sites[site].rows, each) for site, each in means.items() if each]
+            is_whole = len(parts) == sum(site.rows > 0 for site in sites.values())
+            whole = pooled_mean(parts) if is_whole else None
             rows.append({"variable": name, "level": None, "study": whole, "sites": means})
         for level in plan.counted.get(name, ()):
             total, is_hidden = next(totals), level in plan.hidden[name].get(STUDY, ())
@@ -150,3 +155,14 @@ def _warnings(
                 f"{name} lost {site.lost:,} of its {site.lost + site.rows:,} rows to gaps."
             )
     return warnings
+
+
+def _idle(formula: Formula, plan: Plan, sites: Descriptions) -> Iterator[str]:
+    for name, site in sites.items():
+        outline = site.variables.get(formula.outcome.name)
+        values = [*(outline.levels or ())] if outline and not outline.has_unnamed else []
+        if len(values) == 1 and (plan.family == "logistic" or values == ["0"]):
+            yield (
+                f"At {name}, {formula.outcome.name} is always {values[0]}, so that site says "
+                "nothing of the effects. Check how it is coded there."
+            )

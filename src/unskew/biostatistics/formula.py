@@ -2,8 +2,10 @@
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import formulaic
@@ -83,6 +85,8 @@ class Formula:
         left, tilde, right = _in_python(text).partition("~")
         if not (tilde and left.strip()) or len(text) > LONGEST:
             raise InputError(f"A formula is like y ~ a + b, in at most {LONGEST:,} characters.")
+        if re.search("[<>=]", re.sub(r"\(.*\)", "", _QUOTED.sub("", left))):
+            left = f"I({left.strip()})"
         *times, outcome = _outcome(_terms(left, ())[1:])
         taken = {name.casefold() for v in (*times, outcome) for name in columns_in(v.expression)}
         terms, specials = [], {name: list[Variable]() for name in _SPECIALS}
@@ -117,6 +121,20 @@ class Formula:
     def variables(self) -> list[Variable]:
         specials = (v for each in self.specials.values() for v in each)
         return [self.outcome, *self.times, *self.predictors, *specials]
+
+    @cached_property
+    def compared(self) -> dict[Variable, list[str]]:
+        """The columns that are tested for some values, which all sites must spell alike."""
+        named = {v.name: v for v in self.variables}
+        found = defaultdict(list)
+        for node in (node for v in self.variables for node in ast.walk(v.expression)):
+            match node:
+                case ast.Compare(
+                    ast.Name() | ast.Attribute(), [ast.Eq() | ast.NotEq()], [ast.Constant(value)]
+                ):
+                    column = named.setdefault(_text(node.left), Variable.of(node.left))
+                    found[column].append(str(value))
+        return dict(found)
 
     @property
     def columns(self) -> list[str]:

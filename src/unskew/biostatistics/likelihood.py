@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from unskew.biostatistics.cohort import Cohort
-from unskew.biostatistics.design import Knots, Levels, column_names, columns_of
+from unskew.biostatistics.design import Knots, Levels, column_names, columns_of, variables_by_column
 from unskew.biostatistics.families import Family, Stratum
 from unskew.biostatistics.messages import Estimates, Sums
 from unskew.metrics import Array
@@ -38,10 +38,8 @@ class Likelihood:
             )
             for r in self.rows
         ]
-        self.indicators: dict[str, Array] = {}
-        for place, (name, values) in enumerate(columns_of(cohort, levels, knots)):
-            if ((values == 0) | (values == 1)).all():
-                self.indicators[name] = values == 1
+        self.levels = levels
+        for place, (_, values) in enumerate(columns_of(cohort, levels, knots)):
             for stratum, rows in zip(self.strata, self.rows, strict=True):
                 own = values[rows].astype(float)
                 # So that the products lose no digits, and a constant is exactly 0.
@@ -105,6 +103,9 @@ class Likelihood:
         if is_robust:
             covariance = inverse @ self.sums(beta, True)["scores"] @ inverse
         scarce = {*self.scarce(max(floor, 1), 0)}
+        held = variables_by_column(self.cohort.formula, self.levels, every_level=True)
+        references = [held[name] for name in scarce - {*self.names}]  # which all are set against
+        scarce |= {name for name, variables in held.items() if variables in references}
         return {
             name: (float(f"{value:.4g}"), float(f"{error:.3g}"))
             for name, value, error, shown in zip(
@@ -116,10 +117,15 @@ class Likelihood:
     def scarce(self, floor: int, least: int) -> Iterator[str]:
         """The columns of 0 and 1 in which some cell by the outcome has from `least` to few."""
         sides = self.family.sides(self.y) or [np.ones(len(self.y), bool)]
-        for name, has in self.indicators.items():
+        for name, has in self._indicators.items():
             cells = (self.cohort.patients_among(h & side) for h in (has, ~has) for side in sides)
             if any(least <= cell < floor for cell in cells):
                 yield name
+
+    @cached_property
+    def _indicators(self) -> dict[str, Array]:
+        columns = columns_of(self.cohort, self.levels, {}, every_level=True)
+        return {name: v == 1 for name, v in columns if ((v == 0) | (v == 1)).all()}
 
 
 def reach_of(powers: Array) -> Array:

@@ -40,8 +40,10 @@ class Description(_Message):
     variables: dict[str, Outline]
     varied: dict[str, Count]
     """By column, the patients who differ from the rest in it, up to the floor."""
+    thin: list[str] = []
+    """The variables of the columns in which fewer do."""
     estimates: Estimates = {}
-    """Under its own coding, for the fit to start from."""
+    """Under its own coding, and rough, for the fit to start from."""
 
 
 class Plan(_Message):
@@ -59,6 +61,8 @@ class Plan(_Message):
     """The levels of each variable that Table 1 counts."""
     hidden: dict[str, dict[str, list[str]]]
     """By variable and by site, the levels that Table 1 hides. The whole study is the site ''."""
+    withheld: dict[str, list[str]] = {}
+    """By site, the variables of which it gives no estimate of its own."""
     times: Annotated[list[float], Field(max_length=MOST_INTERVALS)]
     """At which the survival curves are given."""
 

@@ -1,12 +1,12 @@
 """From the sites' descriptions to one coding of the variables, and to where the fit starts."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from unskew.biostatistics.curves import round_times
-from unskew.biostatistics.design import column_names, knots_of, ordered
+from unskew.biostatistics.design import Levels, column_names, knots_of, ordered, variables_by_column
 from unskew.biostatistics.formula import Formula, Variable
 from unskew.biostatistics.messages import Description, Outline, Plan, Question
 from unskew.biostatistics.options import FamilyName, RegressionOptions
@@ -44,13 +44,17 @@ def usual_family(formula: Formula, values: Sequence[str] | None) -> FamilyName:
     return "logistic" if values and len(values) <= 2 else "linear"
 
 
-def event_among(values: Sequence[str]) -> str:
-    """Of an outcome's two. Where their words do not tell, it is the second, as in R."""
-    try:
-        meant = [value for value, is_event in events_among(values, "", "").items() if is_event]
-    except InputError:
-        meant = []
-    return meant[0] if len(meant) == 1 else values[-1]
+def event_of(formula: Formula, values: Sequence[str]) -> str:
+    """Of an outcome's two. Taking the second, as R does, would model the controls of cases."""
+    if formula.outcome.order:
+        return values[-1]
+    name = formula.outcome.name
+    value = values[-1] if values[-1].isdigit() else f'"{values[-1]}"'
+    way_out = f"Say which value is, as in {name} == {value} ~ ..."
+    meant = [value for value, is_event in events_among(values, name, way_out).items() if is_event]
+    if len(meant) != 1:
+        raise InputError(f"{name} holds {some(values)}, and neither is the event alone. {way_out}")
+    return meant[0]
 
 
 def first_question(
@@ -64,30 +68,33 @@ def first_question(
     if not (sites := {name: each for name, each in sites.items() if each.rows}):
         raise InputError("Every row has a gap in some variable of the formula. Use fewer.")
     _check_agreement(sites, options)
+    _check_compared(formula, options, sites)
     outlines = {
         v.name: {n: s.variables[v.name] for n, s in sites.items()} for v in described(formula)
     }
     counted = {
-        v.name: levels
+        v.name: found
         for v in described(formula)
-        if (levels := _levels(v, outlines[v.name], options)) is not None
+        if (found := _levels(v, outlines[v.name], options)) is not None
     }
     texts = {name for name, each in outlines.items() if any(o.is_text for o in each.values())}
     family, event = _family(formula, options, counted.get(formula.outcome.name), texts)
     varied = sum((Counter(each.varied) for each in sites.values()), Counter[str]())
+    levels = {v.name: counted[v.name] for v in formula.predictors if v.name in texts}
     plan = Plan(
         family=family,
         event=event,
-        levels={v.name: counted[v.name] for v in formula.predictors if v.name in texts},
+        levels=levels,
         knots={v.name: _knots(v, sites, pooled) for v in formula.predictors if v.freedom},
         is_robust=bool(formula.specials["cluster"])
         or any(s.patients < s.rows for s in sites.values()),
         varied=dict(sorted(varied.items())),
         counted=counted,
         hidden={n: hidden_cells(n, counted[n], sites, is_masked) for n in counted},
+        withheld=_withheld(formula, levels, sites),
         times=_times(formula.times[-1], sites) if formula.times else [],
     )
-    for name in (name for name, levels in plan.levels.items() if len(levels) < 2):
+    for name in (name for name, each in levels.items() if len(each) < 2):
         raise InputError(f"{name} has no two categories of enough patients. Leave it out.")
     if len(names := column_names(formula, plan.levels)) > MOST_COLUMNS:
         raise InputError(f"The model has {len(names):,} terms, and the most is {MOST_COLUMNS}.")
@@ -154,9 +161,40 @@ def _family(
             f"The outcome {name} holds {some(values) if values else 'many values'}. Logistic "
             f"regression takes two, as in I({name} == VALUE) ~ ..., and the others take numbers."
         )
-    is_named = formula.outcome.order and values
-    event = values[-1] if is_named and values else event_among(values or [""])
-    return family, event if family == "logistic" else None
+    return family, event_of(formula, values) if family == "logistic" and values else None
+
+
+def _check_compared(formula: Formula, options: RegressionOptions, sites: Descriptions) -> None:
+    """`status == "dead"` is false throughout a site that writes "died"."""
+    for variable, wanted in formula.compared.items():
+        outlines = {name: site.variables[variable.name] for name, site in sites.items()}
+        held = {n: {*map(code_of, o.levels)} for n, o in outlines.items() if o.levels is not None}
+        if _levels(variable, outlines, options) is None and len(held) < len(outlines):
+            continue
+        for value in wanted if key_of(variable.name) not in options.naming.settled else ():
+            usual = {v for each in held.values() if code_of(value) in each for v in each}
+            for site, own in held.items():
+                if usual and code_of(value) not in own and own - usual:
+                    raise InputError(
+                        f"At {site}, {variable.name} is never {value}, but {some(sorted(own))}, "
+                        "which other sites do not write. Code it alike at all sites. If the "
+                        f"difference is real, pass --column feature={variable.name}."
+                    )
+
+
+def _withheld(formula: Formula, levels: Levels, sites: Descriptions) -> dict[str, list[str]]:
+    """The whole's estimate less the others' would give a thin site's, so one more is silent."""
+    held, withheld = variables_by_column(formula, levels, every_level=True), defaultdict(list)
+    for name in sorted({name for site in sites.values() for name in site.thin}):
+        columns = [column.casefold() for column, variables in held.items() if name in variables]
+        ample = [
+            (site.rows, each)
+            for each, site in sites.items()
+            if name not in site.thin and all(site.varied.get(c, 0) >= site.floor for c in columns)
+        ]
+        for each in [min(ample)[1]] if ample else sites:
+            withheld[each].append(name)
+    return dict(withheld)
 
 
 def _blocks(variable: Variable, sites: Descriptions) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """A site's half of a regression: what it says of its cohort, and its sums at each point."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -7,13 +8,13 @@ import numpy as np
 
 from unskew.biostatistics import curves
 from unskew.biostatistics.cohort import Cohort
-from unskew.biostatistics.design import columns_of, knots_of, ordered
+from unskew.biostatistics.design import Levels, columns_of, knots_of, ordered, variables_by_column
 from unskew.biostatistics.expressions import Categories
 from unskew.biostatistics.families import FAMILIES
 from unskew.biostatistics.likelihood import PATIENTS_FOR_A_TERM, SLIGHT, WEAK, Likelihood
 from unskew.biostatistics.messages import Description, Details, Estimates, Plan, Question, Sums
 from unskew.biostatistics.options import RegressionOptions
-from unskew.biostatistics.planning import described, event_among, first_levels, usual_family
+from unskew.biostatistics.planning import described, event_of, first_levels, usual_family
 from unskew.biostatistics.table_one import counts_of, mean_of, off_the_usual, outline_of
 from unskew.errors import InputError
 from unskew.metrics import Array
@@ -49,7 +50,7 @@ class Site:
 
     def describe(self) -> Description:
         cohort, floor, is_open = self.cohort, self.floor, not self.is_real
-        variables = described(cohort.formula) if len(cohort) else []
+        variables = [*described(cohort.formula), *cohort.formula.compared] if len(cohort) else []
         outlines = {
             v.name: outline_of(cohort, cohort.values[v.name], floor, is_open) for v in variables
         }
@@ -60,6 +61,7 @@ class Site:
             lost=None if 0 < cohort.lost < floor else cohort.lost,
             variables=outlines,
             varied={n: min(c, floor) for n, c in self._differing.items() if is_open or c >= floor},
+            thin=sorted(self._thin),
             estimates=self._first_estimates() if self.is_real and len(cohort) else {},
         )
 
@@ -96,6 +98,12 @@ class Site:
         columns = columns_of(self.cohort, self._levels, {}, True) if len(self.cohort) else ()
         return {n.casefold(): self.cohort.patients_among(off_the_usual(v)) for n, v in columns}
 
+    @cached_property
+    def _thin(self) -> set[str]:
+        held = variables_by_column(self.cohort.formula, self._levels, every_level=True)
+        few = (each for each in held if 0 < self._differing.get(each.casefold(), 0) < self.floor)
+        return {name for column in few for name in held[column]}
+
     def _outcome(self, family: str, event: str | None) -> Array:
         outcome = self.cohort.formula.outcome
         if event is not None:
@@ -116,15 +124,19 @@ class Site:
         is_unsure = any(not (np.diff(each) > 0).all() for each in knots.values())
         if family == "linear" or is_unsure or (family == "logistic" and len(values or ()) != 2):
             return {}
-        y = self._outcome(family, event_among(values or ()) if family == "logistic" else None)
+        y = self._outcome(family, event_of(formula, values or ()) if family == "logistic" else None)
         model = Likelihood(cohort, FAMILIES[family], y, self._levels, knots)
         zeros = np.zeros(len(model.names))
         fit = model.best(zeros, zeros, SLIGHT)
-        return self._of_many(model.estimates(self.floor, False, fit))
+        estimates = self._without(model.estimates(self.floor, False, fit), self._levels, ())
+        # Exact ones, taken from the total, would leave the part of another site's few patients.
+        errors = {name: 2 ** (round(2 * np.log2(e)) / 2) for name, (_, e) in estimates.items()}
+        return {name: (round(estimates[name][0] / e) * e, e) for name, e in errors.items()}
 
-    def _of_many(self, estimates: Estimates) -> Estimates:
-        few = {name for name, count in self._differing.items() if count < self.floor}
-        return {name: each for name, each in estimates.items() if name.casefold() not in few}
+    def _without(self, estimates: Estimates, levels: Levels, withheld: Iterable[str]) -> Estimates:
+        held = variables_by_column(self.cohort.formula, levels, every_level=False)
+        hidden = {*self._thin, *withheld}
+        return {name: each for name, each in estimates.items() if not held[name] & hidden}
 
     def _checked_model(self, plan: Plan) -> Likelihood:
         cohort, floor = self.cohort, self.floor
@@ -191,14 +203,17 @@ class Site:
         return {name: np.array(value, float) for name, value in sums.items()}
 
     def _intervals(self, plan: Plan) -> tuple[Array, Array]:
-        """The counts of the survival curve, as they are and under the floor."""
+        """The counts of the survival curve, for the masked total and for anyone."""
         cohort, formula = self.cohort, self.cohort.formula
         if not (formula.times and len(cohort)):
             return np.zeros((2, len(plan.times))), np.zeros((2, len(plan.times)))
         times, events = [*map(cohort.numbers, formula.times)], cohort.numbers(formula.outcome) == 1
         counts = curves.interval_counts(times, events, plan.times)
         patients = [cohort.patients_among(events & (times[-1] <= t)) for t in (*plan.times, np.inf)]
-        return counts, curves.floored(counts, patients, self.floor)
+        alone = curves.floored(counts, patients, self.floor)
+        if self.is_real and self.floor > 1:
+            counts = curves.rounded(counts, self.floor, int(cohort.hashes().sum()) % self.floor)
+        return counts, alone
 
     def _details(self, plan: Plan, estimates: Estimates) -> Details:
         cohort = self.cohort
@@ -216,8 +231,10 @@ class Site:
             return counts_of(values, [v for v in levels if v not in (*hidden, *small)])
 
         return Details(
-            estimates=self._of_many(estimates),
-            means={v.name: mean_of(cohort, cohort.numbers(v), self.floor) for v in numbers},
+            estimates=self._without(estimates, plan.levels, plan.withheld.get(self.name, ())),
+            means={
+                v.name: m for v in numbers if (m := mean_of(cohort, cohort.numbers(v), self.floor))
+            },
             counts={name: shown(name, levels) for name, levels in plan.counted.items()},
             curve=curves.curve_of(
                 self._intervals(plan)[1], plan.times, max(cohort.size, 1), self.floor

@@ -1,5 +1,6 @@
 """Table 1, and which of its cells must be hidden so that none can be worked out."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -40,10 +41,11 @@ def outline_of(cohort: Cohort, values: Values, floor: int, names_all: bool) -> O
     return Outline(is_text=is_text, levels=named, has_unnamed=len(named) < len(sizes))
 
 
-def off_the_usual(values: Array) -> Array:
-    """The rows that differ from a value which most of the rest have, if there is one."""
-    sample = np.sort(values[:: -(-len(values) // 1000)])
-    return np.asarray(values != sample[len(sample) // 2])
+def off_the_usual(values: Array, among: Array | slice = slice(None)) -> Array:
+    """The rows that differ from the commonest value of some, as far as a sample tells that."""
+    sample = values[among]
+    distinct, counts = np.unique(sample[:: -(-len(sample) // 1000)], return_counts=True)
+    return np.asarray(values != distinct[counts.argmax()])
 
 
 def hidden_cells(
@@ -77,11 +79,16 @@ def counts_of(values: Values, levels: Sequence[str]) -> dict[str, int]:
     return {level: int(found.has(level).sum()) for level in levels}
 
 
-def mean_of(cohort: Cohort, values: Array, floor: int) -> tuple[float, float]:
-    """With the standard deviation. A few values among many equal ones would show, so they go."""
-    if cohort.patients_among(differs := off_the_usual(values)) < floor and not differs.all():
-        values = values[~differs]
-    return float(f"{values.mean():.7g}"), float(f"{values.std(ddof=len(values) > 1):.5g}")
+def mean_of(cohort: Cohort, values: Array, floor: int) -> tuple[float, float] | None:
+    """With the standard deviation. None where the two would tell of a few values among many."""
+    rest = np.ones(len(values), bool)
+    for _ in range(3):  # with the number of rows, they give the counts of up to three values
+        if 0 < cohort.patients_among(rest) < floor:
+            return None
+        rest &= off_the_usual(values, rest) if rest.any() else rest
+    deviation = float(values.std(ddof=len(values) > 1))
+    digits = 3 - math.floor(math.log10(deviation)) if deviation else 12
+    return round(float(values.mean()), digits), round(deviation, digits)
 
 
 def pooled_mean(parts: Sequence[tuple[int, tuple[float, float]]]) -> tuple[float, float]:

@@ -21,11 +21,12 @@ from unskew.data.sources.in_memory import is_frame
 from unskew.data.sources.raw import NONE, Naming
 from unskew.data.sources.walking import table_files
 from unskew.errors import InputError
+from unskew.inputs.tables.ranks import FAR_OFF, lone_value
 from unskew.metrics import Array
 from unskew.names import GAPS, by_tidy_name, flag, key_of, only_site, refuse_unprintable, tidy
 from unskew.text import some, suggest
 
-_NINES = [sign * (10.0**digits - 1) for digits in range(1, 8) for sign in (1, -1)][1:]
+_NINES = [sign * (10.0**digits - 1) for digits in range(1, 8) for sign in (1, -1)]
 
 
 @dataclass(frozen=True)
@@ -205,10 +206,21 @@ class _Reader:
         is_vouched = key_of(name) in self.naming.settled | self.factors
         for code in (end for end in ends if end in _NINES and not is_vouched):
             rest = values[(values != code) & ~np.isnan(values)]
-            if len(rest) and (rest.min() >= 0 if code < 0 else 2 * rest.max() < code):
+            if len(rest) and (
+                rest.min() >= 0 if code < 0 else (4 if code == 9 else 2) * rest.max() < code
+            ):
                 raise InputError(
                     f"{self.where}, row {rows[np.argmax(values == code)]}: {name} is {code:g}, "
                     "which looks like a code for unknown. Empty such cells, or name the code as "
                     "missingValues in a --dictionary. If it is a real value, pass "
                     f"{flag('--column', f'feature={name}')}."
+                )
+        for end in ends if not is_vouched else ():
+            rest = values[values != end]  # most columns need no sorting to clear them
+            low, high = np.fmin.reduce(rest, initial=np.inf), np.fmax.reduce(rest, initial=-np.inf)
+            if max(end - high, low - end) > FAR_OFF * (high - low) and lone_value(values) == end:
+                raise InputError(
+                    f"{self.where}, row {rows[np.argmax(values == end)]}: {name} is {end:g}, and "
+                    f"otherwise from {low:g} to {high:g}, so that it would decide the fit. Correct "
+                    f"it. If it is right, pass {flag('--column', f'feature={name}')}."
                 )

@@ -11,12 +11,13 @@ from unskew.data.federation import Federation
 from unskew.data.sources.raw import Datasets, Naming, RawDataset
 from unskew.errors import InputError
 from unskew.inputs.tables.ranks import lone_value
-from unskew.names import code_of, find_twins, flag, order_classes, refuse_twins, warn
+from unskew.names import code_of, find_twins, flag, key_of, order_classes, refuse_twins, warn
 from unskew.tasks import TASKS, Task
 from unskew.tasks.classification import SEPARATOR
 from unskew.text import some
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+OTHER_UNITS = 9
 _MANY_FRACTIONS = 10
 _MANY_CLASSES = 20
 _MOST_NUMBERED = 1000
@@ -91,6 +92,22 @@ def doubtful_values(federation: Federation, naming: Naming) -> Iterator[str]:
             f"{rest.min():g} and {rest.max():g}. Correct it, or empty those cells if it means "
             "unknown. A --dictionary can state such a code, or a range that allows it."
         )
+
+
+def doubtful_times(federation: Federation, naming: Naming) -> Iterator[str]:
+    """Each site has its own baseline, but `times` must mean the same at all."""
+    if "time" not in TASKS[naming.task].label_roles:
+        return
+    name, sites = naming.label.partition(",")[0], federation.clients.items()
+    ends = {n: float(np.quantile(c.train.truth[:, 0], 0.9)) for n, c in sites if len(c.train) >= 20}
+    if ends and key_of(name) not in naming.settled:
+        short, long = min(ends, key=ends.__getitem__), max(ends, key=ends.__getitem__)
+        if ends[long] >= OTHER_UNITS * ends[short]:
+            yield (
+                f"{name} reaches about {ends[short]:.3g} at {short}, and {ends[long]:.4g} at {long}"
+                ", as if in other units. Convert it. If the times are right, pass "
+                f"{flag('--column', f'feature={name}')}."
+            )
 
 
 def doubtful_classes(datasets: Datasets, classes: Sequence[str], task: Task) -> Iterator[str]:

@@ -12,7 +12,13 @@ from numpy.typing import NDArray
 
 from unskew.config.data import DataSettings
 from unskew.data.benchmarks import BENCHMARKS, load_benchmark
-from unskew.data.classes import doubtful_classes, doubtful_values, settle_classes, with_one_spelling
+from unskew.data.classes import (
+    doubtful_classes,
+    doubtful_times,
+    doubtful_values,
+    settle_classes,
+    with_one_spelling,
+)
 from unskew.data.dealing import deal
 from unskew.data.declared import declared
 from unskew.data.disagreements import disagreements, refusal, refuse_other_units
@@ -178,7 +184,7 @@ def survey(
             refuse_other_units(dataset.cells, known, dataset.where, vouched)
     if classes is None:
         doubts += doubtful_classes(datasets, federation.classes, TASKS[spec.task])
-        doubts += doubtful_values(federation, naming)
+        doubts += [*doubtful_values(federation, naming), *doubtful_times(federation, naming)]
     if federation.spec.table:
         doubts += disguised_labels(datasets, naming)
     return Survey(federation, datasets, tuple(dict.fromkeys(map(printable, doubts))))

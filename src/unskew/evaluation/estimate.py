@@ -47,7 +47,9 @@ def estimate(
     """`answers` are those of the site's model, and of the one that it would have had alone."""
     key = metric_key(metric)
     score, alone = (each and task.scores(*each, truth, key)[key] for each in answers)
-    if metric == "balanced-accuracy" and is_one_class(truth):
+    if (metric == "balanced-accuracy" and is_one_class(truth)) or not task.is_scorable(
+        truth, groups
+    ):
         score = alone = constant = None
     tested = [
         None if value is None or each is None else task.tested(metric, *each, truth, groups)

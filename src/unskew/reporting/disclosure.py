@@ -43,19 +43,23 @@ def shown_performance(performance: Json) -> Json | None:
         "classes": {name: found for name, found in classes.items() if found["sensitivity"]},
         "reliability": [each for each in performance["reliability"] if _is_of_many(each)],
         "outcomes": {
-            name: _rough(found, FEWEST_SHOWN / performance["examples"])
-            for name, found in performance.get("outcomes", {}).items()
+            name: _rough(found) for name, found in performance.get("outcomes", {}).items()
         },
         "subgroups": [_rough_subgroup(each) for each in performance.get("subgroups", ())],
     }
 
 
-def _rough(outcome: Json, step: float) -> Json:
+def _rough(outcome: Json) -> Json:
     """An exact decision curve would count the patients between two thresholds."""
-    curves = {
-        name: each if name == "thresholds" else [round(round(v / step) * step, 4) for v in each]
-        for name, each in outcome.get("decisions", {}).items()
-    }
+    curves = dict(outcome.get("decisions", {}))
+    for name in curves.keys() - {"thresholds"}:
+        # A false alarm counts by the odds of the threshold.
+        steps = (
+            FEWEST_SHOWN * max(1, t / (1 - t)) / outcome["patients"] for t in curves["thresholds"]
+        )
+        curves[name] = [
+            round(round(v / s) * s, 4) + 0.0 for v, s in zip(curves[name], steps, strict=True)
+        ]
     return outcome | {"decisions": curves}
 
 

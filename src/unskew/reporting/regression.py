@@ -61,8 +61,8 @@ def coefficient_table(found: Json) -> Table:
     rows = found["coefficients"]
     columns = {
         "term": [row["term"] for row in rows],
-        found["ratio"] or "coefficient": [_shown(found, row["estimate"]) for row in rows],
-        "95% interval": [f"{_shown(found, r['low'])} to {_shown(found, r['high'])}" for r in rows],
+        found["ratio"] or "coefficient": [_shown(found, row, "estimate") for row in rows],
+        "95% interval": [f"{_shown(found, r, 'low')} to {_shown(found, r, 'high')}" for r in rows],
         "p": [_p(row["p"]) for row in rows],
         "p that sites differ": [_p(row["p_sites_differ"]) for row in rows],
     }
@@ -95,7 +95,7 @@ def table_one(found: Json) -> Table:
 
 
 def methods(found: Json) -> str:
-    is_cox, sites = found["family"] == "cox", found["sites"]
+    is_cox, sites = found["family"] == "cox", [s for s in found["sites"].values() if s["rows"]]
     rows = f"{found['rows']:,} observations of " * (found["patients"] < found["rows"])
     sentences = [
         f"We fitted a {found['model']} of {_outcome(found)} to {rows}"
@@ -113,7 +113,7 @@ def methods(found: Json) -> str:
             for name, (a, b) in found["boundaries"].items()
         ),
         "Rows with a missing value in any variable were left out."
-        * any(site["lost"] != 0 for site in sites.values()),
+        * any(site["lost"] != 0 for site in found["sites"].values()),
         "Standard errors were robust and clustered by patient." * found["is_robust"],
         "Confidence intervals are Wald intervals at 95%.",
         "Differences between the sites' own estimates were tested by Cochran's Q."
@@ -157,7 +157,7 @@ def page(title: str, found: Json) -> Page:
         "Methods": [Topic("For a paper", methods(found))],
     }
     facts = [
-        counted(len(found["sites"]), "site"),
+        counted(sum(site["rows"] > 0 for site in found["sites"].values()), "site"),
         counted(found["patients"], "patient"),
         found["formula"],
     ]
@@ -230,12 +230,13 @@ def _exp(value: float) -> float:
     return math.exp(min(value, 700))
 
 
-def _shown(found: Json, value: float) -> str:
-    """A ratio near 1, as for one year of age, needs more digits."""
+def _shown(found: Json, row: Json, key: str) -> str:
+    """A ratio in a narrow interval, as for one year of age, needs more decimals."""
     if not found["ratio"]:
-        return f"{value:z.3g}"
-    digits = 3 + min(3, max(0, -1 - math.floor(math.log10(abs(value) or 1))))
-    return f"{_exp(value):#.{digits}g}".removesuffix(".")
+        return f"{row[key]:z.3g}"
+    width = max(_exp(row["high"]) - _exp(row["low"]), 1e-9)
+    decimals = min(6, max(2, 1 - math.floor(math.log10(width))))
+    return f"{ratio:.{decimals}f}" if 0.01 <= (ratio := _exp(row[key])) < 1000 else f"{ratio:.3g}"
 
 
 def _p(value: float | None, equals: str = "") -> str:

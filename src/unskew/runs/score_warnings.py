@@ -56,12 +56,12 @@ def score_warnings(results: Json, history: Sequence[Json], classes: int) -> dict
     defined = task.always_defined
     scored = _scores(results)
     tested = [name for name, scores in scored.items() if _tested(scores)]
-    if broken := [name for name in tested if scored[name][defined] is None]:
+    if broken := [name for name in tested if defined and scored[name][defined] is None]:
         found["not finite"] = (
             f"The model's outputs are not finite on test data of {some(broken)}, so there is no "
             "score for that data."
         )
-    shared = {name: scored[name].get("shared") for name in tested}
+    shared = {name: scored[name].get("shared") for name in tested if defined}
     if broken := [name for name, scores in shared.items() if scores and scores[defined] is None]:
         found["shared not finite"] = (
             f"The shared model's outputs are not finite on test data of {some(broken)}, so it has "

@@ -15,7 +15,9 @@ _HAPPENED = {"dead", "died", "death", "deceased", "event", "failed", "failure", 
 _HAPPENED |= {"relapse", "relapsed", "recurred", "recurrence", "progressed", "progression"}
 _DID_NOT = {"alive", "living", "censored", "censor", "no event", "none", "lost", "survived"}
 _DID_NOT |= {"lost to follow-up", "lost to follow up", "event-free", "disease-free", "diseasefree"}
-_OF_CENSORING = re.compile("cens|cnsr|alive|living|survived|survivor", re.I)
+_HAPPENED |= {"case", "positive", "present", "abnormal", "disease", "ill", "sick", "malignant"}
+_DID_NOT |= {"control", "negative", "absent", "normal", "healthy", "well", "benign", "remission"}
+_OF_CENSORING = re.compile(r"cens|cnsr|^(?!.*event\W*$).*(alive|living|surviv|free)", re.I)
 
 
 def may_mark_censoring(column: str) -> bool:

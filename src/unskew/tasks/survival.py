@@ -31,7 +31,7 @@ class Survival(Task):
     """The truth is a time, and 1 if the event happened then. The output is a log hazard ratio."""
 
     name = "survival"
-    shown, choices, always_defined = ("c_index",), ("c-index",), "c_index"
+    shown, choices, always_defined = ("c_index",), ("c-index",), ""
     loss_name, head, outputs = "partial_likelihood", "hazards", ("risk",)
     label_roles = ("time", "event")
 
@@ -148,6 +148,9 @@ class Survival(Task):
         right, every = survival.concordant_pairs(predicted[:, 0], *truth[:, :2].T)
         pairs = max(every.sum(), 1)
         return Tested(self.strata(truth), groups, 2 * (right - right.sum() / pairs * every) / pairs)
+
+    def is_scorable(self, truth: Array, groups: Array) -> bool:
+        return len(np.unique(groups[truth[:, 1] == 1])) >= FEWEST_EVENTS
 
     def outcomes(
         self, predicted: Array, truth: Array, classes: Sequence[str]

@@ -45,7 +45,7 @@ class Task:
     errors: ClassVar[tuple[str, ...]] = ()
     """Those that are in the label's units, and better if lower. The rest are shown in %."""
     always_defined: ClassVar[str]
-    """One that has a value on any examples whose outputs are finite."""
+    """One that has a value on any examples whose outputs are finite, or empty."""
     loss_name: ClassVar[str] = "loss"
     head: ClassVar[str | None] = None
     """The head that solves it in closed form. Without one it is trained, and `assess` refuses."""
@@ -177,6 +177,10 @@ class Task:
     ) -> Tested | None:
         """What each example did to the score. Without that, the score has no interval."""
         return None
+
+    def is_scorable(self, truth: Array, groups: Array) -> bool:
+        """Whether enough patients bear on a score for it to be shown."""
+        return True
 
     def outcomes(
         self, predicted: Array, truth: Array, classes: Sequence[str]

@@ -208,6 +208,11 @@ def evaluate(
             "drift": drift(stored, name, examples),
             **appraisal(rule.kind, metric, rule.answer(outputs), examples, stored.classes),
         }
+    if rule.baseline and not any(each.get("outcomes") for each in scores.values()):
+        warn(
+            "Too few patients had an event by the run's times, or were followed "
+            "that long, to judge the probabilities. Check that the times have the run's unit."
+        )
     if subgroup and not any(each.get("subgroups") for each in scores.values()):
         warn("No subgroup is scored. The data lacks those columns, or has too few patients.")
     _check_leaks(stored, source, scores)

@@ -222,7 +222,7 @@ class Member:
                 yield f"Of {name}: how many rows have {', '.join(outline.levels) or 'no value'}."
         yield "Its own estimates with standard errors, where enough patients stand behind them."
         if self.site.cohort.formula.times:
-            yield "Its survival curve, rounded, at up to twelve fixed times."
+            yield "Its survival curve and its counts, rounded, at up to twelve fixed times."
         yield (
             "At each step of the fit, sums over its patients of the terms and of their products. "
             + (

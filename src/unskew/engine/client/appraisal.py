@@ -34,7 +34,8 @@ def appraisal(
         sides = (groups[(each.happened == side) & (each.weights > 0)] for side in (0, 1))
         if len(judged) < MOST_OUTCOMES and min(len(np.unique(s)) for s in sides) >= FEWEST_PATIENTS:
             judged[name] = calibration_line(each, groups) | {
-                "decisions": decision_curve(each, groups)
+                "decisions": decision_curve(each, groups),
+                "patients": int(groups.max()) + 1,
             }
     if task.is_standardised and groups.max() + 1 >= FEWEST_PATIENTS:
         judged[task.outputs[0]] = straight_line(answer.predicted[:, 0], truth[:, 0], groups)
@@ -50,7 +51,7 @@ def _scored(
     task: Task, metric: str, answer: Answer, truth: Array, groups: Array, rows: Array
 ) -> Json | None:
     strata = task.strata(truth)
-    if task.is_single_label or task.label_roles:  # a class of one patient would tell how they fared
+    if task.is_single_label:  # a class of one patient would tell how they fared
         patients = np.bincount(
             np.unique([strata[rows], groups[rows]], axis=1)[0], minlength=strata.max() + 1
         )
@@ -72,12 +73,15 @@ def _subgroups(examples: Examples) -> Iterator[tuple[str, str, Array]]:
         texts, codes = np.unique(
             [code_of(each.get(asked, "")) for each in every], return_inverse=True
         )
+        spelt = {code_of(text): text for text in sorted({e.get(asked, "") for e in every})[::-1]}
         column, _, cuts = asked.partition("=")
         numbers, is_gap = np.array([*map(_number, texts)]), np.isin(texts, [*GAPS])
         if cuts or np.isfinite(numbers).sum() >= FEWEST_FOR_BANDS:
             yield from ((column, *band) for band in _bands(numbers[codes], cuts))
         elif len(texts) <= MOST_LEVELS:
-            yield from ((column, str(texts[k]), codes == k) for k in np.flatnonzero(~is_gap))
+            yield from (
+                (column, spelt[texts[k]].strip(), codes == k) for k in np.flatnonzero(~is_gap)
+            )
 
 
 def _bands(values: Array, given: str) -> Iterator[tuple[str, Array]]:

@@ -276,7 +276,9 @@ class ClientRuntime:
         """A score that counts each class would tell how a class's only patient fared."""
         task, classes = TASKS[self.settings.task], len(self.federation.classes)
         if not task.is_single_label:
-            return examples
+            is_open = self.floor.patients <= 1 or not len(examples)
+            is_shown = is_open or task.is_scorable(examples.truth, group_numbers(examples))
+            return examples if is_shown else examples.take(slice(0))
         kept = floored(examples, task, classes, Floor(self.floor.patients), False)
         # Without the few cases, the score of the one class that is left would only flatter.
         is_left_alone = len(kept) < len(examples) and len(np.unique(kept.labels)) < 2

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from unskew.evaluation.estimate import CROSS_VALIDATION
-from unskew.metrics import PARTIAL, mean_of_defined, metric_key
+from unskew.metrics import PARTIAL, mean_of_defined
 from unskew.reporting.blocks import Card, Fact
 from unskew.reporting.charts import class_colours
 from unskew.reporting.disclosure import FEWEST_SHOWN
@@ -144,7 +144,7 @@ def _what_matters(numbers: Json, performance: Json | None) -> tuple[dict[str, li
         return {}, ""
     if not (task := TASKS[numbers["task"]]).has_classes:
         scores = {"This model": performance["scores"], "Always the mean": performance["always"]}
-        if (metric := task.always_defined) == metric_key(numbers["metric"]):  # the card has it
+        if not (metric := task.always_defined):
             return {}, ""
         facts = [Fact(label, f"{each[metric]:.4g}") for label, each in scores.items()]
         name = metric_name(metric)
