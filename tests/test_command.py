@@ -163,7 +163,7 @@ def sections(text):
 
 def test_help_begins_with_the_commands_that_a_clinic_needs(unskew):
     _, first, *others = sections(unskew("--help")[1]).values()
-    assert first == ["inspect", "train", "predict", "export", "deploy"] and len(others) == 2
+    assert first == ["inspect", "train", "predict", "export", "deploy"] and len(others) == 3
     _, first, rest = sections(unskew("deploy --help")[1]).values()
     assert (first, rest) == (["init", "site", "coordinator"], ["review", "local", "assess", "keys"])
     keys = sections(unskew("deploy keys --help")[1])["Commands"]
@@ -183,7 +183,7 @@ def test_help_begins_with_the_everyday_flags(unskew, command):
 
 def test_help_names_every_built_in_task_and_metric(unskew):
     text = "".join(unskew("train --help")[1].split())
-    for name in ("classification", "multi-label", "regression"):
+    for name in ("classification", "multi-label", "regression", "survival"):
         assert name in text and all(metric in text for metric in TASKS[name].choices)
 
 

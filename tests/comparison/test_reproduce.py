@@ -186,7 +186,7 @@ def test_a_reproduction_marks_what_lacks_a_seed(tmp_path, protocol):
     own = 100 * done.comparisons["swept-1"].rows[0]["own"]
     half = 100 * done.comparisons["swept-1"].summary["methods"]["fedavg"]["own"]["interval"]
     assert done.tables[0]["rows"] == [["fedavg", "-", f"{own:.2f} ± {half:.2f}*", "1"]]
-    assert done.tables[0]["note"] == "* fedavg has 1 of 2 seeds (own). It is not ranked."
+    assert done.tables[0]["note"].endswith("* fedavg has 1 of 2 seeds (own). It is not ranked.")
     curves = csv.DictReader((tmp_path / "out/curves.csv").read_text().splitlines())
     assert {row["series"] for row in curves} == {"swept-1*", "swept-3*", "fedavg*"}
 

@@ -4,6 +4,7 @@ import bz2
 import io
 import struct
 import zipfile
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from pyarrow import parquet
 import unskew
 from unskew.config.data import DataSettings
 from unskew.data import concatenate, load_federation
+from unskew.data.benchmarks.domains import DOMAINS
 from unskew.data.benchmarks.public import public_source
 
 
@@ -92,3 +94,53 @@ def test_a_failed_download_leaves_nothing_half_made_and_says_where_the_files_go(
     with pytest.raises(unskew.InputError, match=r"Put its training Parquet files in .*flwrlabs"):
         public_source("public:pacs", str(tmp_path))
     assert not list(tmp_path.iterdir())
+
+
+def unpack(root, domains, labels, parts=("",)):
+    for seed, place in enumerate(product(domains, parts, labels, range(6))):
+        file = root.joinpath(*place[:3], f"pic_{seed:03}.jpg")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(picture(seed))
+
+
+@pytest.mark.parametrize(
+    ("name", "inside", "folders", "labels", "parts", "classes", "count"),
+    [
+        ("pacs-full", "PACS/kfold", "art_painting,cartoon,photo,sketch", "ab", [""], "ab", 12),
+        ("office-home", "OfficeHome", "Art,Clipart,Product,Real World", "ab", [""], "ab", 12),
+        ("vlcs", "VLCS", "Caltech101,LabelMe,SUN09,VOC2007", "ab", [""], "ab", 12),
+        (
+            "vlcs",
+            "",
+            "CALTECH,LABELME,SUN,PASCAL",
+            "01",
+            ["full", "test", "train"],
+            ["bird", "car"],
+            24,
+        ),
+    ],
+)
+def test_domains_are_found(tmp_path, name, inside, folders, labels, parts, classes, count):
+    unpack(tmp_path / inside, folders.split(","), labels, parts)
+    found, clients = built(name, tmp_path)
+    assert found == tuple(classes)
+    assert {site: len(each) for site, each in clients.items()} == dict.fromkeys(
+        DOMAINS[name], count
+    )
+
+
+def test_two_copies_or_none_are_refused(tmp_path):
+    with pytest.raises(unskew.InputError, match="are nowhere"):
+        built("pacs-full", tmp_path)
+    for copy in "ab":
+        unpack(tmp_path / copy, DOMAINS["pacs-full"], "a")
+    with pytest.raises(unskew.InputError, match="are both in"):
+        built("pacs-full", tmp_path)
+
+
+def test_the_protocol_holds_out_each_domain(tmp_path, trunk):
+    unpack(tmp_path / "data", DOMAINS["pacs-full"], "ab")
+    given = trunk | {"unfreeze": 1, "data_dir": str(tmp_path / "data"), "workers": 1}
+    unskew.reproduce("generalisation", out=tmp_path / "out", only="pacs", quick=True, **given)
+    table = unskew.table([tmp_path / "out"], score="unseen", format="markdown")
+    assert not [w for w in (*DOMAINS["pacs-full"], "fedsr") if w not in table.replace("\\", "")]

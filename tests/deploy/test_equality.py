@@ -46,7 +46,7 @@ def test_sites_get_a_trained_trunk_from_the_coordinator_and_open_no_file(tmp_pat
     file = tmp_path / "trunk.safetensors"
     save_file(tiny((8, 8, 3), 1).state_dict(), file)
     settings = {"backbone": "tiny", "freeze": True, "weights": str(file), "image_size": 8}
-    settings |= {"width": 1, "method": "fedavg", "restyle": True}
+    settings |= {"width": 1, "method": "fedavg", "restyle": True, "closed_form": False}
     simulated = simulate(tmp_path / "simulated", images(), **settings)
     sites = Consortium(tmp_path / "real", images(), **settings)
     send = sites.send

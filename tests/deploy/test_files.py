@@ -216,7 +216,8 @@ def test_a_comparison_has_the_simulators_scores(tmp_path):
         study.source, out=tmp_path / "all", methods=methods, **options | LINEAR
     )
     for method in methods:
-        assert found[method]["own"] == pytest.approx(simulated.summary["methods"][method]["own"])
+        expected = simulated.summary["methods"][method]["own"]["mean"]
+        assert found[method]["own"]["mean"] == pytest.approx(expected)
     assert "dfl-linear" in (study.folder / "run/report.html").read_text()
 
 

@@ -63,6 +63,7 @@ def check_command(line):
     given = {name: value for name, value in given.items() if value not in (None, (), [])}
     names = given.pop("methods", "").split(",")
     flags = {name: value for name, value in given.items() if name in Settings.model_fields}
+    flags |= {"task": "survival"} if command.name == "predict" and "times" in flags else {}
     check_settings(parse_assignments(given.get("assignments", [])) | flags)
     for name in filter(None, names) if command.name != "table" else ():
         check_settings({"method": name})

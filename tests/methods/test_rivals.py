@@ -151,3 +151,14 @@ def test_on_images_both_executors_agree_and_a_resumed_run_has_the_same_bits(tmp_
     unskew.resume(tmp_path / "cut", data)
     assert_same(stored_weights(tmp_path / "cut"), stored_weights(tmp_path / "stacked"))
     assert_same(stored_weights(tmp_path / "clients"), stored_weights(tmp_path / "stacked"), 1e-6)
+
+
+def test_fedsr_draws_the_features_toward_zero_and_toward_their_class(tmp_path):
+    def term(name, weight):
+        options = {"fedsr": {"length": 0, "information": 0, name: weight}}
+        given = {"method": "fedsr", "methods": options, "rounds": 8, "lr": 0.05}
+        run = train(tmp_path / f"{name}{weight}", **given)
+        return run.history[-1]["losses"][f"train/{name}"] / weight
+
+    assert term("length", 1) < 0.97 * term("length", 0.001)
+    assert term("information", 0.01) < 0.97 * term("information", 1e-6)

@@ -137,7 +137,7 @@ def test_no_section_is_empty(tmp_path, no_automatic_report, settings, sections):
     _, page = solve(tmp_path, source, diagnostics=True, **settings)
     if sections is None:
         sections = ["Errors", "Data", "Training", "Features", "Convergence"]
-    assert list(page.sections) == ["Summary", "Details", "Test split", *sections]
+    assert list(page.sections) == ["Summary", "Details", "Appraisal", "Test split", *sections]
     assert page.cards[0].groups
     assert_nothing_is_empty(page)
 

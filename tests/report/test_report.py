@@ -132,9 +132,9 @@ def test_a_method_that_lacks_a_seed_is_marked_and_wins_nothing(copy):
     assert "dfl has 2 of 3 seeds (own, worst, shared). It is not ranked." in page.warnings
     methods, clients = (topic.tables[0] for topic in page.sections["Results"][:2])
     assert [row[:2] for row in methods.rows] == [
-        ("fedavg", "60.0 ± 0.0"),
-        ("local", "50.0 ± 0.0"),
-        ("dfl", "90.0 ± 0.0*"),
+        ("fedavg", "60.0 ± 5.7"),
+        ("local", "50.0 ± 5.7"),
+        ("dfl", "90.0 ± 5.7*"),
     ]
     assert "2 of 3 seeds" in markdown(methods) and "2 of 3 seeds" in latex(methods)
     assert clients.columns[1:] == ["local", "fedavg", "dfl", "fedavg gain"]

@@ -101,7 +101,7 @@ def test_it_works_where_files_cannot_be_linked(tmp_path, monkeypatch):
 )
 def test_overwriting_removes_all_of_the_run_and_nothing_of_the_users(tmp_path, earlier):
     out, data = tmp_path / "run", vectors((60,))
-    train(out, vectors((90, 90)), **earlier)
+    train(out, vectors((300, 300)), **earlier)
     mine = [
         "clients/a/review.md",
         "clients/b/b.onnx",

@@ -196,7 +196,7 @@ def test_bad_requests_name_the_fix(vector_run, tmp_path):
     with pytest.raises(InputError, match="needs a name"):
         unskew.adapt(vector_run, site, client=" ", out=tmp_path / "new")
     alone = train({"a": vectors(40, 0)}, tmp_path / "alone", method="local", rounds=1)
-    with pytest.raises(InputError, match="no shared model with BatchNorm"):
+    with pytest.raises(InputError, match="a shared model's BatchNorm statistics"):
         unskew.adapt(alone, site[0], **new)
     with pytest.raises(InputError, match="no shared weights"):
         unskew.adapt(alone, site, **new)

@@ -88,7 +88,7 @@ def test_a_reports_decision_curve_is_the_same_however_its_surest_patient_fared()
     def shown(fate):
         said = np.append(np.linspace(0.01, 0.5, 99), 0.95)
         outcome = Outcome(said, np.append(np.arange(99) % 4 == 0, fate), np.ones(100))
-        found = {"patients": 100, "decisions": decision_curve(outcome, np.arange(100))}
+        found = {"patients": 100, "decisions": decision_curve(outcome, np.arange(100), 5)}
         empty = {"examples": 100, "scores": {}, "always": {}, "classes": {}, "reliability": []}
         curves = shown_performance(empty | {"outcomes": {"ill": found}})["outcomes"]["ill"]
         return [curves["decisions"][key][-4:] for key in ("benefit", "low", "high")]

@@ -272,9 +272,9 @@ def test_evaluate_marks_a_mean_that_lacks_a_site(vector_run, tmp_path):
     np.savez(tmp_path / "one-class.npz", x=x[20::2], y=y[20::2])
     left_out = unskew.evaluate(vector_run, tmp_path)["left_out"]
     assert left_out == {"balanced_accuracy": ["one-class"], "auroc": ["one-class"]}
-    mean, *_, note = stdout("evaluate", vector_run.path, tmp_path).partition("mean")[2].splitlines()
+    mean, *notes = stdout("evaluate", vector_run.path, tmp_path).partition("mean")[2].splitlines()
     assert [cell.endswith("*") for cell in mean.split()] == [False, True, False, True, False]
-    assert note.startswith("* Over fewer sites")
+    assert any(note.startswith("* Over fewer sites") for note in notes)
 
 
 def test_a_sites_copy_of_a_run_knows_what_that_site_trained_on(tmp_path):

@@ -77,7 +77,7 @@ def test_the_exported_model_gives_the_same_answers(runs, task, output, tmp_path)
 @pytest.mark.parametrize("method", FOR_VECTORS)
 def test_every_method_learns_the_task_or_says_that_it_cannot(task, method, tmp_path):
     settings = QUICK | {"method": method, "task": task, "width": 0.25, "rounds": 6}
-    if method in ("fedgen", "fedproto", "fedrod"):
+    if method in ("fedgen", "fedproto", "fedrod", "fedsr"):
         with pytest.raises(unskew.InputError, match=f"{method}.*{task}"):
             unskew.train(table(LABELS[task]), out=tmp_path, **settings)
     else:

@@ -76,7 +76,7 @@ def init(
     formula: Annotated[
         str | None, option("FORMULA", "Make the study a regression, as for `unskew regress`.")
     ] = None,
-    family: flags.Family = None,
+    family: Annotated[str | None, option(*flags.FAMILY, flags.MODEL)] = None,
     methods: Annotated[str | None, option("A,B", "Compare these methods.", RESEARCH)] = None,
     seeds: Annotated[int, option("N", "The runs of each compared method.", RESEARCH, min=1)] = 1,
     certificate: Annotated[Path | None, _pem("The coordinator's, from your own authority.")] = None,

@@ -48,10 +48,7 @@ Track = Annotated[
     option("TRACKER", "Also log the scores to tensorboard, mlflow or wandb.", RESEARCH),
 ]
 Spread = Annotated[str | None, option("local:N|slurm:N", "Do the work in N jobs.", MACHINE)]
-Family = Annotated[
-    str | None,
-    option("linear|logistic|poisson|cox", "The kind of regression.  [default: from the outcome]"),
-]
+FAMILY = "linear|logistic|poisson|cox", "The kind of regression.  [default: from the outcome]"
 MinCount = Annotated[
     int, option("N", "The fewest patients behind anything that leaves a site.", PRIVACY, min=1)
 ]

@@ -21,7 +21,7 @@ def regress(
         str, option("FORMULA", 'As in R, such as "y ~ a + b" or "Surv(time, event) ~ a + b".')
     ],
     out: Annotated[Path, option("DIR", "The folder for the report and the tables.")],
-    family: flags.Family = None,
+    family: Annotated[str | None, option(*flags.FAMILY)] = None,
     min_count: flags.MinCount = flags.MIN_COUNT,
     overwrite: Annotated[bool, switch("--overwrite", "Replace a regression in --out.")] = False,
     *,

@@ -23,9 +23,10 @@ def _by_role(value: Any) -> Any:
     given = pairs(value)
     if not isinstance(given, Mapping):
         return given
-    for role in given.keys() - {*ROLES, "site", "feature", "time", "event"}:
+    for role in given.keys() - {*ROLES, "site", "feature", "text", "time", "event"}:
         raise ValueError(
-            f"{role!r} is not among the roles label, site, group, path, split, feature, time, event"
+            f"{role!r} is not among the roles label, site, group, path, text, split, feature, "
+            "time and event"
         )
     columns = {"client" if role == "site" else role: name for role, name in given.items()}
     if len(columns) < len(given) and given is not value:
@@ -49,7 +50,7 @@ class DataSettings(Options):
     column: Columns | None = Field(
         None,
         description="The column that has a role, as in label=diagnosis. The roles are label, site, "
-        "group (the patient), path, split and feature, and for survival time and event.",
+        "group (the patient), path, text, split and feature, and for survival time and event.",
     )
     dictionary: Annotated[str, BeforeValidator(as_text)] | None = Field(
         None,
@@ -66,6 +67,11 @@ class DataSettings(Options):
         None,
         description="A column by which to break the scores down, as in sex or age=50,65. Unless "
         "you set it, columns named sex, gender or age are used.",
+    )
+    text_model: str | None = Field(
+        None,
+        description="The model of sentence-transformers for a column of text, by its name on the "
+        "hub or its folder. Unless you set it, that is all-MiniLM-L6-v2, which knows English.",
     )
     window: Window | None = Field(
         None, description="The centre and width of the window for grey DICOM images, as in 40,400."

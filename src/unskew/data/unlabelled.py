@@ -69,7 +69,7 @@ def read_unlabelled(
     naming = naming or Naming(skip_missing=skip_unreadable, is_own=False)
     if isinstance(inputs, str | os.PathLike):
         inputs = [inputs]
-    if spec.table:
+    if spec.input.is_in_tables or spec.table:
         return _from_tables(inputs, spec, naming), []
     if _are_paths(inputs) or (is_frame(inputs) and spec.input.suffixes):
         given = [inputs] if is_frame(inputs) else list(map(os.fspath, inputs))
@@ -109,8 +109,11 @@ def _from_tables(inputs: Any, spec: InputSpec, naming: Naming) -> Examples:
         found = [table_files(path) if path.exists() else [] for path in map(Path, inputs)]
         tables = list(chain(*found)) if all(found) else []
     if not tables:
+        wanted = (
+            f"the columns {some(spec.table_columns)}" if spec.table else f"a column of {spec.kind}"
+        )
         raise InputError(
-            f"The model takes a table with the columns {some(spec.table_columns)}. Give a data "
+            f"The model takes a table with {wanted}. Give a data "
             "frame, or a CSV, xlsx or Parquet file that exists."
         )
     return concatenate([_without_labels(*encoded_rows(t, spec, naming), spec) for t in tables])

@@ -14,16 +14,11 @@ from safetensors.torch import load_file
 
 from unskew.config.base import Options
 from unskew.config.plugins import hub_location
+from unskew.downloads import downloaded, harmless
 from unskew.encoders import processors, vision_models
-from unskew.encoders.downloads import downloaded
 from unskew.encoders.pretrained import Standardised, check_complete, timm_backbone
 from unskew.errors import InputError
 from unskew.tensors import Tensors
-
-# Through these, a configuration could name code or further files to load. Labels are only bulk.
-_UNWANTED = re.compile(
-    r"^_|auto_map|implementation|quantiz|pretrained(?!_window_size)|_path$|id2label|label2id"
-)
 
 
 class HubModel(Options):
@@ -62,7 +57,7 @@ class HubModel(Options):
     def backbone(self, side: int, download: bool, weights: Tensors | None) -> Standardised:
         """With the repository's weights, those given, or random ones."""
         weights = weights or (self._weights() if download else None)
-        arguments = _wanted(self.arguments)
+        arguments = harmless(self.arguments)
         if self.library == "timm":
             network = timm_backbone(self.architecture, side, False, weights, **arguments).network
             if weights:  # timm would leave a missing one random
@@ -111,7 +106,7 @@ def _describe(name: str, folder: Path) -> dict[str, Any]:
     stated = json.loads((folder / "config.json").read_bytes())
     if "architecture" in stated:
         return _describe_timm(stated)
-    architecture, arguments = stated.pop("model_type"), _wanted(stated)
+    architecture, arguments = stated.pop("model_type"), harmless(stated)
     if architecture == "vit_mae":  # it hides most patches at random, even in evaluation
         arguments["mask_ratio"] = 0.0
     config = vision_models.config_of(name, architecture, arguments)
@@ -135,17 +130,9 @@ def _describe_timm(stated: dict[str, Any]) -> dict[str, Any]:
     return {
         "library": "timm",
         "architecture": stated["architecture"],
-        "arguments": _wanted(pooling | (stated.get("model_args") or {})),
+        "arguments": harmless(pooling | (stated.get("model_args") or {})),
         "side": inputs["input_size"][-1],
         "interpolation": "bicubic" if inputs["interpolation"] == "bicubic" else "bilinear",
         "mean": inputs["mean"],
         "deviation": inputs["std"],
-    }
-
-
-def _wanted(config: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: _wanted(value) if isinstance(value, dict) else value
-        for key, value in config.items()
-        if not _UNWANTED.search(key)
     }

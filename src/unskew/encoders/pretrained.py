@@ -8,8 +8,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from unskew.downloads import cannot_download, downloaded
 from unskew.encoders.backbones import BACKBONES
-from unskew.encoders.downloads import cannot_download, downloaded
 from unskew.errors import InputError, UnskewError
 from unskew.tensors import Tensors, names_of_weights
 from unskew.text import suggest

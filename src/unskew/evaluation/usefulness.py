@@ -7,7 +7,6 @@ import numpy as np
 from unskew.metrics import Array
 from unskew.metrics.calibration import sigmoid
 from unskew.metrics.uncertainty import NORMAL_95
-from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.tasks.task import Outcome
 
 THRESHOLDS = np.array([1, 2, 5, 10, 15, 20, 30, 40, 50, 60, 70, 80, 90]) / 100
@@ -26,7 +25,7 @@ def straight_line(predicted: Array, truth: Array, groups: Array) -> Json:
     return _line(predicted, truth, np.ones(len(truth)), groups, False)
 
 
-def decision_curve(outcome: Outcome, groups: Array) -> Json:
+def decision_curve(outcome: Outcome, groups: Array, fewest: int) -> Json:
     """The net benefit of Vickers and Elkin (2006), of acting by the model and on everyone."""
     said, happened, weights = outcome
     gains = (
@@ -36,7 +35,7 @@ def decision_curve(outcome: Outcome, groups: Array) -> Json:
     )
     acted = said >= THRESHOLDS[:, None]
     # Fewer patients would be the whole of the curve there, so nobody counts as acted on.
-    acted[[len(np.unique(groups[each])) < FEWEST_PATIENTS for each in acted]] = False
+    acted[[len(np.unique(groups[each])) < fewest for each in acted]] = False
     model = gains * acted
     errors = [np.linalg.norm(np.bincount(groups, each - each.mean())) / len(said) for each in model]
     benefit, half = model.mean(1), NORMAL_95 * np.array(errors)

@@ -32,6 +32,8 @@ class Input:
     """Of its files, in lower case."""
     is_features: ClassVar[bool] = False
     """Whether an example is a vector that a linear head can take, and that chance may repeat."""
+    is_in_tables: ClassVar[bool] = False
+    """Whether an example is a cell of a table, and neither a file nor a row of an array."""
     has_pixels: ClassVar[bool] = False
     """Whether it is an RGB picture, as pretrained backbones take."""
     stack_dim: ClassVar[int] = 0

@@ -7,6 +7,7 @@ from typing import Any
 
 from unskew.config.plugins import hub_location, is_published
 from unskew.config.settings import Settings
+from unskew.data.sources.raw import Naming
 from unskew.encoders.pretrained import timm_config
 from unskew.evaluation.rule import Rule
 from unskew.runs.trained import StoredRun
@@ -37,11 +38,13 @@ def preprocessing(stored: StoredRun, client: str | None) -> Iterator[str]:
 def provenance(stored: StoredRun) -> dict[str, Any]:
     settings, manifest = stored.run_config.settings, stored.manifest
     backbone = re.sub(r"^((?:hf|local-dir):)?(?:[/~.]|\w:).*[/\\]", r"\1", settings.backbone or "")
+    text_model = Naming.of(settings).text_model.rstrip("/").rpartition("/")[2]
     is_used = not stored.spec.input.is_features or stored.results["rounds"]
     return {
         **settings.model_dump(include={"method", "metric", "seed", "split_seed"}),
         "backbone": backbone if is_used else None,
         "backbone_licence": _licence(settings) if is_used else None,
+        **({"text_model": text_model} if stored.spec.input.is_in_tables else {}),
         "sites": len(manifest["clients"]),
         "data_fingerprint": manifest["data"].get("fingerprint"),
         "settings_checksum": manifest.get("config"),

@@ -142,6 +142,7 @@ def _with_init(values: Values) -> Values:
         "closed_form",
         "task",
         "window",
+        "text_model",
         "dictionary",
         *SPLIT_SETTINGS,
     ]

@@ -235,7 +235,7 @@ def reading_settings(stored: StoredRun, source: Source) -> dict[str, Any]:
     if isinstance(source, str) and source in BENCHMARKS and _is_own_source(stored, source):
         return settings.model_dump(include=set(DataSettings.model_fields))
     kept = settings.model_dump(
-        include={"image_size", "data_dir", "task", "dictionary", *NAMING_SETTINGS}
+        include={"image_size", "data_dir", "task", "dictionary", "text_model", *NAMING_SETTINGS}
     )
     return DataSettings(**kept).model_dump()
 

@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from unskew.data.disagreements import refuse_other_units
+from unskew.data.federation import Store
 from unskew.data.sheets.batches import Batch, frame_batch
 from unskew.data.sheets.features import cells_of, read_table
 from unskew.data.sheets.manifest import Manifest
 from unskew.data.sheets.missed_roles import refuse_manifest
 from unskew.data.sheets.sheet import Sheet, check_ignored
+from unskew.data.sheets.texts import embedded, read_texts, text_column
 from unskew.data.sources.in_memory import is_frame, is_frame_pair, parts_by_split, read_labels
 from unskew.data.sources.raw import Naming, RawDataset, decoded
 from unskew.errors import InputError
@@ -51,10 +53,12 @@ def read_frames(
     return _read_sheets(sheets, dict.fromkeys(sheets, _IN_MEMORY), spec)
 
 
-def encoded_rows(source: Any, spec: InputSpec, naming: Naming) -> tuple[Encoded, list[str]]:
+def encoded_rows(source: Any, spec: InputSpec, naming: Naming) -> tuple[Store, list[str]]:
     """The features that a model takes, and the name of each row."""
     sheet = _open(source, spec, naming.for_model(spec.table))
     rows = np.arange(len(sheet.rows))
+    if key := not spec.table and text_column(sheet, spec):
+        return embedded(sheet, sheet.take_texts(key), rows, spec)[0], sheet.names(rows)
     parts, _, faults = cells_of(sheet, {"": rows})
     for key in faults.keys() & sheet.naming.known.keys():
         raise InputError(faults[key])
@@ -91,6 +95,8 @@ def _read_sheets(
         if "path" in sheet.roles:
             file = files[name].absolute()
             datasets |= decoded(Manifest(file, sheet).listings(name), file, spec)
+        elif key := text_column(sheet, spec):
+            datasets |= read_texts(sheet, key, spec, name)
         else:
             if not spec.table:
                 refuse_manifest(sheet)

@@ -134,6 +134,15 @@ class Sheet:
                 found[name] += [clue] if clue.values else []
         return found
 
+    def take_texts(self, key: str) -> NDArray[Any]:
+        """A column's cells as they are written. It is then no feature, and no clue."""
+        texts, column = np.full(len(self.rows), "", object), self.others.pop(key)
+        if key not in self._written:
+            raise InputError(f"{self.where}: {column.name} holds numbers, and no text.")
+        for start, cells in self._written.pop(key):
+            texts[start : start + len(cells)] = as_text(cells)
+        return texts
+
     def names(self, rows: Indices) -> list[str]:
         return list(map(self.row_name, self.rows[rows].tolist()))
 

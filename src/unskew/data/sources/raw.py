@@ -19,6 +19,7 @@ from unskew.inputs.tables.encoding import Cells, Field
 from unskew.names import key_of, tidy
 from unskew.tasks import TASKS, Task
 
+TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 NONE = "none"
 """As a column's name, it sets aside the groups, splits or sites that the data seems to have."""
 PER_CLIENT = "per-client"
@@ -46,6 +47,7 @@ class Naming:
     splits_anew: bool = False
     dictionary: Dictionary | None = None
     subgroups: tuple[str, ...] | None = None
+    text_model: str = TEXT_MODEL
     known: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By the key of each column that a model takes, the categories that it knows."""
 
@@ -75,6 +77,7 @@ class Naming:
             splits_anew=splits_anew,
             dictionary=dictionary,
             subgroups=settings.subgroup,
+            text_model=settings.text_model or TEXT_MODEL,
         )
 
     def for_model(self, table: Sequence[Feature]) -> Self:

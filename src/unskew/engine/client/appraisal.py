@@ -34,7 +34,7 @@ def appraisal(
         sides = (groups[(each.happened == side) & (each.weights > 0)] for side in (0, 1))
         if len(judged) < MOST_OUTCOMES and min(len(np.unique(s)) for s in sides) >= FEWEST_PATIENTS:
             judged[name] = calibration_line(each, groups) | {
-                "decisions": decision_curve(each, groups),
+                "decisions": decision_curve(each, groups, FEWEST_PATIENTS),
                 "patients": int(groups.max()) + 1,
             }
     if task.is_standardised and groups.max() + 1 >= FEWEST_PATIENTS:

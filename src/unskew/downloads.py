@@ -1,15 +1,29 @@
 """Files of a model on the Hugging Face hub, from its cache or its server."""
 
+import re
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from unskew.errors import UnskewError
 from unskew.progress import log
 
 _WITHOUT_WEIGHTS = "To train without downloaded weights, use --backbone small with no --preset."
+# Through these, a configuration could name code or further files to load. Labels are only bulk.
+_UNWANTED = re.compile(
+    r"^_|auto_map|implementation|quantiz|pretrained(?!_window_size)|_path$|id2label|label2id"
+)
+
+
+def harmless(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: harmless(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not _UNWANTED.search(key)
+    }
 
 
 def downloaded(repository: str, patterns: list[str], advice: str) -> Path:
