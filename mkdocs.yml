@@ -8,6 +8,7 @@ nav:
       - Tutorial: tutorial.md
       - Your data: data.md
       - Using a model: using.md
+      - Statistics for a paper: statistics.md
       - Deployment: deployment.md
       - Privacy: privacy.md
   - Research:

@@ -5,7 +5,6 @@ from functools import reduce
 from itertools import product
 
 import numpy as np
-from scipy.interpolate import BSpline
 
 from unskew.biostatistics.cohort import Cohort
 from unskew.biostatistics.expressions import Categories
@@ -105,6 +104,8 @@ def _name(factor: tuple[Variable, str]) -> str:
 
 def _spline(kind: str, x: Array, knots: Sequence[float]) -> Array:
     """The bases of R's `bs` and `ns`. A natural spline is straight beyond its boundaries."""
+    from scipy.interpolate import BSpline  # slow to import
+
     ends, padded = [knots[0], knots[-1]], [*knots[:1]] * 3 + [*knots] + [*knots[-1:]] * 3
     basis = BSpline(padded, np.eye(len(padded) - 4)[:, 1:], 3)
     if kind == "bs":

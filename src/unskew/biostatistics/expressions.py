@@ -63,9 +63,8 @@ class Categories:
         return Categories(codes - int(has_gaps), tuple(self.levels[k] for k in held[held >= 0]))
 
     def has(self, level: str) -> Array:
-        return np.isin(
-            self.codes, [k for k, v in enumerate(self.levels) if code_of(v) == code_of(level)]
-        )
+        is_it = [code_of(each) == code_of(level) for each in self.levels]
+        return np.array([*is_it, False]).take(self.codes)  # a gap's code is the last place
 
 
 Values = Array | Categories

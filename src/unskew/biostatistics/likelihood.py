@@ -41,9 +41,10 @@ class Likelihood:
         self.levels = levels
         for place, (_, values) in enumerate(columns_of(cohort, levels, knots)):
             for stratum, rows in zip(self.strata, self.rows, strict=True):
-                own = values[rows].astype(float)
+                own = np.asarray(values if len(rows) == len(y) else values[rows], float)
                 # So that the products lose no digits, and a constant is exactly 0.
-                stratum.x[:, place] = (own := own - own[0]) - own.mean()
+                column = np.subtract(own, own[0], out=stratum.x[:, place])
+                column -= column.mean()
 
     def sums(self, beta: Array, is_robust: bool = False) -> Sums:
         side, size = len(self.names), self.cohort.size

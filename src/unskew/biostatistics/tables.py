@@ -216,11 +216,17 @@ class _Reader:
                     f"{flag('--column', f'feature={name}')}."
                 )
         for end in ends if not is_vouched else ():
-            rest = values[values != end]  # most columns need no sorting to clear them
-            low, high = np.fmin.reduce(rest, initial=np.inf), np.fmax.reduce(rest, initial=-np.inf)
-            if max(end - high, low - end) > FAR_OFF * (high - low) and lone_value(values) == end:
-                raise InputError(
-                    f"{self.where}, row {rows[np.argmax(values == end)]}: {name} is {end:g}, and "
-                    f"otherwise from {low:g} to {high:g}, so that it would decide the fit. Correct "
-                    f"it. If it is right, pass {flag('--column', f'feature={name}')}."
-                )
+            if _spans(values[:1000], end, ends) or lone_value(values) != end:
+                continue
+            low, high = np.nanmin(rest := values[values != end]), np.nanmax(rest)
+            raise InputError(
+                f"{self.where}, row {rows[np.argmax(values == end)]}: {name} is {end:g}, and "
+                f"otherwise from {low:g} to {high:g}, so that it would decide the fit. Correct "
+                f"it. If it is right, pass {flag('--column', f'feature={name}')}."
+            )
+
+
+def _spans(sample: Array, end: float, ends: tuple[float, float]) -> bool:
+    """Whether a few other values already lie too far apart for `end` to be alone."""
+    rest = sample[(sample != end) & ~np.isnan(sample)]
+    return bool(len(rest) and (FAR_OFF + 1) * np.ptp(rest) >= ends[1] - ends[0])

@@ -18,6 +18,7 @@ from unskew.text import some
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 OTHER_UNITS = 9
+_MASKS = re.compile(r"^(masks|segmentations|labelstr)$|\.(png|tiff?|nii(\.gz)?)$", re.I)
 _MANY_FRACTIONS = 10
 _MANY_CLASSES = 20
 _MOST_NUMBERED = 1000
@@ -119,6 +120,13 @@ def doubtful_classes(datasets: Datasets, classes: Sequence[str], task: Task) -> 
         )
     if not task.is_single_label:
         return
+    beside_images = any(name.casefold().startswith("image") for name in classes)
+    if masks := [c for c in classes if _MASKS.search(c) and (beside_images or "." in c)]:
+        yield (
+            f"The labels seem to be masks or their files ({some(masks, 3)}), and unskew does no "
+            "segmentation. If they are classes, rename them, as in "
+            f"{flag('--class-map', f'{masks[0]}=NAME')}."
+        )
     if len(fractions := [*filter(_is_fraction, classes)]) >= _MANY_FRACTIONS:
         yield (
             f"The labels look like measurements ({some(fractions, 4)}). To predict the number, "

@@ -21,6 +21,7 @@ from unskew.reporting.wording import (
     calibration_rows,
     counted,
     in_range,
+    metric_name,
     percent,
     rate_in_range,
     subgroup_rows,
@@ -64,7 +65,7 @@ def print_headline(path: Path, results: Json) -> None:
     if any(each["alone"] is None and each["score"] is not None for each in estimates.values()):
         mean["alone"] = UNDEFINED  # it would be of other sites than the score
     means = ["mean", "", mean["score"], mean["alone"], "", mean["constant"], ""]
-    columns = ["site", "scored", metric.replace("-", " "), "alone", "gain", "constant"]
+    columns = ["site", "scored", metric_name(metric), "alone", "gain", "constant"]
     print_filled([*columns, "worst class"], rows, [means] * (len(rows) > 1))
     intervals = ", with 95% intervals" * any(each["interval"] for each in estimates.values())
     print("\n" + printable(f"In %{intervals}, {_method(estimates)}."))
