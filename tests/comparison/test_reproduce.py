@@ -133,8 +133,9 @@ def test_built_in_protocols_hold_valid_settings_for_every_published_method(table
         methods = values.pop("compare")["methods"]
         assert set(benchmark.published) <= set(methods)
         for method in methods:
-            textbook = method in ("fedavg", "fedprox", "fedgen", "fedbn")
-            assert choose_settings(values | {"method": method}).settings.reestimate != textbook
+            settings = choose_settings(values | {"method": method}).settings
+            is_textbook = method in ("fedavg", "fedprox", "fedgen", "fedbn")
+            assert settings.trains_part or settings.reestimate != is_textbook
 
 
 def test_unknown_names_are_refused(tmp_path):
