@@ -71,6 +71,5 @@ def curve_of(counts: Array, ends: list[float], patients: int, floor: int) -> Cur
     error = np.cumsum(died / (at_risk * (at_risk - died)).clip(1e-12)) ** 0.5 / -np.log(alive)
     shares = alive ** np.exp(np.outer([0, 1.96, -1.96], error).clip(-50, 50))
     step = max(0.001, round(floor / patients, 3)) if floor > 1 else 1e-6
-    rounded = ((shares / step).round() * step).clip(0, 1).round(6)
-    middle, low, high = rounded.tolist()
+    middle, low, high = ((shares / step).round() * step).clip(0, 1).round(6).tolist()
     return [*zip(ends, middle, low, high, strict=False)]

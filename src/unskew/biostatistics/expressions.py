@@ -8,7 +8,6 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
-from operator import or_
 from typing import Any
 
 import numpy as np
@@ -121,7 +120,8 @@ def evaluate(node: ast.expr, columns: Mapping[str, Values]) -> Any:
     operands = [evaluate(each, columns) for each in nodes]
     if called(node) == "I":
         return operands[0]
-    gaps = reduce(or_, [gaps_in(v) for v in operands if not isinstance(v, str)], np.array(False))
+    masks = (gaps_in(each) for each in operands if not isinstance(each, str))
+    gaps = reduce(operator.or_, masks, np.array(False))
     if any(isinstance(each, Categories | str) for each in operands):
         if function not in (operator.eq, operator.ne) or isinstance(operands[1], Categories):
             raise InputError(f"In the formula, {ast.unparse(node)} calculates with text.")

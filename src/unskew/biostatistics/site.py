@@ -82,7 +82,9 @@ class Site:
             "information": sums["information"],
             "gradient": sums["gradient"] + sums["information"] @ beta,
         }
-        return sums | self._first_sums(plan, model), self._details(plan, estimates)
+        for_total, for_anyone = self._intervals(plan)
+        sums["intervals"] = for_total if self.is_masked else for_anyone
+        return sums | self._first_sums(plan, model), self._details(plan, estimates, for_anyone)
 
     @cached_property
     def _levels(self) -> dict[str, list[str]]:
@@ -198,7 +200,6 @@ class Site:
             "sides": [*map(cohort.patients_among, sides)],
             "seen": seen,
             "counts": shown,
-            "intervals": self._intervals(plan)[not self.is_masked],
         }
         return {name: np.array(value, float) for name, value in sums.items()}
 
@@ -215,7 +216,7 @@ class Site:
             counts = curves.rounded(counts, self.floor, int(cohort.hashes().sum()) % self.floor)
         return counts, alone
 
-    def _details(self, plan: Plan, estimates: Estimates) -> Details:
+    def _details(self, plan: Plan, estimates: Estimates, intervals: Array) -> Details:
         cohort = self.cohort
         numbers = [
             v for v in described(cohort.formula) if v.name not in plan.counted and len(cohort)
@@ -236,7 +237,5 @@ class Site:
                 v.name: m for v in numbers if (m := mean_of(cohort, cohort.numbers(v), self.floor))
             },
             counts={name: shown(name, levels) for name, levels in plan.counted.items()},
-            curve=curves.curve_of(
-                self._intervals(plan)[1], plan.times, max(cohort.size, 1), self.floor
-            ),
+            curve=curves.curve_of(intervals, plan.times, max(cohort.size, 1), self.floor),
         )

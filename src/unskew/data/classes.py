@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from unskew.data.disagreements import other_spelling
+from unskew.data.disagreements import SURE_FACTOR, other_spelling
 from unskew.data.federation import Federation
 from unskew.data.sources.raw import Datasets, Naming, RawDataset
 from unskew.errors import InputError
@@ -17,7 +17,6 @@ from unskew.tasks.classification import SEPARATOR
 from unskew.text import some
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-OTHER_UNITS = 9
 _MASKS = re.compile(r"^(masks|segmentations|labelstr)$|\.(png|tiff?|nii(\.gz)?)$", re.I)
 _MANY_FRACTIONS = 10
 _MANY_CLASSES = 20
@@ -103,7 +102,7 @@ def doubtful_times(federation: Federation, naming: Naming) -> Iterator[str]:
     ends = {n: float(np.quantile(c.train.truth[:, 0], 0.9)) for n, c in sites if len(c.train) >= 20}
     if ends and key_of(name) not in naming.settled:
         short, long = min(ends, key=ends.__getitem__), max(ends, key=ends.__getitem__)
-        if ends[long] >= OTHER_UNITS * ends[short]:
+        if ends[long] >= SURE_FACTOR * ends[short]:
             yield (
                 f"{name} reaches about {ends[short]:.3g} at {short}, and {ends[long]:.4g} at {long}"
                 ", as if in other units. Convert it. If the times are right, pass "

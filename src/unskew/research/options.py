@@ -14,7 +14,6 @@ from unskew.errors import InputError
 MOST_SEEDS = 1000
 MOST_RUNS = 10_000
 PRESET_METHODS = ["local-linear", "fedavg-ft", "dfl-linear"]
-TUNED_METHODS = ["local", "fedavg", "fedavg-ft", "dfl"]
 
 Grid = dict[str, list[Any]]
 
@@ -84,11 +83,8 @@ def read_options(values: Values) -> ComparisonOptions:
     for axis in grid.values() if isinstance(grid, Mapping) else ():
         if isinstance(axis, Sized):  # before validation makes a list of a range
             check_size(len(axis))
-    if values.get("preset") and isinstance(table, Mapping):
-        table = {
-            "methods": TUNED_METHODS if values["preset"] == "tuned" else PRESET_METHODS,
-            **table,
-        }
+    if values.get("preset") and values["preset"] != "tuned" and isinstance(table, Mapping):
+        table = {"methods": PRESET_METHODS, **table}
     options = validate(ComparisonOptions, table, "compare.")
     if isinstance(options.baselines, list):
         options = options.with_methods(options.baselines)
