@@ -225,3 +225,18 @@ def test_the_command_writes_tables_figures_and_methods_and_keeps_them(tmp_path):
     assert "<b>II" not in page and page.count("<img") == 5
     with pytest.raises(unskew.InputError, match="--overwrite"):
         unskew.regress(ROWS, formula="ill ~ age", out=out)
+
+
+def test_overdispersed_counts_get_quasi_poisson_errors(tmp_path):
+    rows = ROWS.assign(visits=4 * ROWS["visits"])
+    found = regress(tmp_path, rows, "visits ~ age", family="poisson").coefficients
+    fit = smf.poisson("visits ~ age + client", rows).fit(disp=0)
+    dispersion = ((rows["visits"] - fit.predict()) ** 2 / fit.predict()).sum() / fit.df_resid
+    assert found["std_error"]["age"] == pytest.approx(fit.bse["age"] * dispersion**0.5, 1e-6)
+    assert "quasi-Poisson" in (tmp_path / "methods.txt").read_text()
+
+
+def test_few_patients_with_several_rows_get_students_interval(tmp_path):
+    rows = ROWS[:120].assign(patient_id=np.arange(120) % 30)
+    age = regress(tmp_path, rows, "level ~ age").coefficients.loc["age"]
+    assert (age["high"] - age["estimate"]) / age["std_error"] == pytest.approx(2.04523, 1e-5)

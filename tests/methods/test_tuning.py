@@ -225,3 +225,15 @@ def test_without_transfer_the_invariant_branch_is_fedavgs_own_model(tmp_path, tr
     assert_same([dfl.model()(X)], [fedavg.model()(X)], 1e-5)
     styled = train(tmp_path / "styled", images((90, 90)), preset="tuned", **trunk)
     assert not torch.allclose(styled.model()(X), fedavg.model()(X), atol=1e-2)
+
+
+def test_a_method_that_alone_would_lack_the_start_is_refused(tmp_path, trunk):
+    class Unnamed(unskew.Method):
+        def network(self):
+            head = torch.nn.Linear(self.task.features, self.task.classes)
+            return torch.nn.Sequential(self.task.extractor(), head)
+
+    given = {"method": Unnamed, "unfreeze": 1, **trunk}
+    with pytest.raises(unskew.InputError, match="closed_form=false"):
+        train(tmp_path / "refused", images(), **given)
+    assert train(tmp_path / "plain", images(), closed_form=False, **given).results["steps"]

@@ -39,12 +39,15 @@ def analyse(
     found = fit(formula, first, sites, patients, tolerance)
     freedom = max(rows - int(found.first["strata"]) - len(found.names), 1)
     dispersion = float(found.last["squares"]) / freedom
-    covariance = found.inverse * (1 if family.counts_events else dispersion)
+    is_quasi = plan.family == "poisson" and dispersion > OVERDISPERSED and not plan.is_robust
+    covariance = found.inverse * (dispersion if is_quasi or not family.counts_events else 1)
     if plan.is_robust:
         covariance = found.inverse @ found.last["scores"] @ found.inverse
         if not formula.times:  # as Stata and statsmodels allow for few clusters
             covariance *= patients / (patients - 1) * (rows - 1) / freedom
-    is_normal = family.counts_events or plan.is_robust
+    if has_few_clusters := plan.is_robust and patients < FEW_CLUSTERS:
+        freedom = patients - 1
+    is_normal = (family.counts_events or plan.is_robust) and not has_few_clusters
     return {
         "formula": formula.text,
         "family": family.name,
@@ -54,6 +57,8 @@ def analyse(
         "event": plan.event,
         "time": formula.times[-1].name if formula.times else None,
         "is_robust": plan.is_robust,
+        "dispersion": dispersion if is_quasi else None,
+        "has_few_clusters": has_few_clusters,
         "references": {name: levels[0] for name, levels in plan.levels.items()},
         "knots": {
             name: [float(f"{k:.5g}") for k in each[1:-1]] for name, each in plan.knots.items()
@@ -77,7 +82,7 @@ def analyse(
             "sites": {name: each.curve for name, each in found.details.items() if each.curve},
         },
         "warnings": [
-            *_warnings(found, plan, dispersion, patients, descriptions),
+            *_warnings(found, plan, patients, descriptions),
             *_idle(formula, plan, descriptions),
         ],
     }
@@ -133,22 +138,15 @@ def _table(formula: Formula, plan: Plan, found: Fit, sites: Descriptions) -> lis
     return rows
 
 
-def _warnings(
-    found: Fit, plan: Plan, dispersion: float, patients: int, sites: Descriptions
-) -> list[str]:
+def _warnings(found: Fit, plan: Plan, patients: int, sites: Descriptions) -> list[str]:
     warnings, sides = [], found.first["sides"]
     if len(sides) and sides.min() < EVENTS_FOR_A_TERM * len(found.names):
         warnings.append(
             f"There are fewer than {EVENTS_FOR_A_TERM} events for each of the {len(found.names)} "
             "terms, so the ratios may lie too far from 1."
         )
-    if plan.family == "poisson" and dispersion > OVERDISPERSED and not plan.is_robust:
-        warnings.append(
-            f"The counts vary {dispersion:.1f} times as much as a Poisson model allows, so its "
-            "intervals are too narrow. For robust ones, add cluster(ID) with a column of IDs."
-        )
     if plan.is_robust and patients < FEW_CLUSTERS:
-        warnings.append(f"Robust standard errors are too small with only {patients} patients.")
+        warnings.append(f"Robust standard errors are rough with only {patients} patients.")
     for name, site in sites.items():
         if site.lost and site.lost > site.rows:
             warnings.append(

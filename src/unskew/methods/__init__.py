@@ -26,7 +26,6 @@ from unskew.methods.fenda import FENDA
 from unskew.methods.scaffold import Scaffold
 from unskew.methods.tuning import Tuning
 from unskew.methods.warm_start import WarmStart
-from unskew.names import warn
 from unskew.tasks import TASKS
 from unskew.text import suggest
 
@@ -88,5 +87,7 @@ def make_method(kind: type[Method], options: Any, task: ModelSpec) -> Method:
         return Tuning((FedAvg if kind is LinearDFL else Local)(options, task), options.head)
     if Tuning.suits(method.network()):
         return Tuning(method)
-    warn(f"{kind.__name__} trains without the closed form, since its network has no `extractor`.")
-    return method
+    raise InputError(
+        f"{kind.__name__} cannot start from the closed form as other methods do, since its network "
+        "has no `extractor`. Give the backbone that name, or pass --set closed_form=false."
+    )

@@ -115,7 +115,12 @@ def methods(found: Json) -> str:
         "Rows with a missing value in any variable were left out."
         * any(site["lost"] != 0 for site in found["sites"].values()),
         "Standard errors were robust and clustered by patient." * found["is_robust"],
+        *(
+            f"The variances were multiplied by the dispersion, {each:.2f} (quasi-Poisson)."
+            for each in filter(None, [found["dispersion"]])
+        ),
         "Confidence intervals are Wald intervals at 95%.",
+        "They use Student's t on the number of patients less one." * found["has_few_clusters"],
         "Differences between the sites' own estimates were tested by Cochran's Q."
         * (len(sites) > 1),
         "Survival was estimated from the numbers of events and at risk in fixed intervals."
