@@ -35,3 +35,16 @@ def trunk(tmp_path_factory):
     file = tmp_path_factory.mktemp("trunk") / "trunk.safetensors"
     save_file(tiny((8, 8, 3), 1).state_dict(), file)
     return {"backbone": "tiny", "weights": str(file), "image_size": 8}
+
+
+@pytest.fixture(scope="session")
+def segmenting(tmp_path_factory):
+    """The settings of a short segmentation, on a small backbone with random weights."""
+    import timm
+
+    torch.manual_seed(0)
+    file = tmp_path_factory.mktemp("maps") / "trunk.safetensors"
+    save_file(timm.create_model("test_resnet", num_classes=0).state_dict(), file)
+    network = {"backbone": "test_resnet", "weights": str(file), "image_size": 56}
+    training = {"rounds": 2, "local_steps": 30, "lr": 0.01, "feature_precision": "float32"}
+    return network | training | {"workers": 1, "device": "cpu", "diagnostics": False}

@@ -19,6 +19,13 @@ class InputError(UnskewError, ValueError):
     """Bad input or usage. The message names the cause and the fix; the command exits with 2."""
 
 
+class HoldsMasks(InputError):
+    """The data is for segmentation, and another task was asked of it."""
+
+    def __init__(self, where: object) -> None:
+        super().__init__(f"{where} has masks beside its images. Pass --task segmentation.")
+
+
 class Diverged(UnskewError):
     """A loss or a weight stopped being finite."""
 

@@ -17,6 +17,7 @@ from unskew.config.data import DataSettings
 from unskew.config.dictionary import as_text
 from unskew.data import Examples, Federation, Source, appearance
 from unskew.data.load import survey
+from unskew.data.masks import or_segmentation
 from unskew.data.sources.raw import Naming, RawDataset
 from unskew.errors import InputError, explaining_failures
 from unskew.metrics import Array
@@ -29,6 +30,7 @@ _FEWEST_EXAMPLES = 6
 
 
 @explaining_failures()
+@or_segmentation
 def inspect(
     source: Source, *, write_schema: str | os.PathLike[str] | None = None, **data_settings: Any
 ) -> dict[str, Any]:
@@ -54,7 +56,11 @@ def inspect(
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"The data setting {first['loc'][0]}: {first['msg']}.") from None
-    federation, datasets, doubts = survey(source, _unscaled(settings) if write_schema else settings)
+    federation, datasets, doubts = survey(
+        source,
+        _unscaled(settings) if write_schema else settings,
+        joins_columns=not TASKS[settings.task].has_masks,
+    )
 
     if write_schema:
         draft = draft_dictionary(federation, datasets, Naming.of(settings))

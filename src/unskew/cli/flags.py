@@ -62,7 +62,10 @@ OwnBackbone = Annotated[
 
 _FLAGS_BY_HEADING = {
     EVERYDAY: ("preset", "task", "column", "metric", "sensitivity", "skip_unreadable"),
-    DATA: ("dictionary", "ignore_column", "class_map", "subgroup", "times", "window", "image_size"),
+    DATA: (
+        *("per", "dictionary", "ignore_column", "class_map", "subgroup", "times", "window"),
+        "image_size",
+    ),
     PRIVACY: ("epsilon", "delta", "trusted_sites", "secure_sum", "show_images"),
     MODEL: ("method", "backbone", "weights", "init", "freeze", "unfreeze", "lora"),
     TRAINING: (
@@ -91,7 +94,7 @@ _TEXTS |= {
 _NO_ONE_DEFAULT = {"method", "metric"}
 
 NAMING_FLAGS = ("column", "ignore_column", "class_map")
-READING_FLAGS = ("task", "dictionary", *NAMING_FLAGS, "window", "image_size", "data_dir")
+READING_FLAGS = ("task", "per", "dictionary", *NAMING_FLAGS, "window", "image_size", "data_dir")
 DEALING_FLAGS = ("deal", "label_skew", "quantity_skew", "corruptions")
 
 

@@ -31,7 +31,7 @@ Site = Annotated[str | None, site_option("Use this site's model, not the shared 
 def predict(
     run: flags.Run,
     paths: Annotated[
-        list[str], typer.Argument(help="Images, folders, manifests, tables or .npz files.")
+        list[str], typer.Argument(help="Images, volumes, folders, manifests, tables or .npz files.")
     ],
     client: Site = None,
     coverage: Annotated[
@@ -40,6 +40,10 @@ def predict(
             "SHARE", "Also give a set of classes that holds the true one this often, as in 0.9."
         ),
     ] = None,
+    out: Annotated[
+        Path | None, option("DIR", "The folder for masks.  [default: a new one under masks/]")
+    ] = None,
+    overwrite: Annotated[bool, switch("--overwrite", "Replace masks that are in --out.")] = False,
     method: flags.OwnMethod = None,
     backbone: flags.OwnBackbone = None,
     *,
@@ -48,13 +52,14 @@ def predict(
     """Label new examples, and print them as CSV.
 
     For classes, the columns are path, label, confidence, and then p_CLASS for each class.
+    Segmentation also writes a mask for each image or volume.
     """
     from unskew.runs.storage import csv_text
 
     def write(text: str) -> None:  # UTF-8 whatever the locale, like the CSV files of a run
         typer.echo(text.encode(errors="backslashreplace"), nl=False)
 
-    settings |= {"method": method, "backbone": backbone}
+    settings |= {"method": method, "backbone": backbone, "out": out, "overwrite": overwrite}
     with showing_progress():
         rows = unskew.predict(run, paths, client=client, coverage=coverage, **settings)
         first = next(rows)

@@ -23,10 +23,10 @@ def _by_role(value: Any) -> Any:
     given = pairs(value)
     if not isinstance(given, Mapping):
         return given
-    for role in given.keys() - {*ROLES, "site", "feature", "text", "time", "event"}:
+    for role in given.keys() - {*ROLES, "site", "feature", "text", "mask", "time", "event"}:
         raise ValueError(
-            f"{role!r} is not among the roles label, site, group, path, text, split, feature, "
-            "time and event"
+            f"{role!r} is not among the roles label, site, group, path, mask, text, split, "
+            "feature, time and event"
         )
     columns = {"client" if role == "site" else role: name for role, name in given.items()}
     if len(columns) < len(given) and given is not value:
@@ -44,13 +44,19 @@ class DataSettings(Options):
 
     task: str = Field(
         "classification",
-        description="What a label is: classification, multi-label, regression, survival, or a task "
-        "that you have added.",
+        description="What a label is: classification, multi-label, regression, survival, "
+        "segmentation, or a task that you have added. Masks beside images mean segmentation.",
     )
     column: Columns | None = Field(
         None,
         description="The column that has a role, as in label=diagnosis. The roles are label, site, "
-        "group (the patient), path, text, split and feature, and for survival time and event.",
+        "group (the patient), path, mask, text, split and feature, and for survival time and "
+        "event.",
+    )
+    per: Literal["example", "group"] | None = Field(
+        None,
+        description="What gets one answer and counts once in the scores: each image or text, or "
+        "each group, such as a patient. Unless you set it, the slices of a DICOM series do.",
     )
     dictionary: Annotated[str, BeforeValidator(as_text)] | None = Field(
         None,
@@ -74,7 +80,7 @@ class DataSettings(Options):
         "hub or its folder. Unless you set it, that is all-MiniLM-L6-v2, which knows English.",
     )
     window: Window | None = Field(
-        None, description="The centre and width of the window for grey DICOM images, as in 40,400."
+        None, description="The centre and width of the window for CT or grey DICOM, as in 40,400."
     )
     data_dir: str | None = Field(None, description="The folder that holds the benchmarks' files.")
     image_size: int | None = Field(

@@ -31,3 +31,21 @@ TUNING: Values = {
 }
 """How `tuned` trains, on any backbone. Four rounds keep a study by files to ten exchanges."""
 TUNED_STAGES = 3
+
+SEGMENTING: Values = {
+    "method": "dfl",
+    "freeze": True,
+    "rounds": 8,
+    "local_steps": 100,
+    "batch_size": 8,
+    "optimizer": "adamw",
+    "lr": 0.003,
+    "weight_decay": 0.01,
+    "reestimate": False,
+    "select": "last",
+    "validation_share": 0.1,
+    "executor": "clients",
+    "feature_precision": "bfloat16",
+}
+"""How a decoder is trained. Steps are counted, so a small site gets enough and a large one ends."""
+SEGMENTING_BACKBONE: Values = {"backbone": PRESETS["accurate"]["backbone"], "layers": (8, 10, 12)}

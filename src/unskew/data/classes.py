@@ -17,7 +17,7 @@ from unskew.tasks.classification import SEPARATOR
 from unskew.text import some
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,18}([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_MASKS = re.compile(r"^(masks|segmentations|labelstr)$|\.(png|tiff?|nii(\.gz)?)$", re.I)
+_MASKS = re.compile(r"\.(png|tiff?|nii(\.gz)?)$", re.I)
 _MANY_FRACTIONS = 10
 _MANY_CLASSES = 20
 _MOST_NUMBERED = 1000
@@ -52,7 +52,7 @@ def with_one_spelling(
     datasets: Datasets, known: Sequence[str] | None, task: Task
 ) -> dict[str, RawDataset]:
     """In a table, Yes is yes and 1.0 is 1. Commas make a list if each part is a label."""
-    if not task.has_classes:
+    if not task.has_classes or task.has_masks:
         return dict(datasets)
     labels = Counter(a.label for each in datasets.values() for a in each.annotations)
     names = Counter[str]()
@@ -119,10 +119,9 @@ def doubtful_classes(datasets: Datasets, classes: Sequence[str], task: Task) -> 
         )
     if not task.is_single_label:
         return
-    beside_images = any(name.casefold().startswith("image") for name in classes)
-    if masks := [c for c in classes if _MASKS.search(c) and (beside_images or "." in c)]:
+    if masks := [name for name in classes if _MASKS.search(name)]:
         yield (
-            f"The labels seem to be masks or their files ({some(masks, 3)}), and unskew does no "
+            f"The labels seem to be files of masks ({some(masks, 3)}). If so, pass --task "
             "segmentation. If they are classes, rename them, as in "
             f"{flag('--class-map', f'{masks[0]}=NAME')}."
         )

@@ -57,8 +57,9 @@ def _corrupted(examples: Examples, kinds: Sequence[str], site: int, seed: int) -
 
 
 def _check(whole: Federation, settings: DataSettings) -> None:
-    if settings.corruptions and not whole.spec.input.has_pixels:
-        raise InputError("Corruptions are for images. Leave them out.")
+    spec = whole.spec
+    if settings.corruptions and (not spec.input.has_pixels or spec.is_pooled or spec.has_masks):
+        raise InputError("Corruptions are for images that each have a label. Leave them out.")
     if settings.label_skew and not TASKS[settings.task].is_single_label:
         raise InputError(f"label_skew needs classes, which {settings.task} lacks. Leave it out.")
     if settings.epsilon:

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from unskew.data.quantiles import blocks_of, pooled_quantiles
 from unskew.data.scaling import Sums
 from unskew.errors import InputError
+from unskew.inputs import InputSpec
 from unskew.inputs.spec import Feature
 from unskew.inputs.tables.encoding import Cells
 from unskew.inputs.tables.ranks import HIGH, LOW, MEDIAN
@@ -36,6 +38,13 @@ def disagreements(sums: Mapping[str, Sums], settled: Collection[str]) -> dict[st
             if faults and len(faults) >= found.get(key, (0,))[0]:  # the odd one out is named
                 found[key] = len(faults), f"{own.names[key]} at {site} {faults[0]}."
     return {key: sentence for key, (_, sentence) in found.items()}
+
+
+def without_disputed(spec: InputSpec, sentences: Mapping[str, str]) -> InputSpec:
+    """Beside an image, such a column can be done without."""
+    for key in sorted(sentences.keys() & {key_of(each.column) for each in spec.beside}):
+        warn(f"{sentences[key]} So that column is left out, unless --column feature names it.")
+    return replace(spec, beside=tuple(f for f in spec.beside if key_of(f.column) not in sentences))
 
 
 def refusal(sentences: Mapping[str, str]) -> str:

@@ -4,14 +4,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
-from unskew.inputs import Input, InputSpec
+from unskew.inputs import INPUTS, Input, InputSpec
 from unskew.inputs.example import Indices
+from unskew.inputs.stacks import Stored
+from unskew.inputs.tables import Tables
 from unskew.tasks import TASKS
 
 SPLITS = ("train", "validation", "test")
-PER_EXAMPLE = ("labels", "names", "attributes", "identities", "targets", "subgroups")
+PER_EXAMPLE: tuple[str, ...] = (
+    "labels",
+    "names",
+    "attributes",
+    "identities",
+    "targets",
+    "subgroups",
+)
+PER_EXAMPLE += ("stacks", "masks")
 
 
 class Store(Protocol):
@@ -39,6 +50,12 @@ class Examples:
     """Per example, a regression's value, or 1 for each of its several labels."""
     subgroups: NDArray[Any] | None = None
     """Per example, a tuple of the columns that scores are broken down by, each with its cell."""
+    stacks: NDArray[Any] | None = None
+    """Per example, its `Stack`, where what is stored is only a preview of that."""
+    masks: NDArray[Any] | None = None
+    """Per example, its `Mask`."""
+    columns: Stored | None = None
+    """The cells beside each image or text."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -48,7 +65,18 @@ class Examples:
         return self.labels if self.targets is None else self.targets
 
     def inputs(self, index: Indices | slice = slice(None)) -> NDArray[Any]:
-        return self.store[self.rows[index]]
+        values = self.store[self.rows[index]]
+        if self.columns and self.input.is_features:
+            return np.hstack([values, self.tabular.inputs(index)])
+        return values
+
+    @property
+    def tabular(self) -> Self:
+        """With any `columns` in place of the inputs."""
+        if not self.columns:
+            return self
+        store, rows = self.columns.store, self.columns.rows
+        return replace(self, input=INPUTS[Tables.name], store=store, rows=rows, columns=None)
 
     def learned(self, spec: InputSpec) -> Self:
         """One site's examples, with their targets as models learn them."""
@@ -60,7 +88,9 @@ class Examples:
 
     def take(self, index: Indices | slice) -> Self:
         fields = {field: getattr(self, field) for field in ("rows", *PER_EXAMPLE)}
-        return replace(self, **{k: each[index] for k, each in fields.items() if each is not None})
+        taken: dict[str, Any] = {k: each[index] for k, each in fields.items() if each is not None}
+        columns = self.columns and Stored(self.columns.store, self.columns.rows[index])
+        return replace(self, columns=columns, **taken)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from unskew.data.cells import without_rare_cells
 from unskew.data.federation import Examples
 from unskew.data.identities import group_keys, group_numbers, patients_in
 from unskew.inputs.example import Indices
+from unskew.inputs.stacks import Stored
 from unskew.privacy.floor import Floor
 from unskew.tasks import Task
 
@@ -48,11 +49,12 @@ def floored(
         examples = examples.take(np.flatnonzero(~np.isin(examples.labels, rare)))
     else:
         examples = _with_common_targets(examples, task, classes, floor)
-    if floor.patients <= 1 or not (has_cells and len(examples)):
+    if floor.patients <= 1 or not ((has_cells or examples.columns) and len(examples)):
         return examples
     held = task.marked(examples.truth, classes).T
     strata = [rows for rows in (*held, *(~held if task.is_multi_label else ())) if rows.any()]
-    return without_rare_cells(examples, strata, floor.patients)
+    table = without_rare_cells(examples.tabular, strata, floor.patients)
+    return replace(examples, columns=Stored(table.store, table.rows)) if examples.columns else table
 
 
 def least_change(patients: int, floor: int) -> int:

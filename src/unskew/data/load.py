@@ -21,11 +21,13 @@ from unskew.data.classes import (
 )
 from unskew.data.dealing import deal
 from unskew.data.declared import declared
-from unskew.data.disagreements import disagreements, refusal, refuse_other_units
+from unskew.data.disagreements import disagreements, refusal, refuse_other_units, without_disputed
 from unskew.data.federation import Client, Examples, Federation
 from unskew.data.fingerprint import fingerprint
 from unskew.data.identities import identities_of
+from unskew.data.masks import doubtful_masks, side_for, with_named_values
 from unskew.data.patients.grouping import summary
+from unskew.data.pooling import doubtful_groups, per_group
 from unskew.data.scaling import in_form, scaled_anew, sums_by_site
 from unskew.data.sheets.leakage import disguised_labels
 from unskew.data.sources.raw import Datasets, Naming, RawDataset
@@ -35,16 +37,17 @@ from unskew.errors import InputError
 from unskew.inputs import InputSpec
 from unskew.inputs.arrays import conform
 from unskew.inputs.columns import first_columns
-from unskew.inputs.example import Indices
+from unskew.inputs.example import Indices, stacks_in
 from unskew.inputs.images.decoding import refuse_unreadable
 from unskew.inputs.images.rescaling import scales_in
 from unskew.inputs.images.scale_checks import check_scales
+from unskew.inputs.stacks import Stored
 from unskew.inputs.tables.encoding import check_cells
 from unskew.names import UnknownClient, only_site, tidy, warn
 from unskew.progress import log
 from unskew.tasks import TASKS, Task
 from unskew.tasks.classification import index_labels
-from unskew.text import printable
+from unskew.text import printable, some
 
 DEFAULT_SIZE = 32
 POOL = "the pooled data"
@@ -70,6 +73,7 @@ def load_federation(
     client: str | None = None,
     trains: bool = True,
     like: InputSpec | None = None,
+    joins_columns: bool = False,
 ) -> Federation:
     """Read, check and split a source.
 
@@ -78,13 +82,14 @@ def load_federation(
     be that site's data alone. Unless `trains` is false, each site needs training examples,
     data that may give wrong scores is refused, and copies of training examples are left out.
     With `like`, a stored model's spec, pixels are scaled and columns ordered as they were for it.
+    Without it, `joins_columns` makes inputs of the columns beside an image or a text.
 
     >>> demo = load_federation("demo", DataSettings(clients=2))
     >>> [len(examples) for examples in demo.clients["client-0"].splits().values()]
     [255, 45, 500]
     """
     federation, datasets, doubts = survey(
-        source, settings, default_size, interpolation, classes, client, like, trains
+        source, settings, default_size, interpolation, classes, client, like, trains, joins_columns
     )
     if trains and doubts:
         raise InputError(doubts[0])
@@ -93,6 +98,8 @@ def load_federation(
             raise InputError(f"{dataset.where} has no training examples. Put some in `train`.")
     if trains and any(each.clues or each.fields for each in datasets.values()):
         log.info("%s", summary(datasets, Naming.of(settings)))
+    if trains and (beside := federation.spec.of_columns.table_columns):
+        log.info("The columns %s are inputs too, wherever they help.", some(beside, 20))
     return federation
 
 
@@ -118,6 +125,7 @@ def survey(
     client: str | None = None,
     like: InputSpec | None = None,
     trains: bool = True,
+    joins_columns: bool = False,
 ) -> Survey:
     side = settings.image_size or default_size
     if (settings.quantity_skew or settings.corruptions) and not settings.deal:
@@ -125,7 +133,14 @@ def survey(
     if settings.deal and classes is None and client is None:
         undealt = settings.model_copy(update=dict.fromkeys([*_DEALING, "examples_per_client"]))
         read = partial(
-            survey, source, undealt, default_size, interpolation, like=like, trains=trains
+            survey,
+            source,
+            undealt,
+            default_size,
+            interpolation,
+            like=like,
+            trains=trains,
+            joins_columns=joins_columns,
         )
         try:
             whole = read(client=POOL)
@@ -143,6 +158,12 @@ def survey(
         return Survey(_narrow(benchmark, classes, client))
     _check_settings(settings)
     shape = (side or DEFAULT_SIZE, side or DEFAULT_SIZE, 3)
+    naming = Naming.of(settings, is_own=classes is None)
+    naming = replace(naming, joins_columns=joins_columns)
+    if like:
+        naming = replace(
+            naming, joins_columns=bool(like.beside), takes_series=like.input.has_slices
+        )
     like = like or InputSpec(shape)
     spec = replace(like.of_client(client), shape=shape, interpolation=interpolation)
     spec = replace(
@@ -151,12 +172,13 @@ def survey(
         task=settings.task,
         dictionary=settings.dictionary,
     )
-    naming = Naming.of(settings, is_own=classes is None)
-    vouched, naming = naming.features, naming.for_model(like.table)
+    vouched, naming = naming.features, naming.for_model(like.table or like.beside)
     datasets = read_datasets(source, spec, client and tidy(client), naming)
     if client is not None:
         datasets = {client: datasets[tidy(client)]}
-    if settings.class_map:
+    if spec.has_masks:
+        datasets = with_named_values(datasets, settings.class_map or {}, classes)
+    elif settings.class_map:
         datasets = {n: d.renamed(settings.class_map, TASKS[spec.task]) for n, d in datasets.items()}
     datasets = with_one_spelling(datasets, classes, TASKS[spec.task])
     infos = (info for dataset in datasets.values() for info in dataset.infos)
@@ -167,14 +189,25 @@ def survey(
     doubts = [d for each in datasets.values() for d in (*each.doubts, *torn_groups(each))]
     federation = _assemble(datasets, settings, spec, classes, trains and not doubts)
     is_table = any(each.cells for each in datasets.values())
-    if like.table or like.target:
+    if settings.per == "group":
+        doubts += doubtful_groups(federation := per_group(federation))
+    if spec.has_masks:
+        side = side_for(datasets, settings.image_size)
+        federation = in_form(federation, replace(spec, shape=(side, side, 3)))
+        doubts += [] if classes else doubtful_masks(datasets, settings.class_map or {})
+    elif like.table or like.target or like.beside:
         federation = in_form(federation, like)
     else:
         sums, own = sums_by_site(federation), is_table and declared(federation.spec, settings)
         federation = in_form(federation, own) if own else scaled_anew(federation, sums)
-        doubts += [refusal(found)] if (found := disagreements(sums, naming.settled)) else []
+        if (found := disagreements(sums, naming.settled)) and is_table:
+            doubts.append(refusal(found))
+        elif found:
+            federation = in_form(federation, without_disputed(federation.spec, found))
 
     for dataset in datasets.values():
+        if dataset.beside and like.beside:
+            refuse_other_units(dataset.beside, like.beside, dataset.where, vouched)
         if dataset.cells and federation.spec.table:
             check_cells(dataset.cells, federation.spec.table, dataset.where)
             # A real site is alone here, and has only the dictionary to differ from.
@@ -221,7 +254,10 @@ def _assemble(
     }
 
     def content(name: str, examples: Examples) -> bytes:
-        return "".join(datasets[name].infos[row].digest for row in examples.rows).encode()
+        parts = [datasets[name].infos[row].digest for row in examples.rows]
+        parts += [] if examples.masks is None else [mask.digest for mask in examples.masks]
+        cells = examples.tabular.inputs().tobytes() if examples.columns else b""
+        return "".join(parts).encode() + cells
 
     skipped = tuple(name for dataset in datasets.values() for name in dataset.unreadable)
     identity = fingerprint(clients, classes, spec, content)
@@ -247,7 +283,13 @@ def _client(
         examples = Examples(dataset.input, store, rows, labels, np.array(names, object))
         subgroups = np.fromiter((each.subgroups for each in annotations), object, len(rows))
         parts[split] = replace(
-            examples, identities=identities[rows], targets=targets, subgroups=subgroups
+            examples,
+            identities=identities[rows],
+            targets=targets,
+            subgroups=subgroups,
+            stacks=stacks_in(dataset.infos, rows),
+            masks=np.fromiter((a.mask for a in annotations), object) if task.has_masks else None,
+            columns=Stored(dataset.beside, rows) if dataset.beside else None,
         )
     return Client(**parts)
 
@@ -273,6 +315,11 @@ def _check_datasets(datasets: Datasets, skip_unreadable: bool) -> None:
         if bool(dataset.cells) != bool(first.cells):
             raise InputError(
                 f"Of {first.where} and {dataset.where}, only one is a table of features."
+            )
+        if dataset.input is not first.input and dataset.input.has_pixels and first.input.has_pixels:
+            raise InputError(
+                f"{first.where} has {first.input.name}, but {dataset.where} has "
+                f"{dataset.input.name}. Give all sites one kind."
             )
         if (dataset.input, dataset.shape) != (first.input, first.shape):
             raise InputError(

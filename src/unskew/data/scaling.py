@@ -17,6 +17,7 @@ from unskew.errors import InputError
 from unskew.inputs import InputSpec
 from unskew.inputs.example import Indices
 from unskew.inputs.spec import Feature
+from unskew.inputs.stacks import Stored
 from unskew.inputs.tables.encoding import Cells, Encoded
 from unskew.inputs.tables.ranks import HIGH, LOW, MEDIAN
 from unskew.names import key_of
@@ -27,6 +28,7 @@ MOST_LEVELS = 100
 MANY_LEVELS = 30
 _UNNAMED = ""
 """Stands for the rare categories, whose rows are no gaps."""
+NO_CELLS = Cells(np.empty((1, 0), np.float32), ())
 
 
 class Spread(NamedTuple):
@@ -74,6 +76,7 @@ def cells_in(examples: Examples) -> Cells | None:
 
 def sums_of(train: Examples, task: str, withheld: Collection[str] = (), floor: int = 1) -> Sums:
     """Without the columns that are `withheld`, or that name a person."""
+    train = train.tabular
     numbers, categories, cells = {}, {}, cells_in(train)
     for field, values in cells.filled(train.rows) if cells else ():
         if field.column in withheld or (field.levels and is_personal(field.column)):
@@ -102,7 +105,7 @@ def agreed(spec: InputSpec, sums: Sequence[Sums], is_table: bool) -> InputSpec:
         target = Spread.pooled([each.target for each in sums])
         spec = replace(spec, target=(target.mean, target.deviation or 1.0))
     if not is_table:
-        return spec
+        return replace(spec, beside=tuple(_features(sums, TASKS[spec.task].has_classes)))
     if not (table := tuple(_features(sums, TASKS[spec.task].has_classes))):
         raise InputError(
             "The table has no column to learn from: each has a role, is constant, or has no value "
@@ -113,7 +116,10 @@ def agreed(spec: InputSpec, sums: Sequence[Sums], is_table: bool) -> InputSpec:
 
 
 def in_form(federation: Federation, spec: InputSpec) -> Federation:
-    """With the scale of `spec`. Only a table's inputs change."""
+    """With the scale of `spec`, and with its side if masks decide that."""
+    if spec.has_masks:
+        return replace(federation, spec=replace(federation.spec, shape=spec.shape))
+    federation = _with_columns(federation, spec.beside)
     own, clients = (
         replace(federation.spec, target=spec.target, is_declared=spec.is_declared),
         dict(federation.clients),
@@ -126,6 +132,21 @@ def in_form(federation: Federation, spec: InputSpec) -> Federation:
     return replace(federation, clients=clients, spec=own)
 
 
+def _with_columns(federation: Federation, features: tuple[Feature, ...]) -> Federation:
+    clients = {}
+    for name, client in federation.clients.items():
+        cells = client.train.columns and cells_in(client.train.tabular)
+        store = Encoded(cells or NO_CELLS, features)
+        clients[name] = Client(*(encoded_beside(e, store) for e in client.splits().values()))
+    return replace(federation, clients=clients, spec=replace(federation.spec, beside=features))
+
+
+def encoded_beside(examples: Examples, store: Encoded) -> Examples:
+    """Examples without columns get gaps."""
+    rows = examples.columns.rows if examples.columns else np.zeros_like(examples.rows)
+    return replace(examples, columns=Stored(store, rows) if store.features else None)
+
+
 def sums_by_site(federation: Federation) -> dict[str, Sums]:
     task = federation.spec.task
     return {name: sums_of(client.train, task) for name, client in federation.clients.items()}
@@ -134,7 +155,7 @@ def sums_by_site(federation: Federation) -> dict[str, Sums]:
 def scaled_anew(federation: Federation, sums: Mapping[str, Sums] | None = None) -> Federation:
     trains, spec = [client.train for client in federation.clients.values()], federation.spec
     is_table = any(map(cells_in, trains))
-    if not (is_table or TASKS[spec.task].is_standardised):
+    if not (is_table or TASKS[spec.task].is_standardised or any(each.columns for each in trains)):
         return federation
     common = _of_enough_patients([*(sums or sums_by_site(federation)).values()], trains)
     return in_form(federation, agreed(spec, common, is_table))
@@ -145,7 +166,7 @@ def _of_enough_patients(sums: list[Sums], trains: list[Examples]) -> list[Sums]:
     numbers: dict[str, list[tuple[NDArray[Any], Indices]]] = defaultdict(list)
     holders: dict[str, Counter[str]] = defaultdict(Counter)
     first = everyone = 0
-    for train in trains:
+    for train in (each.tabular for each in trains):
         if cells := cells_in(train):
             patients, first = group_numbers(train) + first, first + len(train)
             everyone += patients_in(patients)
@@ -197,7 +218,7 @@ def _tells_apart(holders: Mapping[str, int]) -> bool:
 
 def identifying_columns(train: Examples) -> set[str]:
     """The columns of text whose values tell this site's patients apart."""
-    if not (cells := cells_in(train)):
+    if not (cells := cells_in(train := train.tabular)):
         return set()
     patients = group_numbers(train)
     return {

@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from unskew.data.federation import PER_EXAMPLE, Examples, Store
 from unskew.inputs.example import Indices
+from unskew.inputs.stacks import Stored
 
 RESIDENT_BYTES = 16 << 20
 
@@ -67,6 +68,10 @@ def concatenate(parts: Sequence[Examples]) -> Examples:
         return None if any(each is None for each in arrays) else np.concatenate(arrays)
 
     fields = {field: joined(field) for field in PER_EXAMPLE}
+    if all(part.columns for part in parts):
+        table = concatenate([part.tabular for part in parts])
+        fields["columns"] = Stored(table.store, table.rows)
     if all(part.store is parts[0].store for part in parts):  # a table can then be encoded anew
         return Examples(parts[0].input, parts[0].store, joined("rows"), **fields)
-    return Examples(parts[0].input, Chain(tuple(parts)), np.arange(sum(map(len, parts))), **fields)
+    chain = Chain(tuple(replace(part, columns=None) for part in parts))
+    return Examples(parts[0].input, chain, np.arange(sum(map(len, parts))), **fields)

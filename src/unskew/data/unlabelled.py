@@ -1,6 +1,7 @@
 """Inputs without labels, for prediction and for adapting statistics."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, groupby
 from pathlib import Path
@@ -10,9 +11,14 @@ import numpy as np
 
 from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.federation import Examples, Store
+from unskew.data.patients.paths import clues_in
+from unskew.data.patients.words import NOBODY
+from unskew.data.pooling import pooled
 from unskew.data.sources.in_memory import is_frame
+from unskew.data.sources.mask_folders import images_among
 from unskew.data.sources.npz import array_names, read_array
-from unskew.data.sources.raw import Naming
+from unskew.data.sources.raw import Listed, Naming
+from unskew.data.sources.series import folder_of
 from unskew.data.sources.walking import (
     TABLE_SUFFIXES,
     contents,
@@ -24,13 +30,15 @@ from unskew.data.stores import concatenate
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
 from unskew.inputs.arrays import check_is_batch, conform, input_of_array, read_inputs
-from unskew.inputs.example import ExampleInfo, Levels
-from unskew.inputs.files import input_of_files, is_input_name
+from unskew.inputs.example import ExampleInfo, Levels, stacks_in
+from unskew.inputs.files import claimed_by, input_of_files, is_input_name
 from unskew.inputs.images.decoding import refuse_unreadable
 from unskew.inputs.images.rescaling import scales_in
 from unskew.inputs.images.scale_checks import check_scales
 from unskew.inputs.images.scales import UNIT, common_scales
-from unskew.names import key_of, warn
+from unskew.inputs.stacks import Stored
+from unskew.inputs.volumes import are_dicom_volumes
+from unskew.names import key_of, likeness, warn
 from unskew.text import some
 
 _Part = tuple[Examples, list[ExampleInfo]]
@@ -71,11 +79,14 @@ def read_unlabelled(
         inputs = [inputs]
     if spec.input.is_in_tables or spec.table:
         return _from_tables(inputs, spec, naming), []
+    listed: list[Listed] = []
     if _are_paths(inputs) or (is_frame(inputs) and spec.input.suffixes):
         given = [inputs] if is_frame(inputs) else list(map(os.fspath, inputs))
         where = "The data frame" if is_frame(inputs) else some(given, most=1)
-        listed = [pair for each in given for pair in _listed(each, spec, naming)]
-        parts, names = _from_paths([path for path, _ in listed], spec), dict(listed)
+        listed = [_listed(each, spec, naming) for each in given]
+        paths = [path for each in listed for path in each.paths]
+        parts = _from_paths(paths, spec)
+        names = dict(zip(paths, (name for each in listed for name in each.names), strict=True))
         for examples, _ in parts:
             examples.names[:] = [names.get(name, name) for name in examples.names]
     else:
@@ -93,7 +104,43 @@ def read_unlabelled(
     examples = parts[0][0] if len(parts) == 1 else concatenate([part for part, _ in parts])
     check_scales({where: (examples.names, infos, spec)})
     readable = np.flatnonzero([not info.problem for info in infos])
-    return examples.take(readable), scales_in(infos, spec)
+    if listed and all(each.columns for each in listed):
+        cells = np.concatenate([c.store[c.rows] for each in listed if (c := each.columns)])
+        examples = replace(examples, columns=Stored(cells, np.arange(len(cells))))
+    examples = examples.take(readable)
+    if spec.per_group:
+        groups = _groups(listed, infos)
+        examples = _one_per_group(examples, [groups[row] for row in readable])
+    return examples, scales_in(infos, spec)
+
+
+def _groups(listed: Sequence[Listed], infos: Sequence[ExampleInfo]) -> list[str]:
+    """A manifest's, or the patient that a file or its name tells, or else the file's folder."""
+    if sum(len(each.paths) for each in listed) != len(infos):
+        raise InputError("The model gives each group one answer, so give it files or a manifest.")
+    groups: list[str] = []
+    firsts: dict[str, str] = {}
+    for each in listed:
+        own, prefixes = infos[len(groups) :], clues_in(each.paths)[-2]
+        named = prefixes.texts() if prefixes.is_named else [""] * len(each.paths)
+        groups += each.groups or [
+            firsts.setdefault(patient, path)
+            if (patient := info.patient.partition("/")[0])
+            else os.fspath(Path(path).parent / prefix)
+            for path, prefix, info in zip(each.paths, named, own, strict=False)
+        ]
+    return groups
+
+
+def _one_per_group(examples: Examples, groups: Sequence[str]) -> Examples:
+    """Each is called by its group. An example without one stays by itself."""
+    names = [
+        name if group.casefold() in NOBODY else group
+        for group, name in zip(groups, examples.names, strict=True)
+    ]
+    numbers = np.unique([*map(likeness, names)], return_inverse=True)[1]
+    firsts = np.sort(np.unique(numbers, return_index=True)[1])
+    return replace(pooled(examples, numbers), names=np.array(names, object)[firsts])
 
 
 def _are_paths(inputs: Any) -> bool:
@@ -116,11 +163,14 @@ def _from_tables(inputs: Any, spec: InputSpec, naming: Naming) -> Examples:
             f"The model takes a table with {wanted}. Give a data "
             "frame, or a CSV, xlsx or Parquet file that exists."
         )
-    return concatenate([_without_labels(*encoded_rows(t, spec, naming), spec) for t in tables])
+    parts, groups = [], []
+    for store, names, own, columns in (encoded_rows(each, spec, naming) for each in tables):
+        parts.append(replace(_without_labels(store, names, spec), columns=columns))
+        groups += own
+    return _one_per_group(concatenate(parts), groups) if spec.per_group else concatenate(parts)
 
 
-def _listed(given: Any, spec: InputSpec, naming: Naming) -> list[tuple[str, str]]:
-    """The path of each file, and what the user calls it."""
+def _listed(given: Any, spec: InputSpec, naming: Naming) -> Listed:
     if is_frame(given) or (given.lower().endswith(TABLE_SUFFIXES) and Path(given).is_file()):
         from unskew.data.sheets.reading import listed_images
 
@@ -129,10 +179,20 @@ def _listed(given: Any, spec: InputSpec, naming: Naming) -> list[tuple[str, str]
         return listed_images(given, spec, naming)
     if not (path := Path(given)).exists():
         raise InputError(f"{given} does not exist. Give images, folders of them, or .npz files.")
-    found = [*images_under(path), *map(str, npz_files(path))] if path.is_dir() else [given]
+    found = [given]
+    if path.is_dir():
+        folders = images_among(path) if spec.has_masks else [path]
+        found = [*chain(*map(images_under, folders)), *map(str, npz_files(path))]
+        if spec.input.has_slices:
+            found = list(dict.fromkeys(map(_volume_of, found)))
     if not found:
         raise InputError(f"{given} holds no images. Give JPEG, PNG, TIFF, BMP, WebP or .npz files.")
-    return [(file, file) for file in found]
+    return Listed(found, found, [], None)
+
+
+def _volume_of(file: str) -> str:
+    """A slice stands for its folder."""
+    return file if claimed_by(file) or are_dicom_volumes([file]) else folder_of(file)
 
 
 def _from_paths(paths: list[str], spec: InputSpec) -> list[_Part]:
@@ -155,6 +215,8 @@ def _from_paths(paths: list[str], spec: InputSpec) -> list[_Part]:
 
 
 def _from_array(x: Any, spec: InputSpec, where: str, prefix: str) -> _Part:
+    if spec.has_masks or spec.input.has_slices:
+        raise InputError(f"{where}: this model reads files. Save the inputs, and give their paths.")
     # A model of vectors has no image size, but images must be read before they can be refused.
     sized = spec if spec.input.has_pixels else replace(spec, shape=(8, 8, 3))
     values, infos = read_inputs(x, sized, where)
@@ -171,12 +233,14 @@ def _from_array(x: Any, spec: InputSpec, where: str, prefix: str) -> _Part:
 
 
 def _from_files(paths: list[str], spec: InputSpec) -> _Part:
-    if input_of_files(paths) is not spec.input:
+    found = input_of_files(paths)
+    if not (found is spec.input or (found.has_slices and spec.input.has_slices)):
         raise _other_kind(paths[0], spec)
     values, infos = spec.input.read_files(paths, spec)
-    if values.shape[1:] != spec.shape and not all(info.problem for info in infos):
+    if values.shape[1:] != spec.shape and not (spec.has_masks or all(i.problem for i in infos)):
         raise _other_kind(paths[0], spec)
-    return _without_labels(values, paths, spec), infos
+    stacks = stacks_in(infos, range(len(paths)))
+    return replace(_without_labels(values, paths, spec), stacks=stacks), infos
 
 
 def _other_kind(where: str, spec: InputSpec) -> InputError:

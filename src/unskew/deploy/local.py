@@ -20,7 +20,7 @@ from unskew.deploy.transports import carrier_of
 from unskew.errors import InputError
 from unskew.runs.folder import RunFolder
 from unskew.workflows.choose_settings import choose_settings
-from unskew.workflows.preparation import load_data, prepare
+from unskew.workflows.preparation import joins_columns, load_data, prepare
 
 REHEARSAL = "rehearsal"
 
@@ -65,7 +65,8 @@ def rehearsing(
         home.check_vacant(overwrite)
         if earlier.path.exists() and not earlier.settings.exists():
             raise InputError(f"{earlier.path} is not a rehearsal. Move it, or change --out.")
-        federation = load_data(source, run_config.settings)
+        joins = joins_columns(run_config.settings) and "statistics" in consent.names
+        federation = load_data(source, run_config.settings, joins_columns=joins)
         prepared, spec, classes = (
             prepare(run_config, federation),
             federation.spec,

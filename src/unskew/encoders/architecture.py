@@ -19,6 +19,7 @@ from unskew.encoders.backbones import BACKBONES, mlp
 from unskew.encoders.checks import check_sees_all
 from unskew.encoders.hub import HubModel
 from unskew.encoders.layers import SeveralLayers
+from unskew.encoders.maps import PER_PIXEL, Decoder, FeatureMaps
 from unskew.encoders.networks import Standardise
 from unskew.encoders.pretrained import (
     Standardised,
@@ -86,10 +87,14 @@ class Architecture:
     """False where a run folder holds the weights, so that no file or network is needed."""
     is_new: bool = False
     """Whether a run is about to start. One that exists must open even if it cuts off an edge."""
+    outputs: int = 1
 
     def extractor(self) -> nn.Module:
         if self.settings.epsilon:  # a linear head learns most from noisy gradients
             return Standardise(self.input_shape[0])
+        if self.spec.has_masks:
+            length, side = self._backbone_features, self.spec.shape[0]
+            return Decoder(length, side, self.outputs, self.settings.width)
         if self.settings.freeze:
             return mlp((self._backbone_features,), self.settings.width)
         if self.trunk is not None:
@@ -99,7 +104,8 @@ class Architecture:
     @property
     def input_shape(self) -> tuple[int, ...]:
         """Of one input to an extractor."""
-        return (self._backbone_features,) if self.settings.freeze else self.spec.network_shape
+        shape = (self._backbone_features,) if self.settings.freeze else self.spec.network_shape
+        return (shape[0] + len(self.spec.beside), *shape[1:])
 
     @property
     def input(self) -> Input:
@@ -109,6 +115,10 @@ class Architecture:
     @cached_property
     def features(self) -> int:
         """The length of an extractor's output."""
+        if self.spec.has_masks:
+            return max(PER_PIXEL, self.outputs)
+        if self.spec.beside:  # only a linear head takes those
+            return self.input_shape[0]
         if self.settings.freeze or self.settings.epsilon:
             return _output_length(self.extractor(), self.input_shape)
         return self._backbone_features
@@ -126,7 +136,7 @@ class Architecture:
             if (
                 (self.is_new or self.load_weights)
                 and self.spec.input.has_pixels
-                and self.own is None
+                and not (self.own is not None or self.spec.has_masks)
             ):
                 check_sees_all(backbone, str(self.settings.backbone), shape[0])
             return length
@@ -160,6 +170,8 @@ class Architecture:
             weights = None if hub else weights  # their libraries check them
         if weights is not None:
             _load(backbone, weights, str(settings.weights))
+        if self.spec.has_masks:
+            return FeatureMaps(backbone, settings.layers)
         if not settings.layers:
             return backbone
         return SeveralLayers(backbone, settings.layers, bool(settings.deviations))

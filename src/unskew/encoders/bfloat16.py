@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from unskew.config.settings import Settings
+from unskew.tasks import TASKS
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -17,7 +18,8 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def tunes_in_bfloat16(settings: Settings, device: torch.device) -> bool:
     is_asked = settings.feature_precision == "bfloat16" and settings.precision != "float64"
-    return settings.trains_part and is_asked and has_bfloat16(device)
+    is_heavy = settings.trains_part or TASKS[settings.task].has_masks
+    return is_heavy and is_asked and has_bfloat16(device)
 
 
 class InBfloat16(nn.Module):

@@ -26,6 +26,20 @@ def stages_of(backbone: nn.Module) -> list[nn.Module]:
     return [stage for stage in largest if size(stage)]
 
 
+def places_of(backbone: nn.Module, layers: Sequence[int]) -> list[int]:
+    count = len(stages_of(backbone))
+    for layer in (layer for layer in layers if not 1 <= abs(layer) <= count):
+        raise InputError(
+            f"The backbone has {count} stages, so `layers` cannot name stage {layer}. Count "
+            f"from 1 to {count}, or back from -1."
+        )
+    return sorted({layer - 1 if layer > 0 else count + layer for layer in layers})
+
+
+def has_channels_last(backbone: nn.Module) -> bool:
+    return any(getattr(module, "output_fmt", None) == "NHWC" for module in backbone.modules())
+
+
 class SeveralLayers(nn.Module):
     """Joins the backbone's output with some stages' outputs, each averaged over the image.
 
@@ -38,17 +52,9 @@ class SeveralLayers(nn.Module):
         self, backbone: nn.Module, layers: Sequence[int], deviations: bool = False
     ) -> None:
         super().__init__()
-        count = len(stages_of(backbone))
-        for layer in (layer for layer in layers if not 1 <= abs(layer) <= count):
-            raise InputError(
-                f"The backbone has {count} stages, so `layers` cannot name stage {layer}. Count "
-                f"from 1 to {count}, or back from -1."
-            )
         self.backbone, self.deviations = backbone, deviations
-        self.places = sorted({layer - 1 if layer > 0 else count + layer for layer in layers})
-        self.channels_last = any(
-            getattr(module, "output_fmt", None) == "NHWC" for module in backbone.modules()
-        )
+        self.places = places_of(backbone, layers)
+        self.channels_last = has_channels_last(backbone)
 
     def forward(self, x: Tensor) -> Tensor:
         vectors: list[Tensor] = []

@@ -85,3 +85,19 @@ class Standardise(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x * self.weight - self.centre) / self.scale
+
+
+class Joined(nn.Module):
+    """A whole model, whose network takes more than one input's features."""
+
+    def __init__(self, trunk: nn.Module, network: nn.Module, is_pooled: bool) -> None:
+        super().__init__()
+        self.trunk, self.network, self.is_pooled = trunk, network, is_pooled
+
+    def forward(self, x: Tensor, columns: Tensor | None = None) -> Tensor:
+        """If it `is_pooled`, the batch is one example's pictures."""
+        features = self.trunk(x)
+        features = features.mean(0, keepdim=True) if self.is_pooled else features
+        features = features if columns is None else torch.cat([features, columns], 1)
+        outputs: Tensor = self.network(features)
+        return outputs

@@ -22,6 +22,11 @@ def curves_pay(totals: Totals, inputs: int, targets: int) -> bool:
     return _gain(curved, features, targets) > MARGIN * _gain(curved, inputs, targets) + 1
 
 
+def tell_classes(totals: Totals) -> bool:
+    """Whether these columns do, by five standard errors or more."""
+    return bool(totals.known.sum() > 1) and _gain(totals, len(totals.scatter), 0) > 5**2
+
+
 def _gain(totals: Totals, side: int, targets: int) -> float:
     """The squared signal, in standard errors, that a head on `side` features keeps on new data."""
     size, scatter = float(totals.counts.sum()), totals.scatter

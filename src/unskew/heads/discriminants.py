@@ -27,6 +27,11 @@ class DiscriminantFit(LocalFit):
     def candidates(self, others: Totals | None) -> Tensor:
         return own_heads(self.moments, others)
 
+    def beside(self, straight: Tensor, columns: Tensor, others: Totals | None) -> Tensor:
+        """The mixture adds up logits as it sees fit, so the columns' can stand by themselves."""
+        known = known_classes(self.moments, others)
+        return (columns - columns[:, known].mean(1, keepdim=True)) * known[:, None]
+
     def mixed(self, candidates: Tensor, mixture: Mixture, others: Totals | None) -> Tensor:
         head: Tensor = torch.tensordot(mixture.weights, candidates, 1)
         prior = self._log_prior(others)

@@ -140,6 +140,12 @@ class LocalFit:
         }
         return self.solver.solve(Totals(totals))[None]
 
+    def beside(self, straight: Tensor, columns: Tensor, others: Totals | None) -> Tensor:
+        """From the candidates of an image's features and of its columns, those that take both."""
+        added = columns.mean(0)[:, :-1]
+        centre = self.moments.means[0, : added.shape[1]]
+        return straight + torch.cat([added, -(added @ centre)[:, None]], 1)
+
     def choose(self, trials: Sequence[Trial], others: Totals | None) -> Mixture:
         """From each fold's candidates. By default they count equally."""
         count = len(trials[0].heads if trials else self.candidates(others))
@@ -163,19 +169,21 @@ class LocalFit:
         """The straight candidates, and then any that bend."""
         if not self.solver.curves:
             return self.candidates(others)
-        straight = self.solver.padded(self._straight().candidates(others))
-        return torch.cat([straight, self.candidates(others and others.curved)])
+        plain, second, curved = self.solver.plain, self.solver.second, others and others.curved
+        straight = plain.padded(self._as(plain).candidates(others))
+        more = second.padded(self._as(second).candidates(curved))
+        return torch.cat([straight, self.beside(straight, more, curved) if second.span else more])
 
-    def _straight(self) -> Self:
-        plain = copy.copy(self)
-        plain.solver, plain.moments = self.solver.plain, self.solver.plain_moments(self.moments)
-        return plain
+    def _as(self, solver: "Head") -> Self:
+        part = copy.copy(self)
+        part.solver, part.moments = solver, solver.of(self.moments)
+        return part
 
     def _chosen(self, trials: Sequence[Trial], others: Totals | None) -> Mixture:
         """Curves get a say as their gain grows surer, so no one example tips the choice."""
         if not self.solver.curves:
             return self.choose(trials, others)
-        straight = self._straight()
+        straight = self._as(self.solver.plain)
         count = len(straight.candidates(others))
         plain = straight.choose([t._replace(heads=t.heads[:count]) for t in trials], others)
         every = len(trials[0].heads if trials else self._every(others))

@@ -1,11 +1,13 @@
 """What is known of one example besides its values."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from unskew.inputs.stacks import Stack
 
 Indices = NDArray[np.int64]
 
@@ -47,7 +49,14 @@ class ExampleInfo(NamedTuple):
     """Reads such an image again, at another scale."""
     columns: tuple[str, ...] = ()
     """The names of a vector's features, if it came from a table."""
+    stack: Stack | None = None
+    """Its pictures, where the stored one is only a preview."""
 
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def stacks_in(infos: Sequence[ExampleInfo], rows: Iterable[int]) -> NDArray[Any] | None:
+    has_stacks = any(info.stack for info in infos)
+    return np.fromiter((infos[row].stack for row in rows), object) if has_stacks else None

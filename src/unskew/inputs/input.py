@@ -36,6 +36,8 @@ class Input:
     """Whether an example is a cell of a table, and neither a file nor a row of an array."""
     has_pixels: ClassVar[bool] = False
     """Whether it is an RGB picture, as pretrained backbones take."""
+    has_slices: ClassVar[bool] = False
+    """Whether an example is many such pictures."""
     stack_dim: ClassVar[int] = 0
     """Where the sites lie in memory, when their batches are stacked."""
 
@@ -69,6 +71,10 @@ class Input:
                 infos.append(ExampleInfo(digest(values.tobytes()), str(values.shape), self.name))
         blank = np.zeros_like(next(iter(rows.values()), np.zeros(1, np.float32)))
         return np.stack([rows.get(row, blank) for row in range(len(paths))]), infos
+
+    def kind_of(self, infos: Sequence[ExampleInfo]) -> "Input":
+        """What the files have turned out to be."""
+        return self
 
     def describe(self, shape: tuple[int, ...]) -> str:
         """Several examples, in a few words."""

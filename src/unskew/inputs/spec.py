@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from unskew.inputs.example import Levels
 from unskew.inputs.input import INPUTS, Input
+from unskew.tasks import TASKS
 
 
 class Feature(NamedTuple):
@@ -53,11 +54,31 @@ class InputSpec:
     """Of a table, as the setting has it."""
     is_declared: bool = False
     """Whether `table` and `target` come from that alone."""
+    per_group: bool = False
+    """Whether a group's inputs give one answer."""
+    beside: tuple[Feature, ...] = ()
+    """As `table`, of the columns that join the features of an image or a text."""
+
+    @property
+    def has_masks(self) -> bool:
+        return TASKS[self.task].has_masks
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether an answer rests on the mean of several inputs' features."""
+        return self.per_group or (self.input.has_slices and not self.has_masks)
+
+    @property
+    def of_columns(self) -> "InputSpec":
+        """That of a table of the columns `beside`."""
+        names = tuple(feature.name for feature in self.beside)
+        table = replace(self, shape=(len(names),), kind="tables", columns=names, table=self.beside)
+        return replace(table, beside=(), per_group=False, scales=())
 
     @property
     def needs_sums(self) -> bool:
         """Whether the sites must first agree on a scale."""
-        return bool(self.table or self.target) and not self.is_declared
+        return bool(self.table or self.target or self.beside) and not self.is_declared
 
     @classmethod
     def in_manifest(cls, manifest: Mapping[str, Any]) -> Self:
@@ -66,8 +87,9 @@ class InputSpec:
             key: tuple(v) if isinstance(v, list) else v for key, v in manifest["input"].items()
         }
         stored["scales"] = tuple((client, Levels(*scale)) for client, scale in stored["scales"])
-        features = (Feature(*each) for each in stored["table"])
-        stored["table"] = tuple(f._replace(quantiles=tuple(f.quantiles)) for f in features)
+        for key in ("table", "beside"):
+            features = (Feature(*each) for each in stored.get(key, ()))
+            stored[key] = tuple(f._replace(quantiles=tuple(f.quantiles)) for f in features)
         return cls(**stored)
 
     def of_client(self, client: str | None) -> Self:

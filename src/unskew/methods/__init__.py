@@ -9,6 +9,7 @@ from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.dfl import AlternatingDFL, PaperDFL
 from unskew.methods.dfl_joint import JointDFL
 from unskew.methods.dfl_linear import LinearDFL, LinearLocal
+from unskew.methods.dfl_masks import MaskDFL
 from unskew.methods.dfl_tuned import InvariantBranch, TunedDFL
 from unskew.methods.ditto import Ditto
 from unskew.methods.fdse import FDSE
@@ -74,6 +75,8 @@ def find_method(method: str | type[Method]) -> type[Method]:
 
 def make_method(kind: type[Method], options: Any, task: ModelSpec) -> Method:
     """With the closed form around it, where the settings ask for that and it can be solved."""
+    if kind is JointDFL and TASKS[task.settings.task].has_masks:
+        return MaskDFL(options, task)
     settings, method = task.settings, kind(options, task)
     width = task.input_shape[0] if settings.freeze else task.features
     is_solvable = TASKS[settings.task].head and width <= MOST_FEATURES and settings.has_trunk

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from unskew.encoders.bfloat16 import tunes_in_bfloat16
-from unskew.encoders.curves import Curves
+from unskew.encoders.curves import Beside, Curves
 from unskew.encoders.networks import Classifier
 from unskew.errors import InputError
 from unskew.heads.blurring import curved_contribution, discreet_contribution
@@ -107,7 +107,7 @@ class ClosedForm:
     @torch.no_grad()
     def _contribute(self, result: LocalResult) -> tuple[Tensors, Tensors]:
         moments, floor = Moments(**result.measured), result.floor
-        plain = self.head.plain_moments(moments)
+        plain = self.head.plain.of(moments)
         side = len(plain.squares) - self.head.outputs * (not self.head.task.is_single_label)
         if self.task.settings.has_trunk:
             plain = plain.without_dead(side)
@@ -116,7 +116,8 @@ class ClosedForm:
         data = result.data()
         sent = discreet_contribution(plain, self._sample(self.head.plain, data), side, floor)
         if self.head.curves:
-            curved = curved_contribution(moments, self._sample(self.head, data), floor)
+            second = self.head.second
+            curved = curved_contribution(second.of(moments), self._sample(second, data), floor)
             sent |= prefixed(curved, CURVED)
         return self._kept_and_sent(sent)
 
@@ -257,7 +258,9 @@ class Company:
         return cls(method.final_head, Totals.of_others(section(private, "others/")))
 
 
-def head_for(spec: ModelSpec, name: str | None = None, curves: Curves | None = None) -> Head:
+def head_for(
+    spec: ModelSpec, name: str | None = None, curves: Curves | Beside | None = None
+) -> Head:
     task = TASKS[spec.settings.task]
     if not (name := name or task.head):
         raise InputError(f"The task {task.name} has no closed form. Use a method such as dfl.")

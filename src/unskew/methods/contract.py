@@ -16,6 +16,7 @@ from unskew.inputs.spec import Feature
 from unskew.inputs.vectors import Vectors
 from unskew.methods.exchange import Exchange, Exchanges, Part, Update, reduce
 from unskew.methods.phase import Phase, classification_loss
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors, weights_in
 
 
@@ -34,6 +35,7 @@ class ModelSpec:
         reference: A function that gives the correlations of a frozen backbone's features on
             made-up pictures, or None for other inputs.
         table: For a table, what each of the network's inputs is.
+        beside: How many of the last inputs come from the columns beside an image or a text.
     """
 
     extractor: Callable[[], nn.Module]
@@ -44,6 +46,7 @@ class ModelSpec:
     input: Input = field(default_factory=Vectors)
     reference: Callable[[], Tensor | None] = lambda: None
     table: tuple[Feature, ...] = ()
+    beside: int = 0
 
 
 class Method:
@@ -69,6 +72,8 @@ class Method:
     """Whether a pretrained backbone is frozen unless the user says otherwise."""
     tasks: ClassVar[Collection[str]] = ("classification",)
     """Add `multi-label` and `regression` if every loss goes through `Batch.loss`."""
+    segments: ClassVar[bool] = False
+    """Whether it also copes with outputs for each pixel. It then measures nothing."""
     takes_epsilon: ClassVar[bool] = False
     """For built-in methods, and not inherited: under `epsilon` its exchanges add their own noise,
     and its rounds become DP-SGD on a linear head."""
@@ -80,6 +85,10 @@ class Method:
     def __init__(self, options: Any, task: ModelSpec) -> None:
         self.options = options
         self.task = task
+
+    @classmethod
+    def can_do(cls, task: str) -> bool:
+        return cls.segments if TASKS[task].has_masks else task in cls.tasks
 
     def network(self) -> nn.Module:
         """A site's network, from inputs to logits. By default it is `shared_network()`."""

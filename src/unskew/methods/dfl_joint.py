@@ -36,6 +36,8 @@ class JointDFL(TwoBranchMethod):
     class means and distilling between the branches each lowered the accuracy, so none is done.
     """
 
+    segments = True  # as `MaskDFL`
+
     class Options(Method.Options):
         standardise: bool = Field(
             True, description="Hide each image's mean and contrast from the invariant branch."

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 from torch import Tensor, nn
 
-from unskew.encoders.curves import Curves
+from unskew.encoders.curves import Beside, Curves
 from unskew.encoders.networks import Classifier
 from unskew.methods.closed_form import (
     ClosedForm,
@@ -68,7 +68,8 @@ class LinearDFL(Method):
         if self.curves and self.curves.features == self.features:  # there is no room for any
             self.curves = None
         self.features = self.curves.features if self.curves else self.features
-        head = head_for(task, options.head, self.curves)
+        beside = Beside(self.features - task.beside, self.features) if task.beside else None
+        head = head_for(task, options.head, self.curves or beside)
         self.final_head = None if self.trains else head
         self.closed_form = ClosedForm(
             task,

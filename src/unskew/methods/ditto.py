@@ -28,7 +28,7 @@ class WithPersonalModel(Classifier):
 class Ditto(Method):
     """Beside FedAvg, each site trains a model of its own, which is pulled toward the global."""
 
-    tasks = TASKS
+    tasks, segments = TASKS, True
 
     class Options(Method.Options):
         weight: float = Field(0.1, ge=0, description="Pull toward the global weights.")

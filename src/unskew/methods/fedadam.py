@@ -18,7 +18,7 @@ class FedAdam(Method):
     As published, there is no correction of bias. Buffers are measured, so they are only averaged.
     """
 
-    tasks = TASKS
+    tasks, segments = TASKS, True
 
     class Options(Method.Options):
         server_lr: float = Field(0.01, gt=0, description="The server's learning rate.")

@@ -13,7 +13,7 @@ from unskew.tasks import TASKS
 class FedAvg(Method):
     """`w = sum_k (n_k / N) w_k`, over all weights and buffers."""
 
-    tasks, takes_epsilon = TASKS, True
+    tasks, segments, takes_epsilon = TASKS, True, True
 
 
 class Local(FedAvg):

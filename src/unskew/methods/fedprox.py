@@ -15,7 +15,7 @@ from unskew.tensors import Tensors
 class FedProx(Method):
     """FedAvg with `(mu / 2) * |w - w_global|^2` added to the local loss."""
 
-    tasks = TASKS
+    tasks, segments = TASKS, True
 
     class Options(Method.Options):
         mu: float = Field(0.01, ge=0, description="Pull toward the global weights.")

@@ -13,7 +13,7 @@ class FENDA(Method):
     It has DFL's two branches and none of DFL's losses.
     """
 
-    tasks = TASKS
+    tasks, segments = TASKS, True
 
     def network(self) -> nn.Module:
         task = self.task

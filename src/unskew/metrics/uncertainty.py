@@ -11,7 +11,7 @@ from unskew.metrics import Array
 NORMAL_95 = 1.96
 TRAINING_NOISE = 1.2
 """Errors are not independent where the folds share their training examples."""
-UNSEEN_DISAGREEMENT = {"auroc": 0.125, "c-index": 0.125}
+UNSEEN_DISAGREEMENT = {"auroc": 0.125, "c-index": 0.125, "dice": 0.125}
 """The squared difference that one more example might be expected to show, if not a half."""
 
 

@@ -41,6 +41,10 @@ def shown_performance(performance: Json) -> Json | None:
     classes = {name: of_class(found) for name, found in performance["classes"].items()}
     return {key: performance[key] for key in ("examples", "scores", "always")} | {
         "classes": {name: found for name, found in classes.items() if found["sensitivity"]},
+        "structures": {
+            name: {metric: each for metric, each in found.items() if _is_of_many(each)}
+            for name, found in performance.get("structures", {}).items()
+        },
         "reliability": [each for each in performance["reliability"] if _is_of_many(each)],
         "outcomes": {
             name: _rough(found) for name, found in performance.get("outcomes", {}).items()

@@ -17,6 +17,7 @@ from unskew.reporting.sections import (
     data,
     errors,
     gains,
+    masks,
     opening,
     operating_points,
     overview,
@@ -57,7 +58,7 @@ def read_page(root: Path) -> tuple[Json, Page]:
         return numbers, replace(page, headline=headline, answer=answer, sections=sections)
     first = {
         "Summary": [*overview.topics(numbers), overview.held_out(numbers)],
-        "Details": operating_points.topics(numbers),
+        "Details": [*operating_points.topics(numbers), *masks.topics(numbers, methods)],
         "Appraisal": appraisal.topics(numbers),
         "Columns": columns.topics(numbers),
         "Test split": [overview.test_split(numbers)],

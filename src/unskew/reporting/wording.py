@@ -53,7 +53,7 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 def metric_name(metric: str) -> str:
     """From its key in results, or its value of `--metric`."""
     names = {"auroc": "AUROC", "r2": "R\N{SUPERSCRIPT TWO}", "rmse": "RMSE", "macro_f1": "macro F1"}
-    names["c_index"] = "C-index"
+    names |= {"c_index": "C-index", "dice": "Dice", "hd95": "HD95"}
     return names.get(key := metric_key(metric), key.replace("_", " "))
 
 
@@ -109,6 +109,22 @@ def subgroup_rows(sites: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
         for each in found.get("subgroups", ())
     ]
     return [["site", "subgroup", "patients", "score in % (95% interval)"], *rows]
+
+
+def structure_rows(sites: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    def distance(found: Mapping[str, Any] | None) -> str:
+        if not found:
+            return UNDEFINED
+        ends = " to ".join(f"{end:.1f}" for end in found["interval"] or ())
+        return f"{found['value']:.1f}" + f" ({ends})" * bool(ends)
+
+    rows = [
+        [site, name, rate_in_range(each.get("dice")), distance(each.get("hd95"))]
+        for site, found in sites.items()
+        for name, each in found.get("structures", {}).items()
+        if each
+    ]
+    return [["site", "class", "Dice in % (95% interval)", "HD95"], *rows]
 
 
 def calibration_rows(sites: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from unskew.config.layers import Config
 from unskew.data import Source
+from unskew.data.masks import or_segmentation
 from unskew.engine.server import Callback
 from unskew.errors import Diverged, InputError, explaining_failures
 from unskew.names import warn
@@ -53,6 +54,7 @@ class Comparison:
 
 
 @explaining_failures()
+@or_segmentation
 def compare(
     source: Source,
     *,

@@ -89,7 +89,7 @@ class TrialMaker:
     def data(self, settings: Settings) -> Federation:
         key = settings.model_dump_json(include={*DataSettings.model_fields, "backbone"})
         if key not in self._data:
-            self._data[key] = load_data(self.source, settings)
+            self._data[key] = load_data(self.source, settings, joins_columns=False)
         return self._data[key]
 
     def make(self, method: Any, table: Values, hold_out: tuple[str, ...], point: Values) -> Trial:

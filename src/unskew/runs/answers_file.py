@@ -22,7 +22,7 @@ from unskew.runs.storage import (
 )
 
 RULE, ANSWERS, FAMILIARITY = "calibration.json", "answers.json", "familiarity.safetensors"
-CASES = "cases.safetensors"
+CASES, OVERLAYS = "cases.safetensors", "overlays.safetensors"
 CAUTIOUS = "so it has its most cautious threshold, which refers many"
 _COLUMNS = ("class", *COUNTS, *(rate + end for rate in RATES for end in ("", "_low", "_high")))
 
@@ -52,6 +52,16 @@ def read_cases(folder: Path) -> Cases | None:
     if not (folder / CASES).exists():
         return None
     return Cases(**{name: v.numpy() for name, v in read_tensors(folder / CASES).items()})
+
+
+def write_overlays(folder: Path, pictures: dict[str, Any]) -> None:
+    write_tensors(folder / OVERLAYS, {kind: torch.tensor(each) for kind, each in pictures.items()})
+
+
+def read_overlays(folder: Path) -> dict[str, Any]:
+    """Empty unless the run had `show_images`."""
+    stored = read_tensors(folder / OVERLAYS) if (folder / OVERLAYS).exists() else {}
+    return {kind: each.numpy() for kind, each in stored.items()}
 
 
 def write_familiarity(folder: Path, familiarity: TrainingDistribution) -> None:

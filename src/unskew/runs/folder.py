@@ -5,9 +5,11 @@ import json
 import os
 import re
 import shutil
+import time
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -264,3 +266,10 @@ class RunFolder:
 
     def _visible_entries(self) -> Iterator[Path]:
         return (entry for entry in self.path.iterdir() if not entry.name.startswith("."))
+
+
+def new_folder(parent: Path, name: str) -> Path:
+    """One that does not exist yet, with the time after its name."""
+    name = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    places = (parent / (f"{name}-{number}" if number > 1 else name) for number in count(1))
+    return next(place for place in places if not place.exists())

@@ -24,6 +24,9 @@ class Scores(TypedDict):
     r2: NotRequired[float | None]
     """Of a regression; likewise `rmse`, which is in the target's units."""
     rmse: NotRequired[float | None]
+    dice: NotRequired[float | None]
+    """Of segmentation; likewise `hd95`, which is in pixels, or for volumes in mm."""
+    hd95: NotRequired[float | None]
 
 
 class ClientScores(Scores):
@@ -102,6 +105,8 @@ class Results(TypedDict):
     average_precision: NotRequired[Figures]
     r2: NotRequired[Figures]
     rmse: NotRequired[Figures]
+    dice: NotRequired[Figures]
+    hd95: NotRequired[Figures]
     clients: dict[str, ClientScores]
     held_out: dict[str, HeldOutScores]
     left_out: dict[str, dict[str, list[str]]]

@@ -176,7 +176,9 @@ class RunConfig:
     ) -> InitialModel:
         """`load_weights` fetches pretrained weights, which a run folder already holds."""
         seed = self.settings.seed
-        architecture = Architecture(self.settings, spec, self.own_backbone, load_weights, is_new)
+        architecture = Architecture(
+            self.settings, spec, self.own_backbone, load_weights, is_new, classes
+        )
         with seeded_torch(generator(0, "trunk")):
             trunk = architecture.trunk
 
@@ -195,6 +197,7 @@ class RunConfig:
                 architecture.input,
                 reference,
                 spec.table,
+                len(spec.beside),
             )
             method = make_method(self.method, self.options, task)
         with seeded_torch(generator(seed, "weights")):
@@ -216,6 +219,8 @@ def _split_table(method: type[Method], name: str, table: Values) -> tuple[Values
 
 def check_sensitivity(asked: Mapping[str, float], task: str, classes: Sequence[str] = ()) -> None:
     """`classes` are checked once they are known."""
+    if asked and TASKS[task].has_masks:
+        raise InputError(f"--sensitivity is not for {task}. Leave it out.")
     if asked and not TASKS[task].has_classes:
         raise InputError(f"--sensitivity needs classes, and {task} has none. Leave it out.")
     if len(asked) > 1 and TASKS[task].is_single_label:

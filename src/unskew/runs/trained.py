@@ -13,6 +13,7 @@ from torch import nn
 from unskew.config.layers import validate
 from unskew.config.settings import Settings
 from unskew.encoders.adapters import merge_adapters
+from unskew.encoders.networks import Joined
 from unskew.errors import InputError
 from unskew.evaluation.rule import Rule
 from unskew.inputs import InputSpec
@@ -52,11 +53,14 @@ class StoredRun:
     def model(self, client: str | None) -> nn.Module:
         """A new module at each call, so that moving or training it changes no other."""
         network, trunk = self.network(client), self._initial_model.trunk
+        is_joined = self.spec.is_pooled or self.spec.beside
         if trunk is None:
-            return network
+            return Joined(nn.Identity(), network, self.spec.is_pooled) if is_joined else network
         _restored(trunk, read_tensors(self.folder.trunk))
         if self._initial_model.embedder is None:
             return merge_adapters(network)
+        if is_joined:
+            return Joined(copy.deepcopy(trunk), network, self.spec.is_pooled).eval()
         return nn.Sequential(copy.deepcopy(trunk), network).eval()
 
     @property

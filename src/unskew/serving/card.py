@@ -39,6 +39,10 @@ def model_card(stored: StoredRun, client: str | None, rule: Rule, outputs: list[
 
 
 def _meaning(output: str, rule: Rule, classes: Sequence[str]) -> str:
+    if output == "mask":
+        return "For each pixel of the input, 0 for the background, or a class counted from 1."
+    if output == "probabilities" and rule.kind.has_masks:
+        return "As (batch, row, column, class), and not calibrated. Resize these for a finer mask."
     if output == "probabilities":
         is_calibrated = rule.strangeness is not None
         return "They are calibrated for the site." if is_calibrated else "They are not calibrated."

@@ -9,6 +9,7 @@ from unskew.config.plugins import hub_location, is_published
 from unskew.config.settings import Settings
 from unskew.data.sources.raw import Naming
 from unskew.encoders.pretrained import timm_config
+from unskew.engine.client.pictures import MOST_PICTURES
 from unskew.evaluation.rule import Rule
 from unskew.runs.trained import StoredRun
 
@@ -32,7 +33,15 @@ def metadata(stored: StoredRun, client: str | None, rule: Rule) -> dict[str, str
 
 
 def preprocessing(stored: StoredRun, client: str | None) -> Iterator[str]:
-    return stored.spec.input.preprocessing(stored.spec.of_client(client))
+    spec = stored.spec.of_client(client)
+    yield from spec.input.preprocessing(spec)
+    if spec.is_pooled:
+        yield (
+            f"A batch is one example's inputs, and gets one answer. Of more than {MOST_PICTURES}, "
+            "`unskew predict` takes so many at even steps."
+        )
+    if spec.beside:
+        yield from spec.of_columns.input.preprocessing(spec.of_columns)
 
 
 def provenance(stored: StoredRun) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from unskew.errors import UnskewError
 from unskew.evaluation.rule import Rule
 from unskew.inputs import InputSpec
+from unskew.inputs.tables.graph import CELLS
 from unskew.randomness import generator
 from unskew.tensors import Tensors
 
@@ -27,16 +28,26 @@ class Served(nn.Module):
         super().__init__()
         self.model, self.spec, self.task = model, spec, rule.kind
         self.prepared = spec.input.preparation(spec)
+        self.table = spec.of_columns if spec.beside else None
+        self.encoded = self.table and self.table.input.preparation(self.table)
         self.line = [torch.tensor(v).float() for v in (rule.scale, rule.shift, rule.prevalence)]
         thresholds = [rule.thresholds.get(place, np.nan) for place in range(outputs)]
         self.thresholds = torch.tensor(thresholds, dtype=torch.double)
         self.output_names = list(self._named(torch.zeros(1, outputs)))
 
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self._named(self.model(self.prepared(x))).values())
+    def forward(self, x: Tensor, cells: Tensor | None = None) -> tuple[Tensor, ...]:
+        columns = [self.encoded(cells)] if self.encoded and cells is not None else []
+        return tuple(self._named(self.model(self.prepared(x), *columns)).values())
 
-    def sample(self, batch: int) -> Tensor:
-        return torch.from_numpy(self.spec.input.sample(self.spec, batch, generator(0, "export")))
+    def sample(self, batch: int) -> tuple[Tensor, ...]:
+        """Of the input, and of any columns beside it."""
+        rng, rows = generator(0, "export"), 1 if self.spec.is_pooled else batch
+        cells = [self.table.input.sample(self.table, rows, rng)] if self.table else []
+        return tuple(map(torch.from_numpy, [self.spec.input.sample(self.spec, batch, rng), *cells]))
+
+    def feed(self, sample: tuple[Tensor, ...]) -> dict[str, Any]:
+        inputs = self.spec.input.feed(sample[0].numpy(), self.spec)
+        return inputs | (self.table.input.feed(sample[1].numpy(), self.table) if self.table else {})
 
     def _named(self, outputs: Tensor) -> Tensors:
         scale, shift, prevalence = self.line
@@ -44,14 +55,15 @@ class Served(nn.Module):
 
 
 def convert(served: Served) -> Any:
+    rows = None if served.spec.is_pooled else {0: "batch"}
     try:
         with _quietly():
             program = torch.onnx.export(
                 served,
-                (served.sample(2),),
-                input_names=["input"],
+                served.sample(2),
+                input_names=["input", *[CELLS] * bool(served.table)],
                 output_names=served.output_names,
-                dynamic_shapes=({0: "batch"},),
+                dynamic_shapes=({0: "batch"}, *[rows] * bool(served.table)),
                 dynamo=True,
                 verbose=False,
             )
@@ -61,7 +73,8 @@ def convert(served: Served) -> Any:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
-    return served.spec.input.with_inputs(program.model_proto, served.spec)
+    spec = served.table or served.spec
+    return spec.input.with_inputs(program.model_proto, spec)
 
 
 @torch.no_grad()
@@ -72,7 +85,7 @@ def verify(content: bytes, served: Served) -> None:
     place = min(1, len(served.output_names) - 1)
     for batch in (1, 5):
         x = served.sample(batch)
-        expected, inputs = served(x)[place].numpy(), served.spec.input.feed(x.numpy(), served.spec)
+        expected, inputs = served(*x)[place].numpy(), served.feed(x)
         try:
             session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
             (found,) = session.run([served.output_names[place]], inputs)

@@ -30,9 +30,10 @@ class Classification(Task):
     name = "classification"
     shown: ClassVar[tuple[str, ...]] = metrics.METRICS
     choices: ClassVar[tuple[str, ...]] = ("balanced-accuracy", "accuracy", "auroc")
-    always_defined, loss_name, head = "accuracy", "cross_entropy", "discriminants"
+    always_defined, loss_name = "accuracy", "cross_entropy"
+    head: ClassVar[str | None] = "discriminants"
     has_classes = is_single_label = True
-    private_descent = (1.5, 4.0)
+    private_descent: ClassVar[tuple[float, float] | None] = (1.5, 4.0)
 
     def texts_of_array(self, y: Any, where: str) -> list[str]:
         values = to_numpy(y, where)

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch.nn.functional as F
@@ -28,10 +28,20 @@ class MultiLabel(Classification):
     """A score is the mean over the labels that occur."""
 
     name = "multi-label"
-    shown = (*metrics.METRICS[:4], "average_precision", "calibration_error")
-    choices = ("auroc", "average-precision", "accuracy", "balanced-accuracy")
-    head, is_single_label = "ridge", False
-    private_descent = (1.5, 2.0)
+    shown: ClassVar[tuple[str, ...]] = (
+        *metrics.METRICS[:4],
+        "average_precision",
+        "calibration_error",
+    )
+    choices: ClassVar[tuple[str, ...]] = (
+        "auroc",
+        "average-precision",
+        "accuracy",
+        "balanced-accuracy",
+    )
+    head: ClassVar[str | None] = "ridge"
+    is_single_label = False
+    private_descent: ClassVar[tuple[float, float] | None] = (1.5, 2.0)
 
     def texts_of_array(self, y: Any, where: str) -> list[str]:
         """From a column of 0 and 1 per class, or from each example's names."""

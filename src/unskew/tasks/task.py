@@ -57,6 +57,8 @@ class Task:
     """Whether each output stands for a class that the labels name, and gives its probability."""
     is_single_label: ClassVar[bool] = False
     """Whether an example has just one of those."""
+    has_masks: ClassVar[bool] = False
+    """Whether the classes are marked pixel by pixel."""
     is_standardised: ClassVar[bool] = False
     """Whether models learn the value less the federation's mean, and over its deviation."""
     private_descent: ClassVar[tuple[float, float] | None] = None

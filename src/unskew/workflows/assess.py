@@ -14,6 +14,7 @@ from unskew.config.layers import Config, Values, gather
 from unskew.config.settings import Settings
 from unskew.data import Federation, Source, concatenate
 from unskew.data.floors import patients_by_class
+from unskew.data.masks import or_segmentation
 from unskew.engine.client.features import embed
 from unskew.engine.client.folds import has_company
 from unskew.engine.client.inputs import Hardware
@@ -30,6 +31,7 @@ from unskew.runs.folder import ASSESSMENT, COMPARISON, REPORT, REPORT_NUMBERS
 from unskew.runs.migrate import FORMAT
 from unskew.runs.storage import delete, read_json, write_json
 from unskew.tasks import TASKS, Task
+from unskew.workflows.assess_masks import outline_splits
 from unskew.workflows.assess_splits import (
     ALONE,
     JOINED,
@@ -87,6 +89,7 @@ class Assessment:
 
 
 @explaining_failures()
+@or_segmentation
 def assess(
     source: Source,
     *,
@@ -98,7 +101,8 @@ def assess(
     """Say for each site whether joining the others helps it, with `dfl-linear`.
 
     Each split tests another fifth of every site's groups, and trains on the rest. The interval
-    counts how few examples of each class there are to test on.
+    counts how few examples of each class there are to test on. Masks have no closed form, so
+    each split trains twice, and there is no learning curve and no score as a stranger.
 
     Args:
         source: The data, as for `train`. Any splits of its own are set aside.
@@ -125,12 +129,17 @@ def assess(
     run_config = prepare(run_config, federation)
     resolved = run_config.settings
     model = run_config.build(federation.spec, len(federation.classes), load_weights=True)
-    if not model.method.final_head:
+    if not (model.method.final_head or federation.spec.has_masks):
         raise _needs_training()
+    as_read = federation
     if model.embedder is not None:
         federation = embed(federation, model.embedder, Hardware.for_trunk(resolved))
 
-    clients = judge(predict_splits(model, federation, splits), federation, resolved.metric)
+    if federation.spec.has_masks:
+        predicted = outline_splits(run_config, federation, as_read, splits)
+    else:
+        predicted = predict_splits(model, federation, splits)
+    clients = judge(predicted, federation, resolved.metric)
     return store(Assessment(root, resolved.metric, splits, clients), federation.classes, resolved)
 
 

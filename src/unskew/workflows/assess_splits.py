@@ -79,7 +79,7 @@ def predict_splits(
     try:
         torch.set_num_threads(1)
         with ThreadPoolExecutor(min(before, MOST_THREADS)) as threads:
-            for done, shares in enumerate(_splits(federation, settings, splits)):
+            for done, shares in enumerate(split_anew(federation, settings, splits)):
                 split = _Split(
                     shares, _sent(model, federation, shares), weights, model.method.final_head
                 )
@@ -104,7 +104,9 @@ def _sent(
     return {reply.client: section(reply.tensors, "moments/") for reply in replies}
 
 
-def _splits(federation: Federation, settings: Settings, count: int) -> Iterator[dict[str, _Share]]:
+def split_anew(
+    federation: Federation, settings: Settings, count: int
+) -> Iterator[dict[str, _Share]]:
     """The test parts do not overlap until every example has been in one.
 
     A group that several sites hold is tested at all of them at once.

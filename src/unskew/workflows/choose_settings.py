@@ -6,7 +6,7 @@ from typing import Any
 
 from unskew.config.layers import Values, override, validate
 from unskew.config.plugins import is_plugin, is_published, plugin_name
-from unskew.config.presets import PRESETS, TUNED_STAGES, TUNING
+from unskew.config.presets import PRESETS, SEGMENTING, SEGMENTING_BACKBONE, TUNED_STAGES, TUNING
 from unskew.config.settings import Settings
 from unskew.data import BENCHMARKS
 from unskew.encoders.architecture import hub_model, starts_trained
@@ -19,7 +19,7 @@ from unskew.names import warn
 from unskew.runs import migrate
 from unskew.runs.run_config import RunConfig, check_sensitivity
 from unskew.runs.trained import StoredRun
-from unskew.tasks import TASKS
+from unskew.tasks import TASKS, Task
 from unskew.workflows import privacy
 
 DEFAULT_PRESET, SOLVED_METHOD, TRAINED_METHOD = "quick", "dfl-linear", "dfl"
@@ -75,11 +75,12 @@ def choose_settings(
 def with_tuning(values: Values, source: Any) -> Values:
     """`--method dfl` means `tuned`, unless more is said of the network or of its training.
 
-    A benchmark has a network of its own.
+    A benchmark has a network of its own, and so has segmentation.
     """
     said = values.keys() & TRAINING_SETTINGS | values.keys() & NETWORK_SETTINGS
-    is_benchmark = isinstance(source, str) and source in BENCHMARKS
-    is_bare = said == {"method"} and values["method"] == TRAINED_METHOD and not is_benchmark
+    has_its_own = isinstance(source, str) and source in BENCHMARKS
+    has_its_own |= _task(values).has_masks
+    is_bare = said == {"method"} and values["method"] == TRAINED_METHOD and not has_its_own
     return values | {"preset": TUNED_PRESET} if is_bare else values
 
 
@@ -87,11 +88,11 @@ def metric_for(run_config: RunConfig) -> str:
     """It also refuses what the task has no use for."""
     settings = run_config.settings
     task, name = TASKS[settings.task], settings.task
-    if name not in run_config.method.tasks:
-        able = ", ".join(method for method, each in METHODS.items() if name in each.tasks)
+    if not run_config.method.can_do(name):
+        able = ", ".join(method for method, each in METHODS.items() if each.can_do(name))
         raise InputError(
             f"The method {settings.method} cannot do {name}. Use one of {able}. A method of your "
-            "own names what it can do in `tasks`."
+            "own names what it can do in `tasks` and `segments`."
         )
     metric = settings.metric if "metric" in settings.model_fields_set else task.choices[0]
     metric = "r2" if metric == "rmse" else metric  # it ranks a site's models alike, and has no unit
@@ -122,6 +123,10 @@ def _changed(run_config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
     return replace(run_config.with_settings(**changes), given=run_config.given)
 
 
+def _task(values: Values) -> Task:
+    return TASKS[str(values.get("task", Settings().task))]
+
+
 def _solves(method: Any) -> bool:
     return isinstance(method, str) and method in METHODS and METHODS[method].freezes
 
@@ -143,6 +148,7 @@ def _with_init(values: Values) -> Values:
         "task",
         "window",
         "text_model",
+        "per",
         "dictionary",
         *SPLIT_SETTINGS,
     ]
@@ -156,10 +162,12 @@ def _with_init(values: Values) -> Values:
 
 def _with_preset(values: Values) -> Values:
     """The preset's settings under the user's. Its layers and size go with its own backbone."""
+    if _task(values).has_masks:
+        return _for_masks(values)
     name = values.get("preset") or (None if _asks_for_training(values) else DEFAULT_PRESET)
     if not isinstance(name, str) or name not in PRESETS:
         return {"method": TRAINED_METHOD, **values}
-    own, task = PRESETS[name], TASKS[str(values.get("task", Settings().task))]
+    own, task = PRESETS[name], _task(values)
     preset: Values = {"method": SOLVED_METHOD if task.head else TRAINED_METHOD, "freeze": True}
     if name == TUNED_PRESET:
         preset = TUNING | ({} if values.keys() & {"lora", "freeze"} else {"unfreeze": TUNED_STAGES})
@@ -170,6 +178,23 @@ def _with_preset(values: Values) -> Values:
     if is_frozen and _solves((preset | values)["method"]):
         preset["validation_share"] = SOLVED_VALIDATION_SHARE
     return preset | values | {"preset": name}
+
+
+def _for_masks(values: Values) -> Values:
+    """There is one recipe, which any setting of training changes."""
+    own = SEGMENTING_BACKBONE
+    is_own = values.get("backbone", own["backbone"]) == own["backbone"]
+    usual = SEGMENTING | (own if is_own else {})
+    if "local_epochs" in values:
+        del usual["local_steps"]
+    values = usual | values
+    is_tuned = values.get("preset") == TUNED_PRESET or values.get("unfreeze") or values.get("lora")
+    if is_tuned or not values["freeze"] or values.get("restyle"):
+        raise InputError(
+            "Segmentation trains a decoder on a frozen backbone. Leave out --preset tuned, "
+            "--unfreeze, --lora, --no-freeze and restyle."
+        )
+    return values
 
 
 def _asks_for_training(values: Values) -> bool:
@@ -240,6 +265,12 @@ def _for_data(settings: Settings, spec: InputSpec) -> Values:
     for flag in ("freeze", "unfreeze", "lora"):
         if getattr(settings, flag) and not starts_trained(settings):
             raise InputError(f"--{flag} needs a trained backbone, such as --backbone resnet18.")
+    if spec.is_pooled and spec.input.has_pixels and not settings.freeze:
+        raise InputError(
+            "One answer for many pictures takes a frozen backbone. Leave out the settings of "
+            "training, or add --preset quick to them. To train on the slices of a DICOM series one "
+            "by one, pass --per example."
+        )
     if settings.transform and (settings.freeze or settings.epsilon):
         raise InputError(
             "A transform needs a backbone that trains, since a frozen one sees each input once. "

@@ -59,6 +59,11 @@ def forget(
     if folder.path.resolve().is_relative_to(origin.folder.path.resolve()):
         raise InputError(f"Forgetting leaves {origin.folder.path} as it is. Choose another --out.")
     folder.check_vacant(overwrite)
+    if origin.spec.beside:
+        raise InputError(
+            f"{origin.folder.path} has columns beside its inputs, whose scale rests on every site. "
+            f"Train again without {client}."
+        )
     federation = _without(origin, client)
     hold_out = tuple(name for name in origin.run_config.settings.hold_out if name != client)
     run_config = origin.run_config.with_settings(hold_out=hold_out, init=None, device="cpu")

@@ -68,7 +68,9 @@ def _in_training(stored: StoredRun, client: str | None, site: str) -> Estimate |
 def _has_other_classes(stored: StoredRun, site: str, examples: Examples, by: str) -> bool:
     """A mean over other classes says nothing of a change."""
     task = TASKS[stored.spec.task]
-    if not (task.has_classes and (answers := read_answers(stored.folder.client(site)))):
+    if task.has_masks or not (
+        task.has_classes and (answers := read_answers(stored.folder.client(site)))
+    ):
         return False
     scored = answers if by == TEST else best_known(answers)
     held = task.marked(examples.truth, len(stored.classes)).any(0)

@@ -9,11 +9,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import nn
 
 from unskew.config.data import NAMING_SETTINGS, DataSettings
 from unskew.config.layers import gather, merge, validate
-from unskew.config.settings import Settings
 from unskew.data import (
     BENCHMARKS,
     Examples,
@@ -27,16 +25,15 @@ from unskew.data import (
 )
 from unskew.data.sources.raw import Naming
 from unskew.engine.client.appraisal import appraisal
-from unskew.engine.client.inputs import Hardware
-from unskew.engine.client.scoring import raw_outputs
-from unskew.engine.client.trunk_passes import forward_passes
-from unskew.errors import InputError, UnskewError, UnskewWarning, explaining_failures
+from unskew.engine.client.masks import outlines
+from unskew.errors import InputError, UnskewWarning, explaining_failures
 from unskew.evaluation.performance import class_rates
 from unskew.evaluation.rule import Answer, Rule
+from unskew.evaluation.structures import by_structure
 from unskew.inputs import InputSpec
 from unskew.metrics import mean_of_defined
 from unskew.names import UnknownClient, warn
-from unskew.progress import advance, log
+from unskew.progress import log
 from unskew.runs.records import prediction_rows
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
 from unskew.tasks import TASKS
@@ -44,6 +41,8 @@ from unskew.text import some
 from unskew.workflows import leaks
 from unskew.workflows.later_data import change_in_score, drift
 from unskew.workflows.lifecycle import describe_source
+from unskew.workflows.mask_files import write_masks
+from unskew.workflows.model_outputs import outputs_of, placed_model
 from unskew.workflows.prediction_checks import (
     at_times,
     operating_rule,
@@ -51,8 +50,6 @@ from unskew.workflows.prediction_checks import (
     warn_if_unfamiliar,
 )
 
-BLOCK = 256
-"""Examples predicted at a time."""
 UNNAMED = "(unnamed)"
 """The one site of a source that names none."""
 
@@ -71,12 +68,17 @@ def predict(
     sensitivity: Mapping[str, float] | None = None,
     column: Mapping[str, str] | None = None,
     times: Sequence[float] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """Yield a row per input: `path`, `label`, `confidence`, then `p_CLASS` for each class.
 
     A multi-label row joins its labels by `|` and has no `confidence`. A regression's has `path`
     and `value`, and a survival model's `risk` and at a site `survival_TIME` for each time. It warns
     if the inputs look unlike the site's training data.
+
+    Segmentation writes every mask before it returns. Its rows have `path`, the `mask`'s file, and
+    the size of each class, as `pixels_CLASS` or `mm3_CLASS`.
 
     Every input is checked before this returns, and rows are computed as they are asked for.
     `Run.predict` gives arrays or a data frame instead.
@@ -96,9 +98,16 @@ def predict(
             the run was trained with. An empty table gives ordinary labels.
         column: By role, what a manifest calls its columns, if that is not as in training.
         times: For survival, those at which to give probabilities, in place of the run's.
+        out: For segmentation, the folder for the masks; by default a new one under `masks/`.
+        overwrite: Replace masks of the same names in `out`.
     """
     stored = open_run(run, method, backbone)
     rule = at_times(operating_rule(stored, client, sensitivity), client, times)
+    if stored.spec.has_masks and coverage is None:
+        found = new_outlines(stored, inputs, client, device, skip_unreadable, column)
+        return iter(write_masks(*found, stored.classes, out, overwrite))
+    if stored.spec.has_masks or out is not None:
+        raise InputError("--out is only for masks, and --coverage is not for those. Leave it out.")
     reach = None if coverage is None else reach_of(rule, client, coverage)
     return (
         row
@@ -123,6 +132,20 @@ def answer_all(
     found = _new_outputs(stored, inputs, client, device, skip_unreadable, column)
     names, outputs = zip(*((block.names, each) for block, each in found), strict=True)
     return np.concatenate(names), rule.answer(np.concatenate(outputs))
+
+
+@explaining_failures()
+def new_outlines(
+    stored: StoredRun,
+    inputs: Any,
+    client: str | None,
+    device: str = "auto",
+    skip_unreadable: bool = False,
+    column: Mapping[str, str] | None = None,
+) -> tuple[Examples, Iterator[NDArray[Any]]]:
+    model, hardware = placed_model(stored, client, device)
+    examples = _new_examples(stored, inputs, client, skip_unreadable, column)
+    return examples, outlines(model, examples, stored.spec, hardware)
 
 
 @explaining_failures()
@@ -174,10 +197,10 @@ def evaluate(
         `drift` says whether the inputs have `drifted`, the share that
         is `unusual`, and by how many deviations any columns have `moved`. Either may be None.
         `subgroups` has the score in each, and `outcomes` each one's calibration `slope` and
-        `intercept` and its curve of `decisions`.
+        `intercept` and its curve of `decisions`. Masks have each class's scores in `structures`.
     """
     stored = open_run(run, method, backbone)
-    model, hardware = _placed_model(stored, client, device)
+    model, hardware = placed_model(stored, client, device)
     naming = {"column": column, "ignore_column": ignore_column, "class_map": class_map}
     naming |= {"subgroup": subgroup}
     settings = _reading(
@@ -197,7 +220,7 @@ def evaluate(
         examples = concatenate([part for part in site.splits().values() if len(part)])
         is_seen = trained.includes(examples)
         examples = examples.take(np.flatnonzero(~is_seen))
-        blocks = _outputs(stored, client, model, examples, hardware)
+        blocks = outputs_of(stored, client, model, examples, hardware)
         outputs = np.concatenate([each for _, each in blocks])
         scores[name] = {
             "examples": len(examples),
@@ -206,6 +229,7 @@ def evaluate(
             "rates": _rates(rule, outputs, examples, stored.classes),
             "since_training": change_in_score(stored, client, name, rule, outputs, examples),
             "drift": drift(stored, name, examples),
+            **_structures(stored, outputs, examples),
             **appraisal(rule.kind, metric, rule.answer(outputs), examples, stored.classes),
         }
     if rule.baseline and not any(each.get("outcomes") for each in scores.values()):
@@ -235,7 +259,8 @@ def reading_settings(stored: StoredRun, source: Source) -> dict[str, Any]:
     if isinstance(source, str) and source in BENCHMARKS and _is_own_source(stored, source):
         return settings.model_dump(include=set(DataSettings.model_fields))
     kept = settings.model_dump(
-        include={"image_size", "data_dir", "task", "dictionary", "text_model", *NAMING_SETTINGS}
+        include={"image_size", "data_dir", "task", "per", "dictionary", "text_model"}
+        | NAMING_SETTINGS
     )
     return DataSettings(**kept).model_dump()
 
@@ -298,7 +323,18 @@ def _new_outputs(
     column: Mapping[str, str] | None,
 ) -> Iterator[tuple[Examples, NDArray[np.float64]]]:
     """Every input is checked before this returns."""
-    model, hardware = _placed_model(stored, client, device)
+    model, hardware = placed_model(stored, client, device)
+    examples = _new_examples(stored, inputs, client, skip_unreadable, column)
+    return outputs_of(stored, client, model, examples, hardware)
+
+
+def _new_examples(
+    stored: StoredRun,
+    inputs: Any,
+    client: str | None,
+    skip_unreadable: bool,
+    column: Mapping[str, str] | None,
+) -> Examples:
     settings = _reading(stored, None, column=column, skip_unreadable=skip_unreadable)
     examples = load_unlabelled(
         inputs,
@@ -310,53 +346,19 @@ def _new_outputs(
         warn_if_unfamiliar(stored.folder.client(client), client, examples)
     else:
         log.info("This is the shared model. For a site's own, calibrated one, pass --site.")
-    return _outputs(stored, client, model, examples, hardware)
+    return examples
 
 
-def _outputs(
-    stored: StoredRun, client: str | None, model: nn.Module, examples: Examples, hardware: Hardware
-) -> Iterator[tuple[Examples, NDArray[np.float64]]]:
-    for block, outputs in _blocks(stored, model, examples, hardware):
-        for name in block.names[np.isnan(TASKS[stored.spec.task].predicted(outputs)).any(axis=1)]:
-            whose = "The shared model" if client is None else f"The model of {client}"
-            raise UnskewError(
-                f"{whose} in {stored.folder.path} gives NaN for the input {name}, so there is no "
-                "label for it. Check that input for extreme values. If it is sound, the model "
-                "has diverged: train again with a lower --lr."
-            )
-        yield block, outputs
-
-
-def _blocks(
-    stored: StoredRun, model: nn.Module, examples: Examples, hardware: Hardware
-) -> Iterator[tuple[Examples, NDArray[np.float64]]]:
-    with explaining_failures():  # predict has returned by now
-        if len(examples) <= BLOCK:  # too few to repay the tuning of a backbone
-            yield examples, raw_outputs(model, examples, len(stored.classes), hardware)
-            return
-        with forward_passes(model, hardware) as forward:
-            for start in range(0, len(examples), BLOCK):
-                block = examples.take(slice(start, start + BLOCK))
-                outputs = forward(block).astype(np.float64)
-                advance("examples", start + len(block), len(examples))
-                yield block, outputs
-
-
-def _placed_model(stored: StoredRun, client: str | None, device: str) -> tuple[nn.Module, Hardware]:
-    """A frozen trunk gives its features as it did in training."""
-    device = validate(Settings, {"device": device}).device
-    settings = stored.run_config.with_settings(device=device).settings
-    hardware = Hardware.for_trunk(settings) if settings.freeze else Hardware.choose(device)
-    model = stored.model(client)
-    if settings.freeze and isinstance(model, nn.Sequential):
-        model[0] = hardware.in_precision(model[0])
-    return model.to(hardware.device), hardware
+def _structures(stored: StoredRun, outputs: NDArray[Any], examples: Examples) -> dict[str, Any]:
+    if not stored.spec.has_masks:
+        return {}
+    return {"structures": by_structure(outputs, group_numbers(examples), stored.classes)}
 
 
 def _rates(
     rule: Rule, outputs: NDArray[np.float64], examples: Examples, classes: Sequence[str]
 ) -> dict[str, Any]:
-    if not rule.kind.has_classes:
+    if not rule.kind.has_classes or rule.kind.has_masks:
         return {}
     both = examples.truth, rule.answer(outputs).decided
     held, said = (rule.kind.marked(each, len(classes)) for each in both)

@@ -1,11 +1,9 @@
 """Before a run starts: its data is read, and checked against its settings and its folder."""
 
 import os
-import time
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +11,15 @@ import numpy as np
 
 from unskew.config.settings import Settings
 from unskew.data import Federation, Source, load_federation
+from unskew.data.sources.mask_folders import holds_masks
 from unskew.data.sources.walking import Walk, npz_files
 from unskew.encoders.architecture import fetch_weights, preferred_input
 from unskew.engine.client.augmentation import transformed
 from unskew.engine.client.inputs import read
-from unskew.errors import InputError, UnskewWarning
+from unskew.errors import HoldsMasks, InputError, UnskewWarning
 from unskew.inputs import InputSpec
 from unskew.inputs.images.formats import is_image_name
+from unskew.methods import METHODS
 from unskew.names import likeness
 from unskew.runs.folder import (
     ASSESSMENT,
@@ -29,6 +29,7 @@ from unskew.runs.folder import (
     REPORT_NUMBERS,
     REPRODUCTION,
     RunFolder,
+    new_folder,
 )
 from unskew.runs.run_config import RunConfig, check_named
 from unskew.tasks import TASKS
@@ -47,9 +48,7 @@ def new_run_folder(source: Source) -> Path:
     data, runs = Path(str(source)).resolve() if is_named else Path("run"), Path("runs")
     if is_named and runs.resolve().is_relative_to(data):
         runs = data.parent / "runs"
-    name = f"{data.stem[:40]}-{time.strftime('%Y%m%d-%H%M%S')}"
-    places = (runs / (f"{name}-{number}" if number > 1 else name) for number in count(1))
-    return next(place for place in places if not place.exists())
+    return new_folder(runs, data.stem[:40])
 
 
 def check_out(out: Path, source: Source, init: str | None) -> None:
@@ -74,6 +73,8 @@ def fetch_before_decoding(source: Source, settings: Settings) -> None:
     if not isinstance(source, str | os.PathLike):
         return
     path = Path(source).expanduser()
+    if holds_masks(path) and not TASKS[settings.task].has_masks:
+        raise HoldsMasks(path)
     if path.is_dir() and not npz_files(path) and any(map(is_image_name, Walk().images(path))):
         fetch_weights(settings)
 
@@ -83,9 +84,16 @@ def load_data(source: Source, settings: Settings, **options: Any) -> Federation:
     if settings.init:  # its weights expect a table's columns in its own order
         earlier = InputSpec.in_manifest(RunFolder(settings.init).read_manifest())
         options["like"] = replace(earlier, scales=(), plain_reading=False)
+    options.setdefault("joins_columns", joins_columns(settings))
     return load_federation(
         source, settings, default_size=size, interpolation=interpolation, **options
     )
+
+
+def joins_columns(settings: Settings) -> bool:
+    """Only the closed form can tell whether the columns beside an image help."""
+    is_solved = settings.method in METHODS and METHODS[settings.method].freezes
+    return is_solved and settings.freeze and not settings.epsilon
 
 
 def check_classes(settings: Settings, classes: Sequence[str]) -> None:

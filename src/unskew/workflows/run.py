@@ -16,7 +16,7 @@ from unskew.runs.results import Results
 from unskew.runs.results_file import read_confusions, with_confusions
 from unskew.runs.trained import OpenedRun, StoredRun
 from unskew.tasks import TASKS
-from unskew.workflows.prediction import answer_all
+from unskew.workflows.prediction import answer_all, new_outlines
 
 
 class Run(OpenedRun):
@@ -89,7 +89,13 @@ class Run(OpenedRun):
             One of `classes_` for each input, or a regression's value. With several labels it is a
             column of 0 and 1 for each. An array gives an array. Other inputs give a pandas series
             or frame, with the index of your data frame or else the inputs' paths.
+            Segmentation gives a list of masks, each with the axes and the size of its file, in
+            which 0 is the background and the classes count from 1.
         """
+        if self._stored.spec.has_masks:
+            examples, outlines = new_outlines(self._stored, inputs, client, **options)
+            sources: Any = examples.stacks
+            return [each.as_stored(mask) for each, mask in zip(sources, outlines, strict=True)]
         names, (_, decided) = answer_all(self._stored, inputs, client, **options)
         if TASKS[self._stored.spec.task].is_multi_label:
             return _like(inputs, names, decided.astype(int), self.classes_)
@@ -101,7 +107,7 @@ class Run(OpenedRun):
         It takes what `predict` takes. The likeliest class need not be the label, because labels
         weigh the classes equally and probabilities follow how common each is at the site.
         """
-        if not TASKS[task := self._stored.spec.task].has_classes:
+        if not TASKS[task := self._stored.spec.task].has_classes or self._stored.spec.has_masks:
             raise InputError(f"A model for {task} has no probabilities. Use `predict`.")
         options = {"sensitivity": {}} | options  # a threshold changes labels alone
         names, (predicted, _) = answer_all(self._stored, inputs, client, **options)
@@ -117,6 +123,8 @@ class Run(OpenedRun):
             A new module on the CPU, in evaluation mode. It maps a float batch of `input_shape`
             to logits, or to a regression's value. Images are RGB, with values from 0 to 1. It takes
             a table's encoded features and applies no threshold; `predict` and `export` do both.
+            Of volumes or groups, the batch is one example's pictures. Columns beside an image are
+            its second argument. Masks come as logits of the shape (batch, side, side, class).
 
         Raises:
             InputError: The site is unknown, its model is not in this copy of the folder, the

@@ -12,6 +12,7 @@ from unskew.config.layers import Config, Values, gather
 from unskew.config.plugins import hub_location
 from unskew.config.settings import Settings
 from unskew.data import Client, Federation, Source, concatenate, load_federation
+from unskew.data.masks import or_segmentation
 from unskew.data.scaling import in_form
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
@@ -46,6 +47,7 @@ from unskew.workflows.tracking import Track, Tracker
 
 
 @explaining_failures()
+@or_segmentation
 def train(
     source: Source,
     *,

@@ -85,6 +85,7 @@ def _centre(network: nn.Module, origin: StoredRun, examples: Examples, hardware:
 def _totals(origin: StoredRun) -> Totals | None:
     """In a table, another mean is a fact about the patients, and must stay."""
     is_of_images = origin.spec.input.has_pixels and TASKS[origin.spec.task].is_single_label
+    is_of_images &= not (origin.spec.is_pooled or origin.spec.beside)
     if not (is_of_images and origin.results.get("pooled")) or origin.run_config.settings.epsilon:
         return None
     return Totals.of_others(section(read_tensors(origin.folder.pooled), f"{POOLED}totals/"))

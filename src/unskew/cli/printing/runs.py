@@ -24,6 +24,7 @@ from unskew.reporting.wording import (
     metric_name,
     percent,
     rate_in_range,
+    structure_rows,
     subgroup_rows,
     verdict_sentence,
 )
@@ -120,7 +121,7 @@ def print_evaluation(scores: Json, whose: str) -> None:
     for name, each in sites.items():
         if sentences := [*_change(each["since_training"]), *_drift(each["drift"])]:
             print(printable(f"{name}: {' '.join(sentences)}"))
-    for columns, *cells in (subgroup_rows(sites), calibration_rows(sites)):
+    for columns, *cells in (structure_rows(sites), subgroup_rows(sites), calibration_rows(sites)):
         if cells:
             print()
             print_table(columns, [[*map(printable, row)] for row in cells])

@@ -15,6 +15,7 @@ from unskew.tasks import TASKS
 HEADINGS = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "macro_f1": "macro F1"}
 HEADINGS |= {"auroc": "AUROC", "average_precision": "avg. precision", "r2": "R2", "rmse": "RMSE"}
 HEADINGS |= {"calibration_error": "calib. error", "c_index": "C-index"}
+HEADINGS |= {"dice": "Dice", "hd95": "HD95"}
 
 
 def print_table(columns: Sequence[str], *sections: Iterable[Sequence[Any]]) -> None:
@@ -53,7 +54,8 @@ def score_cells(scores: Mapping[str, Any], task: str, partial: Container[str] = 
 
 def in_units(task: str) -> str:
     errors = " and ".join(HEADINGS.get(metric, metric) for metric in TASKS[task].errors)
-    return "in %" + f", and {errors} in the label's units" * bool(errors)
+    units = "pixels, or for volumes in mm" if TASKS[task].has_masks else "the label's units"
+    return "in %" + f", and {errors} in {units}" * bool(errors)
 
 
 def switches(settings: Mapping[str, Any]) -> str:

@@ -27,8 +27,12 @@ def clues_in(paths: Sequence[str], classes_at: int | None = None) -> list[Clue]:
         for depth in range(max(map(len, routes.values()), default=0))
         if depth != classes_at
     ]
-    names = [tidy(re.sub(r"\.[A-Za-z]\w{1,4}$", "", path.rpartition("/")[2])) for path in paths]
+    names = [tidy(without_suffix(path.rpartition("/")[2])) for path in paths]
     return [*levels, _prefixes(names), _stems(names)]
+
+
+def without_suffix(name: str) -> str:
+    return re.sub(r"(?i)(\.nii\.gz|\.[a-z]\w{1,4})$", "", name)
 
 
 def _route(folder: str) -> list[str]:

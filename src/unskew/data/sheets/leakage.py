@@ -1,6 +1,7 @@
 """Notices a column that is the label under another name, such as a code given at discharge."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,27 +21,50 @@ _MOST_ERRORS = 0.05
 """As a share of the errors of a constant answer, with all classes counting equally."""
 _FAR_APART = 15
 """In deviations within a class. No measurement sets classes this far apart."""
+_NO_CHANCE = 1e-6
 _SAME_ORDER = 0.9999
 """The rank correlation of a column that is a regression's label in other units."""
 
 
 def disguised_labels(datasets: Datasets, naming: Naming) -> Iterator[str]:
-    """A sentence for each column that gives the label away, over all sites or at one."""
+    for where, field in giveaways(datasets, naming):
+        yield (
+            f"{where}: the column {field.column!r} gives the label away, so the scores would say "
+            f"nothing. Leave it out with {flag('--ignore-column', field.column)}. If it is known "
+            f"before the outcome is, pass {flag('--column', f'feature={field.column}')}."
+        )
+
+
+def giveaways(datasets: Datasets, naming: Naming) -> Iterator[tuple[str, Field]]:
+    """Each column that gives the label away, after where it does: over all sites, or at one."""
     tables, kept = list(datasets.values()), set(map(key_of, naming.features))
     task = TASKS[naming.task]
-    for part in [tables, *([table] for table in tables if len(tables) > 1)]:
+    for part in [tables, *([table] for table in tables if len(tables) > 1)] if tables else ():
         rows = _one_per_patient(part)
         truths = [truth[rows] for truth in _truths(part, task)]
         for field, cells in _columns(part) if len(rows) >= _FEWEST_ROWS else ():
             tells = _tells_classes if task.has_classes else _is_rescaled
             if field.key[0] not in kept and any(tells(cells[rows], t, field) for t in truths):
                 kept.add(field.key[0])
-                yield (
-                    f"{part[0].where if len(part) == 1 else 'The table'}: the column "
-                    f"{field.column!r} gives the label away, so the scores would say nothing. "
-                    f"Leave it out with {flag('--ignore-column', field.column)}. If it is known "
-                    f"before the outcome is, pass {flag('--column', f'feature={field.column}')}."
-                )
+                yield part[0].where if len(part) == 1 else "The table", field
+
+
+def marks_a_class(datasets: Datasets, naming: Naming) -> Iterator[Field]:
+    """Each column with a category, or a gap, that only one class of a site has, beyond chance."""
+    kept, task = set(map(key_of, naming.features)), TASKS[naming.task]
+    for table in datasets.values() if task.has_classes else ():
+        rows = _one_per_patient([table])
+        truths = [truth[rows] for truth in _truths([table], task)]
+        for (field, cells), classes in product(_columns([table]), truths):
+            codes = np.nan_to_num(cells[rows] + 1) if field.levels else np.isnan(cells[rows])
+            found = np.zeros((int(codes.max()) + 1, classes.max() + 1))
+            np.add.at(found, (codes.astype(int), classes), 1)
+            chances = (found.sum(0) / found.sum()) ** found
+            if (
+                field.key[0] not in kept
+                and (chances[found == found.sum(1)[:, None]] < _NO_CHANCE).any()
+            ):
+                yield field
 
 
 def _one_per_patient(tables: Sequence[RawDataset]) -> NDArray[np.int64]:

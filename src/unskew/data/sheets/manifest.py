@@ -6,13 +6,16 @@ from functools import cached_property
 from pathlib import Path
 
 from unskew.data.patients.paths import clues_in
+from unskew.data.sheets.beside import cells_beside
 from unskew.data.sheets.missed_roles import check_missed_roles
 from unskew.data.sheets.sheet import Sheet
 from unskew.data.sources.raw import Annotation, Listing
 from unskew.data.sources.walking import Walk
 from unskew.errors import InputError
+from unskew.inputs.files import claimed_by
+from unskew.inputs.masks import Mask
 from unskew.names import key_of, split_in
-from unskew.progress import log
+from unskew.tasks import TASKS
 from unskew.text import printable, some
 
 
@@ -25,17 +28,26 @@ class Manifest:
         sheet, listings = self.sheet, {}
         by_client = sheet.by_client(client)
         check_missed_roles(sheet)
-        clues, unused = sheet.clues(by_client), [column.name for column in sheet.others.values()]
-        if unused and sheet.naming.is_own:
-            log.info("The model takes only the images, and not the columns %s.", some(unused))
+        beside, unused = cells_beside(sheet, by_client, "images")
+        clues = sheet.clues(by_client)
         for name, rows in by_client.items():
             sheet.check_filled("path", rows)
             written = [self.written[row] for row in rows]
             annotations = sheet.annotations(rows, map(printable, written))
             where, paths = f"{self.file}, site {name}", list(map(self.path, rows))
             listings[name] = Listing(
-                where, annotations, paths, unused, clues[name] + clues_in(written)
+                where,
+                annotations,
+                paths,
+                unused,
+                clues[name] + clues_in(written),
+                beside=beside[name],
             )
+            if TASKS[sheet.naming.task].has_masks:
+                sheet.check_filled("label", rows)
+                for each in annotations:
+                    each.mask = Mask(str(self.file.parent / each.label.replace("\\", "/")))
+                    each.label = ""
             if "split" not in sheet.roles:
                 _split_by_folders(annotations, written)
         return listings
@@ -43,7 +55,7 @@ class Manifest:
     def path(self, row: int) -> str:
         """As it is written, or else the one image below the manifest that has this name or ID."""
         path = self.file.parent / self.written[row]
-        if _is_file(path):
+        if _is_example(path):
             return str(path)
         found = self._images.get(key_of(self.written[row]), [])
         if len(found) > 1 and "client" in self.sheet.roles:
@@ -87,8 +99,9 @@ def _split_by_folders(annotations: Sequence[Annotation], paths: Sequence[str]) -
             annotation.split = split
 
 
-def _is_file(path: Path) -> bool:
+def _is_example(path: Path) -> bool:
+    """A folder is one if it holds a series of slices."""
     try:
-        return path.is_file()
+        return path.is_file() or (path.is_dir() and not all(map(claimed_by, Walk().look(path)[1])))
     except OSError:  # a name too long to be one
         return False

@@ -3,10 +3,12 @@
 import re
 
 from unskew.data.sheets.sheet import Sheet
-from unskew.errors import InputError
+from unskew.errors import HoldsMasks, InputError
 from unskew.inputs.images.formats import IMAGE_SUFFIXES
+from unskew.inputs.volumes.nifti import SUFFIXES as NIFTI_SUFFIXES
 from unskew.names import flag, likeness, split_in, spoken, warn
 
+_FILES = (*IMAGE_SUFFIXES, *NIFTI_SUFFIXES, ".dcm")
 _PATHS = re.compile(r"(?:image|img|file|filename|filepath|photo)(?:id|name|path|file|index)?")
 
 
@@ -29,9 +31,15 @@ def refuse_manifest(sheet: Sheet) -> None:
         sheet.require("path")
     for column in sheet.others.values():
         first = next(iter(column.levels), "")
-        if _PATHS.fullmatch(likeness(column.name)) or first.endswith((*IMAGE_SUFFIXES, ".dcm")):
+        if _PATHS.fullmatch(likeness(column.name)) or first.endswith(_FILES):
             raise InputError(
                 f"{sheet.where} has no `path` column, but {column.name!r} seems to name images. "
                 f"To train on those, pass --column path={column.name}. To train on the other "
                 f"columns, pass --ignore-column {column.name}."
             )
+
+
+def refuse_masks(sheet: Sheet) -> None:
+    masks = sheet.others.get("mask")
+    if masks and next(iter(masks.levels), "").endswith(_FILES):
+        raise HoldsMasks(sheet.where)

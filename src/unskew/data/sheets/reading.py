@@ -10,18 +10,22 @@ import pyarrow as pa
 
 from unskew.data.disagreements import refuse_other_units
 from unskew.data.federation import Store
+from unskew.data.patients.judging import meaning
 from unskew.data.sheets.batches import Batch, frame_batch
 from unskew.data.sheets.features import cells_of, read_table
 from unskew.data.sheets.manifest import Manifest
-from unskew.data.sheets.missed_roles import refuse_manifest
+from unskew.data.sheets.missed_roles import refuse_manifest, refuse_masks
 from unskew.data.sheets.sheet import Sheet, check_ignored
 from unskew.data.sheets.texts import embedded, read_texts, text_column
 from unskew.data.sources.in_memory import is_frame, is_frame_pair, parts_by_split, read_labels
-from unskew.data.sources.raw import Naming, RawDataset, decoded
+from unskew.data.sources.raw import Listed, Naming, RawDataset, decoded
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
+from unskew.inputs.example import Indices
+from unskew.inputs.spec import Feature
+from unskew.inputs.stacks import Stored
 from unskew.inputs.tables.encoding import Encoded, check_cells
-from unskew.names import by_tidy_name, only_site
+from unskew.names import by_tidy_name, key_of, only_site
 
 _IN_MEMORY = Path("The data frame")
 """Stands for a manifest's file, so that its paths start from the working folder."""
@@ -53,28 +57,59 @@ def read_frames(
     return _read_sheets(sheets, dict.fromkeys(sheets, _IN_MEMORY), spec)
 
 
-def encoded_rows(source: Any, spec: InputSpec, naming: Naming) -> tuple[Store, list[str]]:
-    """The features that a model takes, and the name of each row."""
-    sheet = _open(source, spec, naming.for_model(spec.table))
+def encoded_rows(
+    source: Any, spec: InputSpec, naming: Naming
+) -> tuple[Store, list[str], list[str], Stored | None]:
+    """The features that a model takes, the name of each row, and what lies beside a text."""
+    sheet = _open(source, spec, naming.for_model(spec.table or spec.beside))
     rows = np.arange(len(sheet.rows))
     if key := not spec.table and text_column(sheet, spec):
-        return embedded(sheet, sheet.take_texts(key), rows, spec)[0], sheet.names(rows)
-    parts, _, faults = cells_of(sheet, {"": rows})
-    for key in faults.keys() & sheet.naming.known.keys():
-        raise InputError(faults[key])
-    cells = parts[""]
-    refuse_other_units(cells, spec.table, sheet.where, naming.features)
-    check_cells(cells, spec.table, sheet.where, header=sheet.header)
-    return Encoded(cells, spec.table), sheet.names(rows)
+        vectors = embedded(sheet, sheet.take_texts(key), rows, spec)[0]
+        return vectors, sheet.names(rows), *_beside(sheet, spec)
+    return _encoded(sheet, rows, spec.table), sheet.names(rows), [], None
 
 
-def listed_images(source: Any, spec: InputSpec, naming: Naming) -> list[tuple[str, str]]:
-    """The path of each image of a manifest, and its name there."""
-    sheet = _open(source, spec, naming)
+def listed_images(source: Any, spec: InputSpec, naming: Naming) -> Listed:
+    sheet = _open(source, spec, naming.for_model(spec.beside))
     sheet.require("path")
     sheet.check_filled("path", rows := np.arange(len(sheet.rows)))
     manifest = Manifest(_IN_MEMORY if is_frame(source) else Path(source), sheet)
-    return [(manifest.path(row), manifest.written[row]) for row in rows.tolist()]
+    paths = list(map(manifest.path, rows.tolist()))
+    return Listed(paths, manifest.written, *_beside(sheet, spec))
+
+
+def _beside(sheet: Sheet, spec: InputSpec) -> tuple[list[str], Stored | None]:
+    """Each row's group and its encoded columns, if the model takes those."""
+    rows = np.arange(len(sheet.rows))
+    groups = _groups(sheet, rows) if spec.per_group else []
+    if not (spec.beside and sheet.header.keys() & {key_of(f.column) for f in spec.beside}):
+        return groups, None
+    return groups, Stored(_encoded(sheet, rows, spec.beside, is_all=False), rows)
+
+
+def _groups(sheet: Sheet, rows: Indices) -> list[str]:
+    if "group" in sheet.roles:
+        return list(sheet.roles["group"])
+    named = [clue for clue in sheet.clues({"": rows})[""] if meaning(clue) in ("patient", "part")]
+    if len(named) != 1:
+        raise InputError(
+            f"{sheet.where}: the model gives each group one answer. Say which column holds the "
+            "groups, as in --column group=NAME."
+        )
+    return named[0].texts()
+
+
+def _encoded(sheet: Sheet, rows: Indices, table: Sequence[Feature], is_all: bool = True) -> Encoded:
+    """`is_all` says that the model takes nothing but these columns."""
+    known = sheet.naming.known.keys()
+    sheet.others = {key: each for key, each in sheet.others.items() if is_all or key in known}
+    parts, _, faults = cells_of(sheet, {"": rows})
+    for key in faults.keys() & known:
+        raise InputError(faults[key])
+    refuse_other_units(cells := parts[""], table, sheet.where, sheet.naming.features)
+    if is_all or cells.fields:
+        check_cells(cells, table, sheet.where, header=sheet.header)
+    return Encoded(cells, table)
 
 
 def _open(source: Any, spec: InputSpec, naming: Naming) -> Sheet:
@@ -92,6 +127,10 @@ def _read_sheets(
     """A sheet that stands under None may hold several sites."""
     datasets: dict[str, RawDataset] = {}
     for name, sheet in sheets.items():
+        if spec.has_masks:
+            sheet.require("path")
+        elif "label" not in sheet.roles and "label" not in sheet.naming.columns:
+            refuse_masks(sheet)
         if "path" in sheet.roles:
             file = files[name].absolute()
             datasets |= decoded(Manifest(file, sheet).listings(name), file, spec)

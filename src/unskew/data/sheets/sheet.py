@@ -158,6 +158,7 @@ class Sheet:
                 strict=False,
             )
             role, name = next((p for p in parts if key_of(p[1]) not in self.header), (role, name))
+            role = "mask" if role == "label" and TASKS[self.naming.task].has_masks else role
             raise InputError(
                 f"{self.where} has no `{name}` column.{suggest(name, names)} Its header has: "
                 f"{some(names, 30) or 'nothing'}. Say which is the {spoken(role)}, as in "
@@ -342,7 +343,8 @@ class Sheet:
             where = self.at(int(np.argmax(values == odd)))
             fault = "a line break, or lacks a quote" if "\n" in odd else "a control character"
             raise InputError(f"{where}: {odd[:80]!r} holds {fault}. Correct it.")
-        if role != "path" and (untidy := {v: tidy(v) for v in held if v != tidy(v)}):
+        is_path = role == "path" or (role == "label" and TASKS[self.naming.task].has_masks)
+        if not is_path and (untidy := {v: tidy(v) for v in held if v != tidy(v)}):
             self.roles[role] = np.array([untidy.get(value, value) for value in values], object)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from unskew.data.patients.words import is_identifier
+from unskew.data.sheets.beside import cells_beside
 from unskew.data.sheets.columns import Column
 from unskew.data.sheets.missed_roles import check_missed_roles
 from unskew.data.sheets.sheet import Sheet
@@ -18,8 +19,7 @@ from unskew.inputs.texts import Texts
 from unskew.inputs.texts.encoder import sentence_encoder
 from unskew.metrics import Array
 from unskew.names import key_of
-from unskew.progress import log
-from unskew.text import some, suggest
+from unskew.text import suggest
 
 LONGEST = 200_000
 """Characters of one text."""
@@ -40,7 +40,7 @@ def text_column(sheet: Sheet, spec: InputSpec) -> str | None:
         is_open = sheet.naming.is_own or not (spec.table or spec.columns)
         is_alone = is_open and len(usable) == 1 and not (name or sheet.naming.features)
         return next((key for key, each in usable.items() if is_alone and _is_prose(each)), None)
-    worded = [key for key, each in usable.items() if each.levels]
+    worded = [k for k, each in usable.items() if each.levels and k not in sheet.naming.known]
     if len(found := [key for key in worded if _is_prose(usable[key])] or worded) != 1:
         raise InputError(f"{sheet.where}: the model takes text. Pass --column text=NAME.")
     return found[0]
@@ -51,16 +51,15 @@ def read_texts(
 ) -> dict[str, RawDataset]:
     by_client, texts = sheet.by_client(client), sheet.take_texts(key)
     check_missed_roles(sheet)
-    clues, unused = sheet.clues(by_client), [column.name for column in sheet.others.values()]
-    if unused and sheet.naming.is_own:
-        log.info("The model takes only the text, and not the columns %s.", some(unused))
+    beside, unused = cells_beside(sheet, by_client, "text")
+    clues = sheet.clues(by_client)
     datasets = {}
     for name, rows in by_client.items():
         where = f"{sheet.where}, site {name}" if "client" in sheet.roles else sheet.where
         annotations = sheet.annotations(rows, sheet.names(rows))
         read = embedded(sheet, texts, rows, spec)
         dataset = RawDataset(where, INPUTS[Texts.name], annotations, *read, None, unused)
-        datasets[name] = replace(dataset, clues=clues[name])
+        datasets[name] = replace(dataset, clues=clues[name], beside=beside[name])
     return datasets
 
 

@@ -6,12 +6,15 @@ from pathlib import Path
 
 from unskew.data.federation import SPLITS
 from unskew.data.patients.paths import clues_in
+from unskew.data.sources.mask_folders import holds_masks, list_masks
 from unskew.data.sources.nesting import ClassFolder, are_patients, check_nesting, level_of_classes
 from unskew.data.sources.raw import Annotation, Listing, Naming
+from unskew.data.sources.series import are_series, folder_of
 from unskew.data.sources.walking import Walk, contents
-from unskew.errors import InputError
+from unskew.errors import HoldsMasks, InputError
 from unskew.inputs.images.formats import refuse_unsupported
 from unskew.names import by_tidy_name, only_site, split_in, split_named, tidy, warn
+from unskew.tasks import TASKS
 from unskew.text import printable, some
 
 _LAYOUT = "Arrange images as SITE/CLASS/IMAGE or SITE/train|val|test/CLASS/IMAGE"
@@ -19,6 +22,10 @@ _LAYOUT = "Arrange images as SITE/CLASS/IMAGE or SITE/train|val|test/CLASS/IMAGE
 
 def list_folder(root: Path, client: str | None, naming: Naming) -> dict[str, Listing]:
     """Every site's images, or only those of `client`, whose own level may be left out."""
+    if TASKS[naming.task].has_masks:
+        return list_masks(root, client, naming)
+    if holds_masks(root):
+        raise HoldsMasks(root)
     tree = _Tree(root)
     label = naming.columns.get("label", "")  # the level of the class folders, such as `folder2`
     if naming.is_one_site:
@@ -29,6 +36,8 @@ def list_folder(root: Path, client: str | None, naming: Naming) -> dict[str, Lis
     level = level_of_classes(tree.classes, label)
     doubts = () if label or level else tuple(check_nesting(tree.classes))
     for listing in listings.values():
+        if naming.takes_series:
+            _join_series(listing, tree.routes, level)
         below = ["/".join(tree.routes[path]) for path in listing.paths]
         listing.clues, listing.doubts = clues_in(below, level), doubts
         if level:
@@ -36,6 +45,19 @@ def list_folder(root: Path, client: str | None, naming: Naming) -> dict[str, Lis
             listing.clues[0] = replace(listing.clues[0], is_named=True)
     tree.walk.report()
     return listings
+
+
+def _join_series(listing: Listing, routes: dict[str, list[str]], level: int) -> None:
+    """The folders of slices below the classes take the place of their files."""
+    if any(len(routes[path]) <= level + 2 for path in listing.paths):
+        return
+    if not are_series(listing.paths, [routes[path][level] for path in listing.paths]):
+        return
+    folders = {}
+    for path, each in zip(listing.paths, listing.annotations, strict=True):
+        folders[folder_of(path)] = replace(each, name=each.name.rpartition("/")[0])
+        routes[folder_of(path)] = routes[path][:-1]
+    listing.paths, listing.annotations = list(folders), list(folders.values())
 
 
 def _label_by_level(listing: Listing, routes: list[list[str]], level: int) -> None:

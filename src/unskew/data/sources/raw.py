@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from numpy.typing import NDArray
 
@@ -11,13 +11,17 @@ from unskew.config.data import ROLES, DataSettings
 from unskew.config.dictionary import Dictionary, Entry, parsed
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.words import NOBODY
+from unskew.errors import HoldsMasks, InputError
 from unskew.inputs import Input, InputSpec
 from unskew.inputs.example import ExampleInfo
 from unskew.inputs.files import input_of_files
+from unskew.inputs.masks import Mask
 from unskew.inputs.spec import Feature
+from unskew.inputs.stacks import Source, Stored
 from unskew.inputs.tables.encoding import Cells, Field
 from unskew.names import key_of, tidy
 from unskew.tasks import TASKS, Task
+from unskew.tasks.classification import SEPARATOR
 
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 NONE = "none"
@@ -48,6 +52,10 @@ class Naming:
     dictionary: Dictionary | None = None
     subgroups: tuple[str, ...] | None = None
     text_model: str = TEXT_MODEL
+    takes_series: bool = True
+    """Whether a folder of DICOM slices is one example."""
+    joins_columns: bool = False
+    """Whether the columns beside an image or a text are inputs too."""
     known: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By the key of each column that a model takes, the categories that it knows."""
 
@@ -62,6 +70,10 @@ class Naming:
             del columns["split"]
         if roles := TASKS[settings.task].label_roles:
             columns["label"] = ",".join(columns.pop(role, role) for role in roles)
+        if "mask" in columns and not TASKS[settings.task].has_masks:
+            raise HoldsMasks("The manifest")
+        if TASKS[settings.task].has_masks:
+            columns["label"] = columns.pop("mask", columns.get("label", "mask"))
         scope, _, group = columns.get("group", "").partition(":")
         if is_scoped := scope in (PER_CLIENT, ACROSS_CLIENTS):
             columns = {role: name for role, name in (columns | {"group": group}).items() if name}
@@ -78,6 +90,7 @@ class Naming:
             dictionary=dictionary,
             subgroups=settings.subgroup,
             text_model=settings.text_model or TEXT_MODEL,
+            takes_series=settings.per != "example",
         )
 
     def for_model(self, table: Sequence[Feature]) -> Self:
@@ -117,14 +130,21 @@ class Naming:
     def candidates(self) -> dict[str, list[str]]:
         """By role, every name that may stand in the header."""
         names = {role: [role, self.columns.get(role, role)] for role in ROLES}
+        names = {role: each + self._beside_masks(role) for role, each in names.items()}
         return names | {"label": [*names["label"], *self._marks]}
 
     def column_for(self, role: str, header: Collection[str]) -> list[str]:
         """The keys of a role's columns. Only a label may have several."""
         options = [[self.columns.get(role, role)], self._marks * (role == "label")]
         options += [] if self.is_own else [[role]]
+        options += [self._beside_masks(role)] * (role not in self.columns or not self.is_own)
         keys = ([key_of(name) for name in names] for names in options)
         return next((each for each in keys if each and set(each) <= set(header)), [])
+
+    def _beside_masks(self, role: str) -> list[str]:
+        """Another usual name. Beside a label it could be an ID, or a site of the body."""
+        name = {"path": "image", "client": "site"}.get(role)
+        return [name] if name and TASKS[self.task].has_masks else []
 
     @property
     def _marks(self) -> list[str]:
@@ -142,6 +162,7 @@ class Annotation:
     """Empty where the choice is left to us."""
     group: str = ""
     subgroups: tuple[tuple[str, str], ...] = ()
+    mask: Mask | None = None
 
 
 def group_of(annotation: Annotation) -> str:
@@ -174,6 +195,8 @@ class RawDataset:
     """What each row shared with its copies before columns were left out."""
     faults: Mapping[str, str] = field(default_factory=dict)
     """By the key of a column, why it cannot be read. That matters only if it is a feature."""
+    beside: Cells | None = None
+    """Those of the other columns of a manifest, or of a table of texts."""
 
     @property
     def cells(self) -> Cells | None:
@@ -236,6 +259,16 @@ class Listing:
     unused: Sequence[str] = ()
     clues: Sequence[Clue] = ()
     doubts: tuple[str, ...] = ()
+    beside: Cells | None = None
+
+
+class Listed(NamedTuple):
+    """Files to predict on, with what a manifest says of them."""
+
+    paths: list[str]
+    names: list[str]
+    groups: list[str]
+    columns: Stored | None
 
 
 def decoded(
@@ -244,9 +277,26 @@ def decoded(
     datasets = {}
     for name, each in listings.items():
         kind = input_of_files(each.paths)
-        read = kind.read_files(each.paths, spec.of_client(name), f"{source.resolve()}\0{name}")
-        dataset = RawDataset(
-            each.where, kind, each.annotations, *read, None, each.unused, each.clues
+        owner = f"{source.resolve()}\0{name}"
+        inputs, infos = kind.read_files(each.paths, spec.of_client(name), owner)
+        for row, annotation in enumerate(each.annotations):
+            infos[row] = _with_mask(annotation, infos[row])
+        dataset = RawDataset(each.where, kind.kind_of(infos), each.annotations, inputs, infos)
+        datasets[name] = replace(
+            dataset, unused=each.unused, clues=each.clues, doubts=each.doubts, beside=each.beside
         )
-        datasets[name] = dataset.doubting(*each.doubts)
     return datasets
+
+
+def _with_mask(annotation: Annotation, info: ExampleInfo) -> ExampleInfo:
+    """The label becomes the mask's values, and a mask that does not fit becomes a problem."""
+    if not annotation.mask or info.problem:
+        return info
+    if not isinstance(info.stack, Source):
+        raise InputError(f"{annotation.name} is neither an image nor a volume, so it has no mask.")
+    try:
+        annotation.mask = Mask.of(annotation.mask.path, info.stack)
+    except InputError as error:
+        return info._replace(problem=str(error))
+    annotation.label = SEPARATOR.join(annotation.mask.classes.values())
+    return info

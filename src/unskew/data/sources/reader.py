@@ -12,6 +12,7 @@ from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.federation import Federation
 from unskew.data.patients.clues import Clue
 from unskew.data.patients.grouping import with_patients
+from unskew.data.patients.videos import with_videos
 from unskew.data.patients.words import meaning_of
 from unskew.data.sources.folders import list_folder
 from unskew.data.sources.in_memory import are_tables, frames_in, is_frame, read_arrays
@@ -61,6 +62,12 @@ def read_datasets(
             annotation.split = ""
 
     datasets = with_patients(datasets, naming)
+    if spec.has_masks and not naming.group:
+        datasets = {name: with_videos(dataset) for name, dataset in datasets.items()}
+    if any(dataset.beside for dataset in datasets.values()):
+        from unskew.data.sheets.beside import with_columns
+
+        return with_columns(datasets, naming, client is None)
     if not all(dataset.cells for dataset in datasets.values()):
         return datasets
     from unskew.data.sheets.selection import with_features  # Arrow is slow to import

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unskew.data.declared import declared
-from unskew.data.disagreements import disagreements, refusal
+from unskew.data.disagreements import disagreements, refusal, without_disputed
 from unskew.data.scaling import agreed
 from unskew.data.sources.raw import Naming
 from unskew.deploy.coordinator.handshake import agree, describe_sites
@@ -29,6 +29,7 @@ from unskew.progress import log
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.runs.storage import read_json, read_tensors, write_json
+from unskew.tasks import TASKS
 from unskew.text import some
 from unskew.workflows.choose_settings import choose_settings
 from unskew.workflows.lifecycle import finish_run, restore_initial_model, start_run
@@ -172,7 +173,7 @@ class Coordinator:
         """Returns the sites that did not come."""
         settings, run = self.study.settings, self.new_run(terms)
         descriptions = describe_sites(transport, run, terms, self.quorum, self.keys)
-        data = agree(descriptions, self.classes)
+        data = agree(descriptions, self.classes, TASKS[settings.task])
         check_classes(settings, data.classes)
         spec = InputSpec(
             data.shape,
@@ -182,14 +183,17 @@ class Coordinator:
             window=settings.window,
             task=settings.task,
             dictionary=settings.dictionary,
+            per_group=settings.per == "group",
         )
         sums = {site: each.sums for site, each in descriptions.items() if each.sums}
-        if not settings.epsilon and (found := disagreements(sums, Naming.of(settings).settled)):
+        found = {} if settings.epsilon else disagreements(sums, Naming.of(settings).settled)
+        if found and spec.kind == Tables.name:
             raise InputError(
                 f"{refusal(found)} A site that has corrected its table repeats its command."
             )
         own = spec.kind == Tables.name and declared(spec, settings)
         spec = own or agreed(spec, [*sums.values()], is_table=data.shape == (0,))
+        spec = without_disputed(spec, found)
         origin = {
             **dict.fromkeys(["source", "fingerprint", "benchmark"]),
             "skipped": 0,

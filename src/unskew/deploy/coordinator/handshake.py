@@ -12,6 +12,7 @@ from unskew.deploy.protocol.wire import quoted
 from unskew.errors import InputError, UnskewError
 from unskew.names import order_classes
 from unskew.progress import log
+from unskew.tasks import Task
 from unskew.text import some
 
 
@@ -43,8 +44,11 @@ def describe_sites(
     return dict(sorted(responses.answers.items()))
 
 
-def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Description:
+def agree(sites: Mapping[str, Description], classes: Sequence[str], task: Task) -> Description:
     """Without given `classes` the lists must be equal, or a misspelt name would become a class."""
+    if task.has_masks:  # each site says what its masks need
+        finest = max(each.shape for each in sites.values())
+        sites = {site: each.model_copy(update={"shape": finest}) for site, each in sites.items()}
     kind, shape = Counter((each.kind, each.shape) for each in sites.values()).most_common(1)[0][0]
     agreed = tuple(classes) or _named_classes(sites.values())
     columns = Counter(each.columns for each in sites.values()).most_common(1)[0][0]
@@ -65,8 +69,9 @@ def agree(sites: Mapping[str, Description], classes: Sequence[str]) -> Descripti
                 f"({quoted(some(columns))}). Give all sites the same ones, in the same order."
             )
         is_blank = own.unit and own.sums and shape == (0,)  # noise can hide all of a small table
-        if (own.is_table != (shape == (0,)) and not is_blank) or (own.sums is None) != (
-            first.sums is None
+        needs_sums = shape == (0,) or task.is_standardised  # columns beside images are optional
+        if (shape == (0,) and not (own.is_table or is_blank)) or (
+            needs_sums and (own.sums is None) != (first.sums is None)
         ):
             raise InputError(f"Site {site!r} sent too few sums of its columns, or too many.")
         may_lack = classes or own.has_rare_classes

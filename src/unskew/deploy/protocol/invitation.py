@@ -37,6 +37,7 @@ def invitation(
         ),
         sites=tuple(sites),
         table=spec.table,
+        beside=spec.beside,
         target=spec.target,
         trunk=hash_of(trunk) if trunk and not sends_trunk else None,
         masking_keys=dict(masking_keys or {}),

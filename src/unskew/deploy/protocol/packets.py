@@ -94,6 +94,7 @@ class Join(Schema):
     data: Description
     sites: tuple[str, ...]
     table: tuple[Feature, ...] = ()
+    beside: tuple[Feature, ...] = ()
     target: tuple[float, Annotated[float, Field(gt=0)]] | None = None
     trunk: str | None = None
     """The hash of a published trunk that the site loads for itself."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unskew.config.settings import Settings
@@ -52,9 +53,11 @@ class ReplySchema:
         network = copy.deepcopy(model.network).to(hardware.dtype).eval()
         initial, rng = weights_of(network), generator(0, "schema")
         stages = Stages(method, initial)
-        x = torch.from_numpy(rng.random((MADE_UP_EXAMPLES, *spec.network_shape)))
+        count = 2 if spec.has_masks else MADE_UP_EXAMPLES  # maps take long, and nothing is measured
+        x = torch.from_numpy(rng.random((count, *spec.network_shape)))
         with torch.no_grad():
             x = hardware.place(x if model.embedder is None else model.embedder(x.float()))
+            x = F.pad(x, (0, len(spec.beside))) if spec.beside else x
             candidates = len(method.candidates(network, x))
 
         # The server's half is played only as far as a reply may depend on it.

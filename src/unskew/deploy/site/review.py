@@ -120,9 +120,10 @@ def _items(site: Site, offer: Offer) -> Iterator[Item]:
         )
     if site.preview.agrees_on_scale:
         what = "Each column's name, its average and spread or its categories, and its gaps"
-        what = what if spec.table else "The average and the spread of the label"
+        has_cells = spec.table or spec.beside
+        what = what if has_cells else "The average and the spread of the label"
         yield Item(what, measured, f"{_COORDINATOR}, who tells the sites the totals")
-        if spec.table and not site.is_private:
+        if has_cells and not site.is_private:
             what = "For each column of numbers, the averages of up to 50 bands from low to high"
             fewest = f"{max(floor, FEWEST_PATIENTS)} or more a band"
             yield Item(what, fewest, f"{_COORDINATOR}, who tells the sites quantiles of the whole")
@@ -159,7 +160,7 @@ def _readers(site: Site, part: Part) -> str:
 
 def _values(offer: Offer) -> Iterator[Value]:
     """Of a table, the figures behind the summaries and the class sums."""
-    visible, task, classes = offer.visible, offer.task, offer.data.classes
+    visible, task, classes = offer.visible.tabular, offer.task, offer.data.classes
     if not (cells := cells_in(visible)):
         return
     sums, patients = offer.sums(), group_numbers(visible)

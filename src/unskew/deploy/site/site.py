@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from unskew.config.layers import read_toml
 from unskew.data import Federation, Source, load_federation
+from unskew.data.masks import SIDES
 from unskew.data.scaling import Sums, in_form
 from unskew.deploy.protocol.invitation import hash_of
 from unskew.deploy.protocol.packets import (
@@ -39,6 +40,7 @@ from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import SHOWN, ClientRuntime
 from unskew.engine.messages import SHARED, Request
 from unskew.engine.stages import Outcome
+from unskew.engine.stages.exchange import STATISTICS
 from unskew.errors import Diverged, InputError
 from unskew.inputs import InputSpec
 from unskew.methods.closed_form import gathers_moments
@@ -60,7 +62,7 @@ from unskew.text import short_hash, some
 from unskew.workflows import leaks, privacy
 from unskew.workflows.choose_settings import choose_settings
 from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
-from unskew.workflows.preparation import load_data
+from unskew.workflows.preparation import joins_columns, load_data
 
 OTHERS = "others.safetensors"
 _SUMS = TypeAdapter(Sums)
@@ -95,7 +97,8 @@ class Site:
         self.home = self.folder = RunFolder(out)
         """`folder` lies in `home` while the site's earlier model still answers there."""
         self.terms, self.source = terms_of(study, name), describe_source(source)
-        self.data: Federation = load_data(source, study.settings, client=name)
+        joins = joins_columns(study.settings) and STATISTICS in consent.names
+        self.data: Federation = load_data(source, study.settings, client=name, joins_columns=joins)
         chosen = choose_settings(study.given, self.data.spec)
         self.run_config = privacy.with_delta_for(chosen, self.data.clients.values())
         self.closed = False
@@ -270,6 +273,9 @@ class Site:
         agreed = replace(
             self.data.spec, table=join.table, columns=join.data.columns, target=join.target
         )
+        agreed = replace(agreed, beside=join.beside, shape=join.data.shape)
+        if agreed.has_masks and agreed.shape[0] not in (*SIDES, self.data.spec.shape[0]):
+            raise ProtocolError(f"it cannot draw masks at a side of {agreed.shape[0]}")
         spec, classes = in_form(self.data, agreed).spec, join.data.classes
         if (bool(join.table), bool(join.target)) != (bool(spec.table), bool(self.data.spec.target)):
             raise ProtocolError("its data is of another kind than the run's")
@@ -288,7 +294,8 @@ class Site:
             if sorted(join.sites) != sorted(join.masking_keys):
                 raise ProtocolError("the run's sites are not those of its masks")
         # Any file of weights lies at the coordinator.
-        run_config = self.run_config.with_settings(weights=None)
+        side = {"image_size": spec.shape[0]} if spec.has_masks else {}
+        run_config = self.run_config.with_settings(weights=None, **side)
         initial_model = run_config.build(spec, len(classes), load_weights=bool(join.trunk))
         expected = prefixed(weights_of(initial_model.network), "initial/")
         trunk = {} if initial_model.trunk is None else weights_of(initial_model.trunk)
@@ -296,8 +303,8 @@ class Site:
         if join.trunk not in (None, hash_of(trunk)):
             raise ProtocolError("its copy of the backbone is not the coordinator's")
 
-        # Over files, the site may have joined ahead, with a wrong guess of the classes.
-        guessed = self.run == join.run and self.folder.read_manifest()["classes"] != [*classes]
+        # Over files, the site may have joined ahead, with a wrong guess of the classes or columns.
+        guessed = self.run == join.run and self._has_other_form(classes, spec)
         if self.run is None or guessed or (self._overwrite and self.run != join.run):
             data = {
                 "source": self.source,
@@ -337,6 +344,13 @@ class Site:
                 "The masking keys, which all sites must share: %s",
                 fingerprint_of(join.masking_keys),
             )
+
+    def _has_other_form(self, classes: Sequence[str], spec: InputSpec) -> bool:
+        manifest = self.folder.read_manifest()
+        return (manifest["classes"], len(InputSpec.in_manifest(manifest).beside)) != (
+            [*classes],
+            len(spec.beside),
+        )
 
     @property
     def keys(self) -> str | None:

@@ -17,6 +17,8 @@ from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import Hardware, chunks
 from unskew.engine.client.label_check import check_labels
 from unskew.engine.client.local import learning_rate
+from unskew.engine.client.mask_scores import check_values, draw_overlays, score_masks
+from unskew.engine.client.masks import as_slices, overlaps, validation_overlap
 from unskew.engine.client.measuring import measure
 from unskew.engine.client.scoring import (
     fit_statistics,
@@ -39,6 +41,7 @@ from unskew.evaluation.rule import Rule
 from unskew.methods.closed_form import Company, gathers_moments
 from unskew.methods.exchange import HELD_OUT, LocalResult, TrainingData
 from unskew.methods.method_checks import tensors_from
+from unskew.metrics import Array
 from unskew.privacy.floor import Floor
 from unskew.randomness import generator, seeded_torch
 from unskew.runs.answers_file import read_rule
@@ -78,7 +81,12 @@ class ClientRuntime:
         network = initial_model.network.to(self.hardware.device, self.hardware.dtype)
         self.reused, self.initial = ReusedModel(network), weights_of(network)
         self.stages = Stages(self.method, self.initial)
-        data = {n: c.train.learned(federation.spec) for n, c in federation.clients.items()}
+        data = {
+            name: as_slices(c.train)
+            if federation.spec.has_masks
+            else c.train.learned(federation.spec)
+            for name, c in federation.clients.items()
+        }
         if self.method.pools_data:
             data[POOL] = concatenate(list(data.values()))
         self.trainer = Trainer(
@@ -105,7 +113,7 @@ class ClientRuntime:
         self, model: nn.Module, examples: Examples, client: str | None = None
     ) -> dict[str, Any]:
         """Of the shared model, which is not calibrated. A `client` records each example's part."""
-        found = raw_outputs(model, examples, len(self.federation.classes), self.hardware)
+        found = self._outputs(model, examples)
         rule = Rule.plain(self.settings.task, self.federation.spec.target)
         if client is not None:
             folder, metric = self.folder.client(client), self.settings.metric
@@ -249,22 +257,40 @@ class ClientRuntime:
         if company and not self.settings.epsilon:  # whether it stops would tell of the data
             check_labels(name, client.train, self.federation, company)
         write_tensors(self.folder.client_model(name), weights_of(model))
-        scores = Answering(name, self.federation, self.settings, folder).finish(
-            model, self.hardware, section(private, HELD_OUT), company
-        )
+        shared = self.shared_model(section(request.tensors, SHARED))
+        if self.federation.spec.has_masks:
+            scores = self._finish_masks(name, model, shared)
+        else:
+            scores = Answering(name, self.federation, self.settings, folder).finish(
+                model, self.hardware, section(private, HELD_OUT), company
+            )
         remember_appearance(folder, self.as_read.clients[name].train)
         scores |= {split: len(examples) for split, examples in client.splits().items()}
-        shared = self.shared_model(section(request.tensors, SHARED))
         values = {"test": scores | self._shared_scores(shared, client.test, name)}
         if len(shown := self._scorable(client.test)) < len(client.test) and (
             rule := read_rule(folder)
         ):
-            found = raw_outputs(model, shown, len(self.federation.classes), self.hardware)
+            found = self._outputs(model, shown)
             values[SHOWN] = rule.scores(found, shown.truth) | self._shared_scores(shared, shown)
             if not len(shown):  # or the missing scores would pass for a broken model's
                 values[SHOWN]["test"] = 0
 
         return self._reply(request, values=values)
+
+    def _finish_masks(self, name: str, own: nn.Module, shared: nn.Module | None) -> dict[str, Any]:
+        federation, folder, hardware = self.federation, self.folder.client(name), self.hardware
+        if shared:
+            check_values(shared, name, federation.clients[name].train, federation.classes, hardware)
+        scores, found = score_masks(own, name, federation, folder, hardware)
+        if self.settings.show_images and len(found):
+            draw_overlays(own, name, federation, found, folder, hardware)
+        return scores
+
+    def _outputs(self, model: nn.Module, examples: Examples) -> Array:
+        spec, classes = self.federation.spec, self.federation.classes
+        if spec.has_masks:
+            return overlaps(model.eval(), examples, spec, classes, self.hardware)
+        return raw_outputs(model, examples, len(classes), self.hardware)
 
     def _shared_scores(
         self, shared: nn.Module | None, examples: Examples, client: str | None = None
@@ -290,6 +316,9 @@ class ClientRuntime:
         if not len(examples):
             return {}
         candidates = partial(self.method.candidates, self._model(client, weights))
+        if self.federation.spec.has_masks:
+            classes = len(self.federation.classes)
+            return {"validation": validation_overlap(candidates, examples, classes, self.hardware)}
         logits = outputs(candidates, examples, self.hardware)
         class_weights = self.trainer.balance(client).weights
         scores = validation_scores(logits, examples, class_weights, self.settings)
@@ -330,7 +359,9 @@ class ClientRuntime:
         return Snapshots(self.folder.client(client))
 
     def _size(self, client: str) -> int:
-        return len(self.trainer.data[client])
+        """A volume counts once, however many slices it has."""
+        own = self.federation.clients.get(client)
+        return len(own.train if own else self.trainer.data[client])
 
     def _reply(
         self,

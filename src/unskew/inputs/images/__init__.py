@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -21,17 +23,28 @@ from unskew.inputs.spec import InputSpec
 from unskew.metrics import Array
 
 MOST_BYTES_IN_MEMORY = 256 << 20
-THUMBNAIL, GRID = 4, 5
+THUMBNAIL, GRID, PREVIEW = 4, 5, 64
 
 
 class Images(Input):
     name = "images"
-    suffixes = IMAGE_SUFFIXES
+    suffixes: ClassVar[tuple[str, ...]] = IMAGE_SUFFIXES
     has_pixels = True
     stack_dim = 3  # beside the channels
 
     def read_files(
         self, paths: Sequence[str], spec: InputSpec, owner: str | None = None
+    ) -> tuple[Array, list[ExampleInfo]]:
+        pixels, infos = self._read(paths, previewing(spec), owner)
+        if not spec.has_masks:
+            return pixels, infos
+        from unskew.inputs.images.image_file import ImageFile  # its masks may be NIfTI
+
+        pairs = zip(paths, infos, strict=True)
+        return pixels, [info._replace(stack=ImageFile(path, info.scale)) for path, info in pairs]
+
+    def _read(
+        self, paths: Sequence[str], spec: InputSpec, owner: str | None
     ) -> tuple[Array, list[ExampleInfo]]:
         if owner or len(paths) * np.prod(spec.shape) > MOST_BYTES_IN_MEMORY:
             return cached_images(owner or f"new in {Path(paths[0]).resolve().parent}", paths, spec)
@@ -114,6 +127,11 @@ class Images(Input):
 
     def sample(self, spec: InputSpec, count: int, rng: np.random.Generator) -> Array:
         return rng.integers(256, size=(count, *spec.shape), dtype=np.uint8)
+
+
+def previewing(spec: InputSpec) -> InputSpec:
+    """Masks decide the side, so until they have all been read it is unknown."""
+    return replace(spec, shape=(PREVIEW, PREVIEW, 3)) if spec.has_masks else spec
 
 
 def _ranges(spec: InputSpec) -> list[tuple[float, float]]:

@@ -114,5 +114,5 @@ def _write_entry(entry: Path, stamp: str, paths: Sequence[str], spec: InputSpec)
     mapped = np.memmap(entry / "pixels", np.uint8, "r+", shape=(len(paths), *spec.shape))
     infos = rescale(mapped, infos, spec)
     mapped.flush()
-    (entry / "index.json").write_text(json.dumps([info[:-2] for info in infos]))  # up to `scale`
+    (entry / "index.json").write_text(json.dumps([info[:-3] for info in infos]))  # up to `scale`
     (entry / "seal").write_bytes(_seal(entry, stamp))

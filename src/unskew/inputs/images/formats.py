@@ -21,8 +21,8 @@ Pixels = NDArray[np.uint8]
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp")
 _HOW_TO_CONVERT = {
-    (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd"): (
-        "3-D volumes are not supported yet. Save their slices as PNG, for example with SimpleITK"
+    (".nrrd", ".mha", ".mhd"): (
+        "this format of volumes is not supported. Convert it to NIfTI, for example with SimpleITK"
     ),
     (".gif", ".heic", ".heif", ".avif", ".jp2", ".jxl", ".pgm", ".ppm", ".svs"): (
         "this image format is not supported. Convert it to PNG, for example with ImageMagick"

@@ -102,6 +102,6 @@ def too_large(path: str) -> InputError:
 
 def several_pages(path: str) -> InputError:
     return InputError(
-        f"{path} has several pages, and 3-D images are not supported yet. Save each page by "
-        "itself, for example with `magick IN.tif OUT-%d.png`."
+        f"{path} has several pages, and a volume must be NIfTI or DICOM. Convert it, or save each "
+        "page by itself, for example with `magick IN.tif OUT-%d.png`."
     )

@@ -70,7 +70,7 @@ class Recipe(NamedTuple):
             for source, feature in zip(sources, features, strict=True)
         ]
         return cls(
-            np.array(sources),
+            np.array(sources, np.int64),
             np.array(codes, np.float32),
             np.array([feature.marks_gap for feature in features]),
             np.array([feature.centre for feature in features], np.float32),

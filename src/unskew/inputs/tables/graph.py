@@ -12,6 +12,8 @@ from unskew.inputs.tables.encoding import UNKNOWN, Field
 from unskew.names import GAPS, code_of
 
 MOST_LETTERS, MOST_SPELLINGS = 6, 512
+CELLS = "unskew/cells"
+"""The input for the columns beside an image, until it is replaced."""
 
 
 def input_name(field: Field, fields: list[Field]) -> str:
@@ -22,25 +24,26 @@ def input_name(field: Field, fields: list[Field]) -> str:
 
 
 def with_columns(model: Any, fields: list[Field], dictionary: Dictionary | None) -> Any:
-    """Replaces the one input by an input per column, of numbers or of text."""
+    """Replaces the last input by an input per column, of numbers or of text."""
     from onnx import TensorProto, compose, helper
 
     inner: dict[str, Any] = {"rename_inputs": False, "rename_outputs": False}
     graph = compose.add_prefix_graph(model.graph, "unskew/", **inner)  # no column's name may clash
-    del graph.input[:]
+    cells = graph.input.pop()
+    rows = cells.type.tensor_type.shape.dim[0].dim_value or "batch"
     nodes = [helper.make_node("Constant", [], ["unskew/axis"], value_ints=[1])]
     joined = [f"unskew/field {place}" for place in range(len(fields))]
     for place, field in enumerate(fields):
         name = codes = input_name(field, fields)
         kind = TensorProto.FLOAT if field.levels is None else TensorProto.STRING
-        graph.input.append(helper.make_tensor_value_info(name, kind, ["batch"]))
+        graph.input.append(helper.make_tensor_value_info(name, kind, [rows]))
         if field.levels is not None:
             codes = f"unskew/codes {place}"
             nodes.append(
                 helper.make_node("LabelEncoder", [name], [codes], **_coding(field, dictionary))
             )
         nodes.append(helper.make_node("Unsqueeze", [codes, "unskew/axis"], [joined[place]]))
-    nodes += [helper.make_node("Concat", joined, ["input"], axis=1), *graph.node]
+    nodes += [helper.make_node("Concat", joined, [cells.name], axis=1), *graph.node]
     del graph.node[:]
     graph.node.extend(nodes)
     model.graph.CopyFrom(graph)

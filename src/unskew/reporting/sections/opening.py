@@ -140,7 +140,7 @@ def _card(name: str, numbers: Json) -> Card:
 
 def _what_matters(numbers: Json, performance: Json | None) -> tuple[dict[str, list[Fact]], str]:
     """The classes that were given a sensitivity, or else those that are missed most."""
-    if performance is None:
+    if performance is None or TASKS[numbers["task"]].has_masks:
         return {}, ""
     if not (task := TASKS[numbers["task"]]).has_classes:
         scores = {"This model": performance["scores"], "Always the mean": performance["always"]}

@@ -11,9 +11,9 @@ from pydicom.pixels.processing import apply_color_lut, apply_windowing
 from unskew.inputs.example import Levels
 from unskew.inputs.images.scales import to_bytes
 
-_GREY = ("MONOCHROME1", "MONOCHROME2")
+GREY = ("MONOCHROME1", "MONOCHROME2")
 _PALETTE = "PALETTE COLOR"
-COLOUR_SPACES = (*_GREY, _PALETTE, "RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
+COLOUR_SPACES = (*GREY, _PALETTE, "RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
 
 
 def display(
@@ -21,7 +21,7 @@ def display(
 ) -> NDArray[np.uint8]:
     """Grey or RGB, with black for padding. `window` replaces the file's."""
     space = header.PhotometricInterpretation
-    if space not in (*_GREY, _PALETTE):  # YBR has become RGB in decoding
+    if space not in (*GREY, _PALETTE):  # YBR has become RGB in decoding
         return _from_bits(frame, header.BitsStored)
     native = ~padding_in(frame, header)
     shown = np.zeros((*frame.shape, 3) if space == _PALETTE else frame.shape, np.uint8)
@@ -50,26 +50,29 @@ def padding_in(frame: NDArray[Any], header: Dataset) -> NDArray[np.bool_]:
 def _grey(
     stored: NDArray[Any], header: Dataset, window: tuple[float, float] | None
 ) -> NDArray[np.uint8]:
-    values, is_signed = _rescaled(stored, header)
+    values, is_signed = rescaled(stored, header)
     if window:
         grey = _through_window(values, *window, "LINEAR")
     else:
-        grey = _as_the_file_says(values, is_signed, _part(header, "FrameVOILUTSequence"))
+        grey = _as_the_file_says(values, is_signed, part_of(header, "FrameVOILUTSequence"))
     # Files that say both mean one inversion.
     is_inverse = header.get("PresentationLUTShape") == "INVERSE"
     return 255 - grey if is_inverse or header.PhotometricInterpretation == "MONOCHROME1" else grey
 
 
-def _part(header: Dataset, name: str) -> Dataset:
+def part_of(header: Dataset, name: str, frame: int = 0) -> Dataset:
     """An enhanced file keeps a step of the display with its frame, or in a shared group."""
-    own = (header.get("PerFrameFunctionalGroupsSequence") or [])[:1]
+    own = (header.get("PerFrameFunctionalGroupsSequence") or [])[frame : frame + 1]
     groups = [*own, *(header.get("SharedFunctionalGroupsSequence") or [])]
     return next((group[name][0] for group in groups if group.get(name)), header)
 
 
-def _rescaled(stored: NDArray[Any], header: Dataset) -> tuple[NDArray[Any], bool]:
+def rescaled(stored: NDArray[Any], header: Dataset, frame: int = 0) -> tuple[NDArray[Any], bool]:
     """With whether any value that the file could store would come out negative."""
-    part, is_signed = _part(header, "PixelValueTransformationSequence"), stored.dtype.kind != "u"
+    part, is_signed = (
+        part_of(header, "PixelValueTransformationSequence", frame),
+        stored.dtype.kind != "u",
+    )
     if tables := part.get("ModalityLUTSequence"):
         return _looked_up(stored, is_signed, tables[0]), False
     slope, intercept = _number(part, "RescaleSlope") or 1, _number(part, "RescaleIntercept")

@@ -62,7 +62,7 @@ def _read(path: str, file: BinaryIO, window: tuple[float, float] | None) -> Rast
     header = _header(file)
     (keyword,) = (name for name in _PIXELS if name in header)
     check_size(path, header.Rows * header.Columns)
-    syntax = header.file_meta.get("TransferSyntaxUID") or _PLAIN_SYNTAXES[header.original_encoding]
+    syntax = syntax_of(header)
     if feature := _unsupported(header, syntax):
         raise InputError(
             f"{path} is a DICOM file with {feature} that is not supported. Export it again, "
@@ -84,6 +84,10 @@ def _read(path: str, file: BinaryIO, window: tuple[float, float] | None) -> Rast
     samples = np.atleast_3d(display(frame, header, window))
     ids = (str(header.get(tag) or "") for tag in ("PatientID", "StudyInstanceUID"))
     return Raster(samples, MODES[samples.shape[-1]], is_dicom=True, patient=patient_key(*ids))
+
+
+def syntax_of(header: Dataset) -> uid.UID:
+    return header.file_meta.get("TransferSyntaxUID") or _PLAIN_SYNTAXES[header.original_encoding]
 
 
 def _header(file: BinaryIO) -> FileDataset:
