@@ -7,6 +7,7 @@ nav:
   - Guide:
       - Tutorial: tutorial.md
       - Your data: data.md
+      - Masks, volumes and groups: imaging.md
       - Using a model: using.md
       - Statistics for a paper: statistics.md
       - Deployment: deployment.md

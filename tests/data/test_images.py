@@ -76,7 +76,7 @@ def test_a_huge_image_is_refused_from_its_header(write, side):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("brain.nii.gz", b"", "3-D volumes.*slices"),
+        ("brain.nrrd", b"", "not supported.*NIfTI"),
         ("phone.HEIC", b"", "not supported.*PNG"),
         ("page.jpg", b"<html>", "is not a JPEG"),
     ],

@@ -234,7 +234,12 @@ def _from_array(x: Any, spec: InputSpec, where: str, prefix: str) -> _Part:
 
 def _from_files(paths: list[str], spec: InputSpec) -> _Part:
     found = input_of_files(paths)
-    if not (found is spec.input or (found.has_slices and spec.input.has_slices)):
+    is_dicom = found.has_slices and not claimed_by(paths[0])  # the reader says what is wrong
+    if not (
+        found is spec.input
+        or (spec.input.has_slices and found.has_slices)
+        or (spec.input.has_pixels and is_dicom)
+    ):
         raise _other_kind(paths[0], spec)
     values, infos = spec.input.read_files(paths, spec)
     if values.shape[1:] != spec.shape and not (spec.has_masks or all(i.problem for i in infos)):

@@ -22,7 +22,6 @@ from unskew.data.sources.raw import Listed, Naming, RawDataset, decoded
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
 from unskew.inputs.example import Indices
-from unskew.inputs.spec import Feature
 from unskew.inputs.stacks import Stored
 from unskew.inputs.tables.encoding import Encoded, check_cells
 from unskew.names import by_tidy_name, key_of, only_site
@@ -65,8 +64,8 @@ def encoded_rows(
     rows = np.arange(len(sheet.rows))
     if key := not spec.table and text_column(sheet, spec):
         vectors = embedded(sheet, sheet.take_texts(key), rows, spec)[0]
-        return vectors, sheet.names(rows), *_beside(sheet, spec)
-    return _encoded(sheet, rows, spec.table), sheet.names(rows), [], None
+        return vectors, sheet.names(rows), *_beside(sheet, spec, naming)
+    return _encoded(sheet, rows, spec, naming), sheet.names(rows), [], None
 
 
 def listed_images(source: Any, spec: InputSpec, naming: Naming) -> Listed:
@@ -75,16 +74,16 @@ def listed_images(source: Any, spec: InputSpec, naming: Naming) -> Listed:
     sheet.check_filled("path", rows := np.arange(len(sheet.rows)))
     manifest = Manifest(_IN_MEMORY if is_frame(source) else Path(source), sheet)
     paths = list(map(manifest.path, rows.tolist()))
-    return Listed(paths, manifest.written, *_beside(sheet, spec))
+    return Listed(paths, manifest.written, *_beside(sheet, spec, naming))
 
 
-def _beside(sheet: Sheet, spec: InputSpec) -> tuple[list[str], Stored | None]:
+def _beside(sheet: Sheet, spec: InputSpec, naming: Naming) -> tuple[list[str], Stored | None]:
     """Each row's group and its encoded columns, if the model takes those."""
     rows = np.arange(len(sheet.rows))
     groups = _groups(sheet, rows) if spec.per_group else []
     if not (spec.beside and sheet.header.keys() & {key_of(f.column) for f in spec.beside}):
         return groups, None
-    return groups, Stored(_encoded(sheet, rows, spec.beside, is_all=False), rows)
+    return groups, Stored(_encoded(sheet, rows, spec, naming), rows)
 
 
 def _groups(sheet: Sheet, rows: Indices) -> list[str]:
@@ -99,14 +98,13 @@ def _groups(sheet: Sheet, rows: Indices) -> list[str]:
     return named[0].texts()
 
 
-def _encoded(sheet: Sheet, rows: Indices, table: Sequence[Feature], is_all: bool = True) -> Encoded:
-    """`is_all` says that the model takes nothing but these columns."""
-    known = sheet.naming.known.keys()
+def _encoded(sheet: Sheet, rows: Indices, spec: InputSpec, naming: Naming) -> Encoded:
+    table, is_all, known = spec.table or spec.beside, bool(spec.table), sheet.naming.known.keys()
     sheet.others = {key: each for key, each in sheet.others.items() if is_all or key in known}
     parts, _, faults = cells_of(sheet, {"": rows})
     for key in faults.keys() & known:
         raise InputError(faults[key])
-    refuse_other_units(cells := parts[""], table, sheet.where, sheet.naming.features)
+    refuse_other_units(cells := parts[""], table, sheet.where, naming.features)
     if is_all or cells.fields:
         check_cells(cells, table, sheet.where, header=sheet.header)
     return Encoded(cells, table)

@@ -72,9 +72,9 @@ def _read(path: str, file: BinaryIO, window: tuple[float, float] | None) -> Rast
     pixels: Any = header.get_item(keyword, keep_deferred=True)
     if (frames := _count_frames(source, pixels, header, syntax)) > 1:
         raise InputError(
-            f"{path} holds {frames} frames, and a model takes one image. Save the frames that you "
-            "mean as DICOM files of their own, with its window and patient ID, for example with "
-            "pydicom's `set_pixel_data`."
+            f"{path} holds {frames} frames, and this model takes one image, and no volume. Save "
+            "the frames that you mean as DICOM files of their own, with its window and patient ID, "
+            "for example with pydicom's `set_pixel_data`."
         )
     source.seek(pixels.value_tell)
     options = as_pixel_options(header, pixel_keyword=keyword, pixel_vr=pixels.VR)
