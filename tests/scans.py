@@ -2,6 +2,7 @@
 
 import nibabel
 import numpy as np
+import pandas as pd
 from PIL import Image
 from pydicom import Dataset, FileMetaDataset, uid
 
@@ -104,3 +105,18 @@ def save_frames(values, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     data.save_as(path, enforce_file_format=True)
     return path
+
+
+def lesions(root, count=300, views=1, seed=0, shade=10, years=15):
+    """The ill are so much redder and older. A patient's views are alike but for their noise."""
+    rng, rows = np.random.default_rng(seed), []
+    root.mkdir(exist_ok=True)
+    for number in range(count):
+        is_ill, look = rng.random() < 0.5, rng.normal(120, 8, (8, 8, 3))
+        age, sex = round(rng.normal(50 + years * is_ill, 8)), rng.choice(["female", "male"])
+        for view in range(views):
+            pixels = look + np.eye(3)[0] * (shade * is_ill + rng.normal(0, 10))
+            Image.fromarray(pixels.astype(np.uint8)).save(path := root / f"{number}-{view}.png")
+            label = ["well", "ill"][is_ill]
+            rows.append((str(path), "abc"[number % 3], label, f"L{seed}-{number}", age, sex))
+    return pd.DataFrame(rows, columns=["path", "client", "label", "group", "age", "sex"])

@@ -32,6 +32,12 @@ def palette(mask, path, colours=COLOURS):
     image.save(path.with_suffix(".png"))
 
 
+def with_stray_shade(mask):
+    if np.count_nonzero(mask) > 101:
+        mask.flat[mask.argmax()] = 254
+    return mask
+
+
 BINARY = {
     "white": lambda mask, path: save_png(255 * mask, path),
     "one bit": lambda mask, path: save_png(mask > 0, path),
@@ -41,6 +47,9 @@ BINARY = {
     "palette": lambda mask, path: palette(mask, path, np.array([[0] * 3, [255] * 3], np.uint8)),
     "JPEG": lambda mask, path: Image.fromarray(255 * mask).save(f"{path}.jpg", quality=90),
     "an ending": lambda mask, path: save_png(mask, path.with_name(f"{path.name}_mask")),
+    "a start": lambda mask, path: save_png(mask, path.with_name(f"mask_{path.name}")),
+    "two suffixes": lambda mask, path: Image.fromarray(mask).save(f"{path}.png.png"),
+    "a stray shade": lambda mask, path: save_png(with_stray_shade(255 * mask), path),
     "NIfTI": lambda mask, path: save_nifti(mask, path.with_suffix(".nii.gz"), np.eye(4)),
     "NIfTI of ITK": lambda m, p: save_nifti(m.T, p.with_suffix(".nii"), np.diag([-1, -1, 1, 1])),
 }
@@ -66,7 +75,13 @@ def test_colours_and_a_palette_are_the_classes_that_numbers_are(tmp_path):
 
 @pytest.mark.parametrize(
     ("values", "way_out"),
-    [([0, 128, 255], {"128": "1", "255": "2"}), ([0, 1, 1], {"2": "1"}), ([0, 1, 0], {"2": "2"})],
+    [
+        ([0, 128, 255], {"128": "1", "255": "2"}),
+        ([0, 1, 1], {"2": "1"}),
+        ([0, 1, 0], {"2": "2"}),
+        ([0, 0, 255], {"255": "2", "1": "1"}),
+        ([0, 0, 0], {"1": "1", "2": "2"}),
+    ],
 )
 def test_values_that_sites_use_differently_are_refused(tmp_path, values, way_out):
     ways = {"a": save_png, "b": lambda mask, path: save_png(np.uint8(values)[mask], path)}
@@ -102,6 +117,22 @@ def test_a_white_background_is_refused(tmp_path):
     ways = {"a": save_png, "b": lambda mask, path: save_png(255 * (1 - mask), path)}
     with pytest.raises(unskew.InputError, match="seem to mark the background"):
         load(save_sites(tmp_path, count=4, save=ways))
+
+
+def test_a_background_of_another_value_is_refused_until_it_is_named(tmp_path):
+    plain = load(save_sites(tmp_path / "plain", count=4))
+    source = save_sites(tmp_path / "other", count=4, save=lambda m, path: save_png(2 - m, path))
+    with pytest.raises(unskew.InputError, match="--class-map 2=0"):
+        load(source)
+    np.testing.assert_array_equal(masks_of(load(source, class_map={"2": "0"})), masks_of(plain))
+
+
+def test_several_classes_in_a_jpeg_are_refused(tmp_path):
+    def save(mask, path):
+        Image.fromarray(np.uint8([0, 255, 128])[mask]).save(f"{path}.jpg")
+
+    with pytest.raises(unskew.InputError, match="has blurred values"):
+        load(save_sites(tmp_path, count=4, classes=2, save=save))
 
 
 def test_an_image_that_exif_turns_needs_a_mask_that_is_turned_too(tmp_path):
@@ -142,11 +173,12 @@ def test_the_masks_decide_the_side(tmp_path, size, width, side):
     assert load(tmp_path).spec.shape == (side, side, 3)
 
 
-def test_frames_of_one_video_stay_in_one_split(tmp_path):
+@pytest.mark.parametrize("count", [3, 8])
+def test_frames_of_one_video_stay_in_one_split(tmp_path, count):
     rng = np.random.default_rng(0)
     for folder in ("images", "masks"):
         (tmp_path / folder).mkdir()
-    for video in range(8):
+    for video in range(count):
         image, mask = shapes(rng)
         for number in range(10 * video, 10 * video + 10):
             frame = image + rng.integers(5, size=image.shape, dtype=np.uint8)
@@ -154,8 +186,9 @@ def test_frames_of_one_video_stay_in_one_split(tmp_path):
             save_png(mask, tmp_path / f"masks/{number}")
     (client,) = load(tmp_path).clients.values()
     videos = [{int(name[7:-4]) // 10 for name in e.names} for e in client.splits().values()]
-    assert sum(map(len, videos)) == 8
-    assert all(videos)
+    assert sum(map(len, videos)) == count
+    assert videos[0]
+    assert videos[-1]
 
 
 @pytest.mark.parametrize("task", ["classification", "multi-label"])

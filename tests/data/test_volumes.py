@@ -122,6 +122,25 @@ def test_what_is_no_volume_is_named(tmp_path, values, message):
         volume(save_nifti(values, tmp_path / "x.nii"))
 
 
+def test_a_mask_that_does_not_say_how_it_lies_must_not_be_ambiguous(tmp_path):
+    save_nifti(MASK, tmp_path / "masks/x.nii", np.eye(4))
+    save_nifti(VALUES, tmp_path / "images/x.nii")
+    assert load_federation(tmp_path, DataSettings(task="segmentation")).classes == ("1",)
+    save_nifti(VALUES, tmp_path / "images/x.nii", turns="LPS")
+    with pytest.raises(unskew.InputError, match="does not say how it lies"):
+        load_federation(tmp_path, DataSettings(task="segmentation"))
+
+
+def test_a_file_in_metres_is_measured_in_millimetres(tmp_path):
+    image = nibabel.Nifti1Image(VALUES, np.diag([1e-3, 1e-3, 1e-3, 1]) @ AFFINE)
+    image.header.set_xyzt_units("meter")
+    image.to_filename(tmp_path / "x.nii")
+    assert volume(tmp_path / "x.nii").spacing == pytest.approx((2.5, 1, 1))
+    file = volume(tmp_path / "x.nii").mask_file(np.zeros((12, 24, 20), np.uint8), ["1"])
+    written = nibabel.Nifti1Image.from_bytes(gzip.decompress(file))
+    np.testing.assert_allclose(written.affine, image.affine, atol=1e-8)
+
+
 def test_ct_and_mr_are_not_mixed(tmp_path):
     save_nifti(VALUES, tmp_path / "site/a/mr.nii")
     save_nifti(VALUES - 1200, tmp_path / "site/b/ct.nii")

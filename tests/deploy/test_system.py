@@ -21,12 +21,16 @@ from itertools import count
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import tomli_w
 from biostatistics import cohorts
 from deploy.consortium import assert_equal, assert_gone, wait_until, weights
+from patients import predicted
 from PIL import Image
+from scans import ball, lesions, save_nifti
 from toy import assert_same, images, save_npz, vectors
 
 import unskew
@@ -227,6 +231,34 @@ def test_a_secure_sum_equals_the_simulator(start, transport):
     run = unskew.train(data, out="simulated", preset="quick", secure_sum=True, **SIMULATOR).path
     real = weights(Path("real"), Path("real/rehearsal/kits").glob("*/run"))
     assert_equal(real, weights(run, [run]))
+
+
+def test_volumes_are_segmented_as_in_the_simulator(start, segmenting):
+    rng = np.random.default_rng(0)
+    for number in range(18):
+        for folder, values in zip(("images", "masks"), ball(rng), strict=True):
+            save_nifti(values, Path("data", "abc"[number % 3], folder, f"x{number}.nii.gz"))
+    settings = segmenting | SIMULATOR | {"local_steps": 2, "secure_sum": False}
+    real = rehearsed(start, "data", settings)
+    run = unskew.train("data", out="simulated", **settings).path
+    assert_equal(real, weights(run, [run]))
+
+
+def test_groups_with_columns_score_as_in_the_simulator(start, trunk):
+    lesions(Path("images").absolute(), 240, 2).to_csv("rows.csv", index=False)
+    settings = trunk | SIMULATOR | {"preset": "quick", "per": "group"}
+    rehearsed(start, "rows.csv", settings)
+    runs = unskew.train("rows.csv", out="simulated", **settings), Path("real/rehearsal/kits/a/run")
+    simulated, real = (predicted(run, "rows.csv")["p_ill"] for run in runs)
+    assert unskew.load(runs[1])._stored.uses_columns("a")
+    assert (real - simulated).abs().mean() < 0.03
+
+
+def rehearsed(start, data, settings):
+    Path("settings.toml").write_text(tomli_w.dumps(settings))
+    flags = ["--config", "settings.toml", "--transport", "flower", "--min-count", 1]
+    start("deploy", "local", data, "--out", "real", *flags).ends_with(0)
+    return weights(Path("real"), Path("real/rehearsal/kits").glob("*/run"))
 
 
 def test_a_comparison_under_an_own_authority_through_an_outbound_proxy(start, monkeypatch):

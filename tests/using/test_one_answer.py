@@ -8,26 +8,11 @@ from deploy.post import Study
 from patients import predicted, solve
 from PIL import Image
 from safetensors.torch import load_file
-from scans import ball, save_nifti, save_series
+from scans import ball, lesions, save_nifti, save_series
 
 import unskew
 
 pytestmark = pytest.mark.filterwarnings("ignore::unskew.UnskewWarning")
-
-
-def lesions(root, count=300, views=1, seed=0, shade=10, years=15):
-    """The ill are so much redder and older. A patient's views are alike but for their noise."""
-    rng, rows = np.random.default_rng(seed), []
-    root.mkdir(exist_ok=True)
-    for number in range(count):
-        is_ill, look = rng.random() < 0.5, rng.normal(120, 8, (8, 8, 3))
-        age, sex = round(rng.normal(50 + years * is_ill, 8)), rng.choice(["female", "male"])
-        for view in range(views):
-            pixels = look + np.eye(3)[0] * (shade * is_ill + rng.normal(0, 10))
-            Image.fromarray(pixels.astype(np.uint8)).save(path := root / f"{number}-{view}.png")
-            label = ["well", "ill"][is_ill]
-            rows.append((str(path), "abc"[number % 3], label, f"L{seed}-{number}", age, sex))
-    return pd.DataFrame(rows, columns=["path", "client", "label", "group", "age", "sex"])
 
 
 def headline(run):
@@ -74,9 +59,12 @@ def test_a_group_gets_one_answer_however_it_is_given(grouped, tmp_path):
     for path, group in zip(rows["path"], rows["group"], strict=True):
         (folder := tmp_path / "folders" / group).mkdir(parents=True, exist_ok=True)
         Image.open(path).save(folder / f"view {len([*folder.iterdir()])}.png")
-    np.testing.assert_allclose(
-        predicted(grouped, tmp_path / "folders")["p_ill"], found["p_ill"], atol=1e-5
+    with pytest.raises(unskew.InputError, match="which of these files belong together"):
+        predicted(grouped, tmp_path / "folders")
+    by_folder = unskew.predict(
+        grouped, tmp_path / "folders", client="a", column={"group": "folder1"}
     )
+    np.testing.assert_allclose([row["p_ill"] for row in by_folder], found["p_ill"], atol=1e-5)
     with pytest.raises(unskew.InputError, match="--column group=NAME"):
         predicted(grouped, rows[["path"]])
 
@@ -85,6 +73,8 @@ def test_what_has_no_one_answer_is_refused(views, trunk, tmp_path):
     mixed = views.assign(label=np.resize(["ill", "well"], len(views)))
     with pytest.raises(unskew.InputError, match="of one group but have different labels"):
         solve(mixed, tmp_path / "run", per="group", **trunk)
+    with pytest.raises(unskew.InputError, match="needs the groups"):
+        solve(views[::4].drop(columns="group"), tmp_path / "run", per="group", **trunk)
     with pytest.raises(unskew.InputError, match="takes a frozen backbone"):
         unskew.train(views, out=tmp_path / "run", per="group", backbone="tiny", image_size=8)
 
@@ -150,6 +140,47 @@ def test_useless_columns_are_dropped_so_that_bare_images_will_do(tmp_path, trunk
         predicted(run, bare, None)["p_ill"], predicted(alone, bare, None)["p_ill"], atol=1e-4
     )
     assert headline(run) == pytest.approx(headline(alone), abs=0.02)
+    session = onnxruntime.InferenceSession(unskew.export(run, out=tmp_path / "shared.onnx"))
+    assert [each.name for each in session.get_inputs()] == ["input"]
+
+
+def test_a_later_file_must_have_the_columns_in_their_units(joined, rows, tmp_path):
+    new = lesions(tmp_path / "new", 27, seed=3).query("client == 'a'")
+    with pytest.raises(unskew.InputError, match="lacks the columns age"):
+        unskew.evaluate(joined, new.drop(columns="age"), client="a")
+    with pytest.raises(unskew.InputError, match="as if in other units"):
+        predicted(joined, new.assign(age=12 * new["age"]))
+
+
+def test_a_group_takes_each_columns_first_filled_cell(trunk, tmp_path):
+    rows = lesions(tmp_path / "data", views=2)
+    run = solve(rows, tmp_path / "run", per="group", **trunk)
+    gaps = rows.assign(age=rows["age"].where(rows.index % 2 == 1))
+    np.testing.assert_allclose(predicted(run, gaps)["p_ill"], predicted(run, rows)["p_ill"], 1e-5)
+    assert predicted(run, rows.assign(age=50))["p_ill"].std() < predicted(run, rows)["p_ill"].std()
+
+
+def test_a_new_site_joins_a_run_with_columns(joined, tmp_path):
+    new = lesions(tmp_path / "new", 120, seed=4).drop(columns="client")
+    adapted = unskew.adapt(joined, new, client="n", out=tmp_path / "n")
+    assert adapted.results["clients"]["n"]["estimate"]["score"] > 0.75
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda rows: rows.assign(age=12 * rows["age"]), "age at c is about .* other units"),
+        (lambda rows: rows.rename(columns={"sex": "gender"}), "gender at c may be what"),
+    ],
+)
+def test_sites_too_small_for_quantiles_are_compared_all_the_same(tmp_path, change, message):
+    rows = lesions(tmp_path / "images", 54).drop(columns=["path", "group"]).assign(split="train")
+    is_odd = rows["client"] == "c"
+    with pytest.raises(unskew.InputError, match=message):
+        solve(pd.concat([rows[~is_odd], change(rows[is_odd])]), tmp_path / "run")
+    run = solve(rows.drop(columns="split"), tmp_path / "run")
+    with pytest.raises(unskew.InputError, match="looks like a code for unknown"):
+        predicted(run, rows[:2].assign(age=999))
 
 
 @pytest.mark.parametrize("share", [1, 0.4])

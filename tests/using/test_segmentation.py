@@ -150,6 +150,16 @@ def test_a_site_that_swaps_two_values_is_named(tmp_path, segmenting):
         unskew.train(source, out=tmp_path / "run", **segmenting)
 
 
+def test_named_classes_are_written_with_their_own_values(tmp_path, segmenting):
+    source = save_sites(tmp_path / "data", "a", 20, save=lambda m, p: save_png(3 * m, p), classes=2)
+    names = {"3": "disc", "6": "block"}
+    run = unskew.train(source, out=tmp_path / "run", class_map=names, **segmenting)
+    (row,) = unskew.predict(run, source / "a/images/x0.png", client="a", out=tmp_path / "out")
+    said = np.asarray(Image.open(row["mask"]))
+    assert (row["pixels_disc"], row["pixels_block"]) == ((said == 3).sum(), (said == 6).sum())
+    assert row["pixels_disc"] > 30
+
+
 @pytest.mark.parametrize("method", [m for m in METHODS if METHODS[m].can_do("segmentation")])
 def test_each_method_that_says_so_segments(data, tmp_path, segmenting, method):
     settings = segmenting | {

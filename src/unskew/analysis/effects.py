@@ -4,7 +4,6 @@ The rows are made up from the run's quantiles and shares, with independent colum
 what the model does, and tells nothing more of any patient.
 """
 
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 
 from unskew.inputs.spec import Feature
 from unskew.inputs.tables.encoding import Cells, Encoded, Field, fields_of
-from unskew.inputs.tables.ranks import SHARES
+from unskew.inputs.tables.ranks import SHARES, usual_values
 from unskew.metrics import Array
 from unskew.randomness import generator
 from unskew.runs.trained import StoredRun
@@ -66,18 +65,13 @@ def _drawn(features: list[Feature], rng: np.random.Generator) -> Array:
         return rng.choice(len(shares), ROWS, p=np.divide(shares, sum(shares)))
     if features[0].marks_gap:
         return np.full(ROWS, np.nan)
-    return np.interp(rng.random(ROWS), SHARES, _quantiles(features[0]))
+    return np.interp(rng.random(ROWS), SHARES, usual_values(features[0]))
 
 
 def _points(field: Field, features: list[Feature]) -> tuple[list[float], list[Any]]:
     if field.levels is None and not features[0].marks_gap:
-        values = sorted(set(_quantiles(features[0])))
+        values = sorted(set(usual_values(features[0])))
         return values, values
     shares = [feature.centre for feature in features if feature.level]
     codes = sorted(np.argsort(shares, kind="stable")[::-1][:MOST_LEVELS].tolist())
     return codes, [(field.levels or ())[code] for code in codes]
-
-
-def _quantiles(number: Feature) -> list[float]:
-    normal = NormalDist(number.centre, number.deviation)
-    return list(number.quantiles or map(normal.inv_cdf, SHARES))

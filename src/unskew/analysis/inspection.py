@@ -87,6 +87,7 @@ def inspect(
         "attribute": federation.attribute,
         "input": federation.spec.kind,
         "input_shape": list(federation.spec.shape),
+        "per_group": federation.spec.per_group,
         "fingerprint": federation.fingerprint,
         "examples": sum(client["examples"] for client in clients.values()),
         "classes": {

@@ -51,7 +51,7 @@ class HeldOutSample:
         parts = [draw(held[name], HELD_OUT_EXAMPLES // len(clients)) for name in clients]
         joined = concatenate(parts)
         # Every model reads them, so they are decoded once.
-        examples = replace(joined, store=joined.inputs(), rows=np.arange(len(joined)))
+        examples = replace(joined, store=joined.inputs(), rows=np.arange(len(joined)), columns=None)
         owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         return cls(clients, examples, owners, classes)
 

@@ -41,7 +41,7 @@ def predict(
         ),
     ] = None,
     out: Annotated[
-        Path | None, option("DIR", "The folder for masks.  [default: a new one under masks/]")
+        Path | None, option("DIR", "The folder for masks.  [default: a new one under outlines/]")
     ] = None,
     overwrite: Annotated[bool, switch("--overwrite", "Replace masks that are in --out.")] = False,
     method: flags.OwnMethod = None,

@@ -16,6 +16,7 @@ MOST_SPLITS = 100
 """Of an assessment."""
 NAMING_SETTINGS = frozenset({"column", "ignore_column", "class_map", "subgroup"})
 """These say what a file calls things, so each real site and each later file may have its own."""
+_ALIASES = {"site": "client", "image": "path"}
 
 
 def _by_role(value: Any) -> Any:
@@ -23,14 +24,14 @@ def _by_role(value: Any) -> Any:
     given = pairs(value)
     if not isinstance(given, Mapping):
         return given
-    for role in given.keys() - {*ROLES, "site", "feature", "text", "mask", "time", "event"}:
+    for role in given.keys() - {*ROLES, *_ALIASES, "feature", "text", "mask", "time", "event"}:
         raise ValueError(
             f"{role!r} is not among the roles label, site, group, path, mask, text, split, "
             "feature, time and event"
         )
-    columns = {"client" if role == "site" else role: name for role, name in given.items()}
+    columns = {_ALIASES.get(role, role): name for role, name in given.items()}
     if len(columns) < len(given) and given is not value:
-        raise ValueError("site and client are one role, which is given twice")
+        raise ValueError("a role is given twice: site and client are one, as are image and path")
     return columns
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from unskew.data.quantiles import blocks_of, pooled_quantiles
-from unskew.data.scaling import Sums
+from unskew.data.scaling import Spread, Sums
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
 from unskew.inputs.spec import Feature
 from unskew.inputs.tables.encoding import Cells
-from unskew.inputs.tables.ranks import HIGH, LOW, MEDIAN
+from unskew.inputs.tables.ranks import HIGH, LOW, MEDIAN, as_if_normal, usual_values
 from unskew.names import flag, key_of, warn
 from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.text import some
@@ -24,6 +24,7 @@ USUAL_FACTORS = (2.205, 2.54, 7.5)
 LIKE_SHAPE = 1.7
 """Other units scale the spread as they do the middle, within this factor. Other patients do not."""
 _AGE = re.compile(r"(?<![a-z])([aâ]ge|alter|edad|età|idade|years)(?![a-z])")
+_SEXES = ({"f", "m"}, {"female", "male"})
 _YES_AND_NO = ({"yes", "no"}, {"y", "n"}, {"true", "false"}, {"t", "f"}, {"1", "0"}, {"pos", "neg"})
 
 
@@ -74,12 +75,12 @@ def refuse_other_units(
     cells: Cells, features: Sequence[Feature], where: str, settled: Collection[str]
 ) -> None:
     """Of some rows, against those that a model or a dictionary was made from."""
-    known = {key_of(f.column): f.quantiles for f in features if f.quantiles}
+    known = {key_of(f.column): usual_values(f) for f in features if f.is_number}
     checked = known.keys() - set(map(key_of, settled))
     for field, values in cells.filled() if checked else ():
         if field.levels is None and field.key[0] in checked:
             blocks = blocks_of(values, np.arange(len(values)), FEWEST_PATIENTS)
-            ours, theirs = pooled_quantiles([(blocks, len(values))]), known[field.key[0]]
+            ours, theirs = _quantiles(blocks, Spread.of(values)), known[field.key[0]]
             is_outside = bool(ours) and not theirs[0] <= ours[MEDIAN] <= theirs[-1]
             if is_outside and _are_other_units(field.column, ours, theirs):
                 raise InputError(
@@ -104,7 +105,7 @@ class _Columns:
             if texts[name] > numbers.get(name, 0)
         }
         self.quantiles = {
-            key_of(name): pooled_quantiles([(sums.blocks.get(name, ()), count)])
+            key_of(name): _quantiles(sums.blocks.get(name, ()), sums.numbers[name])
             for name, count in numbers.items()
             if count > texts.get(name, 0)
         }
@@ -112,11 +113,17 @@ class _Columns:
     def is_like(self, key: str, other: "_Columns", other_key: str) -> bool:
         ours, theirs = self.quantiles.get(key), other.quantiles.get(other_key)
         if not (ours and theirs):
-            return len(self.levels.get(key, ())) > 2 and self.levels[key] == other.levels.get(
-                other_key
-            )
+            levels = self.levels.get(key, [])
+            is_telling = len(levels) > 2 or {*map(key_of, levels)} in _SEXES
+            return is_telling and levels == other.levels.get(other_key)
         narrow, wide = sorted(each[HIGH] - each[LOW] for each in (ours, theirs))
         return abs(ours[MEDIAN] - theirs[MEDIAN]) < narrow / 3 and wide < LIKE_SHAPE * narrow
+
+
+def _quantiles(blocks: Sequence[float], spread: Spread) -> tuple[float, ...]:
+    if blocks or spread.examples < FEWEST_PATIENTS:
+        return pooled_quantiles([(blocks, spread.examples)])
+    return as_if_normal(spread.mean, spread.deviation)
 
 
 def _of_column(key: str, own: _Columns, others: Mapping[str, _Columns]) -> Iterator[str]:

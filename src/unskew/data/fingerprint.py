@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from unskew.data.federation import Client, Examples
+from unskew.data.federation import Client, Examples, Federation
 from unskew.inputs import InputSpec
 
 
@@ -25,4 +25,13 @@ def fingerprint(
             state.update(examples.labels.astype(np.int64).tobytes())
             state.update(b"" if examples.targets is None else examples.targets.tobytes())
             state.update(content(name, examples))
+    return state.hexdigest()
+
+
+def with_cells(federation: Federation) -> str:
+    """Once it is settled which of the columns beside the inputs are used."""
+    state = hashlib.sha256(federation.fingerprint.encode())
+    for client in federation.clients.values():
+        for examples in client.splits().values():
+            state.update(examples.tabular.inputs().tobytes())
     return state.hexdigest()

@@ -23,12 +23,12 @@ from unskew.data.dealing import deal
 from unskew.data.declared import declared
 from unskew.data.disagreements import disagreements, refusal, refuse_other_units, without_disputed
 from unskew.data.federation import Client, Examples, Federation
-from unskew.data.fingerprint import fingerprint
+from unskew.data.fingerprint import fingerprint, with_cells
 from unskew.data.identities import identities_of
 from unskew.data.masks import doubtful_masks, side_for, with_named_values
 from unskew.data.patients.grouping import summary
-from unskew.data.pooling import doubtful_groups, per_group
-from unskew.data.scaling import in_form, scaled_anew, sums_by_site
+from unskew.data.pooling import per_group
+from unskew.data.scaling import NO_CELLS, in_form, scaled_anew, sums_by_site
 from unskew.data.sheets.leakage import disguised_labels
 from unskew.data.sources.raw import Datasets, Naming, RawDataset
 from unskew.data.sources.reader import Source, read_datasets
@@ -42,7 +42,7 @@ from unskew.inputs.images.decoding import refuse_unreadable
 from unskew.inputs.images.rescaling import scales_in
 from unskew.inputs.images.scale_checks import check_scales
 from unskew.inputs.stacks import Stored
-from unskew.inputs.tables.encoding import check_cells
+from unskew.inputs.tables.encoding import check_cells, require_columns
 from unskew.names import UnknownClient, only_site, tidy, warn
 from unskew.progress import log
 from unskew.tasks import TASKS, Task
@@ -190,7 +190,7 @@ def survey(
     federation = _assemble(datasets, settings, spec, classes, trains and not doubts)
     is_table = any(each.cells for each in datasets.values())
     if settings.per == "group":
-        doubts += doubtful_groups(federation := per_group(federation))
+        federation = per_group(federation)
     if spec.has_masks:
         side = side_for(datasets, settings.image_size)
         federation = in_form(federation, replace(spec, shape=(side, side, 3)))
@@ -205,7 +205,14 @@ def survey(
         elif found:
             federation = in_form(federation, without_disputed(federation.spec, found))
 
+    if federation.spec.beside:
+        federation = replace(federation, fingerprint=with_cells(federation))
+
     for dataset in datasets.values():
+        if like.beside and not trains:
+            require_columns(
+                [f.key[0] for f in (dataset.beside or NO_CELLS).fields], like.beside, dataset.where
+            )
         if dataset.beside and like.beside:
             refuse_other_units(dataset.beside, like.beside, dataset.where, vouched)
         if dataset.cells and federation.spec.table:
@@ -256,8 +263,7 @@ def _assemble(
     def content(name: str, examples: Examples) -> bytes:
         parts = [datasets[name].infos[row].digest for row in examples.rows]
         parts += [] if examples.masks is None else [mask.digest for mask in examples.masks]
-        cells = examples.tabular.inputs().tobytes() if examples.columns else b""
-        return "".join(parts).encode() + cells
+        return "".join(parts).encode()
 
     skipped = tuple(name for dataset in datasets.values() for name in dataset.unreadable)
     identity = fingerprint(clients, classes, spec, content)
@@ -317,9 +323,12 @@ def _check_datasets(datasets: Datasets, skip_unreadable: bool) -> None:
                 f"Of {first.where} and {dataset.where}, only one is a table of features."
             )
         if dataset.input is not first.input and dataset.input.has_pixels and first.input.has_pixels:
+            are_volumes = first.input.has_slices and dataset.input.has_slices
             raise InputError(
                 f"{first.where} has {first.input.name}, but {dataset.where} has "
                 f"{dataset.input.name}. Give all sites one kind."
+                + " If all are in Hounsfield units, pass a --window, such as 40,400."
+                * are_volumes
             )
         if (dataset.input, dataset.shape) != (first.input, first.shape):
             raise InputError(

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from unskew.config.layers import gather
 from unskew.data.sources.raw import Datasets, RawDataset
 from unskew.errors import HoldsMasks, InputError
-from unskew.inputs.masks import MOST_CLASSES, WHITE, Mask
+from unskew.inputs.masks import MOST_CLASSES, WHITE, Mask, name_of
 from unskew.names import flag, key_of, order_classes, tidy
 from unskew.tasks.classification import SEPARATOR
 from unskew.tasks.segmentation import Segmentation
@@ -32,28 +33,27 @@ R = TypeVar("R")
 def with_named_values(
     datasets: Datasets, class_map: Mapping[str, str], known: Sequence[str] | None
 ) -> dict[str, RawDataset]:
-    """Where each of a site's masks marks one thing, 255 and 1 are the same."""
+    """Where every mask marks one thing, 255 and 1 are the same."""
     spellings = {key_of(old): tidy(new) for old, new in class_map.items()}
     if spellings.get(BACKGROUND, BACKGROUND) != BACKGROUND:
         raise InputError("In a mask 0 is the background, so --class-map cannot rename it.")
+    held = {tuple(mask.classes) for dataset in datasets.values() for mask in _masks(dataset)}
+    if held <= {(), (1,), (WHITE,)} and str(WHITE) not in (known or ()):
+        named = (spellings.get(key, BACKGROUND) for key in (str(WHITE), FOREGROUND))
+        meant = next((name for name in named if name != BACKGROUND), FOREGROUND)
+        spellings = dict.fromkeys([str(WHITE), FOREGROUND], meant) | spellings
     found = {}
     for name, dataset in datasets.items():
-        held = {tuple(mask.classes) for mask in _masks(dataset)}
-        is_binary = held <= {(), (1,), (WHITE,)} and str(WHITE) not in (known or ())
-        own = spellings
-        if is_binary:
-            meant = spellings.get(str(WHITE)) or spellings.get(FOREGROUND, FOREGROUND)
-            own = dict.fromkeys([str(WHITE), FOREGROUND], meant) | spellings
         annotations = list(dataset.annotations)
         for row, each in enumerate(annotations):
             assert each.mask
-            names = {value: own.get(old, old) for value, old in each.mask.classes.items()}
+            names = {value: spellings.get(old, old) for value, old in each.mask.classes.items()}
             mask = replace(each.mask, classes={v: n for v, n in names.items() if n != BACKGROUND})
             label = SEPARATOR.join(order_classes(mask.classes.values()))
             annotations[row] = replace(each, label=label, mask=mask)
         found[name] = replace(dataset, annotations=annotations)
-    every = [mask for each in found.values() for mask in _masks(each)]
-    if every and not (known or any(mask.classes for mask in every)):
+    is_read = not any(info.problem for each in found.values() for info in each.infos)
+    if is_read and not (known or any(m.classes for each in found.values() for m in _masks(each))):
         raise InputError("Every mask is empty, so there is nothing to learn. Check the masks.")
     return found
 
@@ -64,30 +64,38 @@ def doubtful_masks(datasets: Datasets, class_map: Mapping[str, str]) -> Iterator
         name: Counter(each for mask in _masks(dataset) for each in {*mask.classes.values()})
         for name, dataset in datasets.items()
     }
-    sizes = {name: sum(bool(m.classes) for m in _masks(each)) for name, each in datasets.items()}
+    sizes = {
+        name: sum(bool(mask.classes) for mask in _masks(each)) or len(each.readable)
+        for name, each in datasets.items()
+    }
     if len(sum(counts.values(), Counter())) > MOST_CLASSES:
         yield f"The masks hold over {MOST_CLASSES} values. Give each class one value in all masks."
-    vouched = {tidy(new) for old, new in class_map.items() if key_of(old) == key_of(new)}
+    vouched = vouched_for(class_map)
     for name, own in counts.items():
         for other, theirs in counts.items():
             for value in sorted(theirs.keys() - own.keys() - vouched):
                 if (1 - theirs[value] / sizes[other]) ** sizes[name] < NO_CHANCE:
+                    held = [some([BACKGROUND, *order_classes(each)]) for each in (own, theirs)]
                     yield (
-                        f"The masks of {name} hold the values {some(order_classes(own))}, but "
-                        f"those of {other} hold {some(order_classes(theirs))}. Say which are the "
-                        f"same, as in --class-map OLD=NEW, where 0 is the background. If {name} "
+                        f"The masks of {name} hold the values {held[0]}, but those of {other} "
+                        f"{held[1]}. Say which are the same, as in --class-map OLD=NEW. If {name} "
                         f"truly has no {value}, pass {flag('--class-map', f'{value}={value}')}."
                     )
     for dataset in datasets.values():
-        binary = [mask for mask in _masks(dataset) if len(mask.classes) == 1]
-        inverted = [mask for mask in _masks(dataset) if mask.is_inverted and mask.classes]
-        if 2 * len(inverted) > max(len(binary), len(dataset.readable) / 2) and not vouched:
-            value = next(iter(inverted[0].classes.values()))
+        inverted = [mask for mask in _masks(dataset) if mask.classes.get(mask.surround)]
+        value = inverted[0].classes[inverted[0].surround] if inverted else ""
+        if 2 * len(inverted) > len(dataset.readable) and value not in vouched:
             yield (
                 f"The masks of {dataset.where}, such as {inverted[0].path}, seem to mark the "
-                "background, which must be 0. Invert them, or give the background's value as in "
-                f"--class-map VALUE=0. If they are right, pass --class-map {value}={value}."
+                "background, which must be 0. Correct them, or if another value marks the object, "
+                f"pass {flag('--class-map', f'{name_of(inverted[0].surround)}=0')}. If they are "
+                f"right, pass {flag('--class-map', f'{value}={value}')}."
             )
+
+
+def vouched_for(class_map: Mapping[str, str]) -> set[str]:
+    """The values that the user has confirmed, by mapping them to themselves."""
+    return {tidy(new) for old, new in class_map.items() if key_of(old) == key_of(new)}
 
 
 def side_for(datasets: Datasets, asked: int | None) -> int:
@@ -117,7 +125,8 @@ def or_segmentation(workflow: Callable[P, R]) -> Callable[P, R]:
         try:
             return workflow(*arguments, **settings)
         except HoldsMasks:
-            if settings.get("task"):
+            config: Any = settings.get("config")
+            if settings.get("task") or "task" in gather(config, {}):
                 raise
         settings["task"] = Segmentation.name
         return workflow(*arguments, **settings)

@@ -6,6 +6,7 @@ import numpy as np
 
 from unskew.data.federation import Client, Examples, Federation
 from unskew.data.identities import has_groups, units_of
+from unskew.data.scaling import cells_in
 from unskew.errors import InputError
 from unskew.inputs.example import Indices
 from unskew.inputs.stacks import Several, Stored
@@ -18,6 +19,12 @@ def per_group(federation: Federation) -> Federation:
             "--per group is for the classes or values of images, volumes or texts. Leave it out: "
             "a patient stays in one split, and counts once in the intervals, all the same."
         )
+    parts = (each for client in federation.clients.values() for each in client.splits().values())
+    if not any(map(has_groups, parts)):
+        raise InputError(
+            "One answer for each group needs the groups. Name their column or folder, as in "
+            "--column group=lesion."
+        )
     clients = {
         name: Client(*map(_by_group, client.splits().values()))
         for name, client in federation.clients.items()
@@ -25,15 +32,10 @@ def per_group(federation: Federation) -> Federation:
     return replace(federation, clients=clients, spec=replace(spec, per_group=True))
 
 
-def doubtful_groups(federation: Federation) -> list[str]:
-    parts = (each for client in federation.clients.values() for each in client.splits().values())
-    advice = "--per group needs groups. Name their column or folder, as in --column group=lesion."
-    return [] if any(map(has_groups, parts)) else [advice]
-
-
 def pooled(examples: Examples, groups: Indices) -> Examples:
-    """Each group is shown by its first example, whose columns it takes too."""
+    """Each group is shown by its first example, and has each column's first filled cell."""
     members = _members(examples, groups)
+    _fill_first_rows(examples, members)
     firsts = examples.take(np.array([rows[0] for rows in members], np.int64))
     if examples.input.is_features:
         means = [examples.store[examples.rows[rows]].mean(0) for rows in members]
@@ -46,6 +48,14 @@ def pooled(examples: Examples, groups: Indices) -> Examples:
         for rows in members
     )
     return replace(firsts, stacks=np.fromiter(stacks, object, len(members)))
+
+
+def _fill_first_rows(examples: Examples, members: list[Indices]) -> None:
+    """In place, since all of a site's splits must keep one store of cells."""
+    if examples.columns and (cells := cells_in(examples.tabular)):
+        for rows in (examples.columns.rows[each] for each in members):
+            firsts = np.isnan(cells[rows]).argmin(0)[None]
+            cells.values[rows[0]] = np.take_along_axis(cells[rows], firsts, 0)[0]
 
 
 def _by_group(examples: Examples) -> Examples:

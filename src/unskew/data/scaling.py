@@ -119,7 +119,7 @@ def in_form(federation: Federation, spec: InputSpec) -> Federation:
     """With the scale of `spec`, and with its side if masks decide that."""
     if spec.has_masks:
         return replace(federation, spec=replace(federation.spec, shape=spec.shape))
-    federation = _with_columns(federation, spec.beside)
+    federation = _encoded_beside(federation, spec.beside)
     own, clients = (
         replace(federation.spec, target=spec.target, is_declared=spec.is_declared),
         dict(federation.clients),
@@ -132,19 +132,19 @@ def in_form(federation: Federation, spec: InputSpec) -> Federation:
     return replace(federation, clients=clients, spec=own)
 
 
-def _with_columns(federation: Federation, features: tuple[Feature, ...]) -> Federation:
+def _encoded_beside(federation: Federation, features: tuple[Feature, ...]) -> Federation:
+    """A site without those columns gets gaps."""
+
+    def encoded(examples: Examples, store: Encoded) -> Examples:
+        rows = examples.columns.rows if examples.columns else np.zeros_like(examples.rows)
+        return replace(examples, columns=Stored(store, rows) if features else None)
+
     clients = {}
     for name, client in federation.clients.items():
         cells = client.train.columns and cells_in(client.train.tabular)
         store = Encoded(cells or NO_CELLS, features)
-        clients[name] = Client(*(encoded_beside(e, store) for e in client.splits().values()))
+        clients[name] = Client(*(encoded(each, store) for each in client.splits().values()))
     return replace(federation, clients=clients, spec=replace(federation.spec, beside=features))
-
-
-def encoded_beside(examples: Examples, store: Encoded) -> Examples:
-    """Examples without columns get gaps."""
-    rows = examples.columns.rows if examples.columns else np.zeros_like(examples.rows)
-    return replace(examples, columns=Stored(store, rows) if store.features else None)
 
 
 def sums_by_site(federation: Federation) -> dict[str, Sums]:

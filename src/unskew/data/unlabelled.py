@@ -11,9 +11,8 @@ import numpy as np
 
 from unskew.data.benchmarks import BENCHMARKS
 from unskew.data.federation import Examples, Store
-from unskew.data.patients.paths import clues_in
-from unskew.data.patients.words import NOBODY
-from unskew.data.pooling import pooled
+from unskew.data.later_groups import groups_of, one_per_group
+from unskew.data.scaling import NO_CELLS
 from unskew.data.sources.in_memory import is_frame
 from unskew.data.sources.mask_folders import images_among
 from unskew.data.sources.npz import array_names, read_array
@@ -37,8 +36,9 @@ from unskew.inputs.images.rescaling import scales_in
 from unskew.inputs.images.scale_checks import check_scales
 from unskew.inputs.images.scales import UNIT, common_scales
 from unskew.inputs.stacks import Stored
+from unskew.inputs.tables.encoding import Encoded
 from unskew.inputs.volumes import are_dicom_volumes
-from unskew.names import key_of, likeness, warn
+from unskew.names import key_of, warn
 from unskew.text import some
 
 _Part = tuple[Examples, list[ExampleInfo]]
@@ -104,43 +104,27 @@ def read_unlabelled(
     examples = parts[0][0] if len(parts) == 1 else concatenate([part for part, _ in parts])
     check_scales({where: (examples.names, infos, spec)})
     readable = np.flatnonzero([not info.problem for info in infos])
-    if listed and all(each.columns for each in listed):
-        cells = np.concatenate([c.store[c.rows] for each in listed if (c := each.columns)])
-        examples = replace(examples, columns=Stored(cells, np.arange(len(cells))))
+    if spec.beside:
+        examples = replace(examples, columns=_columns(listed, len(examples), spec, where))
     examples = examples.take(readable)
     if spec.per_group:
-        groups = _groups(listed, infos)
-        examples = _one_per_group(examples, [groups[row] for row in readable])
+        groups = groups_of(listed, infos, naming)
+        examples = one_per_group(examples, [groups[row] for row in readable])
     return examples, scales_in(infos, spec)
 
 
-def _groups(listed: Sequence[Listed], infos: Sequence[ExampleInfo]) -> list[str]:
-    """A manifest's, or the patient that a file or its name tells, or else the file's folder."""
-    if sum(len(each.paths) for each in listed) != len(infos):
-        raise InputError("The model gives each group one answer, so give it files or a manifest.")
-    groups: list[str] = []
-    firsts: dict[str, str] = {}
-    for each in listed:
-        own, prefixes = infos[len(groups) :], clues_in(each.paths)[-2]
-        named = prefixes.texts() if prefixes.is_named else [""] * len(each.paths)
-        groups += each.groups or [
-            firsts.setdefault(patient, path)
-            if (patient := info.patient.partition("/")[0])
-            else os.fspath(Path(path).parent / prefix)
-            for path, prefix, info in zip(each.paths, named, own, strict=False)
-        ]
-    return groups
-
-
-def _one_per_group(examples: Examples, groups: Sequence[str]) -> Examples:
-    """Each is called by its group. An example without one stays by itself."""
-    names = [
-        name if group.casefold() in NOBODY else group
-        for group, name in zip(groups, examples.names, strict=True)
-    ]
-    numbers = np.unique([*map(likeness, names)], return_inverse=True)[1]
-    firsts = np.sort(np.unique(numbers, return_index=True)[1])
-    return replace(pooled(examples, numbers), names=np.array(names, object)[firsts])
+def _columns(listed: Sequence[Listed], count: int, spec: InputSpec, where: str) -> Stored:
+    given = [each.columns for each in listed if each.columns]
+    if not given or len(given) < len(listed):
+        if needed := list(dict.fromkeys(f.column for f in spec.beside if not f.optional)):
+            raise InputError(
+                f"{where}: this model also takes the columns {some(needed)}. Give a table that "
+                "has them too, or train again with an --ignore-column for each."
+            )
+        return Stored(Encoded(NO_CELLS, spec.beside), np.zeros(count, np.int64))
+    if len(given) == 1:
+        return given[0]
+    return Stored(np.concatenate([each.store[each.rows] for each in given]), np.arange(count))
 
 
 def _are_paths(inputs: Any) -> bool:
@@ -167,7 +151,7 @@ def _from_tables(inputs: Any, spec: InputSpec, naming: Naming) -> Examples:
     for store, names, own, columns in (encoded_rows(each, spec, naming) for each in tables):
         parts.append(replace(_without_labels(store, names, spec), columns=columns))
         groups += own
-    return _one_per_group(concatenate(parts), groups) if spec.per_group else concatenate(parts)
+    return one_per_group(concatenate(parts), groups) if spec.per_group else concatenate(parts)
 
 
 def _listed(given: Any, spec: InputSpec, naming: Naming) -> Listed:

@@ -8,6 +8,7 @@ from typing import Any
 
 from unskew.config.layers import Config, gather
 from unskew.data import Source
+from unskew.data.masks import or_segmentation
 from unskew.deploy import gains, launch
 from unskew.deploy.files import Awaiting
 from unskew.deploy.files.messages import Mailbox
@@ -203,6 +204,7 @@ def review(
 
 
 @explaining_failures()
+@or_segmentation
 def rehearse(
     source: Place,
     *,

@@ -7,7 +7,6 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, combinations, islice, product
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,16 +20,6 @@ STEEP = 10.0
 UNITS_PER_COLUMN = 10
 INPUTS_PER_UNIT = 4
 FEWEST_GRADES = 5
-
-
-class Beside(NamedTuple):
-    """In place of curves: the columns beside an image, which come after its features."""
-
-    inputs: int
-    features: int
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x
 
 
 class Curves(nn.Module):

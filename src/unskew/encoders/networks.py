@@ -90,14 +90,18 @@ class Standardise(nn.Module):
 class Joined(nn.Module):
     """A whole model, whose network takes more than one input's features."""
 
-    def __init__(self, trunk: nn.Module, network: nn.Module, is_pooled: bool) -> None:
+    def __init__(self, trunk: nn.Module, network: nn.Module, is_pooled: bool, unused: int) -> None:
+        """`unused` counts the columns, if the network makes no use of them."""
         super().__init__()
+        self.unused = unused
         self.trunk, self.network, self.is_pooled = trunk, network, is_pooled
 
     def forward(self, x: Tensor, columns: Tensor | None = None) -> Tensor:
         """If it `is_pooled`, the batch is one example's pictures."""
         features = self.trunk(x)
         features = features.mean(0, keepdim=True) if self.is_pooled else features
-        features = features if columns is None else torch.cat([features, columns], 1)
+        if columns is None:
+            columns = features.new_zeros(features.shape[0], self.unused)
+        features = torch.cat([features, columns], 1)
         outputs: Tensor = self.network(features)
         return outputs

@@ -1,18 +1,28 @@
 """What a head must say: how linear weights follow from the sites' moments."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unskew.encoders.curves import Beside, Curves
+from unskew.encoders.curves import Curves
 from unskew.heads.bending import curves_pay, tell_classes
 from unskew.heads.moments import Moments, Totals
 from unskew.heads.stacking import FOLDS, LocalData, LocalFit
 from unskew.registry import Registry
 from unskew.tasks import Task
+
+
+class Beside(NamedTuple):
+    """In place of curves: the columns beside an image, which come after its features."""
+
+    inputs: int
+    features: int
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ MOST_HELD_OUT = 3000
 MOST_HELD_OUT_LOGITS = 400_000
 DOUBTFUL, SURE = 1.0, 3.0
 """A gain from curves, in standard errors."""
+COST_OF_COLUMNS = 1.0
+"""They must gain so much more, since whoever uses the model then has to give them."""
 EVEN_MIXTURE = 3.0
 """The pull toward an even mixture, in examples. It decides for a site that has almost none."""
 
@@ -188,10 +190,16 @@ class LocalFit:
         plain = straight.choose([t._replace(heads=t.heads[:count]) for t in trials], others)
         every = len(trials[0].heads if trials else self._every(others))
         plain = replace(plain, weights=F.pad(plain.weights, (0, every - count)))
-        if len(trials) < 2:
+        second = self.solver.second
+        if len(trials) < 2 or (second.span and not self._varies(second.span[0])):
             return plain
         bent = self.choose(trials, others)
-        return plain.toward(bent, (self._lead(bent, plain) - DOUBTFUL) / (SURE - DOUBTFUL))
+        lead = self._lead(bent, plain) - COST_OF_COLUMNS * bool(second.span)
+        return plain.toward(bent, (lead - DOUBTFUL) / (SURE - DOUBTFUL))
+
+    def _varies(self, features: slice) -> bool:
+        squares, sums = self.moments.squares.diag()[features], self.moments.sums.sum(0)[features]
+        return bool((squares - sums**2 / self.moments.counts.sum() > 1e-6 * squares).any())
 
     def _lead(self, first: Mixture, second: Mixture) -> float:
         """In held-out loss, as standard errors over patients."""

@@ -20,7 +20,7 @@ MOST_CLASSES = 32
 WHITE, COLOUR = 255, 1 << 24
 """A colour's value is this, plus its three bytes."""
 NEAR, MOST_SHADES = 32, 8
-"""With more shades than this, nearly all of them near black or white, a mask has soft edges."""
+"""How far noise may lie from black or white, and the most shades that are surely classes."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,14 @@ class Mask:
     digest: str = ""
     thickness: float = 0.0
     """Of what it marks, as a share of the picture's side."""
-    is_inverted: bool = False
-    """Whether it marks the picture's whole rim and most of the rest."""
+    surround: int = 0
+    """The value of nearly all the picture's rim, if that fills most of the picture too."""
 
     @classmethod
     def of(cls, path: str, source: Source) -> Self:
         held: set[int] = set()
-        area = edges = rim = 0.0
-        digests, planes = [], source.read_mask(path)
+        area = edges = 0.0
+        digests, rims, planes = [], [], source.read_mask(path)
         for plane in planes:
             held |= set(np.unique(plane[plane != 0]).tolist())
             if len(held) > MOST_CLASSES or any(value % 1 or value < 0 for value in held):
@@ -49,15 +49,17 @@ class Mask:
                 )
             area += np.count_nonzero(plane)
             edges += np.sum(plane[1:] != plane[:-1]) + np.sum(plane[:, 1:] != plane[:, :-1])
-            rim += np.concatenate([*plane[[0, -1]], *plane.T[[0, -1]]]).astype(bool).mean()
+            rims += [*plane[[0, -1]], *plane.T[[0, -1]]]
             digests.append(digest(plane.astype(np.int32).tobytes()))
+        usual = int(np.median(rim := np.concatenate(rims)))
+        is_around = usual and np.mean(rim == usual) > 0.9 and 0.5 < np.mean(planes == usual) < 1
         return cls(
             path,
             source,
             {int(value): name_of(int(value)) for value in sorted(held)},
             digest("".join(digests).encode()),
             float(2 * area / max(edges, 1) / max(source.size)),
-            bool(rim > 0.9 * len(planes) and planes.size / 2 < area < planes.size),
+            usual if is_around else 0,
         )
 
     def numbers(self, classes: Sequence[str]) -> Array:
@@ -99,9 +101,10 @@ def read_picture(path: str) -> Array:
         values = np.asarray(image)
         return np.where(values == 2**16 - 1, WHITE, values)
     values = _colours(image.convert("L") if is_lossy and _is_grey(image) else image)
-    shades = np.unique(values)
-    if is_lossy or (len(shades) > MOST_SHADES and WHITE - NEAR < shades[-1] <= WHITE):
+    if is_lossy or _is_smoothed(values):
         return _without_soft_edges(values, path)
+    is_stray = (values >= WHITE - 4) & (values < WHITE)
+    values[is_stray & (100 * is_stray.sum() <= np.sum(values == WHITE))] = WHITE
     if image.mode == "P" and not (values.any() or any(image.getpalette() or ())):
         return np.asarray(image)  # its palette is blank
     return values
@@ -132,13 +135,24 @@ def _colours(image: Image.Image) -> Array:
     return np.asarray(alpha if alpha.min() == 0 and not values.any() else values)  # black on clear
 
 
+def _is_smoothed(values: Array) -> bool:
+    """Classes fill areas, or are small numbers. The shades of an edge are neither."""
+    from scipy.ndimage import maximum_filter, minimum_filter
+
+    shades = np.unique(values)
+    if len(shades) <= MOST_SHADES or not WHITE - NEAR < shades[-1] <= WHITE:
+        return False
+    is_solid = maximum_filter(values, 3) == minimum_filter(values, 3)
+    return bool(np.median(shades) > NEAR and np.isin(values[is_solid], [0, shades[-1]]).all())
+
+
 def _without_soft_edges(values: Array, path: str) -> Array:
     """Smoothing and JPEG leave shades along an outline, but no area of one."""
     from scipy.ndimage import binary_erosion
 
     is_between = (values >= NEAR) & (values <= WHITE - NEAR)
     is_faint = 0 < values.max() < NEAR
-    if values.max() > WHITE or is_faint or binary_erosion(is_between, np.ones((7, 7))).any():
+    if values.max() > WHITE or is_faint or binary_erosion(is_between, np.ones((5, 5))).any():
         raise InputError(
             f"{path} has blurred values other than black and white, so its classes cannot be told. "
             "Save it as PNG, without smoothing, with one value for each class."

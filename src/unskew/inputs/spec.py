@@ -25,6 +25,10 @@ class Feature(NamedTuple):
     is_ranked: bool = False
 
     @property
+    def is_number(self) -> bool:
+        return not (self.is_text or self.marks_gap)
+
+    @property
     def name(self) -> str:
         return self.column + (f"={self.level}" if self.level else " is missing" * self.marks_gap)
 

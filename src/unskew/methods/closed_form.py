@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from unskew.encoders.bfloat16 import tunes_in_bfloat16
-from unskew.encoders.curves import Beside, Curves
+from unskew.encoders.curves import Curves
 from unskew.encoders.networks import Classifier
 from unskew.errors import InputError
 from unskew.heads.blurring import curved_contribution, discreet_contribution
-from unskew.heads.head import HEADS, Head
+from unskew.heads.head import HEADS, Beside, Head
 from unskew.heads.moments import CURVED, Moments, Totals
 from unskew.heads.noisy_moments import as_contribution, is_release, noisy_release
 from unskew.heads.stacking import LocalData

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 from pydantic import Field
 from torch import Tensor, nn
 
-from unskew.encoders.curves import Beside, Curves
+from unskew.encoders.curves import Curves
 from unskew.encoders.networks import Classifier
+from unskew.heads.head import Beside
 from unskew.methods.closed_form import (
     ClosedForm,
     check_features,

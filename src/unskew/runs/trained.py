@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from unskew.config.layers import validate
@@ -50,17 +51,38 @@ class StoredRun:
     def run_config(self) -> RunConfig:
         return RunConfig.from_folder(self.folder, self.method, self.backbone)
 
+    def spec_of(self, client: str | None) -> InputSpec:
+        """What one model takes. It needs no column for which it has found no use."""
+        spec = self.spec.of_client(client)
+        if not spec.beside:
+            return spec
+        is_used = self.uses_columns(client)
+        beside = (
+            f._replace(optional=not is_used or (f.optional and not client)) for f in spec.beside
+        )
+        return replace(spec, beside=tuple(beside))
+
+    def uses_columns(self, client: str | None) -> bool:
+        if not (count := len(self.spec.beside)):
+            return False
+        x = torch.eye(count + 1, self._initial_model.method.task.input_shape[0]).flip(1)
+        x[-1] = 0
+        with torch.no_grad():
+            outputs = self.network(client)(x)
+        return bool((outputs - outputs[-1]).abs().max() > 1e-4)
+
     def model(self, client: str | None) -> nn.Module:
         """A new module at each call, so that moving or training it changes no other."""
         network, trunk = self.network(client), self._initial_model.trunk
         is_joined = self.spec.is_pooled or self.spec.beside
+        form = self.spec.is_pooled, 0 if self.uses_columns(client) else len(self.spec.beside)
         if trunk is None:
-            return Joined(nn.Identity(), network, self.spec.is_pooled) if is_joined else network
+            return Joined(nn.Identity(), network, *form) if is_joined else network
         _restored(trunk, read_tensors(self.folder.trunk))
         if self._initial_model.embedder is None:
             return merge_adapters(network)
         if is_joined:
-            return Joined(copy.deepcopy(trunk), network, self.spec.is_pooled).eval()
+            return Joined(copy.deepcopy(trunk), network, *form).eval()
         return nn.Sequential(copy.deepcopy(trunk), network).eval()
 
     @property

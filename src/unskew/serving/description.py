@@ -40,8 +40,9 @@ def preprocessing(stored: StoredRun, client: str | None) -> Iterator[str]:
             f"A batch is one example's inputs, and gets one answer. Of more than {MOST_PICTURES}, "
             "`unskew predict` takes so many at even steps."
         )
-    if spec.beside:
-        yield from spec.of_columns.input.preprocessing(spec.of_columns)
+    if stored.uses_columns(client):
+        lines = spec.of_columns.input.preprocessing(spec.of_columns)
+        yield from (line.replace("(batch,)", "(1,)") if spec.is_pooled else line for line in lines)
 
 
 def provenance(stored: StoredRun) -> dict[str, Any]:

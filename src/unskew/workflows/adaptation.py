@@ -262,7 +262,7 @@ def _exact_moments(origin: StoredRun, model: InitialModel, shared: Tensors) -> T
     features = model.method.task.input_shape[0]
     clients = {name: read_features(folder, features) for name, folder in folders.items()}
     spec = InputSpec((features,), task=origin.spec.task)
-    sites = in_form(Federation(clients, origin.classes, spec, ""), origin.spec)
+    sites = in_form(Federation(clients, origin.classes, spec, ""), replace(origin.spec, beside=()))
     return pooled_moments(model, sites, simulated_floor(sites), shared)
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,8 @@ def export(
             "that was asked for. Train again, which gives it a cautious one, or take ordinary "
             "labels with --sensitivity none."
         )
-    served = Served(model, stored.spec, rule, len(stored.classes))
+    spec = stored.spec if stored.uses_columns(client) else replace(stored.spec, beside=())
+    served = Served(model, spec, rule, len(stored.classes))
     if size_in_bytes(served.eval().state_dict()) > MOST_BYTES:
         raise InputError("The model is past ONNX's 2 GiB for one file. Use a smaller backbone.")
 

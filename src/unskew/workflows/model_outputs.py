@@ -10,20 +10,17 @@ from torch import nn
 from unskew.config.layers import validate
 from unskew.config.settings import Settings
 from unskew.data import Examples
-from unskew.data.scaling import NO_CELLS, cells_in, encoded_beside
 from unskew.encoders.networks import Joined
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.masks import overlaps
 from unskew.engine.client.pictures import as_examples, places_in
 from unskew.engine.client.scoring import raw_outputs
 from unskew.engine.client.trunk_passes import forward_passes
-from unskew.errors import InputError, UnskewError, explaining_failures
+from unskew.errors import UnskewError, explaining_failures
 from unskew.inputs import InputSpec
-from unskew.inputs.tables.encoding import Encoded
 from unskew.progress import advance
 from unskew.runs.trained import StoredRun
 from unskew.tasks import TASKS
-from unskew.text import some
 
 BLOCK = 256
 """Examples predicted at a time."""
@@ -33,14 +30,8 @@ Blocks = Iterator[tuple[Examples, NDArray[np.float64]]]
 def outputs_of(
     stored: StoredRun, client: str | None, model: nn.Module, examples: Examples, hardware: Hardware
 ) -> Blocks:
-    """Block by block. The examples are checked before this returns."""
-    if stored.spec.beside:
-        examples = _with_columns(stored, client, examples)
-    return _checked(stored, client, _blocks(stored, model, examples, hardware))
-
-
-def _checked(stored: StoredRun, client: str | None, blocks: Blocks) -> Blocks:
-    for block, outputs in blocks:
+    """Block by block."""
+    for block, outputs in _blocks(stored, model, examples, hardware):
         for name in block.names[np.isnan(TASKS[stored.spec.task].predicted(outputs)).any(axis=1)]:
             whose = "The shared model" if client is None else f"The model of {client}"
             raise UnskewError(
@@ -96,18 +87,3 @@ def _joined(model: Joined, examples: Examples, spec: InputSpec, hardware: Hardwa
             outputs = model(hardware.network_input(pictures), columns)
         advance("examples", start + len(block), len(examples))
         yield block, outputs.double().cpu().numpy()
-
-
-def _with_columns(stored: StoredRun, client: str | None, examples: Examples) -> Examples:
-    """Bare images will do for a model that has found no use for the columns."""
-    cells, beside = examples.columns and cells_in(examples.tabular), stored.spec.beside
-    if examples.columns and (not cells or cells.fields):
-        return examples
-    weights = stored.network(client).state_dict()
-    used = sum(value for name, value in weights.items() if name.endswith("head.weight"))
-    if torch.as_tensor(used)[:, -len(beside) :].abs().max() > 1e-5:
-        raise InputError(
-            f"This model also takes the columns {some(stored.spec.of_columns.table_columns)}. Give "
-            "a manifest that has them, or train again with an --ignore-column for each."
-        )
-    return encoded_beside(examples, Encoded(NO_CELLS, beside))

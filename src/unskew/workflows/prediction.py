@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -98,16 +99,18 @@ def predict(
             the run was trained with. An empty table gives ordinary labels.
         column: By role, what a manifest calls its columns, if that is not as in training.
         times: For survival, those at which to give probabilities, in place of the run's.
-        out: For segmentation, the folder for the masks; by default a new one under `masks/`.
+        out: For segmentation, the folder for the masks; by default a new one under `outlines/`.
         overwrite: Replace masks of the same names in `out`.
     """
     stored = open_run(run, method, backbone)
     rule = at_times(operating_rule(stored, client, sensitivity), client, times)
     if stored.spec.has_masks and coverage is None:
         found = new_outlines(stored, inputs, client, device, skip_unreadable, column)
-        return iter(write_masks(*found, stored.classes, out, overwrite))
-    if stored.spec.has_masks or out is not None:
-        raise InputError("--out is only for masks, and --coverage is not for those. Leave it out.")
+        return iter(write_masks(*found, stored, out, overwrite))
+    if stored.spec.has_masks:
+        raise InputError("Masks have no sets of answers, so leave out --coverage.")
+    if out is not None:
+        raise InputError("--out is a folder for masks. To keep these rows, end with > FILE.csv.")
     reach = None if coverage is None else reach_of(rule, client, coverage)
     return (
         row
@@ -308,10 +311,11 @@ def _load_sites(
     stored: StoredRun, source: Source, settings: DataSettings, client: str | None
 ) -> Federation:
     """Without `client`, a source is one unnamed site unless it turns out to name its own."""
+    like = replace(stored.spec, beside=stored.spec_of(client).beside)
     if client is None and not (isinstance(source, str) and source in BENCHMARKS):
         with suppress(UnknownClient):
-            return load_labelled(stored, source, settings, UNNAMED, trains=False)
-    return load_labelled(stored, source, settings, client, trains=False)
+            return load_labelled(stored, source, settings, UNNAMED, False, like)
+    return load_labelled(stored, source, settings, client, False, like)
 
 
 def _new_outputs(
@@ -338,7 +342,7 @@ def _new_examples(
     settings = _reading(stored, None, column=column, skip_unreadable=skip_unreadable)
     examples = load_unlabelled(
         inputs,
-        stored.spec.of_client(client),
+        stored.spec_of(client),
         skip_unreadable=skip_unreadable,
         naming=Naming.of(settings, is_own=False),
     )

@@ -84,6 +84,8 @@ def load_data(source: Source, settings: Settings, **options: Any) -> Federation:
     if settings.init:  # its weights expect a table's columns in its own order
         earlier = InputSpec.in_manifest(RunFolder(settings.init).read_manifest())
         options["like"] = replace(earlier, scales=(), plain_reading=False)
+        if not joins_columns(settings):
+            options["like"] = replace(options["like"], beside=())
     options.setdefault("joins_columns", joins_columns(settings))
     return load_federation(
         source, settings, default_size=size, interpolation=interpolation, **options

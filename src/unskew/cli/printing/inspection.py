@@ -28,7 +28,7 @@ def _print_counts(found: Mapping[str, Any]) -> None:
     if found["columns"]:
         kind = f"rows of {len(found['columns'])} columns"
     elif INPUTS[found["input"]].has_pixels:  # the files' own sizes are listed below
-        kind = f"images, read at {shape[0]} px"
+        kind = f"{'groups' if found['per_group'] else found['input']}, read at {shape[0]} px"
     else:
         kind = INPUTS[found["input"]].describe(tuple(shape))
     classes = classes if TASKS[found["task"]].has_classes else {}

@@ -97,9 +97,12 @@ def print_test_scores(results: Json) -> None:
     method = results["method"] + f" ({on})" * (on != UNDEFINED)
     stage = "adapted" if results.get("adapted") else stage
     tested = sum(each["test"] or 0 for each in results["clients"].values())
-    print(f"\nScores {in_units(task)} on the {tested} test examples alone. {method}, {stage}.")
-    print_table(["model", *headings(task)], summary)
-    print("own is the mean of the sites' own models, and worst the worst of them.")
+    if all(results[metric]["own"] is None for metric in TASKS[task].shown):
+        print(f"\n{method}, {stage}. No site has enough test patients to tell their scores.")
+    else:
+        print(f"\nScores {in_units(task)} on the {tested} test examples alone. {method}, {stage}.")
+        print_table(["model", *headings(task)], summary)
+        print("own is the mean of the sites' own models, and worst the worst of them.")
     if privacy := results.get("privacy"):
         print(
             "The shared model is private at epsilon {epsilon:g} and delta {delta:g}, for each "

@@ -55,7 +55,7 @@ def score_cells(scores: Mapping[str, Any], task: str, partial: Container[str] = 
 def in_units(task: str) -> str:
     errors = " and ".join(HEADINGS.get(metric, metric) for metric in TASKS[task].errors)
     units = "pixels, or for volumes in mm" if TASKS[task].has_masks else "the label's units"
-    return "in %" + f", and {errors} in {units}" * bool(errors)
+    return "in %" + f" ({errors} in {units})" * bool(errors)
 
 
 def switches(settings: Mapping[str, Any]) -> str:

@@ -12,9 +12,11 @@ from unskew.randomness import generator
 
 FEWEST_IMAGES = 20
 REACH = 4
-"""A run ends where so many frames before a place look least like so many after it."""
-FEWEST_RUNS, USUAL_RUN = 6, 40
-"""A run that holds two videos does no harm, and a video in two runs does, so they are long."""
+"""A run ends where so many frames before a place look unlike so many after it."""
+WEAK, STILL = 0.4, 0.9
+"""A likeness below this share of the usual one ends a run. Only frames are as alike as `STILL`."""
+MOST_RUNS, USUAL_RUN = 9, 40
+"""A run that holds two videos does no harm, and a video in two runs does, so cuts are few."""
 PAIRS = 2000
 
 
@@ -33,14 +35,15 @@ def with_videos(dataset: RawDataset) -> RawDataset:
     places = np.arange(1, len(rows))[:, None]
     strangers = rng.integers(len(rows), size=(2, PAIRS, 1))
     usual = np.quantile(likeness(*strangers[:, (strangers[0] != strangers[1])[:, 0]]), 0.75)
-    if np.mean(likeness(places - 1, places) > usual) < 0.7:
+    if np.mean(likeness(places - 1, places) > min(usual, STILL)) < 0.7:
         return dataset
     before, after = places - 1 - np.arange(REACH), places + np.arange(REACH)
     links = likeness(before.clip(0), after.clip(max=len(rows) - 1))
-    is_cut = np.zeros(len(links), bool)
-    for _ in range(max(FEWEST_RUNS, len(rows) // USUAL_RUN) - 1):
-        is_cut[place := links.argmin()] = True
-        links[max(place - REACH, 0) : place + REACH + 1] += 2  # past any likeness
+    is_cut, weak = np.zeros(len(links), bool), WEAK * np.median(links)
+    for _ in range(max(MOST_RUNS, len(rows) // USUAL_RUN) - 1):
+        if links[place := links.argmin()] < weak:
+            is_cut[place] = True
+            links[max(place - REACH, 0) : place + REACH + 1] = np.inf
     annotations, first = list(dataset.annotations), rows[0]
     for row, starts in zip(rows, [True, *is_cut], strict=True):
         first = row if starts else first

@@ -36,7 +36,7 @@ def cells_beside(
     return {name: _without(each, {*faults}) for name, each in cells.items()}, names
 
 
-def with_columns(datasets: Datasets, naming: Naming, is_whole: bool) -> dict[str, RawDataset]:
+def without_doubtful(datasets: Datasets, naming: Naming, is_whole: bool) -> dict[str, RawDataset]:
     """`is_whole` says that no other site will join, at which a constant might differ."""
     tables = {name: _table(each, each.beside) for name, each in datasets.items() if each.beside}
     gone: set[str] = set()

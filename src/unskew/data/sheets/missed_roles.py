@@ -34,8 +34,8 @@ def refuse_manifest(sheet: Sheet) -> None:
         if _PATHS.fullmatch(likeness(column.name)) or first.endswith(_FILES):
             raise InputError(
                 f"{sheet.where} has no `path` column, but {column.name!r} seems to name images. "
-                f"To train on those, pass --column path={column.name}. To train on the other "
-                f"columns, pass --ignore-column {column.name}."
+                f"To train on those, pass {flag('--column', f'path={column.name}')}. To train on "
+                f"the other columns, pass {flag('--ignore-column', column.name)}."
             )
 
 

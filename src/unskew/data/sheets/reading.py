@@ -18,13 +18,13 @@ from unskew.data.sheets.missed_roles import refuse_manifest, refuse_masks
 from unskew.data.sheets.sheet import Sheet, check_ignored
 from unskew.data.sheets.texts import embedded, read_texts, text_column
 from unskew.data.sources.in_memory import is_frame, is_frame_pair, parts_by_split, read_labels
-from unskew.data.sources.raw import Listed, Naming, RawDataset, decoded
+from unskew.data.sources.raw import Group, Listed, Naming, RawDataset, decoded
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
 from unskew.inputs.example import Indices
 from unskew.inputs.stacks import Stored
-from unskew.inputs.tables.encoding import Encoded, check_cells
-from unskew.names import by_tidy_name, key_of, only_site
+from unskew.inputs.tables.encoding import Encoded, check_cells, require_columns
+from unskew.names import by_tidy_name, only_site
 
 _IN_MEMORY = Path("The data frame")
 """Stands for a manifest's file, so that its paths start from the working folder."""
@@ -58,7 +58,7 @@ def read_frames(
 
 def encoded_rows(
     source: Any, spec: InputSpec, naming: Naming
-) -> tuple[Store, list[str], list[str], Stored | None]:
+) -> tuple[Store, list[str], list[Group], Stored | None]:
     """The features that a model takes, the name of each row, and what lies beside a text."""
     sheet = _open(source, spec, naming.for_model(spec.table or spec.beside))
     rows = np.arange(len(sheet.rows))
@@ -77,25 +77,29 @@ def listed_images(source: Any, spec: InputSpec, naming: Naming) -> Listed:
     return Listed(paths, manifest.written, *_beside(sheet, spec, naming))
 
 
-def _beside(sheet: Sheet, spec: InputSpec, naming: Naming) -> tuple[list[str], Stored | None]:
+def _beside(sheet: Sheet, spec: InputSpec, naming: Naming) -> tuple[list[Group], Stored | None]:
     """Each row's group and its encoded columns, if the model takes those."""
     rows = np.arange(len(sheet.rows))
     groups = _groups(sheet, rows) if spec.per_group else []
-    if not (spec.beside and sheet.header.keys() & {key_of(f.column) for f in spec.beside}):
-        return groups, None
-    return groups, Stored(_encoded(sheet, rows, spec, naming), rows)
+    require_columns(sheet.header, spec.beside, sheet.where)
+    return groups, Stored(_encoded(sheet, rows, spec, naming), rows) if spec.beside else None
 
 
-def _groups(sheet: Sheet, rows: Indices) -> list[str]:
-    if "group" in sheet.roles:
-        return list(sheet.roles["group"])
-    named = [clue for clue in sheet.clues({"": rows})[""] if meaning(clue) in ("patient", "part")]
-    if len(named) != 1:
-        raise InputError(
-            f"{sheet.where}: the model gives each group one answer. Say which column holds the "
-            "groups, as in --column group=NAME."
-        )
-    return named[0].texts()
+def _groups(sheet: Sheet, rows: Indices) -> list[Group]:
+    """Each site and each file may number its own."""
+    names = sheet.roles.get("group")
+    if names is None:
+        named = [c for c in sheet.clues({"": rows})[""] if meaning(c) in ("patient", "part")]
+        if len(named) != 1:
+            raise InputError(
+                f"{sheet.where}: the model gives each group one answer. Say which column holds "
+                "the groups, as in --column group=NAME."
+            )
+        names = np.array(named[0].texts())
+    sites = sheet.roles.get("client", [""] * len(rows))
+    return [
+        Group(f"{sheet.where} {site}", str(name)) for site, name in zip(sites, names, strict=True)
+    ]
 
 
 def _encoded(sheet: Sheet, rows: Indices, spec: InputSpec, naming: Naming) -> Encoded:

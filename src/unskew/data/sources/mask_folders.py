@@ -16,8 +16,10 @@ from unskew.text import printable, some
 
 _IMAGES = re.compile(r"(images?|imgs?|volumes)(tr)?", re.I)
 _MASKS = re.compile(r"(masks?|labels?|segs?|segmentations?|gt|ground.?truth)(tr)?", re.I)
-_ENDING = re.compile(r"[ _.-](mask|seg|segmentation|labels?|gt)$")
-_CHANNEL = re.compile(r"(?<=\d)_0000$")
+_KIND = "images?|img|volume|mask|seg|segmentation|labels?|gt"
+_ADDED = re.compile(rf"(?<![^/])({_KIND})[ _.-]|[ _.-]({_KIND}|jpe?g|png|tiff?|dcm)$")
+_CHANNEL = "_0000"
+"""nnU-Net numbers an image's channels."""
 _LAYOUT = (
     "Arrange the files as SITE/images/NAME.png beside SITE/masks/NAME.png, or list them in a "
     "manifest with the columns image and mask"
@@ -69,11 +71,16 @@ def _list_site(root: Path, site: Path, walk: Walk) -> Listing:
     listing, routes = Listing(str(site), [], []), []
     for split, images, masks in _pairs(site):
         wanted = _by_key(masks, [*walk.images(masks)])
-        for key, path in _by_key(images, _with_series(images, walk, wanted)).items():
+        found = _by_key(images, _with_series(images, walk, wanted))
+        if all(key.endswith(_CHANNEL) and key not in wanted for key in found):
+            found = {key.removesuffix(_CHANNEL): path for key, path in found.items()}
+        for key, path in found.items():
             if key not in wanted:
+                spare = [wanted[each] for each in wanted if each not in found]
+                hint = f" No image has the name of {some(spare, 2)}." if spare else ""
                 raise InputError(
                     f"{path} has no mask of its name in {masks}. Add one, which may be empty, or "
-                    "remove the image."
+                    f"remove the image.{hint}"
                 )
             routes.append(route := Path(path).relative_to(images).as_posix())
             inner = next(filter(None, map(split_in, route.split("/")[:-1])), "")
@@ -114,7 +121,6 @@ def _by_key(folder: Path, paths: list[str]) -> dict[str, str]:
 
 
 def _key(folder: Path, path: str) -> str:
-    """Programs add endings such as `_mask`, and nnU-Net numbers the image's channel."""
+    """Programs add words to a name, as in `img_7` and `7_mask`, or keep the image's suffix."""
     name = Path(path).relative_to(folder).as_posix()
-    ending = _CHANNEL if folder.name == "imagesTr" else _ENDING
-    return ending.sub("", key_of(name if Path(path).is_dir() else without_suffix(name)))
+    return _ADDED.sub("", key_of(name if Path(path).is_dir() else without_suffix(name)))

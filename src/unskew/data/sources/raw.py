@@ -262,12 +262,19 @@ class Listing:
     beside: Cells | None = None
 
 
+class Group(NamedTuple):
+    """Of examples to predict on."""
+
+    scope: str
+    name: str
+
+
 class Listed(NamedTuple):
     """Files to predict on, with what a manifest says of them."""
 
     paths: list[str]
     names: list[str]
-    groups: list[str]
+    groups: list[Group]
     columns: Stored | None
 
 

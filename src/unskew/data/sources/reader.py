@@ -65,9 +65,9 @@ def read_datasets(
     if spec.has_masks and not naming.group:
         datasets = {name: with_videos(dataset) for name, dataset in datasets.items()}
     if any(dataset.beside for dataset in datasets.values()):
-        from unskew.data.sheets.beside import with_columns
+        from unskew.data.sheets.beside import without_doubtful
 
-        return with_columns(datasets, naming, client is None)
+        return without_doubtful(datasets, naming, client is None)
     if not all(dataset.cells for dataset in datasets.values()):
         return datasets
     from unskew.data.sheets.selection import with_features  # Arrow is slow to import

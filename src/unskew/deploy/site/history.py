@@ -113,17 +113,27 @@ def _only_in(first: Held, second: Held) -> int:
     return patients_in(first[1, ~np.isin(first[0], second[0])])
 
 
-def _hashes(train: Examples, labels: list[Any]) -> Indices:
-    """Of each example's content and label, whatever else the data holds."""
+def _contents(train: Examples) -> list[str]:
     if cells := cells_in(train):
         contents = [info.digest for info in infos_of(replace(cells, values=cells[train.rows]))]
     elif train.input.is_features or train.identities is None:
-        contents = [digest(row.tobytes()) for row in train.inputs()]
-    else:
+        contents = [digest(row.tobytes()) for row in replace(train, columns=None).inputs()]
+    elif train.stacks is None:
         contents = [keys[0] for keys in train.identities]
+    else:  # all of a group's pictures
+        contents = [" ".join(sorted(keys)) for keys in train.identities]
+    if train.masks is not None:
+        contents = [each + mask.digest for each, mask in zip(contents, train.masks, strict=True)]
+    if train.columns:
+        contents = [*map(str.__add__, contents, _contents(train.tabular))]
+    return contents
+
+
+def _hashes(train: Examples, labels: list[Any]) -> Indices:
+    """Of each example's content and label, whatever else the data holds."""
     seen: Counter[tuple[str, Any]] = Counter()
     hashes = []
-    for row in zip(contents, labels, strict=True):
+    for row in zip(_contents(train), labels, strict=True):
         seen[row] += 1
         hashes.append(hashlib.sha256(ascii((row, seen[row])).encode()).digest()[:8])
     return np.frombuffer(b"".join(hashes), "<i8")

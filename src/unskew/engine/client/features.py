@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from unskew.data import Client, Examples, Federation, Streamed, cache_folder
+from unskew.data import SPLITS, Client, Examples, Federation, Streamed, cache_folder
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.masks import Maps
 from unskew.engine.client.pictures import as_examples, blocks, on_grid, places_in, pooled
@@ -111,7 +111,8 @@ def _embed(
             parts[index] = replace(new, stacks=np.fromiter(maps, object, len(part)))
         elif part.stacks is not None:
             parts[index] = pooled(new, own)
-    clients = {name: Client(*parts[3 * k :][:3]) for k, name in enumerate(federation.clients)}
+    turns = iter(parts)
+    clients = {name: Client(*(next(turns) for _ in SPLITS)) for name in federation.clients}
     return replace(federation, clients=clients, spec=embedded)
 
 

@@ -77,7 +77,8 @@ def check_values(
             raise InputError(
                 f"The masks of {name} seem to swap the values {classes[a - 1]} and "
                 f"{classes[b - 1]}: the shared model finds each where they have the other. Correct "
-                "them, as --class-map can at a real site, and start again."
+                "them here or at the other sites, as --class-map can at a real one. If they are "
+                f"right, pass --class-map {classes[a - 1]}={classes[a - 1]}."
             )
 
 

@@ -12,6 +12,7 @@ from torch import nn
 from unskew.config.settings import Settings
 from unskew.data import Examples, Federation, concatenate, group_numbers
 from unskew.data.floors import floored
+from unskew.data.masks import vouched_for
 from unskew.engine.client.answering import Answering, remember_appearance
 from unskew.engine.client.groups import ReusedModel
 from unskew.engine.client.inputs import Hardware, chunks
@@ -279,7 +280,7 @@ class ClientRuntime:
 
     def _finish_masks(self, name: str, own: nn.Module, shared: nn.Module | None) -> dict[str, Any]:
         federation, folder, hardware = self.federation, self.folder.client(name), self.hardware
-        if shared:
+        if shared and not vouched_for(self.settings.class_map or {}):
             check_values(shared, name, federation.clients[name].train, federation.classes, hardware)
         scores, found = score_masks(own, name, federation, folder, hardware)
         if self.settings.show_images and len(found):
@@ -303,7 +304,10 @@ class ClientRuntime:
         task, classes = TASKS[self.settings.task], len(self.federation.classes)
         if not task.is_single_label:
             is_open = self.floor.patients <= 1 or not len(examples)
-            is_shown = is_open or task.is_scorable(examples.truth, group_numbers(examples))
+            groups = group_numbers(examples)
+            is_shown = is_open or task.is_scorable(examples.truth, groups)
+            if task.has_masks:  # the distance is of the marked ones alone, and so nearly is Dice
+                is_shown = not 0 < len({*groups[examples.truth.any(1)]}) < self.floor.patients
             return examples if is_shown else examples.take(slice(0))
         kept = floored(examples, task, classes, Floor(self.floor.patients), False)
         # Without the few cases, the score of the one class that is left would only flatter.

@@ -63,7 +63,7 @@ class ImageFile(Source):
     def _from_nifti(self, path: str) -> Array:
         """ITK writes the columns first, and shows that by two negative axes."""
         scan = read_nifti(path)
-        values = np.squeeze(scan.scaled(scan.values))
+        values = np.squeeze(scan.as_mask(scan.values))
         is_of_itk = (np.diag(scan.affine)[:2] < 0).all()
         is_turned = is_of_itk if len({*self.size}) == 1 else values.shape == self.size[::-1]
         return values.T if is_turned else values

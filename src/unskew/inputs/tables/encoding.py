@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from unskew.errors import InputError
 from unskew.inputs.example import Indices
 from unskew.inputs.spec import Feature
-from unskew.inputs.tables.ranks import Knots, knots_of, lone_value, plausible
+from unskew.inputs.tables.ranks import Knots, knots_of, lone_value, plausible, usual_values
 from unskew.names import key_of, warn
 from unskew.text import some
 
@@ -114,6 +114,15 @@ def allowing_for(cells: Cells, features: Sequence[Feature]) -> tuple[Feature, ..
     return tuple(f if key_of(f.column) in filled else f._replace(optional=True) for f in features)
 
 
+def require_columns(keys: Collection[str], features: Sequence[Feature], where: str) -> None:
+    absent = {f.column: 0 for f in features if key_of(f.column) not in keys and not f.optional}
+    if absent:
+        raise InputError(
+            f"{where} lacks the columns {some([*absent])}, which the model takes. Add them, with "
+            "empty cells where the values are unknown."
+        )
+
+
 def check_cells(
     cells: Cells, features: Sequence[Feature], where: str, header: Collection[str] | None = None
 ) -> None:
@@ -121,12 +130,7 @@ def check_cells(
     known = {field.key: field for field in fields_of(features)}
     columns = {key_of(feature.column): feature for feature in features}
     if header is not None:
-        absent = [f.column for key, f in columns.items() if key not in header and not f.optional]
-        if absent:
-            raise InputError(
-                f"{where} lacks the columns {some(absent)}, which the model takes. Add them, with "
-                "empty cells where the values are unknown."
-            )
+        require_columns(header, features, where)
     filled = {field.key[0] for field in cells.fields}
     if not filled & columns.keys():
         names = some([feature.column for feature in columns.values()])
@@ -138,9 +142,7 @@ def check_cells(
             f"{where}: the model does not use the columns {some([*extra])}. Its training data "
             "lacked them, or they were left out, as running numbers, free text and constants are."
         )
-    scales = {
-        key_of(feature.column): feature.quantiles for feature in features if feature.quantiles
-    }
+    scales = {key_of(each.column): usual_values(each) for each in features if each.is_number}
     for field, values in zip(cells.fields, cells.values.T, strict=True):
         if field.key[0] in columns and field.key not in known and not field.levels:
             warn(
@@ -148,6 +150,7 @@ def check_cells(
             )
         elif not field.levels and (quantiles := scales.get(field.key[0])):
             low, high = plausible(quantiles)
+            high = max(high, 1.0)  # a rare yes
             is_odd = (values < low) | (values > high) | (values == lone_value(values))
             if header is not None and (is_code := is_odd & np.isin(np.abs(values), _NINES)).any():
                 raise InputError(

@@ -32,6 +32,15 @@ def knots_of(feature: Feature) -> Knots | None:
     return ends, (ends - feature.centre) / feature.deviation
 
 
+def as_if_normal(mean: float, deviation: float) -> tuple[float, ...]:
+    """Stands in for the quantiles of sites that are too small to tell any."""
+    return tuple(mean + deviation * NormalDist().inv_cdf(share) for share in SHARES)
+
+
+def usual_values(number: Feature) -> tuple[float, ...]:
+    return number.quantiles or as_if_normal(number.centre, number.deviation)
+
+
 def fences(quantiles: Sequence[float]) -> tuple[float, float]:
     """Where most rows hold one value, the furthest quantile tells how far the others go."""
     low, high = quantiles[LOW - 1], quantiles[HIGH + 1]

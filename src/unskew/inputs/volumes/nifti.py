@@ -11,6 +11,7 @@ from unskew.inputs.volumes.scan import Scan, check_voxels
 from unskew.metrics import Array
 
 SUFFIXES = (".nii", ".nii.gz")
+_MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 
 
 def read_nifti(path: str) -> Scan:
@@ -25,7 +26,8 @@ def read_nifti(path: str) -> Scan:
                 "that you mean as a file of its own."
             )
         values = np.atleast_3d(image.dataobj.get_unscaled().reshape(image.shape[:3]))
-    return Scan(values, image.affine, image.dataobj.slope, image.dataobj.inter, header=image.header)
+        affine = _in_millimetres(image.header) @ image.affine
+    return Scan(values, affine, image.dataobj.slope, image.dataobj.inter, header=image.header)
 
 
 def nifti_file(values: Array, affine: Array, like: Any) -> bytes:
@@ -33,6 +35,7 @@ def nifti_file(values: Array, affine: Array, like: Any) -> bytes:
     import nibabel
 
     library: Any = nibabel
+    affine = np.linalg.inv(_in_millimetres(like)) @ affine if like else affine
     image = library.Nifti1Image(
         values.reshape(like.get_data_shape() if like else values.shape), affine
     )
@@ -41,3 +44,7 @@ def nifti_file(values: Array, affine: Array, like: Any) -> bytes:
         image.set_qform(*like.get_qform(coded=True))
         image.set_sform(*like.get_sform(coded=True))
     return gzip.compress(image.to_bytes(), 3, mtime=0)
+
+
+def _in_millimetres(header: Any) -> Array:
+    return np.diag([*[_MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)] * 3, 1.0])

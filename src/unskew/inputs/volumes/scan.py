@@ -31,6 +31,12 @@ class Scan:
             return values
         return np.asarray(values * np.float32(self.slope) + np.float32(self.intercept))
 
+    def as_mask(self, values: Array) -> Array:
+        """A mask that was saved with an image's header has been scaled, and rounded on the way."""
+        values = self.scaled(values)
+        is_whole = values.dtype.kind == "f" and all(abs(v - v.round()).max() < 0.02 for v in values)
+        return values.round() if is_whole else values
+
 
 def check_voxels(path: str, shape: tuple[int, ...]) -> None:
     if math.prod(shape) > MOST_VOXELS:

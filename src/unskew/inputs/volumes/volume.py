@@ -51,7 +51,7 @@ class Volume(Source):
             state.update(plane.astype(np.float32).tobytes())
         step = 1 + int((planes.size / 1e6) ** (1 / 3))
         low, high = np.percentile(scan.scaled(planes[::step, ::step, ::step]), PERCENTILES)
-        if is_ct and not (window or scan.modality) and low >= 0:
+        if is_ct and not (window or scan.modality) and (low >= 0 or high - low < 50):
             raise InputError(f"{path} is not in Hounsfield units, and the model takes CT.")
         is_ct = scan.modality == "CT" if scan.modality else is_ct or low < AIR
         own = CT_WINDOWS if is_ct else (((low + high) / 2, high - low or 1),)
@@ -94,14 +94,19 @@ class Volume(Source):
             scan.header["qform_code"] or scan.header["sform_code"]
         )
         mask = replace(self, shape=scan.values.shape, affine=scan.affine)
-        if self.header and is_unplaced:  # it was saved as a bare array, in the image's order
+        if is_unplaced and self.header and not mask._lies_on(self):
+            if not np.array_equal(self._turns, [[0, 1], [1, 1], [2, 1]]):
+                raise InputError(
+                    f"The mask {path} does not say how it lies, and its voxels may be in the order "
+                    f"of {self.path} or mirrored. Save it with that image's affine."
+                )
             mask = replace(mask, affine=self.affine)
         if sorted(mask.shape) != sorted(self.shape) or not mask._lies_on(self):
             raise InputError(
                 f"The mask {path} does not lie on the grid of {self.path}: they have "
                 f"{mask._described} and {self._described}. Resample it to the image's."
             )
-        return scan.scaled(mask._upright(scan.values, self._axes))
+        return scan.as_mask(mask._upright(scan.values, self._axes))
 
     def as_stored(self, numbers: Array) -> Array:
         stored = np.zeros(self.shape, numbers.dtype, "F")
