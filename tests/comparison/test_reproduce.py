@@ -1,12 +1,13 @@
 import csv
 import json
+from pathlib import Path
 from statistics import mean, stdev
 
 import pytest
 from toy import images, save_npz, vectors
 
 import unskew
-from unskew.config.layers import override
+from unskew.config.layers import gather, override
 from unskew.research.protocol import BUILT_IN, is_edited_copy, read_protocol
 from unskew.workflows.choose_settings import choose_settings
 
@@ -219,3 +220,15 @@ def test_a_published_mean_stands_only_over_the_same_clients(tmp_path, protocol, 
     options = {"only": "plain", "methods": ["fedavg"], "seeds": 1, **MACHINE}
     (table,) = unskew.reproduce(protocol, out=tmp_path / "out", **options).tables
     assert table["rows"][1] == ["fedavg", "published", "1", "2", "3", shown, "-"]
+
+
+@pytest.mark.parametrize(("short", "peers"), [(False, 64), (True, 1)])
+@pytest.mark.parametrize("method", ["dfl-paper", "transfer-alone"])
+def test_the_paper_has_all_its_peers_unless_it_is_shortened(method, short, peers):
+    file = Path(__file__).parents[2] / "benchmarks/short.toml"
+    (values,) = (
+        read_protocol("ablation")
+        .configs("colored-mnist", False, gather(file, {}) if short else {})
+        .values()
+    )
+    assert values["methods"][method]["peers"] == peers
