@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-system test-lowest lint docs
+.PHONY: demo test test-system test-lowest test-wheel lint docs
 
 demo: .venv/.base
 	$(BIN)/unskew compare demo --out runs/demo --methods local,fedavg,dfl \
@@ -21,6 +21,13 @@ test-lowest: .venv/.dev
 	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct --editable '.[flower,onnx]'
 	$(BIN)/uv pip install --python $(LOWEST) --editable '.[flower,onnx,test]'
 	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile
+
+# The wheel as a user gets it. Without Flower, which holds them back, some dependencies are newer.
+WHEEL := .venv/wheel
+test-wheel: .venv/.dev
+	$(BIN)/uv venv --clear --python $(BIN)/python $(WHEEL)
+	$(BIN)/uv pip install --python $(WHEEL) '.[onnx,test]'
+	OMP_NUM_THREADS=1 $(WHEEL)/bin/pytest --numprocesses 2 tests/test_command.py
 
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict

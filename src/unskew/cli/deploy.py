@@ -1,9 +1,9 @@
 """`unskew deploy`: real sites, on Flower or over files."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-import click
 import typer
 
 import unskew
@@ -240,6 +240,11 @@ def coordinator(
     _print_progress(progress)
 
 
+class _Withheld(StrEnum):
+    EXTRACTOR = "extractor"
+    STATISTICS = "statistics"
+
+
 @with_settings(*all_flags_but(*SIMULATION_ONLY))
 def local(
     source: flags.Source,
@@ -248,13 +253,12 @@ def local(
     overwrite: flags.Overwrite = False,
     config: flags.Config = None,
     no_share: Annotated[
-        list[str] | None,
+        list[_Withheld] | None,
         option(
             "extractor|statistics",
             "Withhold DFL's specific branch, or the sites' statistics. All else is allowed.",
             PRIVACY,
             "--no-share",
-            click_type=click.Choice(["extractor", "statistics"]),
         ),
     ] = None,
     share_extractor: Annotated[bool, typer.Option(hidden=True)] = True,

@@ -1,10 +1,12 @@
-"""Help under headings. Typer shows its panels only with rich, which is slow to import."""
+"""Help under headings. Typer shows its panels only with rich, which is slow to import.
+
+Later versions of Typer have a Click of their own, so none of Click's classes may be named.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import click
 import typer
 import typer.core
 
@@ -20,19 +22,19 @@ _FEW_FLAGS = 12
 
 
 class _Command(typer.core.TyperCommand):
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+    def format_options(self, ctx: Any, formatter: Any) -> None:
         rows = [(p, row) for p in self.get_params(ctx) if (row := p.get_help_record(ctx))]
-        flags = [(p, row) for p, row in rows if isinstance(p, click.Option)]
+        flags = [(p, row) for p, row in rows if p.param_type_name == "option"]
         if len(flags) <= _FEW_FLAGS:
             super().format_options(ctx, formatter)
             return
         headed = [(getattr(p, "rich_help_panel", None) or EVERYDAY, row) for p, row in flags]
-        _write(formatter, [("Arguments", row) for p, row in rows if isinstance(p, click.Argument)])
+        _write(formatter, [("Arguments", row) for p, row in rows if (p, row) not in flags])
         _write(formatter, sorted(headed, key=lambda each: _FLAG_HEADINGS.index(each[0])))
 
 
 class _Group(typer.core.TyperGroup):
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
         rows = [
             (getattr(command, "rich_help_panel", ""), (name, command.get_short_help_str(200)))
             for name, command in self.commands.items()
@@ -41,7 +43,7 @@ class _Group(typer.core.TyperGroup):
         _write(formatter, rows)
 
 
-def _write(formatter: click.HelpFormatter, rows: Iterable[tuple[str, tuple[str, str]]]) -> None:
+def _write(formatter: Any, rows: Iterable[tuple[str, tuple[str, str]]]) -> None:
     sections = defaultdict(list)
     for heading, row in rows:
         sections[heading].append(row)
