@@ -36,8 +36,8 @@ def test_jobs_compute_every_feature_of_a_run(tmp_path, monkeypatch):
     settings = FROZEN | {"weights": tmp_path / "weights.safetensors"}
     train(tmp_path / "alone", images(), **settings)
 
-    def only_from_the_cache(examples, forward, cache, find=features._features):
-        return find(examples, None, cache)
+    def only_from_the_cache(examples, forward, *others, find=features._features):
+        return find(examples, None, *others)
 
     monkeypatch.setenv("UNSKEW_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(features, "_features", only_from_the_cache)

@@ -104,7 +104,7 @@ def test_jobs_compute_features_in_the_precision_of_the_run(settings, monkeypatch
     """The jobs see this machine as it is, and the run is told the opposite."""
     offer(monkeypatch, not IS_OFFERED)
     find = features._features
-    monkeypatch.setattr(features, "_features", lambda x, _, cache: find(x, None, cache))
+    monkeypatch.setattr(features, "_features", lambda x, _, *others: find(x, None, *others))
     assert unskew.train(images(), preset="quick", spread="local:1", **settings).clients
 
 
