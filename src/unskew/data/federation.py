@@ -14,15 +14,10 @@ from unskew.inputs.tables import Tables
 from unskew.tasks import TASKS
 
 SPLITS = ("train", "validation", "test")
-PER_EXAMPLE: tuple[str, ...] = (
-    "labels",
-    "names",
-    "attributes",
-    "identities",
-    "targets",
-    "subgroups",
+PER_EXAMPLE = (
+    *("labels", "names", "attributes", "identities"),
+    *("targets", "subgroups", "stacks", "masks"),
 )
-PER_EXAMPLE += ("stacks", "masks")
 
 
 class Store(Protocol):

@@ -25,10 +25,11 @@ def is_input_name(name: str) -> bool:
 def input_of_files(paths: Sequence[str]) -> Input:
     """What no kind claims is told by its content, as an image or as DICOM's volume."""
     firsts: dict[Input, str] = {}
-    unclaimed = [path for path in paths if not claimed_by(path)]
+    kinds = {path: claimed_by(path) for path in paths}
+    unclaimed = [path for path in paths if not kinds[path]]
     rest = INPUTS[Volumes.name if unclaimed and are_dicom_volumes(unclaimed) else Images.name]
-    for path in paths:
-        if not (kind := claimed_by(path)):
+    for path, kind in kinds.items():
+        if not kind:
             refuse_unsupported(path)
         firsts.setdefault(kind or rest, path)
     if len(firsts) > 1:

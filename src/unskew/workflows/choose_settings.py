@@ -115,7 +115,7 @@ def usual_weights(task: str, metric: str) -> str:
 
 def is_solved(values: Mapping[str, Any]) -> bool:
     """Whether a run with this config.toml is the closed form. Only one on images has a size."""
-    return _solves(values["method"]) and bool(values.get("freeze") or "image_size" not in values)
+    return solves(values["method"]) and bool(values.get("freeze") or "image_size" not in values)
 
 
 def _changed(run_config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
@@ -127,7 +127,7 @@ def _task(values: Values) -> Task:
     return TASKS[str(values.get("task", Settings().task))]
 
 
-def _solves(method: Any) -> bool:
+def solves(method: Any) -> bool:
     return isinstance(method, str) and method in METHODS and METHODS[method].freezes
 
 
@@ -175,7 +175,7 @@ def _with_preset(values: Values) -> Values:
     if "layers" in values:  # whoever chooses the layers chooses what they give
         preset.pop("deviations", None)
     is_frozen = values.get("freeze", True) and not (preset | values).keys() & {"unfreeze", "lora"}
-    if is_frozen and _solves((preset | values)["method"]):
+    if is_frozen and solves((preset | values)["method"]):
         preset["validation_share"] = SOLVED_VALIDATION_SHARE
     return preset | values | {"preset": name}
 

@@ -19,7 +19,6 @@ from unskew.engine.client.inputs import read
 from unskew.errors import HoldsMasks, InputError, UnskewWarning
 from unskew.inputs import InputSpec
 from unskew.inputs.images.formats import is_image_name
-from unskew.methods import METHODS
 from unskew.names import likeness
 from unskew.runs.folder import (
     ASSESSMENT,
@@ -35,7 +34,7 @@ from unskew.runs.run_config import RunConfig, check_named
 from unskew.tasks import TASKS
 from unskew.text import suggest
 from unskew.workflows import leaks
-from unskew.workflows.choose_settings import SPLIT_SETTINGS, choose_settings
+from unskew.workflows.choose_settings import SPLIT_SETTINGS, choose_settings, solves
 from unskew.workflows.privacy import with_delta_for
 from unskew.workflows.run import Run
 
@@ -94,8 +93,7 @@ def load_data(source: Source, settings: Settings, **options: Any) -> Federation:
 
 def joins_columns(settings: Settings) -> bool:
     """Only the closed form can tell whether the columns beside an image help."""
-    is_solved = settings.method in METHODS and METHODS[settings.method].freezes
-    return is_solved and settings.freeze and not settings.epsilon
+    return solves(settings.method) and settings.freeze and not settings.epsilon
 
 
 def check_classes(settings: Settings, classes: Sequence[str]) -> None:

@@ -1,12 +1,12 @@
 """Folders for segmentation: `SITE/images/x.*` beside `SITE/masks/x.*`."""
 
-import os
 import re
 from collections import defaultdict
 from pathlib import Path
 
 from unskew.data.patients.paths import clues_in, without_suffix
 from unskew.data.sources.raw import Annotation, Listing, Naming
+from unskew.data.sources.series import folder_of
 from unskew.data.sources.walking import Walk, contents
 from unskew.errors import InputError
 from unskew.inputs.files import claimed_by
@@ -104,7 +104,7 @@ def _with_series(images: Path, walk: Walk, masks: dict[str, str]) -> list[str]:
     """A folder of slices that has one mask is one example."""
 
     def example(path: str) -> str:
-        folder = path.rpartition(os.sep)[0]
+        folder = folder_of(path)
         is_series = not claimed_by(path) and folder != str(images) and _key(images, folder) in masks
         return folder if is_series else path
 

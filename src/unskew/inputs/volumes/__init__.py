@@ -33,11 +33,10 @@ class Volumes(Images):
         middles = np.zeros((len(paths), *spec.shape), np.uint8)
         for row, path in enumerate(paths):
             try:
-                infos.append(info := _described(path, spec))
-                assert info.stack
-                middles[row] = info.stack.pictures(spec, np.array([info.stack.count // 2]))[0]
+                middles[row], info = _previewed(path, spec)
             except InputError as error:
-                infos[row:] = [ExampleInfo(problem=str(error))]
+                info = ExampleInfo(problem=str(error))
+            infos.append(info)
             advance("volumes", row + 1, len(paths))
         return middles, infos
 
@@ -90,7 +89,7 @@ def are_dicom_volumes(paths: Sequence[str]) -> bool:
     return 2 * sum(Path(path).is_dir() or has_frames(path) for path in peeked) > len(peeked)
 
 
-def _described(path: str, spec: InputSpec) -> ExampleInfo:
+def _previewed(path: str, spec: InputSpec) -> tuple[Array, ExampleInfo]:
     scan = read_scan(path)
     volume = Volume.of(path, scan, spec.window, spec.kind == CtVolumes.name)
     mode = CtVolumes.name if volume.is_ct else Volumes.name
@@ -100,4 +99,5 @@ def _described(path: str, spec: InputSpec) -> ExampleInfo:
         )
     size = "x".join(map(str, volume.shape))
     info = ExampleInfo(volume.digest, size, mode, picture=volume.digest, stack=volume)
-    return info._replace(is_dicom=scan.header is None, patient=scan.patient)
+    (middle,) = volume.pictures_in(scan, spec, np.array([volume.count // 2]))
+    return middle, info._replace(is_dicom=scan.header is None, patient=scan.patient)

@@ -75,11 +75,12 @@ class Volume(Source):
         return tuple(self._steps[self._axes].tolist())
 
     def pictures(self, spec: InputSpec, places: Array) -> Array:
-        scan, (centres, widths) = _last_read(self.path, self.digest), np.transpose(self.windows)
-        planes, pictures = (
-            self._upright(scan.values),
-            np.empty((len(places), *spec.shape), np.uint8),
-        )
+        return self.pictures_in(_last_read(self.path, self.digest), spec, places)
+
+    def pictures_in(self, scan: Scan, spec: InputSpec, places: Array) -> Array:
+        """For one who has just read its file."""
+        planes, (centres, widths) = self._upright(scan.values), np.transpose(self.windows)
+        pictures = np.empty((len(places), *spec.shape), np.uint8)
         for picture, place in zip(pictures, places, strict=True):
             shares = (scan.scaled(planes[place])[..., None] - centres) / widths + 0.5
             shown = np.broadcast_to((255 * shares.clip(0, 1)).round(), (*self.size, 3))
