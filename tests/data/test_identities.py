@@ -1,10 +1,15 @@
 """Equal rows of a table are copies where chance cannot explain them."""
 
+import warnings
+
 import numpy as np
+import pandas as pd
 import pytest
 
+import unskew
 from unskew.config.data import DataSettings
 from unskew.data import concatenate, load_federation
+from unskew.data.identities import group_numbers
 
 
 def clinical(count, seed=0):
@@ -52,3 +57,55 @@ def test_each_row_is_judged_by_its_own_values():
     doses = random.random((200, 8)) * (random.random((200, 8)) < 0.3)
     untreated, rare = np.zeros((5, 8)), random.random((1, 8)).repeat(5, axis=0)
     assert len(set(keys(np.r_[doses, untreated, rare]))) == 200 + 5 + 1
+
+
+def coarse(form, count, random):
+    if form == "symptoms":
+        return pd.DataFrame(random.integers(2, size=(count, 8))).add_prefix("symptom")
+    return pd.DataFrame(
+        {"age": random.integers(20, 90, count), "sex": random.choice([*"fm"], count)}
+    )
+
+
+def patients(table):
+    with warnings.catch_warnings(record=True, action="always") as said:
+        clients = load_federation(table, DataSettings()).clients.values()
+    is_told = any("count as one patient" in str(each.message) for each in said)
+    parts = (part for client in clients for part in client.splits().values())
+    return sum(len(set(group_numbers(part))) for part in parts), is_told
+
+
+@pytest.mark.parametrize("form", ["age and sex", "symptoms"])
+def test_random_labels_of_repeated_coarse_rows_score_chance(form, tmp_path):
+    random = np.random.default_rng(0)
+    table = coarse(form, 240, random).assign(
+        client=np.repeat([*"abcdefgh"], 30), label=random.choice([*"xy"], 240)
+    )
+    visits = table.loc[table.index.repeat(random.integers(2, 7, 240))].sample(
+        frac=1, random_state=0
+    )
+
+    def score(table, out):
+        run = unskew.train(table.reset_index(drop=True), out=tmp_path / out, diagnostics=False)
+        return np.mean([each["estimate"]["score"] for each in run.results["clients"].values()])
+
+    with pytest.warns(unskew.UnskewWarning, match="count as one patient"):
+        found = score(visits, "without")
+    assert found == pytest.approx(score(visits.assign(group=visits.index), "with"), abs=0.04)
+    assert found == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize("form", ["age and sex", "symptoms"])
+@pytest.mark.parametrize("count", [40, 200, 1000])
+def test_different_patients_with_coarse_rows_stay_apart_though_the_label_follows(form, count):
+    table = coarse(form, count, np.random.default_rng(0))
+    risk = table.sum(axis=1) if form == "symptoms" else table["age"] + 20 * (table["sex"] == "m")
+    assert patients(table.assign(client="a", label=risk > risk.mean())) == (count, False)
+
+
+def test_an_id_says_that_repeated_rows_are_different_patients():
+    random = np.random.default_rng(0)
+    table = coarse("symptoms", 30, random).drop_duplicates().head(25)
+    table = pd.concat([table.assign(client="a", label=random.choice([*"xy"], 25))] * 4)
+    assert patients(table.reset_index(drop=True)) == (25, True)
+    assert patients(table.reset_index(drop=True).assign(group=range(100))) == (100, False)

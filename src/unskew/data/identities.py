@@ -2,21 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import compress, count
+from itertools import compress, count, repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unskew.data.federation import Examples
+from unskew.data.repeats import habitual_copies, is_unlikely
 from unskew.data.sources.raw import RawDataset
 from unskew.inputs.example import Indices, digest
-from unskew.names import likeness
+from unskew.names import likeness, warn
 
-_UNLIKELY = 1e-4
-"""Equal rows count as copies where chance would repeat fewer than one such row in 10,000."""
 _FEWEST_ROWS = 22
-"""From this many rows on, two columns of measurements are enough to show that."""
+"""From this many rows on, two columns of measurements show that chance would not repeat one."""
 
 
 def identities_of(dataset: RawDataset) -> NDArray[Any]:
@@ -89,10 +88,11 @@ def _vector_keys(dataset: RawDataset) -> list[tuple[str, ...]]:
     distinct = {key: row for row, key in enumerate(digests)}
     if len(distinct) == len(digests) < _FEWEST_ROWS:  # too small to tell, so a leak is assumed
         return [(key,) for key in digests]
-    unlikely = _is_unlikely(dataset.inputs, list(distinct.values()))
+    unlikely = is_unlikely(dataset.inputs, list(distinct.values()))
     telling = set(compress(distinct, unlikely))
     table, unordered = (digest("".join(each).encode()) for each in (digests, sorted(digests)))
-    turns: dict[str, Iterator[int]] = defaultdict(count)
+    copies = set() if all(unlikely) else _habitual_copies(dataset, digests, telling)
+    turns: dict[str, Iterator[int]] = defaultdict(count, dict.fromkeys(copies, repeat(0)))
     # Stored records know a row by its place. The last key, which picks its fold, needs no order.
     return [
         (key,) if key in telling else (f"{table} {row}", f"{unordered} {key} {next(turns[key])}")
@@ -100,23 +100,14 @@ def _vector_keys(dataset: RawDataset) -> list[tuple[str, ...]]:
     ]
 
 
-def _is_unlikely(vectors: NDArray[Any], distinct: list[int]) -> NDArray[np.bool_]:
-    """For each distinct row, whether another observation would hardly equal it.
-
-    The columns are taken to be independent. Repeats are left out, so that copies cannot make
-    themselves look likely.
-    """
-    rows = np.array(distinct)
-    matches = np.full(len(rows), float(len(rows)))
-    values = np.empty(0, np.intp)
-    for column in vectors.T:
-        before = values
-        _, values, counts = np.unique(column[rows], return_inverse=True, return_counts=True)
-        if np.array_equal(values, 1 - before):  # the second half of a one-hot yes or no
-            continue
-        # The values that no other row holds share the weight of one row, since none is impossible.
-        others = np.maximum(counts - 1, 1 / max(1, int(np.sum(counts == 1))))
-        matches *= others[values] / len(rows)
-        if matches.max() < _UNLIKELY:  # further columns could only lower it
-            break
-    return matches < _UNLIKELY
+def _habitual_copies(dataset: RawDataset, digests: list[str], telling: set[str]) -> set[str]:
+    if any(dataset.groups):
+        return set()
+    copies = habitual_copies(dataset.inputs, digests, dataset.texts()[0]) - telling
+    if copies:
+        warn(
+            f"{dataset.where}: equal rows count as one patient, because they repeat far more often "
+            "than chance would have it, each with one label. If they are different patients, give "
+            "each an ID in a column named group."
+        )
+    return copies
