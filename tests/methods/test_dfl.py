@@ -70,8 +70,9 @@ def test_without_invariant_aggregation_both_extractors_are_averaged(tmp_path, me
     assert_same(section(server, "specific.extractor."), weighted_mean(offers, [1, 1]))
 
 
-def test_server_momentum_is_nesterovs_and_spares_statistics(tmp_path):
-    method = make_runtime(tmp_path, method="dfl-alternating").method
+@pytest.mark.parametrize("name", ["dfl-alternating", "dfl"])
+def test_server_momentum_is_nesterovs_and_spares_statistics(tmp_path, name):
+    method = make_runtime(tmp_path, method=name, methods={name: {"server_momentum": 0.5}}).method
     names = "extractor.0.weight", "extractor.0.running_var"
     server, seen = dict.fromkeys(names, torch.tensor(8.0)), []
     for mean in (4.0, 0.0):

@@ -14,6 +14,7 @@ from toy import images
 import unskew
 from unskew import deploy
 from unskew.methods import METHODS
+from unskew.runs.folder import RunFolder
 
 STORED = Path(__file__).parent / "format-2"
 RECORDED = json.loads((STORED / "predictions.json").read_text())
@@ -117,3 +118,8 @@ def test_tuning_under_the_closed_form_goes_on_and_takes_a_new_site(copy):
     for name in ("tuned-closed-form", "frozen-dfl"):
         joined = unskew.adapt(name, (x[:30], y[:30]), client="c", out=f"{name}-c")
         assert (joined.predict(x[30:], "c") == y[30:]).mean() > 0.8
+
+
+@pytest.mark.parametrize("name", ["images-trained", "frozen-dfl"])
+def test_dfl_keeps_its_plain_averaging(copy, name):
+    assert RunFolder(name).read_config()["methods"]["dfl"]["server_momentum"] == 0

@@ -78,7 +78,10 @@ def compare(
 @with_settings(*all_flags_but("method", "init"), defaults=False)
 def reproduce(
     table: Annotated[
-        str, typer.Argument(help="suite, verification, ablation, curves, domainnet, or a file.")
+        str,
+        typer.Argument(
+            help="suite, generalisation, verification, ablation, curves, domainnet or a file."
+        ),
     ],
     out: Out,
     only: Annotated[str | None, option("BENCHMARK", "Run just this benchmark.")] = None,

@@ -17,6 +17,7 @@ from unskew.methods.contract import ModelSpec
 from unskew.methods.dfl_options import AlternatingOptions, PaperOptions
 from unskew.methods.exchange import Exchange, Exchanges, Part, Update, section_name
 from unskew.methods.information import ESTIMATORS, Estimator
+from unskew.methods.momentum import accelerated
 from unskew.methods.phase import Batch, FrozenFeatures, Phase
 from unskew.methods.two_branches import TwoBranchMethod
 from unskew.tensors import Tensors, prefixed, section, weighted_mean, weights_in
@@ -85,8 +86,7 @@ class PaperDFL(TwoBranchMethod):
         self, server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
         state = weights_in(server | total)
-        if self.options.server_momentum:
-            state |= _accelerated(server, state, self.options.server_momentum)
+        state |= accelerated(server, state, self.options.server_momentum)
         offers = [update for update in each if section(update.tensors, "offer/")]
         for index in rng.permutation(len(offers))[: max(PEER_POOL, self.options.peers + 1)]:
             owner = section_name(offers[index].client)
@@ -181,17 +181,6 @@ def _mixed_loss(batch: Batch, logits: Tensor, other_branch: Tensor, alone: float
     """The loss of both branches together, mixed with that of the training one alone."""
     terms = {batch.loss_name: (1 - alone) * batch.loss(logits + other_branch)}
     return terms | ({"alone": alone * batch.loss(logits)} if alone else {})
-
-
-def _accelerated(server: Tensors, mean: Tensors, momentum: float) -> Tensors:
-    """Nesterov's step, with the change from the server's weights to the mean as the gradient."""
-    state: Tensors = {}
-    for name, value in mean.items():
-        # Statistics are measured, not learned: momentum could push a variance below zero.
-        if value.is_floating_point() and ".running_" not in name:
-            velocity = momentum * server.get(f"velocity/{name}", 0) + (value - server[name])
-            state |= {name: value + momentum * velocity, f"velocity/{name}": velocity}
-    return state
 
 
 def _blended(weights: Tensors, peers: Sequence[Tensors], share: float) -> Tensors:

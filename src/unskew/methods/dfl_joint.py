@@ -13,6 +13,7 @@ from unskew.methods import styles
 from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part, Update
 from unskew.methods.information import whitened_cka
+from unskew.methods.momentum import accelerated
 from unskew.methods.phase import Batch, Phase
 from unskew.methods.two_branches import TwoBranchMethod
 from unskew.methods.warm_start import shared_start
@@ -56,6 +57,9 @@ class JointDFL(TwoBranchMethod):
             le=1,
             description="The most that a specific branch moves to its peers'; 0 keeps it home.",
         )
+        server_momentum: float = Field(
+            0.7, ge=0, lt=1, description="Nesterov momentum on the change that averaging makes."
+        )
         specific_lr: float = Field(1.0, gt=0, description="Factor on `lr` for the specific branch.")
         specific_weights: tuple[NonNegativeFloat, ...] = Field(
             (0.0, 0.25, 0.5, 1.0, 4.0, 16.0, 2.0),
@@ -98,7 +102,7 @@ class JointDFL(TwoBranchMethod):
         parts = {"": Part("mean")}
         if self.options.blend:
             parts["specific."] = Part("mean", "extractor", optional=True)
-        return Exchanges(opening, Exchange("train", parts, reply=self._reply, update=_update))
+        return Exchanges(opening, Exchange("train", parts, reply=self._reply, update=self._update))
 
     def send(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
         return weights_in(server) | styles.some_styles(server, rng)
@@ -135,6 +139,14 @@ class JointDFL(TwoBranchMethod):
             sent |= {name: kept[name] for name in kept if name == BLEND or _is_blended(name)}
         return kept | sections_in(result.private), sent
 
+    def _update(
+        self, server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
+    ) -> Tensors:
+        """Where a site withholds its specific branch there is no mean, and no old one may pull."""
+        stale = {BLEND: torch.zeros_like(server[BLEND])} if BLEND in server else {}
+        moved = {name: total[name] for name in total if name in server and name != BLEND}
+        return server | stale | total | accelerated(server, moved, self.options.server_momentum)
+
     def personal_phases(self) -> Sequence[Phase]:
         rate = self.options.personal_lr
         trains = {"extractor": rate, "head": rate, "specific": rate * self.options.specific_lr}
@@ -143,14 +155,6 @@ class JointDFL(TwoBranchMethod):
     def personal_loss(self, model: TwoBranch, batch: Batch) -> Tensors:
         invariant, specific = model.branches(batch.x)
         return {"invariant": batch.loss(invariant), "specific": batch.loss(specific)}
-
-
-def _update(
-    server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
-) -> Tensors:
-    """Where a site withholds its specific branch there is no mean, and an old one must not pull."""
-    stale = {BLEND: torch.zeros_like(server[BLEND])} if BLEND in server else {}
-    return server | stale | total
 
 
 def _is_blended(name: str) -> bool:

@@ -61,7 +61,8 @@ def reproduce(
     A protocol names the comparisons to run. Calling this again continues the work.
 
     Args:
-        table: `suite`, `verification`, `ablation`, `curves`, `domainnet`, or a protocol file.
+        table: `suite`, `generalisation`, `verification`, `ablation`, `curves`, `domainnet`, or
+            a protocol file.
         out: The folder for the comparisons, the gathered tables and the report.
         only: The one benchmark of the protocol to run. By default all of them run.
         quick: Make a short run, to check the set-up.

@@ -33,6 +33,11 @@ _ALWAYS_IN_FORMAT_1 = (
 )
 _LATER_OPTIONS: Values = {"peer_blend": 0, "server_momentum": 0}
 _CLOSED_FORMS = ("dfl-linear", "local-linear")
+_ADDED_OPTIONS: dict[str, Values] = {
+    **{name: {"curves": False} for name in _CLOSED_FORMS},
+    "dfl": {"server_momentum": 0},
+}
+"""By method, the values under which it does what it did before it had these options."""
 
 
 def manifest(stored: Values) -> Values:
@@ -59,8 +64,8 @@ def stored_settings(values: Values) -> Values:
     values = given_settings({"task": "classification"} | values, is_first)
     values = _with_closed_form(values, is_first)
     name, tables = values.get("method"), values.get("methods", {})
-    if name in _CLOSED_FORMS and isinstance(tables.get(name), dict):  # they had no curves
-        tables = tables | {name: {"curves": False} | tables[name]}
+    if name in _ADDED_OPTIONS and isinstance(tables.get(name), dict):
+        tables = tables | {name: _ADDED_OPTIONS[name] | tables[name]}
         values |= {"methods": tables}
     if not (is_first and name in METHODS and isinstance(tables.get(name), dict)):
         return values
