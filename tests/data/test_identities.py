@@ -109,3 +109,24 @@ def test_an_id_says_that_repeated_rows_are_different_patients():
     table = pd.concat([table.assign(client="a", label=random.choice([*"xy"], 25))] * 4)
     assert patients(table.reset_index(drop=True)) == (25, True)
     assert patients(table.reset_index(drop=True).assign(group=range(100))) == (100, False)
+
+
+@pytest.mark.parametrize("share", [0.2, 1])
+def test_oversampled_rows_are_copies_though_one_patient_has_an_id(share):
+    random = np.random.default_rng(0)
+    table = coarse("symptoms", 40, random).drop_duplicates().head(30).reset_index(drop=True)
+    table = table.assign(client="a", label=np.arange(30) % 5 == 0, group=["p1"] + [""] * 29)
+    more = table[table["label"] | (share == 1)]
+    assert patients(pd.concat([table, more, more], ignore_index=True)) == (30, True)
+
+
+def test_visits_in_runs_are_refused_where_every_possible_row_occurs():
+    random = np.random.default_rng(0)
+    table = coarse("age and sex", 60, random).assign(client="a", label=random.choice([*"xy"], 60))
+    table["age"] //= 20
+    visits = table.loc[table.index.repeat(3)].reset_index(drop=True)
+    with pytest.raises(unskew.InputError, match="equal rows come in runs"):
+        patients(visits)
+    assert load_federation(visits, DataSettings(column={"group": "none"})).clients.keys() == {"a"}
+    for order in (["age", "sex"], ["label", "age", "sex"], ["label"], ["sex"]):
+        assert patients(table.sort_values(order, ignore_index=True)) == (60, False)

@@ -141,6 +141,9 @@ def test_two_copies_or_none_are_refused(tmp_path):
 def test_the_protocol_holds_out_each_domain(tmp_path, trunk):
     unpack(tmp_path / "data", DOMAINS["pacs-full"], "ab")
     given = trunk | {"unfreeze": 1, "data_dir": str(tmp_path / "data"), "workers": 1}
-    unskew.reproduce("generalisation", out=tmp_path / "out", only="pacs", quick=True, **given)
+    done = unskew.reproduce(
+        "generalisation", out=tmp_path / "out", only="pacs", quick=True, **given
+    )
+    assert done.tables[0]["columns"] == ["method", *DOMAINS["pacs-full"], "mean"]
     table = unskew.table([tmp_path / "out"], score="unseen", format="markdown")
     assert not [w for w in (*DOMAINS["pacs-full"], "fedsr") if w not in table.replace("\\", "")]

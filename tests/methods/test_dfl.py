@@ -72,7 +72,9 @@ def test_without_invariant_aggregation_both_extractors_are_averaged(tmp_path, me
 
 @pytest.mark.parametrize("name", ["dfl-alternating", "dfl"])
 def test_server_momentum_is_nesterovs_and_spares_statistics(tmp_path, name):
-    method = make_runtime(tmp_path, method=name, methods={name: {"server_momentum": 0.5}}).method
+    method = make_runtime(
+        tmp_path, method=name, rounds=6, methods={name: {"server_momentum": 0.5}}
+    ).method
     names = "extractor.0.weight", "extractor.0.running_var"
     server, seen = dict.fromkeys(names, torch.tensor(8.0)), []
     for mean in (4.0, 0.0):

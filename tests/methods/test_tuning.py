@@ -203,18 +203,51 @@ def test_unlabelled_images_take_a_new_sites_offset_out(tmp_path, trunk, settings
     x, y = images([300])["a"]
     x[:, 1] += 80  # this scanner lights the row that stands for the first class
     joined = unskew.adapt(run, x, client="c", out=tmp_path / "c")
-    assert joined.results["clients"]["c"]["centred"]
     assert (run.predict(x) == y).mean() + 0.1 < (joined.predict(x, "c") == y).mean() > 0.9
 
 
 @pytest.mark.parametrize("classes", [[0], [1, 2]])
-def test_a_new_site_that_lacks_a_class_is_not_centred(tmp_path, solved, classes):
+def test_a_mix_of_classes_is_not_taken_for_an_offset(tmp_path, solved, classes):
     run, (x, y) = solved["dfl-linear"], images([300])["a"]
-    with pytest.warns(unskew.UnskewWarning, match="by their mix of classes"):
-        joined = unskew.adapt(run, x[np.isin(y, classes)], client="c", out=tmp_path / "c")
+    joined = unskew.adapt(run, x[np.isin(y, classes)], client="c", out=tmp_path / "c")
     assert joined.predict(x, "c").tolist() == run.predict(x).tolist()
+    with pytest.raises(unskew.InputError, match="Only 1 of these images differ"):
+        unskew.adapt(run, x[[0] * 40], client="c", out=tmp_path / "copies")
     with pytest.raises(unskew.InputError, match="Give at least 30"):
         unskew.adapt(run, x[:29], client="c", out=tmp_path / "few")
+
+
+def faint(count, seed, shares=None):
+    """Three classes that a model tells apart about two times in three."""
+    random = np.random.default_rng(seed)
+    x, y = random.integers(120, size=(count, 8, 8, 3)), random.choice(3, count, p=shares)
+    x[np.arange(count), :, :, y] += 18
+    return x.astype(np.uint8), y
+
+
+def test_neither_one_class_nor_one_odd_image_misleads_the_centring(tmp_path, trunk):
+    run = train(
+        tmp_path / "run", {"a": faint(300, 0), "b": faint(300, 1)}, method="dfl-linear", **trunk
+    )
+
+    def answers(given, asked):
+        return unskew.adapt(run, given, client="c", out=tmp_path / "c", overwrite=True).predict(
+            asked, "c"
+        )
+
+    x, y = faint(300, 2, [1, 0, 0])
+    assert (answers(x[:90], x) == y).mean() > (run.predict(x) == y).mean() - 0.1
+    x = faint(300, 3)[0]
+    with_red = np.r_[x[:45], np.full_like(x[:1], [255, 0, 0])]
+    assert (answers(with_red, x) == answers(x[:45], x)).mean() > 0.97
+
+
+@pytest.mark.filterwarnings("error:Only one class")
+@pytest.mark.parametrize("settings", [{"method": "dfl-linear"}, {"preset": "tuned"}], ids=str)
+def test_sites_too_small_to_describe_their_classes_cannot_centre(tmp_path, trunk, settings):
+    run = train(tmp_path / "run", images((30, 30)), **settings, **trunk)
+    with pytest.raises(unskew.InputError, match="too few patients of each class"):
+        unskew.adapt(run, images([60])["a"][0], client="c", out=tmp_path / "c")
 
 
 def test_without_transfer_the_invariant_branch_is_fedavgs_own_model(tmp_path, trunk):

@@ -26,6 +26,7 @@ TUNING: Values = {
     "local_epochs": 2,
     "optimizer": "adamw",
     "augment": ("shift", "flip", "colour", "grey"),
+    "reestimate": False,
     "select": "last",
     "validation_share": 0.1,
 }

@@ -101,9 +101,9 @@ def _vector_keys(dataset: RawDataset) -> list[tuple[str, ...]]:
 
 
 def _habitual_copies(dataset: RawDataset, digests: list[str], telling: set[str]) -> set[str]:
-    if any(dataset.groups):
-        return set()
-    copies = habitual_copies(dataset.inputs, digests, dataset.texts()[0]) - telling
+    rows = [row for row, group in enumerate(dataset.groups) if not group]
+    labels = [dataset.annotations[row].label for row in rows]
+    copies = habitual_copies(dataset.inputs[rows], [digests[row] for row in rows], labels) - telling
     if copies:
         warn(
             f"{dataset.where}: equal rows count as one patient, because they repeat far more often "

@@ -1,7 +1,8 @@
 """Which equal rows of a table are copies of one patient, and which are equal by chance."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,17 @@ from numpy.typing import NDArray
 
 UNLIKELY = 1e-4
 """Equal rows count as copies where chance would repeat fewer than one such row in 10,000."""
-FEWEST_REPEATED = 10
-"""Fewer repeated rows than this are a few categories, and show no habit of the table."""
+FEWEST_DISTINCT = 10
+"""Fewer different rows than this are a few categories."""
+FEWEST_REPEATED = 3
+MOST_CLASSES = 20
+"""More labels than this are numbers, and the table is judged as a whole."""
 EXCESS = 0.25
-"""The share of a table's rows that must repeat beyond what chance explains."""
+"""The share of a class's rows that must repeat beyond chance, and beyond their own noise."""
+FEWEST_RETURNS = 5
+"""How often a row must come back later, which it never does in a sorted table."""
+NEIGHBOURS = 0.4
+"""The share of rows that must equal the one before, beyond chance."""
 AGREEMENT = 0.5
 """How far repeated rows must agree in their labels, from chance at 0 to always at 1."""
 
@@ -44,19 +52,43 @@ def habitual_copies(
 ) -> set[str]:
     """The digests of copies among coarse columns, where no one pair of equal rows proves anything.
 
-    The table as a whole can: its rows repeat far more than chance explains, each with one label.
+    A whole class can: its rows repeat far more than chance explains, and equal rows share a label.
     """
-    rows: dict[str, list[int]] = defaultdict(list)
-    for row, key in enumerate(digests):
-        rows[key].append(row)
+    rows = _rows_by(digests, range(len(digests)))
     repeated = [[labels[row] for row in each] for each in rows.values() if len(each) > 1]
-    if len(repeated) < FEWEST_REPEATED or not _agree(repeated, labels):
+    if len(rows) < FEWEST_DISTINCT or not _agree(repeated, labels):
         return set()
-    sizes = np.array([len(each) for each in rows.values()])
-    chances = _chances_of_a_twin(vectors[[each[0] for each in rows.values()]])
-    if np.average((sizes > 1) - chances, weights=sizes) < EXCESS:
-        return set()
-    return {key for key, chance in zip(rows, chances, strict=True) if chance < 1}
+    anywhere, copies = _chances_of_a_twin(vectors, rows), set[str]()
+    classes = _rows_by(labels, range(len(labels))).values()
+    for members in classes if len(classes) <= MOST_CLASSES else [range(len(labels))]:
+        rows = _rows_by(digests, members)
+        sizes = np.array([len(each) for each in rows.values()])
+        # Columns that follow the class depend on each other less within it.
+        chances = [max(p, anywhere[key]) for key, p in _chances_of_a_twin(vectors, rows).items()]
+        excess = np.average((sizes > 1) - np.array(chances), weights=sizes)
+        if excess >= EXCESS + len(members) ** -0.5 and np.sum(sizes > 1) >= FEWEST_REPEATED:
+            copies |= {key for key, chance in zip(rows, chances, strict=True) if chance < 1}
+    return copies
+
+
+def comes_in_runs(digests: Sequence[str], labels: Sequence[str]) -> bool:
+    """Whether equal rows follow each other as a patient's visits do, in a table that is not sorted.
+
+    Only this shows copies where the columns are so coarse that most possible rows occur anyway.
+    """
+    pairs = list(zip(digests, labels, strict=True))
+    runs = [sum(1 for _ in groupby(keys)) for keys in (digests, pairs)]
+    if min(runs[0] - len(set(digests)), runs[1] - len(set(pairs))) < FEWEST_RETURNS:
+        return False
+    by_chance = sum((count / len(pairs)) ** 2 for count in Counter(pairs).values())
+    return 1 - runs[1] / len(pairs) > by_chance + NEIGHBOURS
+
+
+def _rows_by(keys: Sequence[str], rows: Iterable[int]) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = defaultdict(list)
+    for row in rows:
+        found[keys[row]].append(row)
+    return found
 
 
 def _agree(repeated: Sequence[Sequence[str]], labels: Sequence[str]) -> bool:
@@ -67,15 +99,16 @@ def _agree(repeated: Sequence[Sequence[str]], labels: Sequence[str]) -> bool:
     return bool(unanimous - by_chance > AGREEMENT * (len(repeated) - by_chance))
 
 
-def _chances_of_a_twin(distinct: NDArray[Any]) -> NDArray[np.float64]:
+def _chances_of_a_twin(vectors: NDArray[Any], rows: dict[str, list[int]]) -> dict[str, float]:
     """How much of the space around each row is taken, if the columns are independent."""
+    distinct = vectors[[each[0] for each in rows.values()]]
     chances = np.full(len(distinct), float(len(distinct)))
     variables = [each for each in _variables(distinct) if len(np.unique(each)) > 1]
     for column in variables if len(variables) > 1 else ():  # one alone leaves no space to see
         _, values, counts = np.unique(column, return_inverse=True, return_counts=True)
         seen = 1 - np.sum(counts == 1) / len(distinct)  # Good and Turing's estimate
         chances *= seen * counts[values] / len(distinct)
-    return chances.clip(max=1)
+    return dict(zip(rows, chances.clip(max=1).tolist(), strict=True))
 
 
 def _variables(vectors: NDArray[Any]) -> Iterator[NDArray[Any]]:

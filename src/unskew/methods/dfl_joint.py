@@ -58,7 +58,10 @@ class JointDFL(TwoBranchMethod):
             description="The most that a specific branch moves to its peers'; 0 keeps it home.",
         )
         server_momentum: float = Field(
-            0.7, ge=0, lt=1, description="Nesterov momentum on the change that averaging makes."
+            0.7,
+            ge=0,
+            lt=1,
+            description="Nesterov momentum on the server's change; at most 1 - 3 / rounds.",
         )
         specific_lr: float = Field(1.0, gt=0, description="Factor on `lr` for the specific branch.")
         specific_weights: tuple[NonNegativeFloat, ...] = Field(
@@ -145,7 +148,9 @@ class JointDFL(TwoBranchMethod):
         """Where a site withholds its specific branch there is no mean, and no old one may pull."""
         stale = {BLEND: torch.zeros_like(server[BLEND])} if BLEND in server else {}
         moved = {name: total[name] for name in total if name in server and name != BLEND}
-        return server | stale | total | accelerated(server, moved, self.options.server_momentum)
+        most = max(0, 1 - 3 / self.task.settings.rounds)  # a short run cannot undo an overshoot
+        momentum = min(self.options.server_momentum, most)
+        return server | stale | total | accelerated(server, moved, momentum)
 
     def personal_phases(self) -> Sequence[Phase]:
         rate = self.options.personal_lr

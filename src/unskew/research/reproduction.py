@@ -14,12 +14,13 @@ from unskew.data.benchmarks.public import public_source
 from unskew.errors import InputError, UnskewWarning, explaining_failures
 from unskew.methods import METHODS
 from unskew.progress import log
-from unskew.reporting.stored import StoredComparison
+from unskew.reporting.stored import Json, StoredComparison
 from unskew.research.comparison import Comparison, compare
 from unskew.research.options import ComparisonOptions, check_shard
 from unskew.research.protocol import Benchmark, Protocol, is_edited_copy, read_protocol
 from unskew.research.results_index import Findings, ResultsIndex
 from unskew.research.side_by_side import curves_of, data_of, scores_of, sweep_of, table_of
+from unskew.research.tables import table_of as table_of_results
 from unskew.runs.folder import safe_name
 from unskew.text import suggest
 
@@ -143,12 +144,7 @@ def _findings(
     name: str, benchmark: Benchmark, root: Path, protocol: Protocol, note: str
 ) -> Findings:
     stored = {label: StoredComparison(root / safe_name(label)) for label in benchmark.points(name)}
-    tables = [
-        scores_of(*each, protocol.scores)
-        if protocol.scores
-        else table_of(*each, benchmark.published, protocol.per_client)
-        for each in stored.items()
-    ]
+    tables = [_table(*each, root, benchmark, protocol) for each in stored.items()]
     curves = [figure for key in benchmark.curves for figure in curves_of(name, stored, key)]
     return Findings(
         list(stored),
@@ -156,6 +152,18 @@ def _findings(
         [table | {"note": f"{table['note']} {note}".strip()} for table in tables],
         curves + [sweep_of(name, stored, *axis) for axis in benchmark.sweep.items()],
     )
+
+
+def _table(
+    label: str, stored: StoredComparison, root: Path, benchmark: Benchmark, protocol: Protocol
+) -> Json:
+    if not protocol.scores:
+        return table_of(label, stored, benchmark.published, protocol.per_client)
+    if list(protocol.scores) != ["unseen"] or not stored.runs:
+        return scores_of(label, stored, protocol.scores)
+    found = table_of_results([root / safe_name(label)], "unseen")
+    shown = {"columns": found.columns, "rows": found.rows, "note": found.note}
+    return {"title": f"{label}: {found.title}"} | shown
 
 
 def _alters(given: Values, *selections: str) -> bool:

@@ -264,7 +264,9 @@ def _for_data(settings: Settings, spec: InputSpec) -> Values:
     backbone = settings.backbone or spec.input.backbone
     for flag in ("freeze", "unfreeze", "lora"):
         if getattr(settings, flag) and not starts_trained(settings):
-            raise InputError(f"--{flag} needs a trained backbone, such as --backbone resnet18.")
+            raise InputError(
+                f"--{flag} needs a trained backbone, such as --backbone resnet18 or a --preset."
+            )
     if spec.is_pooled and spec.input.has_pixels and not settings.freeze:
         raise InputError(
             "One answer for many pictures takes a frozen backbone. Leave out the settings of "

@@ -1,5 +1,6 @@
 """What would leave the sites of a simulation, if they were real."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from tempfile import TemporaryDirectory
@@ -9,6 +10,7 @@ from unskew.data.floors import rare_classes, thinned
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import Reply, Request
 from unskew.engine.stages.exchange import ExchangeStage, updates_in
+from unskew.errors import UnskewWarning
 from unskew.methods.closed_form import gathers_moments
 from unskew.methods.exchange import POOLED
 from unskew.privacy.floor import FEWEST_PATIENTS, Floor
@@ -53,7 +55,8 @@ def public_moments(model: InitialModel, federation: Federation, shared: Tensors)
     }
     if not (clients := {name: each for name, each in clients.items() if len(each.train)}):
         return {}
-    return pooled_moments(model, replace(federation, clients=clients), USUAL_FLOOR, shared)
+    with warnings.catch_warnings(action="ignore", category=UnskewWarning):  # of no model's making
+        return pooled_moments(model, replace(federation, clients=clients), USUAL_FLOOR, shared)
 
 
 def pooled_moments(

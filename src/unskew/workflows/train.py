@@ -14,6 +14,7 @@ from unskew.config.settings import Settings
 from unskew.data import Client, Federation, Source, concatenate, load_federation
 from unskew.data.masks import or_segmentation
 from unskew.data.scaling import in_form
+from unskew.encoders.architecture import starts_trained
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
@@ -21,6 +22,7 @@ from unskew.engine.server import Callback, Server
 from unskew.engine.simulation.executors import simulate
 from unskew.errors import InputError, UnskewWarning, explaining_failures
 from unskew.inputs import InputSpec
+from unskew.methods.closed_form import gathers_moments
 from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.progress import log
 from unskew.runs.config_file import checksum
@@ -259,11 +261,15 @@ def simulate_run(
     training = replace(federation, clients=members)
     floor = simulated_floor(training)
     held = [name for place, name in enumerate(training.classes) if place in floor.hidden]
-    if held and initial_model.method.final_head and not settings.epsilon:
+    exchanges = initial_model.method.exchanges()
+    is_solved = any(map(gathers_moments, (*exchanges.opening, *exchanges.closing)))
+    if held and is_solved and not settings.epsilon:
         log.info(
             "Fewer than %d patients train for %s, so only their own sites' models learn that.",
             *(FEWEST_PATIENTS, some(held)),
         )
+    if federation.spec.input.has_pixels and not (starts_trained(settings) or settings.init):
+        log.info("The network %s starts from random weights.", settings.backbone)
     runtime = privacy.runtime_for(initial_model, training, folder, as_read, floor)
     diagnostics = None
     if settings.diagnostics and TASKS[settings.task].is_single_label:  # its probes need classes

@@ -13,7 +13,6 @@ from unskew.heads.centring import offset_of
 from unskew.heads.moments import Totals
 from unskew.methods.closed_form import as_head
 from unskew.methods.exchange import POOLED
-from unskew.names import warn
 from unskew.randomness import generator
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
@@ -48,12 +47,12 @@ def join_unlabelled(
 ) -> tuple[Values, Values]:
     """Store the shared model as it suits the site. Without labels it has no scores."""
     hardware, count = Hardware.choose(run_config.settings.device), len(examples)
-    network, facts = origin.network(None).to(hardware.device), {}
+    network = origin.network(None).to(hardware.device)
     trunk = restore_initial_model(folder, run_config).embedder
     if trunk is not None or not batch_norms(network):
         examples = examples.take(generator(0, "sample").permutation(count)[:STATISTICS_MOST])
     if not batch_norms(network):
-        facts["centred"] = _centre(network, origin, examples, hardware)
+        _centre(network, origin, examples, hardware)
     else:
         if trunk is not None:
             nothing = examples.take(slice(0))
@@ -63,23 +62,18 @@ def join_unlabelled(
         fit_statistics(network, examples, hardware)
     write_tensors(folder.client_model(client), weights_of(network))
     scores = dict.fromkeys([*TASKS[origin.spec.task].stored, "confusion", "shared"])
-    scores |= dict.fromkeys(SPLITS, 0) | {"unlabelled": count} | facts
+    scores |= dict.fromkeys(SPLITS, 0) | {"unlabelled": count}
     return scores, {"validation": None, "validation_loss": None, "steps": 0}
 
 
-def _centre(network: nn.Module, origin: StoredRun, examples: Examples, hardware: Hardware) -> bool:
+def _centre(network: nn.Module, origin: StoredRun, examples: Examples, hardware: Hardware) -> None:
     logits = outputs(origin.model(None).to(hardware.device), examples, hardware)
-    totals = _totals(origin)
+    logits = logits.round(decimals=3).unique(dim=0)  # a copy says nothing new
+    if len(logits) < FEWEST_FOR_A_CLASS * len(origin.classes) / 2:
+        raise InputError(f"Only {len(logits)} of these images differ. Give more of them.")
+    totals, bias = _totals(origin), network.state_dict()["head.bias"]
     assert totals
-    if (offset := offset_of(logits, as_head(weights_of(network), "head"), totals)) is None:
-        warn(
-            "These images seem to differ from the federation's by their mix of classes, and not "
-            "by their look. Centring would do harm, so the site gets the shared model as it is."
-        )
-        return False
-    bias = network.state_dict()["head.bias"]
-    bias -= offset.to(bias)
-    return True
+    bias -= offset_of(logits, as_head(weights_of(network), "head"), totals).to(bias)
 
 
 def _totals(origin: StoredRun) -> Totals | None:
@@ -88,4 +82,11 @@ def _totals(origin: StoredRun) -> Totals | None:
     is_of_images &= not (origin.spec.is_pooled or origin.spec.beside)
     if not (is_of_images and origin.results.get("pooled")) or origin.run_config.settings.epsilon:
         return None
-    return Totals.of_others(section(read_tensors(origin.folder.pooled), f"{POOLED}totals/"))
+    totals = Totals.of_others(section(read_tensors(origin.folder.pooled), f"{POOLED}totals/"))
+    if not totals or totals.known.sum() < max(2, len(origin.classes) / 2):
+        raise InputError(
+            f"The sites of {origin.folder.path} had too few patients of each class to pass on how "
+            "it looks, which unlabelled images are compared with. Give labelled data, in a folder "
+            "per class, or use the shared model."
+        )
+    return totals

@@ -33,7 +33,7 @@ def print_comparison(summary: Mapping[str, Any]) -> None:
     spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed ± 95% interval"
     marked = explain_partial(rows)
     print(f"\nTest {summary['metric']} in %, {spread}{', except where marked' * bool(marked)}.")
-    print(PAIRED)
+    print(PAIRED, "That of worst never does. The lead is in own.")
     for sentence in marked:
         print(PARTIAL, sentence)
 

@@ -10,6 +10,7 @@ from unskew.data.patients.clues import Clue
 from unskew.data.patients.judging import is_patients_by_name, judge, meaning
 from unskew.data.patients.overlap import Overlap
 from unskew.data.patients.resemblance import Resemblance, Traits, could_inflate, resemblance
+from unskew.data.repeats import comes_in_runs
 from unskew.data.sources.raw import ACROSS_CLIENTS, NONE, PER_CLIENT, Datasets, Naming, RawDataset
 from unskew.errors import InputError
 from unskew.inputs.images.dicom.patients import patients_of, studies_of
@@ -27,6 +28,7 @@ def with_patients(datasets: Datasets, naming: Naming) -> dict[str, RawDataset]:
     grouped = {name: finder.grouped(name) for name in datasets}
     if not naming.group:
         grouped |= _with_overlooked(grouped, naming)
+        grouped = {name: _unless_in_runs(dataset) for name, dataset in grouped.items()}
     is_per_client = naming.scope == PER_CLIENT
     if naming.is_own and not naming.scope:
         overlap = Overlap(grouped, {name: each.groups for name, each in grouped.items()})
@@ -44,7 +46,7 @@ def summary(datasets: Datasets, naming: Naming) -> str:
     """One line on who the patients were taken to be."""
     groups = [group for dataset in datasets.values() for group in dataset.groups]
     if not (count := len(set(groups) - {""})):
-        return "No examples are grouped by patient, so each counts as a patient of its own."
+        return "No examples are grouped by patient, so all but copies count as separate patients."
     clues = set()
     for dataset in (d for d in datasets.values() if any(d.groups)):
         has_headers = any(info.patient for info in dataset.infos)
@@ -211,6 +213,17 @@ def _rank(clue: Clue) -> tuple[bool, bool, int, int]:
 
 def _by_clue(dataset: RawDataset, clue: Clue) -> RawDataset:
     return replace(_in_groups(dataset, clue.texts()), grouped_by=clue.name)
+
+
+def _unless_in_runs(dataset: RawDataset) -> RawDataset:
+    digests, labels = [info.digest for info in dataset.infos], dataset.texts()[0]
+    if not dataset.cells or any(dataset.groups) or not comes_in_runs(digests, labels):
+        return dataset
+    return dataset.doubting(
+        f"{dataset.where}: equal rows come in runs, as if each patient had several, and the scores "
+        "would then be too high. Keep one row a patient, or add their IDs in a column named group. "
+        "If the rows are unrelated, pass --column group=none."
+    )
 
 
 def _by_study(dataset: RawDataset) -> RawDataset:
