@@ -83,6 +83,8 @@ def test_server_momentum_is_nesterovs_and_spares_statistics(tmp_path, name):
         seen.append([server[name].item() for name in names])
     # The changes are -4 and -2, so the velocity is -4 both times.
     assert seen == [[2, 4], [-2, 0]]
+    if name == "dfl":
+        assert method.final_shared(server, ()) == {names[0]: 0}
     assert set(method.send(server, "a", np.random.default_rng(0))) == set(names)
 
 

@@ -13,7 +13,7 @@ from unskew.methods import styles
 from unskew.methods.contract import Method, ModelSpec
 from unskew.methods.exchange import Exchange, Exchanges, LocalResult, Part, Update
 from unskew.methods.information import whitened_cka
-from unskew.methods.momentum import accelerated
+from unskew.methods.momentum import accelerated, last_mean
 from unskew.methods.phase import Batch, Phase
 from unskew.methods.two_branches import TwoBranchMethod
 from unskew.methods.warm_start import shared_start
@@ -80,6 +80,8 @@ class JointDFL(TwoBranchMethod):
         super().__init__(options, task)
         usual = min(MOST_PERSONAL_ROUNDS, task.settings.rounds // 2)
         self.personal_rounds = usual if options.personal_rounds is None else options.personal_rounds
+        most = 1 - 3 / max(3, task.settings.rounds)  # a short run cannot undo an overshoot
+        self.momentum = min(options.server_momentum, most)
 
     def network(self) -> TwoBranch:
         task = self.task
@@ -148,9 +150,11 @@ class JointDFL(TwoBranchMethod):
         """Where a site withholds its specific branch there is no mean, and no old one may pull."""
         stale = {BLEND: torch.zeros_like(server[BLEND])} if BLEND in server else {}
         moved = {name: total[name] for name in total if name in server and name != BLEND}
-        most = max(0, 1 - 3 / self.task.settings.rounds)  # a short run cannot undo an overshoot
-        momentum = min(self.options.server_momentum, most)
-        return server | stale | total | accelerated(server, moved, momentum)
+        return server | stale | total | accelerated(server, moved, self.momentum)
+
+    def final_shared(self, server: Tensors, merits: Sequence[float]) -> Tensors:
+        mean = last_mean(server, self.momentum)
+        return {name: mean[name] for name in mean if not self.is_private(name)}
 
     def personal_phases(self) -> Sequence[Phase]:
         rate = self.options.personal_lr

@@ -1,7 +1,7 @@
 """Momentum at the server, which carries the sites' common progress from round to round."""
 
 from unskew.encoders.normalisation import is_statistic
-from unskew.tensors import Tensors
+from unskew.tensors import Tensors, section
 
 
 def accelerated(server: Tensors, mean: Tensors, momentum: float) -> Tensors:
@@ -13,3 +13,9 @@ def accelerated(server: Tensors, mean: Tensors, momentum: float) -> Tensors:
             velocity = momentum * server.get(f"velocity/{name}", 0) + (value - server[name])
             state |= {name: value + momentum * velocity, f"velocity/{name}": velocity}
     return state
+
+
+def last_mean(server: Tensors, momentum: float) -> Tensors:
+    """The weights before Nesterov's look ahead, which are those that the statistics belong to."""
+    velocities = section(server, "velocity/")
+    return {name: server[name] - momentum * velocity for name, velocity in velocities.items()}
