@@ -46,11 +46,13 @@ RUNS = {
     "quick": {"preset": "quick"},
     "dfl": TUNED,
     "no transfer": TUNED | {"methods": {"dfl": {"transfer": 0}}},
+    "local": TUNED | {"method": "local"},
     "fedbn": TUNED | {"method": "fedbn"},
     "fedavg-ft": TUNED | {"method": "fedavg-ft", "methods": {"fedavg-ft": {"personal_rounds": 2}}},
 }
 FEDAVG = {"no transfer, invariant alone": "fedavg", "no transfer, shared": "fedavg, shared"}
-"""Without transfer the invariant branch is FedAvg's model, as one of the tests asserts."""
+"""Without transfer the invariant branch is FedAvg's model, as one of the tests asserts. Only the
+choice among its heads may differ, since validation also weighs the specific branch."""
 
 
 @cache
