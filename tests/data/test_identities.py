@@ -127,6 +127,8 @@ def test_visits_in_runs_are_refused_where_every_possible_row_occurs():
     visits = table.loc[table.index.repeat(3)].reset_index(drop=True)
     with pytest.raises(unskew.InputError, match="equal rows come in runs"):
         patients(visits)
+    with pytest.raises(unskew.InputError, match="equal rows come in runs"):
+        patients(visits.assign(group=["p1"] * 3 + [""] * 177))
     assert load_federation(visits, DataSettings(column={"group": "none"})).clients.keys() == {"a"}
     for order in (["age", "sex"], ["label", "age", "sex"], ["label"], ["sex"]):
         assert patients(table.sort_values(order, ignore_index=True)) == (60, False)

@@ -91,7 +91,7 @@ def _vector_keys(dataset: RawDataset) -> list[tuple[str, ...]]:
     unlikely = is_unlikely(dataset.inputs, list(distinct.values()))
     telling = set(compress(distinct, unlikely))
     table, unordered = (digest("".join(each).encode()) for each in (digests, sorted(digests)))
-    copies = set() if all(unlikely) else _habitual_copies(dataset, digests, telling)
+    copies = set() if all(unlikely) else _habitual_copies(dataset, telling)
     turns: dict[str, Iterator[int]] = defaultdict(count, dict.fromkeys(copies, repeat(0)))
     # Stored records know a row by its place. The last key, which picks its fold, needs no order.
     return [
@@ -100,10 +100,9 @@ def _vector_keys(dataset: RawDataset) -> list[tuple[str, ...]]:
     ]
 
 
-def _habitual_copies(dataset: RawDataset, digests: list[str], telling: set[str]) -> set[str]:
-    rows = [row for row, group in enumerate(dataset.groups) if not group]
-    labels = [dataset.annotations[row].label for row in rows]
-    copies = habitual_copies(dataset.inputs[rows], [digests[row] for row in rows], labels) - telling
+def _habitual_copies(dataset: RawDataset, telling: set[str]) -> set[str]:
+    rows, digests, labels = dataset.ungrouped()
+    copies = habitual_copies(dataset.inputs[rows], digests, labels) - telling
     if copies:
         warn(
             f"{dataset.where}: equal rows count as one patient, because they repeat far more often "

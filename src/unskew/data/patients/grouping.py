@@ -216,8 +216,7 @@ def _by_clue(dataset: RawDataset, clue: Clue) -> RawDataset:
 
 
 def _unless_in_runs(dataset: RawDataset) -> RawDataset:
-    digests, labels = [info.digest for info in dataset.infos], dataset.texts()[0]
-    if not dataset.cells or any(dataset.groups) or not comes_in_runs(digests, labels):
+    if not (dataset.cells and comes_in_runs(*dataset.ungrouped()[1:])):
         return dataset
     return dataset.doubting(
         f"{dataset.where}: equal rows come in runs, as if each patient had several, and the scores "

@@ -223,6 +223,11 @@ class RawDataset:
     def groups(self) -> list[str]:
         return list(map(group_of, self.annotations))
 
+    def ungrouped(self) -> tuple[list[int], list[str], list[str]]:
+        """The rows that have no group, with their digests and their labels."""
+        rows = [row for row, group in enumerate(self.groups) if not group]
+        return rows, [self.infos[k].digest for k in rows], [self.annotations[k].label for k in rows]
+
     def described(self) -> Iterator[tuple[Annotation, ExampleInfo]]:
         return zip(self.annotations, self.infos, strict=True)
 
