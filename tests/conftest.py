@@ -1,4 +1,6 @@
 import os
+import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -23,9 +25,11 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def seeded():
-    """Else a network that a test builds would depend on the tests that ran before it."""
+def seeded(monkeypatch):
+    """Else a test would depend on those before it, and on the luck of the privacy noise."""
     torch.manual_seed(0)
+    system = SimpleNamespace(urandom=random.Random(0).randbytes)
+    monkeypatch.setattr("unskew.privacy.gaussian.os", system)
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from biostatistics.cohorts import OUTCOMES, patients, regress
+from scipy.stats import kstest
 
 import unskew
 from unskew import deploy
@@ -80,7 +81,8 @@ def test_what_leaves_holds_no_patient(tmp_path, monkeypatch):
     words = json.dumps([packet.body for packet in own])
     assert not [text for text in ("107.3", "0.0137", '"I"', "[i]") if text in words]
     masked = np.concatenate([value.ravel() for packet in own for value in packet.tensors.values()])
-    assert np.abs(masked / 2.0**63).mean() == pytest.approx(0.5, abs=0.05)
+    # The masks come from new keys, so this fails by chance once in a billion times.
+    assert kstest(np.abs(masked / 2.0**63), "uniform").pvalue > 1e-9
 
 
 @pytest.mark.parametrize(
