@@ -204,6 +204,7 @@ def test_unlabelled_images_take_a_new_sites_offset_out(tmp_path, trunk, settings
     x[:, 1] += 80  # this scanner lights the row that stands for the first class
     joined = unskew.adapt(run, x, client="c", out=tmp_path / "c")
     assert (run.predict(x) == y).mean() + 0.1 < (joined.predict(x, "c") == y).mean() > 0.9
+    assert joined.results["clients"]["c"]["centred"]
 
 
 @pytest.mark.parametrize("classes", [[0], [1, 2]])

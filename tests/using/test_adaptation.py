@@ -29,14 +29,43 @@ def test_unlabelled_data_changes_the_statistics_and_nothing_else(vector_run, tmp
     x, _ = vectors(100, 3, offset=10)
     adapted = unskew.adapt(vector_run, x, client="new", out=tmp_path)
     shared, own = load_file(vector_run.path / "shared.safetensors"), own_weights(adapted)
-    changed = {name.rpartition(".")[2] for name in own if not own[name].equal(shared[name])}
-    assert changed == {"running_mean", "running_var", "num_batches_tracked"}
+    changed = {name for name in own if not own[name].equal(shared[name])}
+    assert changed == {"extractor.0.running_mean", "extractor.0.running_var"}
     assert own["extractor.0.running_mean"] == pytest.approx(x.mean(0), rel=1e-4)
     assert adapted.results["accuracy"]["own"] is None
 
     later = vectors(200, 4, offset=10)
     assert accuracy(adapted, later) < 0.6
     assert accuracy(adapted, later, "new") > 0.7
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_another_mix_of_classes_is_no_offset_in_vectors(vector_run, tmp_path, label):
+    x, y = vectors(200, 3)
+    np.savez(tmp_path / "site.npz", x=x[y == label])
+    out = tmp_path / "new"
+    text = stdout("adapt", vector_run.path, tmp_path / "site.npz", "--site", "new", "--out", out)
+    assert "no clear offset on 100" in text
+    assert list(unskew.predict(out, x, client="new")) == list(unskew.predict(vector_run, x))
+
+
+def test_only_the_column_in_other_units_takes_the_sites_statistics(vector_run, tmp_path):
+    x, y = vectors(400, 3)
+    x, moved = x[y == 1], x[y == 1] * [1, 1, 1, 18] + [0, 0, 0, 90]
+    adapted = unskew.adapt(vector_run, moved, client="new", out=tmp_path)
+    ill = np.ones(200, int)
+    assert accuracy(adapted, (moved, ill), "new") == pytest.approx(
+        accuracy(vector_run, (x, ill)), abs=0.03
+    )
+
+
+def test_images_of_one_class_give_the_sites_look_and_keep_their_class(tmp_path):
+    source = {name: images(120, seed) for seed, name in enumerate("ab")}
+    run = train(source, tmp_path / "run", method="fedavg", backbone="small", image_size=16)
+    x, y = images(200, 2)
+    x = x // 4 + 150
+    adapted = unskew.adapt(run, x[y == "benign"], client="new", out=tmp_path / "new")
+    assert accuracy(run, (x, y)) < 0.7 and accuracy(adapted, (x, y), "new") > 0.85
 
 
 def test_labels_can_be_set_aside(vector_run, tmp_path):
@@ -116,8 +145,9 @@ def test_an_adapted_run_adapts_as_its_origin_does(request, which, tmp_path):
     site = write_site(tmp_path / "site", *images(12, 5))
     first = tmp_path / "first"
     text = stdout("adapt", run.path, site, "--site", "x", "--out", first, "--unlabelled")
-    assert "statistics on 12 unlabelled examples" in text
-    assert list(unskew.predict(first, site, client="x")) != list(unskew.predict(first, site))
+    is_kept = list(unskew.predict(first, site, client="x")) == list(unskew.predict(first, site))
+    assert "on 12 unlabelled examples" in text
+    assert is_kept == ("Kept the shared model" in text) == (which == "frozen_run")
 
     quick = {"client": "new", "rounds": 1, "local_steps": 2}
     direct = own_weights(unskew.adapt(run, site, out=tmp_path / "direct", **quick))

@@ -49,7 +49,7 @@ class ClientScores(Scores):
     unlabelled: NotRequired[int]
     """The number of examples that a site without labels adapted to."""
     centred: NotRequired[bool]
-    """Whether that site's offset was taken out of a closed form."""
+    """True if that site's offset was taken out of a closed form, and False if it showed none."""
 
 
 class HeldOutScores(Scores):

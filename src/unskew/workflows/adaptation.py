@@ -75,7 +75,7 @@ def adapt(
 ) -> Run:
     """Make a run folder with the shared model of `run` and a model for `client`.
 
-    Unlabelled data re-estimates the shared model's BatchNorm statistics, or takes the site's
+    Unlabelled data re-estimates the shared model's early BatchNorm statistics, or takes the site's
     offset out of a closed form on images. With labels, the site solves any closed form from the
     run's pooled sums, and trains the method's personal phases. The new folder gets a report.
 

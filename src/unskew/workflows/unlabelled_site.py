@@ -1,5 +1,8 @@
 """What a site without labels can change of the shared model: its offset, or its statistics."""
 
+from copy import deepcopy
+
+import torch
 from torch import nn
 
 from unskew.config.layers import Values
@@ -23,6 +26,10 @@ from unskew.tensors import section, weights_of
 from unskew.workflows.lifecycle import restore_initial_model
 
 FEWEST_FOR_A_CLASS = 10
+EARLY_LAYERS = 2
+"""Their maps tell how a picture looks. Later ones tell its class, and so the site's mix."""
+FARTHEST_CLASS = 3.0
+"""In deviations. No class with a tenth of the examples lies further from the mean of all."""
 
 
 def fewest_examples(origin: StoredRun) -> int:
@@ -51,19 +58,43 @@ def join_unlabelled(
     trunk = restore_initial_model(folder, run_config).embedder
     if trunk is not None or not batch_norms(network):
         examples = examples.take(generator(0, "sample").permutation(count)[:STATISTICS_MOST])
+    facts: Values = {"unlabelled": count}
     if not batch_norms(network):
         _centre(network, origin, examples, hardware)
+        facts["centred"] = True
     else:
         if trunk is not None:
             nothing = examples.take(slice(0))
             alone = Federation({client: Client(examples, nothing, nothing)}, (), origin.spec, "")
             embedded = embed(alone, trunk, Hardware.for_trunk(run_config.settings))
             examples = embedded.clients[client].train
-        fit_statistics(network, examples, hardware)
+        if not _take_statistics(network, examples, hardware):
+            facts["centred"] = False
     write_tensors(folder.client_model(client), weights_of(network))
     scores = dict.fromkeys([*TASKS[origin.spec.task].stored, "confusion", "shared"])
-    scores |= dict.fromkeys(SPLITS, 0) | {"unlabelled": count}
+    scores |= dict.fromkeys(SPLITS, 0) | facts
     return scores, {"validation": None, "validation_loss": None, "steps": 0}
+
+
+def _take_statistics(network: nn.Module, examples: Examples, hardware: Hardware) -> bool:
+    """Only those that another mix of classes cannot explain, and whether there were any."""
+    measured = deepcopy(network)
+    fit_statistics(measured, examples, hardware)
+    has_changed = False
+    layers = zip(batch_norms(network).values(), batch_norms(measured).values(), strict=True)
+    for depth, (old, new) in enumerate(layers):
+        if old.running_mean is None or old.running_var is None:
+            continue
+        assert new.running_mean is not None and new.running_var is not None
+        if isinstance(old, nn.BatchNorm1d):
+            gap = (new.running_mean - old.running_mean) / (old.running_var + old.eps).sqrt()
+            takes = (gap.abs() > FARTHEST_CLASS) & (depth == 0)
+        else:
+            takes = torch.full(old.running_mean.shape, depth < EARLY_LAYERS)
+        old.running_mean[takes] = new.running_mean[takes]
+        old.running_var[takes] = new.running_var[takes]
+        has_changed |= bool(takes.any())
+    return has_changed
 
 
 def _centre(network: nn.Module, origin: StoredRun, examples: Examples, hardware: Hardware) -> None:

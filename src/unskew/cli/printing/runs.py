@@ -136,7 +136,8 @@ def print_evaluation(scores: Json, whose: str) -> None:
 
 def print_adaptation(client: str, scores: Json, task: str) -> None:
     if "unlabelled" in scores:
-        done = {None: "Re-estimated statistics", True: "Centred the model", False: "Saw no offset"}
+        kept = "Kept the shared model, since there was no clear offset"
+        done = {None: "Re-estimated statistics", True: "Centred the model", False: kept}
         print(f"{done[scores.get('centred')]} on {scores['unlabelled']} unlabelled examples.")
         return
     rounds = f" for {scores['personal_rounds']} rounds" * bool(scores["personal_rounds"])
