@@ -103,6 +103,14 @@ def test_different_patients_with_coarse_rows_stay_apart_though_the_label_follows
     assert patients(table.assign(client="a", label=risk > risk.mean())) == (count, False)
 
 
+def test_long_records_are_copies_though_their_labels_sometimes_change():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.integers(2, size=(40, 12))).add_prefix("symptom")
+    visits = table.assign(label=random.random(40) < 0.5).loc[table.index.repeat(8)]
+    visits = visits.assign(client="a", label=visits["label"] ^ (random.random(320) < 0.1))
+    assert patients(visits.reset_index(drop=True)) == (40, True)
+
+
 def test_an_id_says_that_repeated_rows_are_different_patients():
     random = np.random.default_rng(0)
     table = coarse("symptoms", 30, random).drop_duplicates().head(25)

@@ -62,3 +62,24 @@ def test_the_shared_model_does_not_suffer_from_a_tables_units(tmp_path, method, 
     x = x * scale + shift
     run = train(tmp_path, {"a": (x[:200], y[:200]), "b": (x[200:], y[200:])}, method=method)
     assert run.results["accuracy"]["shared"] > 0.75
+
+
+def tinted(count, seed):
+    """The class is the overall colour, and the pixels vary little."""
+    random, y = np.random.default_rng(seed), np.arange(count) % 2
+    x = random.normal(120, 10, (count, 8, 8, 3)) + np.outer(y, [25, 0, 0])[:, None, None]
+    return x.astype(np.uint8), y
+
+
+@pytest.mark.parametrize("executor", ["clients", "stacked"])
+def test_the_shared_models_statistics_keep_up_with_a_few_steps(tmp_path, executor):
+    settings = {"backbone": "small", "image_size": 8, "rounds": 4, "executor": executor}
+    run = train(tmp_path, {"a": tinted(40, 0), "b": tinted(40, 1)}, method="fedavg", **settings)
+    x, y = tinted(200, 2)
+    assert (run.predict(x) == y).mean() > 0.9
+
+
+def test_a_shared_model_that_is_blind_to_the_class_gets_a_warning(tmp_path):
+    sites = {"a": tinted(200, 0), "b": tinted(200, 1)}
+    with pytest.warns(unskew.UnskewWarning, match="shared model is hardly better"):
+        train(tmp_path, sites, method="dfl", backbone="tiny", image_size=8, rounds=4)

@@ -124,6 +124,14 @@ def test_confidence_matches_accuracy(signal):
     assert float(confidence) == pytest.approx(accuracy(head, x, y), abs=0.03)
 
 
+def test_the_shared_head_is_unsure_of_random_labels_on_many_correlated_features():
+    rng = np.random.default_rng(0)
+    mixing = rng.normal(size=(200, 800)) / np.arange(1, 201)[:, None] ** 0.5
+    x, y = torch.tensor(rng.normal(size=(445, 200)) @ mixing), torch.arange(445) % CLASSES
+    head = shared_head(Totals(sent(*((x[k : k + 15], y[k : k + 15]) for k in (0, 15, 30)))), True)
+    assert torch.nn.functional.cross_entropy(logits(head, x[45:]), y[45:]) < np.log(3) + 0.2
+
+
 def test_the_shared_head_discounts_a_column_in_which_sites_differ():
     """Columns 0 and 3 tell class 0 equally well within a site, but sites shift column 3."""
     sites = [site(300, seed) for seed in range(4)]

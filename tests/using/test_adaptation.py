@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import typer
+from patients import table
 from safetensors.torch import load_file
 from using.sites import files_in, images, stdout, train, vectors, write_site
 
@@ -66,6 +67,37 @@ def test_images_of_one_class_give_the_sites_look_and_keep_their_class(tmp_path):
     x = x // 4 + 150
     adapted = unskew.adapt(run, x[y == "benign"], client="new", out=tmp_path / "new")
     assert accuracy(run, (x, y)) < 0.7 and accuracy(adapted, (x, y), "new") > 0.85
+
+
+def test_one_odd_image_does_not_move_a_sites_statistics(run, tmp_path):
+    x = images(20, 2)[0] // 4 + 100
+    answers = [
+        unskew.adapt(run, given, client="new", out=tmp_path / name).predict_proba(x, "new")
+        for name, given in {"clean": x, "odd": np.r_[x, np.full_like(x[:1], 255)]}.items()
+    ]
+    np.testing.assert_allclose(*answers, atol=1e-4)
+
+
+def test_a_tables_rows_without_labels_are_refused(tmp_path):
+    run = train(table(), tmp_path / "run", method="fedavg", width=0.1)
+    with pytest.raises(InputError, match="a fact about the patients"):
+        unskew.adapt(run, table().drop(columns="label"), client="new", out=tmp_path / "new")
+
+
+@pytest.mark.parametrize("method", ["fedavg", "dfl"])
+def test_a_few_labels_do_not_make_a_model_forget_the_other_classes(method, tmp_path):
+    def site(count, seed, classes=4):
+        y = np.arange(count) % classes
+        return np.random.default_rng(seed).normal(4 * np.eye(4)[y]).astype(np.float32), y
+
+    sites = {"a": site(200, 0), "b": site(200, 1)}
+    run = train(sites, tmp_path / "run", method=method, width=0.1, rounds=4)
+    adapted = unskew.adapt(run, site(30, 2, classes=3), client="new", out=tmp_path / "new")
+    x, y = site(400, 3)
+    assert (adapted.predict(x, "new") == y)[y == 3].mean() > 0.8
+    with pytest.raises(InputError, match="have one class"):
+        unskew.adapt(run, site(30, 2, classes=1), client="new", out=tmp_path / "one")
+    assert not (tmp_path / "one" / "results.json").exists()
 
 
 def test_labels_can_be_set_aside(vector_run, tmp_path):

@@ -158,7 +158,9 @@ class Settings(DataSettings):
     )
     evaluate_every: int = Field(1, ge=1, description="The number of rounds between validations.")
     hold_out: Annotated[tuple[str, ...], BeforeValidator(one_or_many)] = Field(
-        (), description="A site that never trains, and on which the shared model is scored."
+        (),
+        description="A site that never trains, and on which the shared model is scored. In a "
+        "comparison, `each` takes every site in turn.",
     )
     seed: int = Field(
         0,

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -92,11 +93,15 @@ def _rows_by(keys: Sequence[str], rows: Iterable[int]) -> dict[str, list[int]]:
 
 
 def _agree(repeated: Sequence[Sequence[str]], labels: Sequence[str]) -> bool:
-    shares = np.array(list(Counter(labels).values())) / len(labels)
-    sizes = Counter(map(len, repeated))
-    by_chance = sum(count * (shares**size).sum() for size, count in sizes.items())
-    unanimous = sum(len(set(each)) == 1 for each in repeated)
-    return bool(unanimous - by_chance > AGREEMENT * (len(repeated) - by_chance))
+    """By pairs, since a long record seldom has one label throughout."""
+
+    def pairs_alike(among: Sequence[str]) -> float:
+        return sum(n * (n - 1) for n in Counter(among).values()) / len(among) / (len(among) - 1)
+
+    if not repeated:
+        return False
+    by_chance = pairs_alike(labels)
+    return fmean(map(pairs_alike, repeated)) - by_chance > AGREEMENT * (1 - by_chance)
 
 
 def _chances_of_a_twin(vectors: NDArray[Any], rows: dict[str, list[int]]) -> dict[str, float]:

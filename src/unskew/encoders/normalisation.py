@@ -1,6 +1,6 @@
 """BatchNorm statistics, which under attribute skew often matter more than the method does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -9,6 +9,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 USUAL_MEAN, USUAL_DEVIATION = 0.45, 0.25
 VARIANCE_FLOOR = 1e-4
+RECENT = 4
+"""A young moving average reaches back over the last quarter of its steps."""
+YOUNG = 40
 
 
 def batch_norms(model: nn.Module) -> dict[str, _BatchNorm]:
@@ -26,6 +29,28 @@ def keep_statistics(model: nn.Module) -> nn.Module:
     for layer in batch_norms(model).values():
         vars(layer)["keeps_statistics"] = True
     return model
+
+
+def ages(weights: Mapping[str, Tensor]) -> dict[str, int]:
+    """The steps of each layer whose moving averages are still young."""
+    suffix = ".num_batches_tracked"
+    steps = {name.removesuffix(suffix): int(weights[name]) for name in weights if suffix in name}
+    return {name: count for name, count in steps.items() if count < YOUNG}
+
+
+@contextmanager
+def keeping_up(model: nn.Module, ages: Mapping[str, int], step: int) -> Iterator[None]:
+    """At their usual pace, young moving averages would still describe the random start."""
+    layers = {model.get_submodule(name): age for name, age in ages.items()}
+    usual = {layer: getattr(layer, "momentum", None) for layer in layers}
+    for layer, momentum in usual.items():
+        if momentum:
+            vars(layer)["momentum"] = min(1.0, max(momentum, RECENT / (layers[layer] + step + 1)))
+    try:
+        yield
+    finally:
+        for layer, momentum in usual.items():
+            vars(layer)["momentum"] = momentum
 
 
 def standardise_images(module: nn.Module, inputs: tuple[Tensor]) -> Tensor:

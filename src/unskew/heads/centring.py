@@ -27,9 +27,13 @@ def offset_of(logits: Tensor, head: Tensor, totals: Totals) -> Tensor:
     varies = variances > 1e-6 * variances.max()
     roots = (variances[varies] / max(totals.freedom, 1)).sqrt()
     points, classes = ((z - means.mean(0)) @ axes[:, varies] / roots for z in (logits, means))
-    distances = (points - points.median(0).values).norm(dim=1)
-    offset = _fitted(points[distances <= FARTHEST * distances.median()], classes)
+    offset = _fitted(points[is_usual(points)], classes)
     return torch.zeros(len(head)).double().masked_scatter(known, axes[:, varies] @ (offset * roots))
+
+
+def is_usual(points: Tensor) -> Tensor:
+    distances: Tensor = (points - points.median(0).values).norm(dim=1)
+    return distances <= FARTHEST * distances.median()
 
 
 def _fitted(points: Tensor, means: Tensor) -> Tensor:

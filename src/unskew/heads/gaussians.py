@@ -28,7 +28,7 @@ MODESTY = 0.4
 """The usual factor that calibrates logits. A Gaussian model is surer than it should be."""
 SHARED_MODESTY = 0.5
 """The same for the shared model, before what it allows for few examples and for strangers."""
-MOST_OVERFIT, MOST_SURPRISE = 10.0, 30.0
+MOST_SURPRISE = 30.0
 UNKNOWN = 1e6
 """The variance of a mean of which nothing is known."""
 NEVER = -30.0
@@ -97,7 +97,7 @@ def shared_head(totals: Totals, balanced: bool) -> Tensor:
     overfit = 1 + len(within) / max(totals.freedom, 1)
     # The head avoids the differences that it saw. A naive one shows what unseen ones would do.
     surprise = (1 + _variance(naive, between) / _variance(naive, within)).nan_to_num(1.0)
-    doubt = min(overfit, MOST_OVERFIT) * surprise.clamp(1, MOST_SURPRISE) ** (1 / 3)
+    doubt = overfit * surprise.clamp(1, MOST_SURPRISE) ** (1 / 3)
     temperature = SHARED_MODESTY * lead.clamp(0.1, 1 + HEAVY_SHRINKAGE) / doubt
     head = _in_raw_units(temperature * head[None], centre, scale, known)[0]
     prior = balanced_prior(totals.examples) if balanced else totals.examples / totals.examples.max()

@@ -66,6 +66,7 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
     # The closed form of a table has no network, whatever the settings name.
     kind = first.manifest["input"]["kind"]
     is_used = not (kind in INPUTS and INPUTS[kind].is_features) or any(run.history for run in runs)
+    is_one_split = len({tuple(run.config["hold_out"]) for run in runs}) == 1
     return {
         "format": FORMAT,
         "metric": metric,
@@ -79,7 +80,7 @@ def gather_numbers(root: Path, methods: Methods) -> Json:
         "classes": first.manifest["classes"],
         "clients": sorted({client for run in runs for client in run.manifest["clients"]}),
         "verdict": _verdict([row for row in rows if row["method"] in rivals], methods),
-        "test_counts": _test_counts(first) if len(runs) > 1 else {},
+        "test_counts": _test_counts(first) if len(runs) > 1 and is_one_split else {},
         "warnings": warnings + _warnings(methods) + unmet,
         "data": next((_data(run) for run in runs if "data" in run.diagnostics), None),
         "methods": described,

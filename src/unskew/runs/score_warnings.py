@@ -79,6 +79,13 @@ def score_warnings(results: Json, history: Sequence[Json], classes: int) -> dict
             f"At {some(useless)}, the model does not beat a constant answer beyond chance. Do not "
             "use it there until more examples show that it does."
         )
+    useful = {name: each for name, each in estimates.items() if name not in useless}
+    lags = [_lags(each, shared.get(name), metric) for name, each in useful.items()]
+    if history and lags and all(lags):
+        found["shared constant"] = (
+            "The shared model is hardly better than a constant answer, though the sites' own are. "
+            "Predict with --site, and give a new site labels."
+        )
     folded = {name for name, each in estimates.items() if each["by"] == CROSS_VALIDATION}
     if task.is_single_label and classes > 1:
         found |= _scarce_classes(results, [name for name in tested if name not in folded])
@@ -108,6 +115,14 @@ def _left_out(results: Json, metric: str, members: Sequence[str]) -> dict[str, l
         if results[metric][figure] is not None
     }
     return {figure: names for figure, names in lacking.items() if names}
+
+
+def _lags(own: Json, shared: Json | None, metric: str) -> bool:
+    """Whether the shared model has under a fifth of the own one's lead on a constant answer."""
+    score, constant = (shared or {}).get(metric_key(metric)), own["constant"]
+    if score is None or constant is None or own["score"] is None:
+        return False
+    return bool(score - constant < (own["score"] - constant) / 5)
 
 
 def _scarce_classes(results: Json, sites: Sequence[str]) -> dict[str, str]:

@@ -129,11 +129,18 @@ class StoredRun:
             )
         return _restored(network, weights)
 
+    def has_shared_model(self) -> bool:
+        try:
+            self.network(None)
+        except NoSharedModel:
+            return False
+        return True
+
     def _client_file(self, client: str) -> Path:
         if client not in self.clients:
             raise InputError(
                 f"{self.folder.path} has no site {client!r}.{suggest(client, self.clients)} "
-                f"It has {some(self.clients)}; `unskew adapt` adds a new one."
+                f"It has {some(self.clients)}. `unskew adapt` gives any other a run of its own."
             )
         path = self.folder.client_model(client)
         if not path.exists():

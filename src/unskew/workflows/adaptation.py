@@ -9,7 +9,7 @@ from typing import Any
 
 from unskew.config.layers import Values, gather, validate
 from unskew.config.settings import Settings
-from unskew.data import Examples, Federation, concatenate, has_labels
+from unskew.data import Client, Examples, Federation, concatenate, has_labels
 from unskew.data.scaling import cells_in, in_form
 from unskew.data.sources.raw import Naming
 from unskew.data.unlabelled import read_unlabelled
@@ -30,6 +30,7 @@ from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import InitialModel, RunConfig
 from unskew.runs.storage import read_tensors
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
+from unskew.tasks import TASKS
 from unskew.tensors import Tensors
 from unskew.text import suggest
 from unskew.workflows import leaks
@@ -193,8 +194,7 @@ def _read_labelled(
     shares = {key: 0.0 for key in ("validation_share", "test_share") if key not in given}
     load = partial(load_labelled, origin, source, client=client, like=_own_spec(origin, client))
     whole = load(settings.model_copy(update=shares))
-    enough = max(SPLIT_FROM, SPLIT_FROM_PER_CLASS * len(origin.classes))
-    if shares and len(whole.clients[client].train) >= enough:
+    if shares and len(whole.clients[client].train) >= _plenty(origin):
         with warnings.catch_warnings(action="ignore", category=UnskewWarning):  # said just now
             return load(settings)
     return whole
@@ -232,6 +232,13 @@ def _train(
     method.personal_rounds = settings.rounds if method.personal_phases() else 0
     pooled |= _exact_moments(origin, initial_model, shared)
     runtime = ClientRuntime(initial_model, federation, settings, folder, as_read=as_read)
+    if method.personal_rounds and _may_forget(origin, federation.clients[client]):
+        if not pooled and len(set(federation.clients[client].train.labels)) == 1:
+            raise InputError(
+                "All these examples have one class, so training on them would only do harm. Add "
+                "examples of another class, or pass --unlabelled."
+            )
+        runtime.trainer.spares_absent_classes = True
     for step in runtime.stages.for_newcomers():
         message = step.send(shared | pooled, client, generator(settings.seed, step.name))
         runtime.handle([Request(client, step.name, tensors=message)])
@@ -252,6 +259,16 @@ def _train(
         facts |= {"validation": choice.metric, "validation_loss": choice.loss}
     (tested,) = runtime.handle([request.final(rounds, candidate, shared=shared)])
     return tested.values["test"] | {"personal_rounds": rounds, "candidate": candidate}, facts
+
+
+def _may_forget(origin: StoredRun, site: Client) -> bool:
+    """The shared model knows all classes, and a few examples cannot show that one never occurs."""
+    is_few = sum(map(len, site.splits().values())) < _plenty(origin)
+    return is_few and TASKS[origin.spec.task].is_single_label and origin.has_shared_model()
+
+
+def _plenty(origin: StoredRun) -> int:
+    return max(SPLIT_FROM, SPLIT_FROM_PER_CLASS * len(origin.classes))
 
 
 def _exact_moments(origin: StoredRun, model: InitialModel, shared: Tensors) -> Tensors:

@@ -70,7 +70,7 @@ def reach_of(rule: Rule, client: str | None, coverage: float) -> float:
     if rule.strangeness is None:
         raise InputError(
             f"The model of {client} was never calibrated on labelled examples, so it cannot "
-            "promise a coverage. Train or adapt again."
+            "promise a coverage. Train again, or adapt with enough labels to set some aside."
         )
     if math.isinf(reach := reach_for(coverage, np.array(rule.strangeness))):
         warn(

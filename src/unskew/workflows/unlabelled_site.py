@@ -2,17 +2,18 @@
 
 from copy import deepcopy
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from unskew.config.layers import Values
 from unskew.data import SPLITS, Client, Examples, Federation
-from unskew.encoders.normalisation import batch_norms
+from unskew.encoders.normalisation import batch_norms, reestimate
 from unskew.engine.client.features import embed
-from unskew.engine.client.inputs import Hardware
-from unskew.engine.client.scoring import STATISTICS_FEWEST, STATISTICS_MOST, fit_statistics, outputs
+from unskew.engine.client.inputs import Hardware, chunks
+from unskew.engine.client.scoring import STATISTICS_FEWEST, STATISTICS_MOST, outputs
 from unskew.errors import InputError
-from unskew.heads.centring import offset_of
+from unskew.heads.centring import is_usual, offset_of
 from unskew.heads.moments import Totals
 from unskew.methods.closed_form import as_head
 from unskew.methods.exchange import POOLED
@@ -20,7 +21,7 @@ from unskew.randomness import generator
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.runs.storage import read_tensors, write_tensors
-from unskew.runs.trained import NoSharedModel, StoredRun
+from unskew.runs.trained import StoredRun
 from unskew.tasks import TASKS
 from unskew.tensors import section, weights_of
 from unskew.workflows.lifecycle import restore_initial_model
@@ -34,10 +35,12 @@ FARTHEST_CLASS = 3.0
 
 def fewest_examples(origin: StoredRun) -> int:
     """It refuses a run of which unlabelled examples can change nothing."""
-    try:
-        network = origin.network(None)
-    except NoSharedModel:
-        network = nn.Identity()
+    if origin.spec.table or origin.spec.beside:
+        raise InputError(
+            "In a table, another mean is a fact about the patients, so rows without labels cannot "
+            "improve the shared model. Use it as it is, or give labelled data."
+        )
+    network = origin.network(None) if origin.has_shared_model() else nn.Identity()
     if batch_norms(network):
         return STATISTICS_FEWEST
     if isinstance(network, nn.Identity) or not _totals(origin):
@@ -56,8 +59,7 @@ def join_unlabelled(
     hardware, count = Hardware.choose(run_config.settings.device), len(examples)
     network = origin.network(None).to(hardware.device)
     trunk = restore_initial_model(folder, run_config).embedder
-    if trunk is not None or not batch_norms(network):
-        examples = examples.take(generator(0, "sample").permutation(count)[:STATISTICS_MOST])
+    examples = examples.take(generator(0, "sample").permutation(count)[:STATISTICS_MOST])
     facts: Values = {"unlabelled": count}
     if not batch_norms(network):
         _centre(network, origin, examples, hardware)
@@ -79,7 +81,9 @@ def join_unlabelled(
 def _take_statistics(network: nn.Module, examples: Examples, hardware: Hardware) -> bool:
     """Only those that another mix of classes cannot explain, and whether there were any."""
     measured = deepcopy(network)
-    fit_statistics(measured, examples, hardware)
+    looks = torch.cat([_look(x) for x in chunks(examples, hardware)]).cpu()
+    usual = examples.take(np.flatnonzero(is_usual(looks)))
+    reestimate(measured, chunks(usual, hardware))
     has_changed = False
     layers = zip(batch_norms(network).values(), batch_norms(measured).values(), strict=True)
     for depth, (old, new) in enumerate(layers):
@@ -97,6 +101,11 @@ def _take_statistics(network: nn.Module, examples: Examples, hardware: Hardware)
     return has_changed
 
 
+def _look(x: Tensor) -> Tensor:
+    """A vector itself, or the mean and deviation of each of an image's channels."""
+    return x if x.ndim == 2 else torch.cat(torch.std_mean(x.flatten(2), 2), 1)
+
+
 def _centre(network: nn.Module, origin: StoredRun, examples: Examples, hardware: Hardware) -> None:
     logits = outputs(origin.model(None).to(hardware.device), examples, hardware)
     logits = logits.round(decimals=3).unique(dim=0)  # a copy says nothing new
@@ -108,9 +117,8 @@ def _centre(network: nn.Module, origin: StoredRun, examples: Examples, hardware:
 
 
 def _totals(origin: StoredRun) -> Totals | None:
-    """In a table, another mean is a fact about the patients, and must stay."""
     is_of_images = origin.spec.input.has_pixels and TASKS[origin.spec.task].is_single_label
-    is_of_images &= not (origin.spec.is_pooled or origin.spec.beside)
+    is_of_images &= not origin.spec.is_pooled
     if not (is_of_images and origin.results.get("pooled")) or origin.run_config.settings.epsilon:
         return None
     totals = Totals.of_others(section(read_tensors(origin.folder.pooled), f"{POOLED}totals/"))

@@ -221,7 +221,7 @@ def _unless_in_runs(dataset: RawDataset) -> RawDataset:
     return dataset.doubting(
         f"{dataset.where}: equal rows come in runs, as if each patient had several, and the scores "
         "would then be too high. Keep one row a patient, or add their IDs in a column named group. "
-        "If the rows are unrelated, pass --column group=none."
+        "If the rows are unrelated and merely sorted, pass --column group=none."
     )
 
 

@@ -1,7 +1,8 @@
 """How much each class counts in a site's loss."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from unskew.config.settings import Settings
 
 MOST_WEIGHT = 5
 """In a batch of up to 32, one example that weighs more throws the network far off in a step."""
+OUT_OF_SIGHT = -100.0
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,10 @@ class ClassBalance:
     weights: Tensor
     offsets: Tensor
     """Added to the logits in training."""
+
+    def sparing(self, classes: Tensor) -> Self:
+        """The loss does not see these classes, so training does not teach that they never occur."""
+        return replace(self, offsets=self.offsets.masked_fill(classes, OUT_OF_SIGHT))
 
 
 def class_balance(counts: Tensor, classes: Sequence[str], settings: Settings) -> ClassBalance:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from unskew.config.settings import Settings
-from unskew.encoders.normalisation import frozen_mode
+from unskew.encoders.normalisation import ages, frozen_mode, keeping_up
 from unskew.engine.client.balance import ClassBalance
 from unskew.engine.client.batches import Batches
 from unskew.engine.client.groups import ClientGroup
@@ -38,7 +38,8 @@ class Job:
             frozenset((name, value.shape) for name, value in tensors.items())
             for tensors in (self.message, self.private)
         ]
-        return self.batches.index.shape, self.batches.fresh_steps, *shapes
+        young = frozenset(ages(self.weights).items())
+        return self.batches.index.shape, self.batches.fresh_steps, young, *shapes
 
 
 def learning_rate(settings: Settings, round: int) -> float:
@@ -62,6 +63,7 @@ class LocalTraining:
         self.class_offsets = group.join([hardware.place(job.balance.offsets) for job in jobs])
         self.message = self._join([job.message for job in jobs])
         self.private = self._join([job.private for job in jobs])
+        self.ages = ages(jobs[0].weights)
         self.frozen: dict[str, list[Tensor]] = defaultdict(list)
 
     def run(self, phases: Sequence[Phase], rate: float) -> list[dict[str, float]]:
@@ -87,7 +89,7 @@ class LocalTraining:
         totals: Tensors = {}
         for step in range(steps):
             x = self._inputs(step)
-            with self.hardware.autocast():
+            with self.hardware.autocast(), keeping_up(self.group.network, self.ages, step):
                 frozen = self._frozen_features(phase, step, x)
                 terms = self.group.call(
                     partial(_loss, phase, self.settings.task),

@@ -20,19 +20,15 @@ from unskew.engine.client.batches import Batches
 from unskew.engine.client.groups import ReusedModel, SingleClient, StackedClients
 from unskew.engine.client.inputs import Hardware, read
 from unskew.engine.client.local import Job, LocalTraining
-from unskew.engine.client.scoring import fit_statistics
 from unskew.engine.messages import POOL
 from unskew.errors import Diverged, UnskewWarning
 from unskew.methods.method_checks import check_type
 from unskew.methods.phase import Phase
 from unskew.randomness import generator, seeded_torch
-from unskew.tensors import Tensors, Transform, all_finite, section, sections_in, weights_of
+from unskew.tensors import Tensors, Transform, all_finite, section, sections_in
 
 GPU_MEMORY_SHARE = 0.25
 """Training data stays on a GPU if it takes at most this share of the free memory."""
-RAW_UNITS = 4
-"""A column is in raw units if its deviation is off 1 by this factor, or its mean off 0 by as many
-deviations."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +62,7 @@ class Trainer:
         self.reused, self.data, self.classes = reused, data, classes
         self.settings, self.hardware, self.transform = settings, hardware, transform
         self.stacks = settings.executor == "stacked"
+        self.spares_absent_classes = False
         self._styles: dict[str, Tensors] = {}
         self._on_gpu: dict[str, Tensor] = {}
         if hardware.device.type == "cuda":
@@ -109,7 +106,9 @@ class Trainer:
         return torch.from_numpy(np.bincount(self.data[client].labels, minlength=len(self.classes)))
 
     def balance(self, client: str) -> ClassBalance:
-        return class_balance(self.class_counts(client), self.classes, self.settings)
+        counts = self.class_counts(client)
+        balance = class_balance(counts, self.classes, self.settings)
+        return balance.sparing(counts == 0) if self.spares_absent_classes else balance
 
     def _job(self, client: str, round: int, start: RoundStart) -> Job:
         rng = generator(self.settings.seed, round, client, "batches")
@@ -123,25 +122,8 @@ class Trainer:
         )
         if styles := section(start.message, "style/"):
             batches.restyle(self.style(client), styles)
-        weights = self._with_first_statistics(client, start.weights)
-        return Job(
-            weights, start.message, sections_in(start.private), batches, self.balance(client)
-        )
-
-    def _with_first_statistics(self, client: str, weights: Tensors) -> Tensors:
-        """BatchNorm's moving averages start at a mean of 0 and a variance of 1. They would take
-        hundreds of steps to reach columns in raw units, and the shared model relies on them.
-        """
-        is_new = any(n.endswith(".num_batches_tracked") and not v for n, v in weights.items())
-        is_table = self.data[client].input.is_features and not self.settings.freeze
-        if not (is_new and is_table):
-            return weights
-        mean, deviation = self.style(client)["mean"], self.style(client)["deviation"]
-        if torch.stack([deviation, 1 / deviation, mean.abs() / deviation]).le(RAW_UNITS).all():
-            return weights
-        model = self.reused.load(weights)
-        fit_statistics(model, self.data[client], self.hardware, every=True)
-        return weights_of(model)
+        private = sections_in(start.private)
+        return Job(start.weights, start.message, private, batches, self.balance(client))
 
     def _train_together(
         self,
