@@ -4,7 +4,8 @@
 
 DATA_FOLDER holds pacs/, blood-cells/ and ham10000/manifest.csv. A hash of each image's group puts
 three tenths of PACS and of HAM10000 aside, which had no part in the design. `own` trains on the
-rest and is tested on those. `new` uses only those, and holds out each site in turn.
+rest and is tested on those. `new` uses only those, and holds out each site in turn. `longer` is
+`own` with 32 steps a round, where the small sites of the blood cells take 14 at most.
 
 Each run adds its rows to results/tuned.csv, with a bit for each test image, and is not made again.
 Several copies of the script can therefore share the work.
@@ -38,6 +39,7 @@ from unskew.runs.folder import RunFolder
 RESULTS = Path(__file__).parent / "results" / "tuned.csv"
 COLUMNS = ["protocol", "data", "seed", "run", "model", "site", "score", "seconds", "right"]
 SETS = {"own": ("pacs", "ham10000", "blood-cells"), "new": ("pacs", "ham10000")}
+SETS["longer"] = ("blood-cells",)
 SEEDS = 3
 MOST = {"train": 800, "test": 500, "new": 600}
 """Images of a site. Those that train include the validation share."""
@@ -108,6 +110,7 @@ def measure(root: Path, protocol: str, data: str, seed: int, name: str, held: st
     sites = [held] if held else sorted(set(rows["client"]))
     rows = rows[rows["client"] != held if held else rows["split"] == "train"].assign(split="train")
     settings = RUNS[name] | {"seed": seed, "split_seed": seed, "workers": 1, "threads": 1}
+    settings |= {"local_steps": 32} if protocol == "longer" else {}
     with tempfile.TemporaryDirectory() as folder:
         rows.to_csv(manifest := f"{folder}/manifest.csv", index=False)
         run = unskew.train(manifest, out=f"{folder}/run", diagnostics=False, **settings)
@@ -129,7 +132,7 @@ def jobs(root: Path) -> Iterator[tuple[str, str, int, str, str]]:
     for seed, protocol in product(range(SEEDS), SETS):
         for data in SETS[protocol]:
             sites = sorted(set(images(root, data)["client"])) if protocol == "new" else [""]
-            names = ["quick", "dfl", "no transfer"] if protocol == "new" else RUNS
+            names = {"own": [*RUNS], "new": [*RUNS][:3], "longer": [*RUNS][1:3]}[protocol]
             yield from ((protocol, data, seed, name, site) for site, name in product(sites, names))
 
 
@@ -193,7 +196,7 @@ def print_tables(root: Path) -> None:
     for protocol, rows in stored().groupby("protocol"):
         columns = dict(list(rows.groupby("data", sort=False)))
         columns |= dict(list(rows.groupby("site"))) if protocol == "new" else {"all": rows}
-        ours = "dfl" if protocol == "own" else "dfl, shared"
+        ours = "dfl, shared" if protocol == "new" else "dfl"
         print(f"\n| {protocol} | {' | '.join(columns)} |")
         for rival in ("", *rows["model"].unique()):
             for model in [ours] if rival else rows["model"].unique():

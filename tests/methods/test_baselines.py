@@ -52,8 +52,8 @@ def test_fedavg_round_by_hand(tmp_path):
 def test_batchnorm_statistics_are_averaged_by_examples(tmp_path):
     runtime = make_runtime(tmp_path, TWO_CLIENTS, method="fedavg", backbone=nn.BatchNorm1d(2))
     _, _, server = play_round(runtime, runtime.method.start(runtime.initial), 1)
-    # A tenth of the way from 0 to the clients' means, (1, 2) and (8, 2), weighted 2 to 6.
-    assert server["extractor.running_mean"].tolist() == pytest.approx([0.625, 0.2])
+    # The first step leaves nothing of the start. The clients' means are (1, 2) and (8, 2).
+    assert server["extractor.running_mean"].tolist() == pytest.approx([(2 * 1 + 6 * 8) / 8, 2])
     assert_same({"n": server["extractor.num_batches_tracked"]}, {"n": torch.tensor(1)})
 
 

@@ -40,9 +40,9 @@ def test_onnxruntime_reproduces_a_clients_test_predictions(run, sites, tmp_path)
         Image.open(sites / row["path"]).resize((16, 16), Image.Resampling.BILINEAR)
         for row in recorded
     ]
-    (predicted,) = session.run(["probabilities"], {"input": np.stack(pixels)})
+    predicted, chosen = session.run(["probabilities", "label"], {"input": np.stack(pixels)})
     assert predicted == pytest.approx(probabilities(recorded), abs=1e-4)
-    labels = np.array(json.loads(about["classes"]))[predicted.argmax(1)]
+    labels = np.array(json.loads(about["classes"]))[chosen]
     assert labels.tolist() == [row["label"] for row in recorded]
 
 

@@ -41,6 +41,8 @@ class InitialModel:
     trunk: nn.Module | None
     """The backbone, if it is constant. A run stores it once."""
     transform: Transform | None = None
+    hastens_statistics: bool = True
+    """False for a run of an earlier format, which goes on as it began."""
 
     @property
     def embedder(self) -> nn.Module | None:

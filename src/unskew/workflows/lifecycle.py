@@ -4,7 +4,7 @@ import os
 import platform
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -77,7 +77,7 @@ def restore_initial_model(folder: RunFolder, run_config: RunConfig) -> InitialMo
     _restore(initial_model.network, folder.initial)
     if initial_model.trunk is not None:
         _restore(initial_model.trunk, folder.trunk)
-    return initial_model
+    return replace(initial_model, hastens_statistics="migrated_from" not in manifest)
 
 
 def finish_run(

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from unskew.config.settings import Settings
-from unskew.encoders.normalisation import ages, frozen_mode, keeping_up
+from unskew.encoders.normalisation import frozen_mode, keeping_up
 from unskew.engine.client.balance import ClassBalance
 from unskew.engine.client.batches import Batches
 from unskew.engine.client.groups import ClientGroup
@@ -31,6 +31,8 @@ class Job:
     private: Tensors
     batches: Batches
     balance: ClassBalance
+    ages: dict[str, int]
+    """Of the BatchNorm layers whose statistics must keep up."""
 
     def form(self) -> tuple[Any, ...]:
         """Jobs of the same form can be stacked."""
@@ -38,7 +40,7 @@ class Job:
             frozenset((name, value.shape) for name, value in tensors.items())
             for tensors in (self.message, self.private)
         ]
-        young = frozenset(ages(self.weights).items())
+        young = frozenset(self.ages.items())
         return self.batches.index.shape, self.batches.fresh_steps, young, *shapes
 
 
@@ -63,7 +65,7 @@ class LocalTraining:
         self.class_offsets = group.join([hardware.place(job.balance.offsets) for job in jobs])
         self.message = self._join([job.message for job in jobs])
         self.private = self._join([job.private for job in jobs])
-        self.ages = ages(jobs[0].weights)
+        self.ages = jobs[0].ages
         self.frozen: dict[str, list[Tensor]] = defaultdict(list)
 
     def run(self, phases: Sequence[Phase], rate: float) -> list[dict[str, float]]:

@@ -93,6 +93,7 @@ class ClientRuntime:
         self.trainer = Trainer(
             self.reused, data, federation.classes, settings, self.hardware, initial_model.transform
         )
+        self.trainer.hastens_statistics = initial_model.hastens_statistics
 
     def handle(self, requests: Sequence[Request]) -> list[Reply]:
         """Requests of one stage and round. Those that train may be stacked."""

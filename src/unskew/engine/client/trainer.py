@@ -14,6 +14,7 @@ from torch import Tensor
 
 from unskew.config.settings import Settings
 from unskew.data import Examples
+from unskew.encoders.normalisation import ages
 from unskew.engine.client.augmentation import measure_style
 from unskew.engine.client.balance import ClassBalance, class_balance
 from unskew.engine.client.batches import Batches
@@ -62,7 +63,7 @@ class Trainer:
         self.reused, self.data, self.classes = reused, data, classes
         self.settings, self.hardware, self.transform = settings, hardware, transform
         self.stacks = settings.executor == "stacked"
-        self.spares_absent_classes = False
+        self.spares_absent_classes, self.hastens_statistics = False, True
         self._styles: dict[str, Tensors] = {}
         self._on_gpu: dict[str, Tensor] = {}
         if hardware.device.type == "cuda":
@@ -123,7 +124,10 @@ class Trainer:
         if styles := section(start.message, "style/"):
             batches.restyle(self.style(client), styles)
         private = sections_in(start.private)
-        return Job(start.weights, start.message, private, batches, self.balance(client))
+        young = {
+            n: age for n, age in ages(start.weights).items() if self.hastens_statistics or not age
+        }
+        return Job(start.weights, start.message, private, batches, self.balance(client), young)
 
     def _train_together(
         self,
