@@ -112,6 +112,8 @@ def main(command, out):
                 given |= {"method": method, "executor": executor, "rounds": 4}
                 given |= {"clients_per_round": 3, "stack_size": 3, "local_steps": 2}
                 given |= {"batch_size": 8, "methods": {"fedgen": {"generator_steps": 2}}}
+                if label == "pooled":  # it validates with the moving averages, which have changed
+                    given |= {"select": "last"}
                 if hasattr(unskew, "assess"):  # which format 1 lacked
                     given |= AS_IN_FORMAT_1.get(label, {})
                 if command == "resume":

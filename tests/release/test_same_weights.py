@@ -22,6 +22,11 @@ def run(source, command, out):
     subprocess.run([sys.executable, program, command, out], env=environment, check=True)
 
 
+def but_averages(weights):
+    """In so short a run, the first release's moving averages still held their starting values."""
+    return {name: value for name, value in weights.items() if ".running_" not in name}
+
+
 def test_released_methods_and_plug_ins_train_and_resume_to_the_same_weights(tmp_path):
     archive = ["git", "archive", "--output", tmp_path / "release.tar", RELEASE, "src"]
     if subprocess.run(archive, cwd=ROOT).returncode:
@@ -40,5 +45,6 @@ def test_released_methods_and_plug_ins_train_and_resume_to_the_same_weights(tmp_
     for name in folders:
         assert '"format": 1' in (tmp_path / "then" / name / "run.json").read_text()
         then = stored_weights(tmp_path / "then" / name)
-        for other in ("now", "resumed"):
-            assert_same({name: stored_weights(tmp_path / other / name)}, {name: then}, 1e-4)
+        assert_same({name: stored_weights(tmp_path / "resumed" / name)}, {name: then}, 1e-4)
+        now = stored_weights(tmp_path / "now" / name)
+        assert_same({name: but_averages(now)}, {name: but_averages(then)}, 1e-4)

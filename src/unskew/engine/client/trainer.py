@@ -124,9 +124,7 @@ class Trainer:
         if styles := section(start.message, "style/"):
             batches.restyle(self.style(client), styles)
         private = sections_in(start.private)
-        young = {
-            n: age for n, age in ages(start.weights).items() if self.hastens_statistics or not age
-        }
+        young = ages(start.weights) if self.hastens_statistics or round == 1 else {}
         return Job(start.weights, start.message, private, batches, self.balance(client), young)
 
     def _train_together(
