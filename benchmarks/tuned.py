@@ -52,6 +52,7 @@ RUNS = {
     "fedbn": TUNED | {"method": "fedbn"},
     "fedavg-ft": TUNED | {"method": "fedavg-ft", "methods": {"fedavg-ft": {"personal_rounds": 2}}},
 }
+SOME_RUNS = {"new": ["quick", "dfl", "no transfer"], "longer": ["dfl", "no transfer"]}
 FEDAVG = {"no transfer, invariant alone": "fedavg", "no transfer, shared": "fedavg, shared"}
 """Without transfer the invariant branch is FedAvg's model, as one of the tests asserts. Only the
 choice among its heads may differ, since validation also weighs the specific branch."""
@@ -132,7 +133,7 @@ def jobs(root: Path) -> Iterator[tuple[str, str, int, str, str]]:
     for seed, protocol in product(range(SEEDS), SETS):
         for data in SETS[protocol]:
             sites = sorted(set(images(root, data)["client"])) if protocol == "new" else [""]
-            names = {"own": [*RUNS], "new": [*RUNS][:3], "longer": [*RUNS][1:3]}[protocol]
+            names = SOME_RUNS.get(protocol, [*RUNS])
             yield from ((protocol, data, seed, name, site) for site, name in product(sites, names))
 
 

@@ -22,9 +22,10 @@ def run(source, command, out):
     subprocess.run([sys.executable, program, command, out], env=environment, check=True)
 
 
-def but_averages(weights):
+def but_averages(run, weights):
     """In so short a run, the first release's moving averages still held their starting values."""
-    return {name: value for name, value in weights.items() if ".running_" not in name}
+    files = "" if run.startswith("pooled") else "shared."  # other sites measure their own
+    return {k: v for k, v in weights.items() if not (k.startswith(files) and ".running_" in k)}
 
 
 def test_released_methods_and_plug_ins_train_and_resume_to_the_same_weights(tmp_path):
@@ -47,4 +48,4 @@ def test_released_methods_and_plug_ins_train_and_resume_to_the_same_weights(tmp_
         then = stored_weights(tmp_path / "then" / name)
         assert_same({name: stored_weights(tmp_path / "resumed" / name)}, {name: then}, 1e-4)
         now = stored_weights(tmp_path / "now" / name)
-        assert_same({name: but_averages(now)}, {name: but_averages(then)}, 1e-4)
+        assert_same({name: but_averages(name, now)}, {name: but_averages(name, then)}, 1e-4)

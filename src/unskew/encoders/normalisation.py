@@ -63,14 +63,11 @@ def standardise_images(module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
 
 
 @torch.no_grad()
-def reestimate(model: nn.Module, batches: Iterable[Tensor], every: bool = False) -> None:
-    """Replace the running statistics by their mean over `batches`. Ends in evaluation mode.
-
-    `every` includes the layers that `keep_statistics` exempts.
-    """
+def reestimate(model: nn.Module, batches: Iterable[Tensor]) -> None:
+    """Replace the running statistics by their mean over `batches`. Ends in evaluation mode."""
     model.eval()
     layers = [layer for layer in batch_norms(model).values() if layer.track_running_stats]
-    layers = [layer for layer in layers if every or "keeps_statistics" not in vars(layer)]
+    layers = [layer for layer in layers if "keeps_statistics" not in vars(layer)]
     if not layers:
         return
     momenta = [layer.momentum for layer in layers]

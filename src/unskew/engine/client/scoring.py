@@ -37,13 +37,11 @@ def raw_outputs(
     return outputs(model.eval(), examples, hardware).double().numpy()
 
 
-def fit_statistics(
-    model: nn.Module, examples: Examples, hardware: Hardware, every: bool = False
-) -> None:
+def fit_statistics(model: nn.Module, examples: Examples, hardware: Hardware) -> None:
     """Re-estimate BatchNorm statistics on a fixed sample. Too few examples would do harm."""
     if len(examples) >= STATISTICS_FEWEST:
         sample = generator(0, "statistics").permutation(len(examples))[:STATISTICS_MOST]
-        reestimate(model, chunks(examples.take(sample), hardware), every)
+        reestimate(model, chunks(examples.take(sample), hardware))
 
 
 def validation_scores(
