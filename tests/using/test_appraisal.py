@@ -9,7 +9,7 @@ from patients import predicted, solve, table
 from sklearn.metrics import balanced_accuracy_score
 
 import unskew
-from unskew.evaluation.usefulness import decision_curve
+from unskew.evaluation.usefulness import calibration_line, decision_curve
 from unskew.reporting.disclosure import shown_performance
 from unskew.tasks.task import Outcome
 
@@ -54,6 +54,12 @@ def test_slope_and_intercept_are_those_of_a_logistic_fit(run):
     for key, each in fits.items():
         interval = each.fit(cov_type="HC0").conf_int().iloc[-1]
         np.testing.assert_allclose(ours[key]["interval"], interval, atol=2e-3)
+
+
+def test_a_model_that_is_sure_and_right_has_no_line():
+    truth = np.arange(100) % 2
+    outcome = Outcome(np.where(truth, 0.999, 0.00001), truth, np.ones(100))
+    assert calibration_line(outcome, np.arange(100)) == {"slope": None, "intercept": None}
 
 
 def test_the_net_benefit_is_vickers_and_elkins(run):

@@ -11,6 +11,8 @@ from unskew.tasks.task import Outcome
 
 THRESHOLDS = np.array([1, 2, 5, 10, 15, 20, 30, 40, 50, 60, 70, 80, 90]) / 100
 SUREST = 1e-6
+LEAST_DOUBT = 1
+"""The sum of p(1 - p). Below it, a line would only compare how sure the right answers are."""
 Json = dict[str, Any]
 
 
@@ -63,6 +65,8 @@ def _line(said: Array, truth: Array, weights: Array, groups: Array, is_logit: bo
             step = scores.sum(0)
             beta = beta + step / (max(1, np.abs(step).max()) if is_logit else 1)
             if np.abs(step).max() < 1e-8 * (1 + np.abs(beta).max()):
+                if is_logit and information[0, 0] < LEAST_DOUBT * weights.mean():
+                    return None
                 half = NORMAL_95 * float(np.linalg.norm(np.bincount(groups, scores[:, -1])))
                 return {
                     "value": float(beta[-1]),
