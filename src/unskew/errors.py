@@ -26,6 +26,10 @@ class HoldsMasks(InputError):
         super().__init__(f"{where} has masks beside its images. Pass --task segmentation.")
 
 
+class UnknownClass(InputError):
+    """Later data has a class that the run does not."""
+
+
 class Diverged(UnskewError):
     """A loss or a weight stopped being finite."""
 

@@ -146,6 +146,15 @@ def test_a_method_that_lora_does_not_suit_says_so(tmp_path, trunk, method):
         train(tmp_path, images(), method=method, lora=2, **trunk)
 
 
+@pytest.mark.parametrize(
+    ("given", "steps"), [({}, 28 + 36), ({"local_epochs": 2}, 6 + 36), ({"local_steps": 3}, 3 + 3)]
+)
+def test_a_small_site_takes_enough_steps_unless_told_how_many(tmp_path, trunk, given, steps):
+    shares = {"validation_share": 0, "test_share": 0, "batch_size": 8, "rounds": 1}
+    run = train(tmp_path, images((24, 144)), preset="tuned", **shares, **given, **trunk)
+    assert run.results["steps"] == steps
+
+
 def test_a_tuned_run_resumes_to_the_same_end(tmp_path, trunk):
     def stop(record):
         raise KeyboardInterrupt

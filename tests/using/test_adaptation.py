@@ -84,20 +84,50 @@ def test_a_tables_rows_without_labels_are_refused(tmp_path):
         unskew.adapt(run, table().drop(columns="label"), client="new", out=tmp_path / "new")
 
 
-@pytest.mark.parametrize("method", ["fedavg", "dfl"])
-def test_a_few_labels_do_not_make_a_model_forget_the_other_classes(method, tmp_path):
-    def site(count, seed, classes=4):
-        y = np.arange(count) % classes
-        return np.random.default_rng(seed).normal(4 * np.eye(4)[y]).astype(np.float32), y
+def corners(count, seed, classes=4):
+    y = np.arange(count) % classes
+    return np.random.default_rng(seed).normal(4 * np.eye(4)[y]).astype(np.float32), y
 
-    sites = {"a": site(200, 0), "b": site(200, 1)}
-    run = train(sites, tmp_path / "run", method=method, width=0.1, rounds=4)
-    adapted = unskew.adapt(run, site(30, 2, classes=3), client="new", out=tmp_path / "new")
-    x, y = site(400, 3)
+
+@pytest.fixture(scope="module", params=["fedavg", "dfl"])
+def corner_run(request, tmp_path_factory):
+    sites, out = {"a": corners(200, 0), "b": corners(200, 1)}, tmp_path_factory.mktemp("corners")
+    return train(sites, out, method=request.param, width=0.1, rounds=4)
+
+
+def test_a_few_labels_do_not_make_a_model_forget_the_other_classes(corner_run, tmp_path):
+    few = corners(30, 2, classes=3)
+    adapted = unskew.adapt(corner_run, few, client="new", out=tmp_path / "new", rounds=10)
+    x, y = corners(400, 3)
+    assert adapted.results["steps"] == 100
     assert (adapted.predict(x, "new") == y)[y == 3].mean() > 0.8
     with pytest.raises(InputError, match="have one class"):
-        unskew.adapt(run, site(30, 2, classes=1), client="new", out=tmp_path / "one")
+        unskew.adapt(corner_run, corners(30, 2, classes=1), client="new", out=tmp_path / "one")
     assert not (tmp_path / "one" / "results.json").exists()
+
+
+@pytest.mark.parametrize(("count", "classes"), [(4, 4), (20, 2), (60, 4)])
+def test_a_site_like_the_others_keeps_the_shared_model(corner_run, tmp_path, count, classes):
+    x, y = corners(count, 2, classes)
+    np.savez(site := tmp_path / "site.npz", x=x, y=y)
+    text = stdout("adapt", corner_run.path, site, "--site", "new", "--out", tmp_path / "new")
+    later, adapted = corners(400, 3)[0], unskew.load(tmp_path / "new")
+    assert "Kept the shared model" in text and adapted.results["steps"] == 0
+    assert (adapted.predict(later, "new") == corner_run.predict(later)).all()
+
+
+def test_a_site_where_the_shared_model_fails_trains(corner_run, tmp_path):
+    (x, y), (later, truth) = corners(20, 2), corners(400, 3)
+    order = [1, 0, 2, 3]
+    adapted = unskew.adapt(corner_run, (x[:, order], y), client="new", out=tmp_path)
+    later = later[:, order], truth
+    assert accuracy(adapted, later) < 0.55 and accuracy(adapted, later, "new") > 0.85
+
+
+def test_subfolders_that_are_no_classes_name_the_flag(run, tmp_path):
+    site = write_site(tmp_path / "site", images(12, 5)[0], np.array(["monday", "tuesday"] * 6))
+    with pytest.raises(InputError, match=r"class 'monday'.*pass --unlabelled"):
+        unskew.adapt(run, site, client="new", out=tmp_path / "new")
 
 
 def test_labels_can_be_set_aside(vector_run, tmp_path):
@@ -277,6 +307,8 @@ def test_a_few_labels_and_the_pooled_sums_beat_those_labels_alone(tmp_path):
     assert accuracy(adapted, later, "new") > 0.8 > accuracy(alone, later, "new")
     assert accuracy(adapted, later) < 0.7
     assert adapted.results["steps"] == 0 and (adapted.path / "report.html").exists()
+    with pytest.warns(unskew.UnskewWarning, match="rounds has no effect"):
+        unskew.adapt(origin, few, client="new", out=tmp_path / "longer", rounds=50)
 
     (origin.path / "pooled.safetensors").unlink()
     with pytest.raises(InputError, match=r"pooled\.safetensors"):

@@ -24,13 +24,17 @@ TUNING: Values = {
     "method": "dfl",
     "rounds": 4,
     "local_epochs": 2,
+    "fewest_steps": 28,
     "optimizer": "adamw",
     "augment": ("shift", "flip", "colour", "grey"),
     "reestimate": False,
     "select": "last",
     "validation_share": 0.1,
 }
-"""How `tuned` trains, on any backbone. Four rounds keep a study by files to ten exchanges."""
+"""How `tuned` trains, on any backbone. Four rounds keep a study by files to ten exchanges.
+
+Transferring slows learning, so two epochs of a small site would end too soon.
+"""
 TUNED_STAGES = 3
 
 SEGMENTING: Values = {

@@ -93,6 +93,11 @@ class Settings(DataSettings):
         ge=1,
         description="The steps in each phase of a round, in place of whole passes over the data.",
     )
+    fewest_steps: int | None = Field(
+        None,
+        ge=1,
+        description="A site whose passes take fewer steps than this goes on until it has as many.",
+    )
     batch_size: int = Field(32, ge=2, description="The examples in one step of training.")
     clients_per_round: int | None = Field(
         None,

@@ -46,6 +46,8 @@ class ClientScores(Scores):
     personal_rounds: NotRequired[int]
     """What validation chose for this site; likewise `candidate`."""
     candidate: NotRequired[int]
+    kept_shared: NotRequired[bool]
+    """True if the few labels of a site that joined showed that the shared model suits it."""
     unlabelled: NotRequired[int]
     """The number of examples that a site without labels adapted to."""
     centred: NotRequired[bool]

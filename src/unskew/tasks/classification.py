@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unskew import metrics
-from unskew.errors import InputError
+from unskew.errors import InputError, UnknownClass
 from unskew.metrics import Array
 from unskew.metrics.calibration import fit_classes
 from unskew.metrics.uncertainty import Tested, class_influences
@@ -150,7 +150,7 @@ def index_labels(labels: Sequence[str], classes: Sequence[str], where: str) -> N
     if unknown := sorted(set(labels) - indices.keys()):
         twin = next((name for name in classes if likeness(name) == likeness(unknown[0])), None)
         hint = f" to {twin!r}" if twin else ""
-        raise InputError(
+        raise UnknownClass(
             f"{where} has the class {unknown[0]!r}, which is not among the known classes "
             f"({some(classes)}). Rename it{hint}, as --class-map does, or leave its examples out."
         )

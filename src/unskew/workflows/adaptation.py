@@ -9,34 +9,24 @@ from typing import Any
 
 from unskew.config.layers import Values, gather, validate
 from unskew.config.settings import Settings
-from unskew.data import Client, Examples, Federation, concatenate, has_labels
-from unskew.data.scaling import cells_in, in_form
+from unskew.data import Examples, Federation, concatenate, has_labels
+from unskew.data.scaling import cells_in
 from unskew.data.sources.raw import Naming
 from unskew.data.unlabelled import read_unlabelled
-from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
-from unskew.engine.client.runtime import ClientRuntime
-from unskew.engine.messages import PERSONALISE, Request
 from unskew.engine.stages import Outcome
-from unskew.engine.stages.selection import FEWEST_EXAMPLES, choose
-from unskew.errors import InputError, UnskewWarning, explaining_failures
+from unskew.errors import InputError, UnknownClass, UnskewWarning, explaining_failures
 from unskew.inputs import InputSpec
 from unskew.inputs.example import Levels
 from unskew.inputs.tables.encoding import allowing_for
-from unskew.progress import log
-from unskew.randomness import generator
-from unskew.runs.features_file import has_features, read_features
 from unskew.runs.folder import RunFolder
-from unskew.runs.run_config import InitialModel, RunConfig
-from unskew.runs.storage import read_tensors
+from unskew.runs.run_config import RunConfig
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
-from unskew.tasks import TASKS
-from unskew.tensors import Tensors
 from unskew.text import suggest
 from unskew.workflows import leaks
 from unskew.workflows.choose_settings import metric_for, usual_weights
-from unskew.workflows.disclosure import pooled_moments, simulated_floor
-from unskew.workflows.lifecycle import describe_source, finish_run, restore_initial_model, start_run
+from unskew.workflows.labelled_site import join_labelled, plenty, server_state
+from unskew.workflows.lifecycle import describe_source, finish_run, start_run
 from unskew.workflows.prediction import load_labelled, reading_settings
 from unskew.workflows.preparation import check_classes
 from unskew.workflows.run import Run
@@ -48,9 +38,8 @@ DEFAULTS: Values = {"rounds": 10, "local_epochs": 1, "local_steps": None, "devic
 ALONE: Values = {"hold_out": (), "clients_per_round": None, "executor": "clients", "restyle": False}
 FEWEST_STEPS = 10
 """Per round, since an epoch over a handful of examples is a step or two."""
-SPLIT_FROM = 200
-SPLIT_FROM_PER_CLASS = 30
-"""With fewer labelled examples than either, none is set aside for validation or testing."""
+TRAINING = frozenset({"rounds", "local_epochs", "local_steps", "batch_size", "lr"})
+"""Whoever sets one of these has asked for training."""
 
 ADJUSTABLE = (
     *("rounds", "local_epochs", "local_steps", "batch_size", "lr", "augment", "reestimate"),
@@ -78,7 +67,8 @@ def adapt(
 
     Unlabelled data re-estimates the shared model's early BatchNorm statistics, or takes the site's
     offset out of a closed form on images. With labels, the site solves any closed form from the
-    run's pooled sums, and trains the method's personal phases. The new folder gets a report.
+    run's pooled sums, and trains the method's personal phases, unless its few labels show that the
+    shared model suits it. The new folder gets a report.
 
     Args:
         run: A finished run, or its folder. It is not changed.
@@ -112,12 +102,11 @@ def adapt(
             )
         if not _is_stranger(origin, federation, client):
             federation = replace(federation, split_at_random=frozenset())
-        run_config = _with_enough_steps(run_config, len(federation.clients[client].train), given)
         data |= {"fingerprint": federation.fingerprint, "benchmark": federation.benchmark}
         data |= {"skipped": len(federation.skipped)}
         scales = [scale for _, scale in federation.spec.scales]
         cells = cells_in(federation.clients[client].train)
-        join = partial(_train, federation)
+        join = partial(join_labelled, federation, sorted(given.keys() & TRAINING))
     else:
         examples, scales = _read_unlabelled(origin, source, client, run_config.settings)
         join, cells = partial(join_unlabelled, examples), None
@@ -134,7 +123,7 @@ def adapt(
             scores, facts = join(origin, draft, run_config, client)
             facts |= {key: origin.results[key] for key in ("selected_round", "choice")}
             facts |= {"adapted": True, "seconds": time.monotonic() - began, "megabytes": 0.0}
-            shared, pooled = _server_state(origin)
+            shared, pooled = server_state(origin)
             outcome = Outcome(shared, {client: scores}, (), facts, pooled)
             finish_run(draft, run_config.settings, outcome, held_out={})
         if run_config.settings.diagnostics:
@@ -149,6 +138,7 @@ def _run_config(origin: StoredRun, source: Any, given: Values) -> RunConfig:
             f"It takes {', '.join(ADJUSTABLE)}."
         )
     changes = reading_settings(origin, source) | DEFAULTS | ALONE
+    changes["fewest_steps"] = None if "local_epochs" in given else FEWEST_STEPS
     changes |= validate(Settings, given).model_dump(include=set(given))
     changes["init"] = str(origin.folder.path)
     earlier = origin.run_config.settings
@@ -180,21 +170,19 @@ def _with_scales(spec: InputSpec, client: str, scales: list[Levels]) -> InputSpe
     return replace(spec, scales=(*shared, *((client, scale) for scale in scales)))
 
 
-def _with_enough_steps(run_config: RunConfig, examples: int, given: Values) -> RunConfig:
-    is_open = not given.keys() & {"local_epochs", "local_steps"}
-    if is_open and examples < FEWEST_STEPS * run_config.settings.batch_size:
-        return run_config.with_settings(local_steps=FEWEST_STEPS)
-    return run_config
-
-
 def _read_labelled(
     origin: StoredRun, source: Any, client: str, settings: Settings, given: Values
 ) -> Federation:
     """The user's own splits and shares always hold. Ours are made only of plentiful data."""
     shares = {key: 0.0 for key in ("validation_share", "test_share") if key not in given}
     load = partial(load_labelled, origin, source, client=client, like=_own_spec(origin, client))
-    whole = load(settings.model_copy(update=shares))
-    if shares and len(whole.clients[client].train) >= _plenty(origin):
+    try:
+        whole = load(settings.model_copy(update=shares))
+    except UnknownClass as error:
+        if origin.spec.table:
+            raise
+        raise InputError(f"{error} If these are no classes at all, pass --unlabelled.") from error
+    if shares and len(whole.clients[client].train) >= plenty(origin):
         with warnings.catch_warnings(action="ignore", category=UnskewWarning):  # said just now
             return load(settings)
     return whole
@@ -216,75 +204,3 @@ def _read_unlabelled(
             f"Give at least {fewest}, or use the shared model."
         )
     return examples, scales
-
-
-def _train(
-    federation: Federation, origin: StoredRun, folder: RunFolder, run_config: RunConfig, client: str
-) -> tuple[Values, Values]:
-    """One site solves what it can in closed form, trains alone, and is validated and tested."""
-    settings = run_config.settings
-    leaks.record(folder, federation.clients)  # the origin's records stay with the origin
-    initial_model = restore_initial_model(folder, run_config)
-    as_read = federation
-    if initial_model.embedder is not None:
-        federation = embed(federation, initial_model.embedder, Hardware.for_trunk(settings))
-    method, shared, pooled = initial_model.method, *_server_state(origin)
-    method.personal_rounds = settings.rounds if method.personal_phases() else 0
-    pooled |= _exact_moments(origin, initial_model, shared)
-    runtime = ClientRuntime(initial_model, federation, settings, folder, as_read=as_read)
-    if method.personal_rounds and _may_forget(origin, federation.clients[client]):
-        if not pooled and len(set(federation.clients[client].train.labels)) == 1:
-            raise InputError(
-                "All these examples have one class, so training on them would only do harm. Add "
-                "examples of another class, or pass --unlabelled."
-            )
-        runtime.trainer.spares_absent_classes = True
-    for step in runtime.stages.for_newcomers():
-        message = step.send(shared | pooled, client, generator(settings.seed, step.name))
-        runtime.handle([Request(client, step.name, tensors=message)])
-    request = Request(client, PERSONALISE, tensors=shared)
-    if method.personal_rounds:
-        log.info("Training %s for %d rounds", client, method.personal_rounds)
-    (trained,) = runtime.handle([request])
-
-    facts = {"validation": None, "validation_loss": None, "steps": trained.values["steps"]}
-    # The federation's number of personal rounds is not borrowed: its sites had trained already.
-    # A closed form needs no training, so there it is kept only if validation speaks for it.
-    unvalidated = method.personal_rounds, origin.results["choice"]["candidate"]
-    rounds, candidate = (0, method.solved_candidate) if pooled else unvalidated
-    validation = trained.values.get("validation")
-    if validation and validation["count"] >= FEWEST_EXAMPLES and None not in validation["metric"]:
-        choice = choose({client: validation}, method.doubts())
-        rounds, candidate = choice.unpack(client, method.personal_rounds).values()
-        facts |= {"validation": choice.metric, "validation_loss": choice.loss}
-    (tested,) = runtime.handle([request.final(rounds, candidate, shared=shared)])
-    return tested.values["test"] | {"personal_rounds": rounds, "candidate": candidate}, facts
-
-
-def _may_forget(origin: StoredRun, site: Client) -> bool:
-    """The shared model knows all classes, and a few examples cannot show that one never occurs."""
-    is_few = sum(map(len, site.splits().values())) < _plenty(origin)
-    return is_few and TASKS[origin.spec.task].is_single_label and origin.has_shared_model()
-
-
-def _plenty(origin: StoredRun) -> int:
-    return max(SPLIT_FROM, SPLIT_FROM_PER_CLASS * len(origin.classes))
-
-
-def _exact_moments(origin: StoredRun, model: InitialModel, shared: Tensors) -> Tensors:
-    """Whoever has all the sites' private folders need not make do with the blurred ones."""
-    folders = {name: origin.folder.client(name) for name in origin.clients}
-    if origin.run_config.settings.epsilon or not all(map(has_features, folders.values())):
-        return {}
-    features = model.method.task.input_shape[0]
-    clients = {name: read_features(folder, features) for name, folder in folders.items()}
-    spec = InputSpec((features,), task=origin.spec.task)
-    sites = in_form(Federation(clients, origin.classes, spec, ""), replace(origin.spec, beside=()))
-    return pooled_moments(model, sites, simulated_floor(sites), shared)
-
-
-def _server_state(origin: StoredRun) -> tuple[Tensors, Tensors]:
-    """The shared weights, and any pooled sums."""
-    folder = origin.folder
-    has_pooled = origin.results.get("pooled")  # so that a lost file is noticed
-    return read_tensors(folder.shared), read_tensors(folder.pooled) if has_pooled else {}

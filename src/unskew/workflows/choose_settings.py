@@ -33,8 +33,8 @@ ONE_STEP_ROUNDS = 100
 SPLIT_SETTINGS = ("split_seed", "validation_share", "test_share")
 TRAINING_SETTINGS = frozenset(
     {"method", "methods", "init", "unfreeze", "lora", "width", "rounds", "patience", "select"}
-    | {"local_epochs", "local_steps", "batch_size", "clients_per_round", "evaluate_every"}
-    | {"optimizer", "lr", "momentum", "weight_decay", "clip_norm", "schedule"}
+    | {"local_epochs", "local_steps", "fewest_steps", "batch_size", "clients_per_round"}
+    | {"evaluate_every", "optimizer", "lr", "momentum", "weight_decay", "clip_norm", "schedule"}
     | {"augment", "transform", "restyle", "reestimate"}
 )
 """Whoever sets one of these has not asked for the default preset."""
@@ -171,6 +171,8 @@ def _with_preset(values: Values) -> Values:
     preset: Values = {"method": SOLVED_METHOD if task.head else TRAINED_METHOD, "freeze": True}
     if name == TUNED_PRESET:
         preset = TUNING | ({} if values.keys() & {"lora", "freeze"} else {"unfreeze": TUNED_STAGES})
+    if "local_epochs" in values:
+        preset.pop("fewest_steps", None)
     preset |= own if values.get("backbone", own["backbone"]) == own["backbone"] else {}
     if "layers" in values:  # whoever chooses the layers chooses what they give
         preset.pop("deviations", None)

@@ -141,7 +141,13 @@ def print_adaptation(client: str, scores: Json, task: str) -> None:
         print(f"{done[scores.get('centred')]} on {scores['unlabelled']} unlabelled examples.")
         return
     rounds = f" for {scores['personal_rounds']} rounds" * bool(scores["personal_rounds"])
-    print(f"Trained on {scores['train']} labelled examples{rounds}.")
+    if scores.get("kept_shared"):
+        print(
+            f"Kept the shared model: on {scores['train']} labelled examples it does not clearly "
+            "trail what the run's sites scored. To train it anyway, pass --rounds."
+        )
+    else:
+        print(f"Trained on {scores['train']} labelled examples{rounds}.")
     if not scores["test"]:
         print("None was kept for testing: score the model on others with `unskew evaluate`.")
         return

@@ -28,7 +28,8 @@ class Batches:
         count = len(examples)
         size = max(2, min(settings.batch_size, count))  # BatchNorm cannot train on one example
         steps_per_epoch = -(-count // size)
-        self.steps = settings.local_steps or settings.local_epochs * steps_per_epoch
+        by_epochs = max(settings.local_epochs * steps_per_epoch, settings.fewest_steps or 0)
+        self.steps = settings.local_steps or by_epochs
         shuffles = [rng.permutation(count) for _ in range(-(-self.steps * size // count))]
         self.index = np.concatenate(shuffles)[: self.steps * size].reshape(self.steps, size)
         self.labels = hardware.place(examples.labels[self.index])

@@ -1,0 +1,152 @@
+"""What a site with labels makes of a finished run: it solves, trains, or keeps the shared model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from unskew.config.layers import Values
+from unskew.config.settings import Settings
+from unskew.data import Client, Federation
+from unskew.data.scaling import in_form
+from unskew.engine.client.features import embed
+from unskew.engine.client.inputs import Hardware
+from unskew.engine.client.runtime import ClientRuntime
+from unskew.engine.messages import PERSONALISE, Request
+from unskew.engine.stages.selection import FEWEST_EXAMPLES, choose
+from unskew.errors import InputError
+from unskew.inputs import InputSpec
+from unskew.names import warn
+from unskew.progress import log
+from unskew.randomness import generator
+from unskew.runs.features_file import has_features, read_features
+from unskew.runs.folder import RunFolder
+from unskew.runs.run_config import InitialModel, RunConfig
+from unskew.runs.storage import read_tensors
+from unskew.runs.trained import StoredRun
+from unskew.tasks import TASKS
+from unskew.tensors import Tensors
+from unskew.workflows import leaks
+from unskew.workflows.disclosure import pooled_moments, simulated_floor
+from unskew.workflows.lifecycle import restore_initial_model
+
+SPLIT_FROM = 200
+SPLIT_FROM_PER_CLASS = 30
+"""With fewer labelled examples than either, none is set aside for validation or testing."""
+NOISE = 0.5
+"""Of a score on one example. On n examples it is smaller by the root of n."""
+
+
+def join_labelled(
+    federation: Federation,
+    asked: list[str],
+    origin: StoredRun,
+    folder: RunFolder,
+    run_config: RunConfig,
+    client: str,
+) -> tuple[Values, Values]:
+    """One site solves what it can in closed form, trains alone, and is validated and tested.
+
+    `asked` names the settings of training that the user gave.
+    """
+    settings, site = run_config.settings, federation.clients[client]
+    leaks.record(folder, federation.clients)  # the origin's records stay with the origin
+    initial_model = restore_initial_model(folder, run_config)
+    as_read = federation
+    if initial_model.embedder is not None:
+        federation = embed(federation, initial_model.embedder, Hardware.for_trunk(settings))
+    method, shared, pooled = initial_model.method, *server_state(origin)
+    method.personal_rounds = settings.rounds if method.personal_phases() else 0
+    if asked and not method.personal_rounds:
+        warn(f"The site's model is solved and not trained, so {asked[0]} has no effect.")
+    pooled |= _exact_moments(origin, initial_model, shared)
+    may_forget = bool(method.personal_rounds) and _may_forget(origin, site)
+    if may_forget and not pooled and len(set(site.train.labels)) == 1:
+        raise InputError(
+            "All these examples have one class, so training on them would only do harm. Add "
+            "examples of another class, or pass --unlabelled."
+        )
+    request = Request(client, PERSONALISE, tensors=shared)
+    is_unchecked = method.personal_rounds and not pooled and len(site.validation) < FEWEST_EXAMPLES
+    unchanged = settings.model_copy(update={"reestimate": False})
+    is_kept = bool(is_unchecked and not asked) and _suits(
+        origin, initial_model, federation, unchanged, folder, request
+    )
+    if is_kept:
+        method.personal_rounds, settings = 0, unchanged
+
+    runtime = ClientRuntime(initial_model, federation, settings, folder, as_read=as_read)
+    runtime.trainer.spares_absent_classes = may_forget
+    for step in runtime.stages.for_newcomers():
+        message = step.send(shared | pooled, client, generator(settings.seed, step.name))
+        runtime.handle([Request(client, step.name, tensors=message)])
+    if method.personal_rounds:
+        log.info("Training %s for %d rounds", client, method.personal_rounds)
+    (trained,) = runtime.handle([request])
+
+    facts = {"validation": None, "validation_loss": None, "steps": trained.values["steps"]}
+    # The federation's number of personal rounds is not borrowed: its sites had trained already.
+    # A closed form needs no training, so there it is kept only if validation speaks for it.
+    unvalidated = method.personal_rounds, 0 if is_kept else origin.results["choice"]["candidate"]
+    rounds, candidate = (0, method.solved_candidate) if pooled else unvalidated
+    validation = trained.values.get("validation")
+    if validation and validation["count"] >= FEWEST_EXAMPLES and None not in validation["metric"]:
+        choice = choose({client: validation}, method.doubts())
+        rounds, candidate = choice.unpack(client, method.personal_rounds).values()
+        facts |= {"validation": choice.metric, "validation_loss": choice.loss}
+    (tested,) = runtime.handle([request.final(rounds, candidate, shared=shared)])
+    chosen = {"personal_rounds": rounds, "candidate": candidate}
+    return tested.values["test"] | chosen | ({"kept_shared": True} if is_kept else {}), facts
+
+
+def _suits(
+    origin: StoredRun,
+    initial_model: InitialModel,
+    federation: Federation,
+    settings: Settings,
+    folder: RunFolder,
+    request: Request,
+) -> bool:
+    """Whether the untrained model scores on the site's labels as the run's models did on theirs.
+
+    Training on so few could then only do harm, and no validation would notice.
+    """
+    site, usual = federation.clients[request.client], origin.results["validation"]
+    if usual is None or origin.spec.has_masks or not origin.has_shared_model():
+        return False
+    settings = settings.model_copy(update={"metric": origin.run_config.settings.metric})
+    tried = replace(federation, clients={request.client: replace(site, validation=site.train)})
+    reply = ClientRuntime(initial_model, tried, settings, folder).validate(request)
+    score, count = reply.values["validation"]["metric"][0], float(len(site.train))
+    if settings.class_weights == "balanced":  # the rarest classes then decide the noise
+        sizes = np.unique(site.train.labels, return_counts=True)[1]
+        count = len(sizes) ** 2 / (1 / sizes).sum()
+    return score is not None and bool(score >= usual - NOISE / count**0.5)
+
+
+def _may_forget(origin: StoredRun, site: Client) -> bool:
+    """The shared model knows all classes, and a few examples cannot show that one never occurs."""
+    is_few = sum(map(len, site.splits().values())) < plenty(origin)
+    return is_few and TASKS[origin.spec.task].is_single_label and origin.has_shared_model()
+
+
+def plenty(origin: StoredRun) -> int:
+    return max(SPLIT_FROM, SPLIT_FROM_PER_CLASS * len(origin.classes))
+
+
+def _exact_moments(origin: StoredRun, model: InitialModel, shared: Tensors) -> Tensors:
+    """Whoever has all the sites' private folders need not make do with the blurred ones."""
+    folders = {name: origin.folder.client(name) for name in origin.clients}
+    if origin.run_config.settings.epsilon or not all(map(has_features, folders.values())):
+        return {}
+    features = model.method.task.input_shape[0]
+    clients = {name: read_features(folder, features) for name, folder in folders.items()}
+    spec = InputSpec((features,), task=origin.spec.task)
+    sites = in_form(Federation(clients, origin.classes, spec, ""), replace(origin.spec, beside=()))
+    return pooled_moments(model, sites, simulated_floor(sites), shared)
+
+
+def server_state(origin: StoredRun) -> tuple[Tensors, Tensors]:
+    """The shared weights, and any pooled sums."""
+    folder = origin.folder
+    has_pooled = origin.results.get("pooled")  # so that a lost file is noticed
+    return read_tensors(folder.shared), read_tensors(folder.pooled) if has_pooled else {}
