@@ -93,3 +93,10 @@ def test_a_kit_for_another_backbone_is_drafted_for_images(tmp_path):
     for name, more, rounds in [("frozen", {}, 10), ("tuned", {"unfreeze": 1}, 30)]:
         unskew.deploy.init(tmp_path / name, **given, **more)
         assert tomllib.loads((tmp_path / name / "settings.toml").read_text())["rounds"] == rounds
+
+
+def test_a_kit_for_the_preset_tuned_holds_its_recipe(tmp_path):
+    unskew.deploy.init(tmp_path, preset="tuned")
+    drafted = tomllib.loads((tmp_path / "settings.toml").read_text())
+    recipe = {"backbone": "resnet18.tv_in1k", "unfreeze": 3, "rounds": 4, "fewest_steps": 28}
+    assert drafted.items() >= recipe.items()

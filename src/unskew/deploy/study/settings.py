@@ -21,7 +21,12 @@ from unskew.inputs.images import Images
 from unskew.runs import migrate
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
-from unskew.workflows.choose_settings import TRAINING_SETTINGS, choose_settings, is_solved
+from unskew.workflows.choose_settings import (
+    TRAINING_SETTINGS,
+    TUNED_PRESET,
+    choose_settings,
+    is_solved,
+)
 from unskew.workflows.preparation import FEWEST_IN_A_SUM, check_secure_sum
 
 OWN_SETTINGS = MACHINE_SETTINGS | NAMING_SETTINGS
@@ -48,6 +53,7 @@ def draft(values: Mapping[str, Any]) -> str:
     settings = run_config.settings
     usual_backbone = PRESETS.get(settings.preset or "", {}).get("backbone")
     takes_images = is_published(settings.backbone) and settings.backbone != usual_backbone
+    takes_images |= settings.preset == TUNED_PRESET
     spec = InputSpec((1, 1, 3), kind=Images.name) if takes_images else InputSpec((1,))
     rounds = choose_settings(run_config.given, spec).settings.rounds
     drafted = run_config.with_settings(rounds=rounds).values()
