@@ -147,7 +147,13 @@ def test_a_method_that_lora_does_not_suit_says_so(tmp_path, trunk, method):
 
 
 @pytest.mark.parametrize(
-    ("given", "steps"), [({}, 28 + 36), ({"local_epochs": 2}, 6 + 36), ({"local_steps": 3}, 3 + 3)]
+    ("given", "steps"),
+    [
+        ({}, 28 + 36),
+        ({"local_epochs": 2}, 6 + 36),
+        ({"methods": {"dfl": {"local_epochs": 1}}}, 3 + 18),
+        ({"local_steps": 3}, 3 + 3),
+    ],
 )
 def test_a_small_site_takes_enough_steps_unless_told_how_many(tmp_path, trunk, given, steps):
     shares = {"validation_share": 0, "test_share": 0, "batch_size": 8, "rounds": 1}

@@ -124,6 +124,45 @@ def test_a_site_where_the_shared_model_fails_trains(corner_run, tmp_path):
     assert accuracy(adapted, later) < 0.55 and accuracy(adapted, later, "new") > 0.85
 
 
+def test_labels_that_the_run_has_learned_do_not_vouch_for_it(corner_run, tmp_path):
+    x, y = corners(200, 0)
+    for name, site in {"new": (x[:40], y[:40]), "a": corners(40, 2)}.items():
+        adapted = unskew.adapt(corner_run, site, client=name, out=tmp_path / name)
+        assert adapted.results["steps"] == 100
+
+
+def test_an_offset_that_auroc_does_not_notice_is_trained_away(tmp_path):
+    def site(count, seed, offset=0.0):
+        rng = np.random.default_rng(seed)
+        y = rng.integers(2, size=(count, 3))
+        return rng.normal(3 * y + offset).astype(np.float32), y
+
+    sites = {"a": site(300, 0), "b": site(300, 1)}
+    run = train(sites, tmp_path / "run", method="fedavg", task="multi-label", rounds=8)
+    for offset, steps in {0.0: 0, 2.5: 100}.items():
+        adapted = unskew.adapt(run, site(60, 2, offset), client="new", out=tmp_path / str(steps))
+        x, y = site(500, 3, offset)
+        assert adapted.results["steps"] == steps and (adapted.predict(x, "new") == y).mean() > 0.85
+
+
+def test_a_column_beyond_the_runs_reach_is_refused_but_one_slip_is_not(tmp_path):
+    run, rows = train(table(), tmp_path / "run", preset="quick"), table(count=40, sites="a", seed=5)
+    rows, new = rows.drop(columns="client"), {"client": "new", "out": tmp_path / "new"}
+    older, slip = rows.assign(age=rows["age"] + 45), rows.copy()
+    slip.loc[0, "age"] *= 12
+    with pytest.raises(InputError, match="of the 40 values of age lie outside"):
+        unskew.adapt(run, older, **new)
+    assert unskew.adapt(run, older, column={"feature": "age"}, **new).clients == ("new",)
+    assert unskew.adapt(run, slip, overwrite=True, **new).clients == ("new",)
+
+
+def test_a_run_of_dp_sgd_is_refused_with_the_cause(tmp_path):
+    sites = {"a": corners(400, 0), "b": corners(400, 1)}
+    run = train(sites, tmp_path / "run", method="fedavg", epsilon=8, rounds=1)
+    with pytest.raises(InputError, match="trained with DP-SGD"):
+        unskew.adapt(run, corners(20, 2), client="new", out=tmp_path / "new")
+
+
 def test_subfolders_that_are_no_classes_name_the_flag(run, tmp_path):
     site = write_site(tmp_path / "site", images(12, 5)[0], np.array(["monday", "tuesday"] * 6))
     with pytest.raises(InputError, match=r"class 'monday'.*pass --unlabelled"):

@@ -60,7 +60,7 @@ def override(low: Mapping[str, Any], high: Mapping[str, Any]) -> Values:
     """Lay settings over others, so that one in `high` also beats method tables and grids."""
     beaten = set(high) - {"methods", "compare"}
     if "local_epochs" in high:
-        beaten.add("local_steps")
+        beaten |= {"local_steps", "fewest_steps"}
 
     def unbeaten(table: Any) -> Any:
         is_table = isinstance(table, Mapping)

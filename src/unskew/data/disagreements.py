@@ -12,7 +12,7 @@ from unskew.errors import InputError
 from unskew.inputs import InputSpec
 from unskew.inputs.spec import Feature
 from unskew.inputs.tables.encoding import Cells
-from unskew.inputs.tables.ranks import HIGH, LOW, MEDIAN, as_if_normal, usual_values
+from unskew.inputs.tables.ranks import HIGH, LOW, MEDIAN, as_if_normal, knots_of, usual_values
 from unskew.names import flag, key_of, warn
 from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.text import some
@@ -26,6 +26,8 @@ LIKE_SHAPE = 1.7
 _AGE = re.compile(r"(?<![a-z])([aâ]ge|alter|edad|età|idade|years)(?![a-z])")
 _SEXES = ({"f", "m"}, {"female", "male"})
 _YES_AND_NO = ({"yes", "no"}, {"y", "n"}, {"true", "false"}, {"t", "f"}, {"1", "0"}, {"pos", "neg"})
+MOST_CLIPPED, FEWEST_CLIPPED = 1 / 3, 3
+"""A share of a column's values, and a number of different ones. Fewer are slips or one code."""
 
 
 def disagreements(sums: Mapping[str, Sums], settled: Collection[str]) -> dict[str, str]:
@@ -69,6 +71,25 @@ def other_spelling(
             if is_cut or is_outvoted or (own in _YES_AND_NO and other in _YES_AND_NO):
                 return original
     return None
+
+
+def refuse_clipped(
+    cells: Cells, features: Sequence[Feature], where: str, settled: Collection[str]
+) -> None:
+    """A model cannot learn from a column of which many values become one."""
+    known = {key_of(f.column): knots_of(f) for f in features if f.is_number}
+    checked = known.keys() - set(map(key_of, settled))
+    for field, values in cells.filled():
+        if field.levels is None and field.key[0] in checked and (knots := known[field.key[0]]):
+            low, high = knots[0][[0, -1]]
+            clipped = values[(values < low) | (values > high)]
+            if len(clipped) > MOST_CLIPPED * len(values) and len(set(clipped)) >= FEWEST_CLIPPED:
+                raise InputError(
+                    f"{where}: {len(clipped)} of the {len(values)} values of {field.column} lie "
+                    f"outside {low:.3g} to {high:.3g}, where the model cannot tell them apart. "
+                    "Convert them, or train again with this site among the others. To let them "
+                    f"all count as extreme, pass --column feature={field.column}."
+                )
 
 
 def refuse_other_units(

@@ -137,5 +137,6 @@ def calibration_rows(sites: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
         [site, name, cell(each["slope"]), cell(each["intercept"])]
         for site, found in sites.items()
         for name, each in found.get("outcomes", {}).items()
+        if each["slope"] or each["intercept"]
     ]
     return [["site", "outcome", "calibration slope", "intercept"], *rows]

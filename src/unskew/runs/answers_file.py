@@ -23,7 +23,7 @@ from unskew.runs.storage import (
 
 RULE, ANSWERS, FAMILIARITY = "calibration.json", "answers.json", "familiarity.safetensors"
 CASES, OVERLAYS = "cases.safetensors", "overlays.safetensors"
-CAUTIOUS = "so it has its most cautious threshold, which refers many"
+CAUTIOUS = "so it has its most cautious threshold, which may refer everyone"
 _COLUMNS = ("class", *COUNTS, *(rate + end for rate in RATES for end in ("", "_low", "_high")))
 
 

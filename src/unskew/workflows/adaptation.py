@@ -9,7 +9,8 @@ from typing import Any
 
 from unskew.config.layers import Values, gather, validate
 from unskew.config.settings import Settings
-from unskew.data import Examples, Federation, concatenate, has_labels
+from unskew.data import Examples, Federation, has_labels
+from unskew.data.disagreements import refuse_clipped
 from unskew.data.scaling import cells_in
 from unskew.data.sources.raw import Naming
 from unskew.data.unlabelled import read_unlabelled
@@ -24,8 +25,8 @@ from unskew.runs.run_config import RunConfig
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
 from unskew.text import suggest
 from unskew.workflows import leaks
-from unskew.workflows.choose_settings import metric_for, usual_weights
-from unskew.workflows.labelled_site import join_labelled, plenty, server_state
+from unskew.workflows.choose_settings import metric_for, solves, usual_weights
+from unskew.workflows.labelled_site import is_stranger, join_labelled, plenty, server_state
 from unskew.workflows.lifecycle import describe_source, finish_run, start_run
 from unskew.workflows.prediction import load_labelled, reading_settings
 from unskew.workflows.preparation import check_classes
@@ -38,8 +39,6 @@ DEFAULTS: Values = {"rounds": 10, "local_epochs": 1, "local_steps": None, "devic
 ALONE: Values = {"hold_out": (), "clients_per_round": None, "executor": "clients", "restyle": False}
 FEWEST_STEPS = 10
 """Per round, since an epoch over a handful of examples is a step or two."""
-TRAINING = frozenset({"rounds", "local_epochs", "local_steps", "batch_size", "lr"})
-"""Whoever sets one of these has asked for training."""
 
 ADJUSTABLE = (
     *("rounds", "local_epochs", "local_steps", "batch_size", "lr", "augment", "reestimate"),
@@ -100,19 +99,20 @@ def adapt(
             federation = leaks.withhold(
                 federation, (), leaks.check(federation, run_config.settings)
             )
-        if not _is_stranger(origin, federation, client):
+        if not is_stranger(origin, federation, client):
             federation = replace(federation, split_at_random=frozenset())
         data |= {"fingerprint": federation.fingerprint, "benchmark": federation.benchmark}
         data |= {"skipped": len(federation.skipped)}
         scales = [scale for _, scale in federation.spec.scales]
         cells = cells_in(federation.clients[client].train)
-        join = partial(join_labelled, federation, sorted(given.keys() & TRAINING))
+        join = partial(join_labelled, federation, given)
     else:
         examples, scales = _read_unlabelled(origin, source, client, run_config.settings)
         join, cells = partial(join_unlabelled, examples), None
     spec = _with_scales(origin.spec, client, scales)
     spec = replace(spec, window=run_config.settings.window or spec.window)
     if cells:
+        refuse_clipped(cells, spec.table, client, Naming.of(run_config.settings).settled)
         spec = replace(spec, table=allowing_for(cells, spec.table))
 
     with folder.locked():
@@ -137,6 +137,11 @@ def _run_config(origin: StoredRun, source: Any, given: Values) -> RunConfig:
             f"Adapting has no setting {key!r}.{suggest(key, ADJUSTABLE)} "
             f"It takes {', '.join(ADJUSTABLE)}."
         )
+    if origin.run_config.settings.epsilon and not solves(origin.run_config.settings.method):
+        raise InputError(
+            f"{origin.folder.path} was trained with DP-SGD, and cannot be adapted. Use its shared "
+            "model, or train again with --epsilon and no --method."
+        )
     changes = reading_settings(origin, source) | DEFAULTS | ALONE
     changes["fewest_steps"] = None if "local_epochs" in given else FEWEST_STEPS
     changes |= validate(Settings, given).model_dump(include=set(given))
@@ -150,13 +155,6 @@ def _run_config(origin: StoredRun, source: Any, given: Values) -> RunConfig:
     run_config = origin.run_config.with_settings(**changes)
     check_classes(run_config.settings, origin.classes)
     return run_config.with_settings(metric=metric_for(run_config))
-
-
-def _is_stranger(origin: StoredRun, federation: Federation, client: str) -> bool:
-    """Else the origin's sums hold some of its examples, and no fold could leave those out."""
-    examples = concatenate(list(federation.clients[client].splits().values()))
-    is_known = leaks.trained_on(origin.folder, federation).includes(examples).any()
-    return not is_known and client not in origin.manifest["clients"]
 
 
 def _own_spec(origin: StoredRun, client: str) -> InputSpec:

@@ -6,7 +6,7 @@ import numpy as np
 
 from unskew.config.layers import Values
 from unskew.config.settings import Settings
-from unskew.data import Client, Federation
+from unskew.data import Client, Federation, concatenate
 from unskew.data.scaling import in_form
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
@@ -32,13 +32,17 @@ from unskew.workflows.lifecycle import restore_initial_model
 SPLIT_FROM = 200
 SPLIT_FROM_PER_CLASS = 30
 """With fewer labelled examples than either, none is set aside for validation or testing."""
+TRAINING = frozenset({"rounds", "local_epochs", "local_steps", "batch_size", "lr"})
+"""Whoever sets one of these has asked for training."""
+RANKINGS = ("auroc", "average-precision")
+"""They do not notice an offset of all outputs, which ruins the decisions. The loss does."""
 NOISE = 0.5
 """Of a score on one example. On n examples it is smaller by the root of n."""
 
 
 def join_labelled(
     federation: Federation,
-    asked: list[str],
+    given: Values,
     origin: StoredRun,
     folder: RunFolder,
     run_config: RunConfig,
@@ -46,7 +50,7 @@ def join_labelled(
 ) -> tuple[Values, Values]:
     """One site solves what it can in closed form, trains alone, and is validated and tested.
 
-    `asked` names the settings of training that the user gave.
+    `given` holds the settings that the user gave.
     """
     settings, site = run_config.settings, federation.clients[client]
     leaks.record(folder, federation.clients)  # the origin's records stay with the origin
@@ -56,6 +60,7 @@ def join_labelled(
         federation = embed(federation, initial_model.embedder, Hardware.for_trunk(settings))
     method, shared, pooled = initial_model.method, *server_state(origin)
     method.personal_rounds = settings.rounds if method.personal_phases() else 0
+    asked = sorted(given.keys() & TRAINING)
     if asked and not method.personal_rounds:
         warn(f"The site's model is solved and not trained, so {asked[0]} has no effect.")
     pooled |= _exact_moments(origin, initial_model, shared)
@@ -68,8 +73,10 @@ def join_labelled(
     request = Request(client, PERSONALISE, tensors=shared)
     is_unchecked = method.personal_rounds and not pooled and len(site.validation) < FEWEST_EXAMPLES
     unchanged = settings.model_copy(update={"reestimate": False})
-    is_kept = bool(is_unchecked and not asked) and _suits(
-        origin, initial_model, federation, unchanged, folder, request
+    is_kept = (
+        bool(is_unchecked and not asked and not given.get("reestimate"))
+        and is_stranger(origin, as_read, client)
+        and _suits(origin, initial_model, federation, unchanged, folder, request)
     )
     if is_kept:
         method.personal_rounds, settings = 0, unchanged
@@ -98,6 +105,13 @@ def join_labelled(
     return tested.values["test"] | chosen | ({"kept_shared": True} if is_kept else {}), facts
 
 
+def is_stranger(origin: StoredRun, federation: Federation, client: str) -> bool:
+    """Else the origin has learned from some of its examples, which would flatter any score."""
+    examples = concatenate(list(federation.clients[client].splits().values()))
+    is_known = leaks.trained_on(origin.folder, federation).includes(examples).any()
+    return not is_known and client not in origin.manifest["clients"]
+
+
 def _suits(
     origin: StoredRun,
     initial_model: InitialModel,
@@ -110,17 +124,21 @@ def _suits(
 
     Training on so few could then only do harm, and no validation would notice.
     """
-    site, usual = federation.clients[request.client], origin.results["validation"]
-    if usual is None or origin.spec.has_masks or not origin.has_shared_model():
+    site, usual = federation.clients[request.client], origin.results
+    is_comparable = usual["validation"] is not None and usual["metric"] == settings.metric
+    if not is_comparable or origin.spec.has_masks or not origin.has_shared_model():
         return False
-    settings = settings.model_copy(update={"metric": origin.run_config.settings.metric})
     tried = replace(federation, clients={request.client: replace(site, validation=site.train)})
-    reply = ClientRuntime(initial_model, tried, settings, folder).validate(request)
-    score, count = reply.values["validation"]["metric"][0], float(len(site.train))
+    found = ClientRuntime(initial_model, tried, settings, folder).validate(request).values
+    score, loss = (found["validation"][key][0] for key in ("metric", "loss"))
+    count = float(len(site.train))
     if settings.class_weights == "balanced":  # the rarest classes then decide the noise
         sizes = np.unique(site.train.labels, return_counts=True)[1]
         count = len(sizes) ** 2 / (1 / sizes).sum()
-    return score is not None and bool(score >= usual - NOISE / count**0.5)
+    noise = NOISE / count**0.5
+    if settings.metric in RANKINGS and loss - noise > usual["validation_loss"]:
+        return False
+    return score is not None and bool(score + noise >= usual["validation"])
 
 
 def _may_forget(origin: StoredRun, site: Client) -> bool:
