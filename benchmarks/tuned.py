@@ -4,8 +4,7 @@
 
 DATA_FOLDER holds pacs/, blood-cells/ and ham10000/manifest.csv. A hash of each image's group puts
 three tenths of PACS and of HAM10000 aside, which had no part in the design. `own` trains on the
-rest and is tested on those. `new` uses only those, and holds out each site in turn. `longer` is
-`own` with 32 steps a round, where the small sites of the blood cells take 14 at most.
+rest and is tested on those. `new` uses only those, and holds out each site in turn.
 
 Each run adds its rows to results/tuned.csv, with a bit for each test image, and is not made again.
 Several copies of the script can therefore share the work.
@@ -14,6 +13,7 @@ Several copies of the script can therefore share the work.
 import argparse
 import csv
 import hashlib
+import os
 import tempfile
 import time
 import warnings
@@ -39,7 +39,6 @@ from unskew.runs.folder import RunFolder
 RESULTS = Path(__file__).parent / "results" / "tuned.csv"
 COLUMNS = ["protocol", "data", "seed", "run", "model", "site", "score", "seconds", "right"]
 SETS = {"own": ("pacs", "ham10000", "blood-cells"), "new": ("pacs", "ham10000")}
-SETS["longer"] = ("blood-cells",)
 SEEDS = 3
 MOST = {"train": 800, "test": 500, "new": 600}
 """Images of a site. Those that train include the validation share."""
@@ -52,7 +51,7 @@ RUNS = {
     "fedbn": TUNED | {"method": "fedbn"},
     "fedavg-ft": TUNED | {"method": "fedavg-ft", "methods": {"fedavg-ft": {"personal_rounds": 2}}},
 }
-SOME_RUNS = {"new": ["quick", "dfl", "no transfer"], "longer": ["dfl", "no transfer"]}
+NEW_RUNS = ["quick", "dfl", "no transfer"]
 FEDAVG = {"no transfer, invariant alone": "fedavg", "no transfer, shared": "fedavg, shared"}
 """Without transfer the invariant branch is FedAvg's model, as one of the tests asserts. Only the
 choice among its heads may differ, since validation also weighs the specific branch."""
@@ -111,8 +110,8 @@ def measure(root: Path, protocol: str, data: str, seed: int, name: str, held: st
     sites = [held] if held else sorted(set(rows["client"]))
     rows = rows[rows["client"] != held if held else rows["split"] == "train"].assign(split="train")
     settings = RUNS[name] | {"seed": seed, "split_seed": seed, "workers": 1, "threads": 1}
-    settings |= {"local_steps": 32} if protocol == "longer" else {}
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["UNSKEW_CACHE"] = f"{folder}/cache"  # or each run would leave its images behind
         rows.to_csv(manifest := f"{folder}/manifest.csv", index=False)
         run = unskew.train(manifest, out=f"{folder}/run", diagnostics=False, **settings)
         seconds, found = round(time.process_time() - began), []
@@ -133,7 +132,7 @@ def jobs(root: Path) -> Iterator[tuple[str, str, int, str, str]]:
     for seed, protocol in product(range(SEEDS), SETS):
         for data in SETS[protocol]:
             sites = sorted(set(images(root, data)["client"])) if protocol == "new" else [""]
-            names = SOME_RUNS.get(protocol, [*RUNS])
+            names = NEW_RUNS if protocol == "new" else [*RUNS]
             yield from ((protocol, data, seed, name, site) for site, name in product(sites, names))
 
 
