@@ -203,6 +203,9 @@ def print_tables(root: Path) -> None:
                 if model != rival:
                     cells = [lead(root, each, model, rival) for each in columns.values()]
                     print(f"| {f'lead on {rival}' if rival else model} | {' | '.join(cells)} |")
+        if protocol == "own":
+            cells = [lead(root, each, "fedavg", "local") for each in columns.values()]
+            print(f"| lead of fedavg on local | {' | '.join(cells)} |")
 
 
 def main() -> None:
