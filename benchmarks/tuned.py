@@ -51,7 +51,6 @@ RUNS = {
     "fedbn": TUNED | {"method": "fedbn"},
     "fedavg-ft": TUNED | {"method": "fedavg-ft", "methods": {"fedavg-ft": {"personal_rounds": 2}}},
 }
-NEW_RUNS = ["quick", "dfl", "no transfer"]
 FEDAVG = {"no transfer, invariant alone": "fedavg", "no transfer, shared": "fedavg, shared"}
 """Without transfer the invariant branch is FedAvg's model, as one of the tests asserts. Only the
 choice among its heads may differ, since validation also weighs the specific branch."""
@@ -132,7 +131,7 @@ def jobs(root: Path) -> Iterator[tuple[str, str, int, str, str]]:
     for seed, protocol in product(range(SEEDS), SETS):
         for data in SETS[protocol]:
             sites = sorted(set(images(root, data)["client"])) if protocol == "new" else [""]
-            names = NEW_RUNS if protocol == "new" else [*RUNS]
+            names = ["quick", "dfl", "no transfer"] if protocol == "new" else RUNS
             yield from ((protocol, data, seed, name, site) for site, name in product(sites, names))
 
 
@@ -196,7 +195,7 @@ def print_tables(root: Path) -> None:
     for protocol, rows in stored().groupby("protocol"):
         columns = dict(list(rows.groupby("data", sort=False)))
         columns |= dict(list(rows.groupby("site"))) if protocol == "new" else {"all": rows}
-        ours = "dfl, shared" if protocol == "new" else "dfl"
+        ours = "dfl" if protocol == "own" else "dfl, shared"
         print(f"\n| {protocol} | {' | '.join(columns)} |")
         for rival in ("", *rows["model"].unique()):
             for model in [ours] if rival else rows["model"].unique():

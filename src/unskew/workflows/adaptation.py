@@ -9,7 +9,7 @@ from typing import Any
 
 from unskew.config.layers import Values, gather, validate
 from unskew.config.settings import Settings
-from unskew.data import Examples, Federation, has_labels
+from unskew.data import Examples, Federation, concatenate, has_labels
 from unskew.data.disagreements import refuse_clipped
 from unskew.data.scaling import cells_in
 from unskew.data.sources.raw import Naming
@@ -26,7 +26,7 @@ from unskew.runs.trained import RunOrPath, StoredRun, open_run
 from unskew.text import suggest
 from unskew.workflows import leaks
 from unskew.workflows.choose_settings import metric_for, solves, usual_weights
-from unskew.workflows.labelled_site import is_stranger, join_labelled, plenty, server_state
+from unskew.workflows.labelled_site import join_labelled, plenty, server_state
 from unskew.workflows.lifecycle import describe_source, finish_run, start_run
 from unskew.workflows.prediction import load_labelled, reading_settings
 from unskew.workflows.preparation import check_classes
@@ -99,13 +99,14 @@ def adapt(
             federation = leaks.withhold(
                 federation, (), leaks.check(federation, run_config.settings)
             )
-        if not is_stranger(origin, federation, client):
+        is_stranger = _is_stranger(origin, federation, client)
+        if not is_stranger:
             federation = replace(federation, split_at_random=frozenset())
         data |= {"fingerprint": federation.fingerprint, "benchmark": federation.benchmark}
         data |= {"skipped": len(federation.skipped)}
         scales = [scale for _, scale in federation.spec.scales]
         cells = cells_in(federation.clients[client].train)
-        join = partial(join_labelled, federation, given)
+        join = partial(join_labelled, federation, given, is_stranger)
     else:
         examples, scales = _read_unlabelled(origin, source, client, run_config.settings)
         join, cells = partial(join_unlabelled, examples), None
@@ -155,6 +156,13 @@ def _run_config(origin: StoredRun, source: Any, given: Values) -> RunConfig:
     run_config = origin.run_config.with_settings(**changes)
     check_classes(run_config.settings, origin.classes)
     return run_config.with_settings(metric=metric_for(run_config))
+
+
+def _is_stranger(origin: StoredRun, federation: Federation, client: str) -> bool:
+    """Else the origin has learned from some of its examples, which would flatter any score."""
+    examples = concatenate(list(federation.clients[client].splits().values()))
+    is_known = leaks.trained_on(origin.folder, federation).includes(examples).any()
+    return not is_known and client not in origin.manifest["clients"]
 
 
 def _own_spec(origin: StoredRun, client: str) -> InputSpec:

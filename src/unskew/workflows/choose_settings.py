@@ -171,25 +171,20 @@ def _with_preset(values: Values) -> Values:
     preset: Values = {"method": SOLVED_METHOD if task.head else TRAINED_METHOD, "freeze": True}
     if name == TUNED_PRESET:
         preset = TUNING | ({} if values.keys() & {"lora", "freeze"} else {"unfreeze": TUNED_STAGES})
-    if "local_epochs" in values:
-        preset.pop("fewest_steps", None)
     preset |= own if values.get("backbone", own["backbone"]) == own["backbone"] else {}
     if "layers" in values:  # whoever chooses the layers chooses what they give
         preset.pop("deviations", None)
     is_frozen = values.get("freeze", True) and not (preset | values).keys() & {"unfreeze", "lora"}
     if is_frozen and solves((preset | values)["method"]):
         preset["validation_share"] = SOLVED_VALIDATION_SHARE
-    return preset | values | {"preset": name}
+    return override(preset, values) | {"preset": name}
 
 
 def _for_masks(values: Values) -> Values:
     """There is one recipe, which any setting of training changes."""
     own = SEGMENTING_BACKBONE
     is_own = values.get("backbone", own["backbone"]) == own["backbone"]
-    usual = SEGMENTING | (own if is_own else {})
-    if "local_epochs" in values:
-        del usual["local_steps"]
-    values = usual | values
+    values = override(SEGMENTING | (own if is_own else {}), values)
     is_tuned = values.get("preset") == TUNED_PRESET or values.get("unfreeze") or values.get("lora")
     if is_tuned or not values["freeze"] or values.get("restyle"):
         raise InputError(

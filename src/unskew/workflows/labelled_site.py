@@ -6,7 +6,7 @@ import numpy as np
 
 from unskew.config.layers import Values
 from unskew.config.settings import Settings
-from unskew.data import Client, Federation, concatenate
+from unskew.data import Client, Federation
 from unskew.data.scaling import in_form
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
@@ -43,6 +43,7 @@ NOISE = 0.5
 def join_labelled(
     federation: Federation,
     given: Values,
+    is_stranger: bool,
     origin: StoredRun,
     folder: RunFolder,
     run_config: RunConfig,
@@ -73,11 +74,8 @@ def join_labelled(
     request = Request(client, PERSONALISE, tensors=shared)
     is_unchecked = method.personal_rounds and not pooled and len(site.validation) < FEWEST_EXAMPLES
     unchanged = settings.model_copy(update={"reestimate": False})
-    is_kept = (
-        bool(is_unchecked and not asked and not given.get("reestimate"))
-        and is_stranger(origin, as_read, client)
-        and _suits(origin, initial_model, federation, unchanged, folder, request)
-    )
+    may_keep = is_unchecked and is_stranger and not asked and not given.get("reestimate")
+    is_kept = may_keep and _suits(origin, initial_model, federation, unchanged, folder, request)
     if is_kept:
         method.personal_rounds, settings = 0, unchanged
 
@@ -103,13 +101,6 @@ def join_labelled(
     (tested,) = runtime.handle([request.final(rounds, candidate, shared=shared)])
     chosen = {"personal_rounds": rounds, "candidate": candidate}
     return tested.values["test"] | chosen | ({"kept_shared": True} if is_kept else {}), facts
-
-
-def is_stranger(origin: StoredRun, federation: Federation, client: str) -> bool:
-    """Else the origin has learned from some of its examples, which would flatter any score."""
-    examples = concatenate(list(federation.clients[client].splits().values()))
-    is_known = leaks.trained_on(origin.folder, federation).includes(examples).any()
-    return not is_known and client not in origin.manifest["clients"]
 
 
 def _suits(
