@@ -70,3 +70,26 @@ def test_a_real_difference_can_be_confirmed(tmp_path):
 def test_a_factor_that_patients_can_explain_is_only_pointed_out(column, factor, tmp_path):
     with pytest.warns(unskew.UnskewWarning, match=f"{column} is about .* Check that the units"):
         solve(at_c(column, FRAME[column] * factor), tmp_path)
+
+
+@pytest.fixture(scope="module")
+def smokers(tmp_path_factory):
+    return solve(FRAME, tmp_path_factory.mktemp("smokers"))
+
+
+@pytest.mark.parametrize("words", [(0, 1), ("N", "Y"), (False, True)], ids=str)
+def test_later_rows_in_other_words_are_refused_and_not_read_as_gaps(smokers, words, tmp_path):
+    rows = FRAME[AT_C].drop(columns="client")
+    rows["smoker"] = rows.smoker.map(dict(zip(["no", "yes"], words, strict=True)))
+    for use in (
+        lambda: list(unskew.predict(smokers, rows, client="a")),
+        lambda: unskew.evaluate(smokers, rows, client="a"),
+        lambda: unskew.adapt(smokers, rows, client="new", out=tmp_path),
+    ):
+        with pytest.raises(unskew.InputError, match=r"smoker is .*, where the model knows no, yes"):
+            use()
+    assert len(list(unskew.predict(smokers, rows, client="a", column={"feature": "smoker"}))) == 200
+
+
+def test_a_new_category_is_no_other_spelling(smokers):
+    assert len(list(unskew.predict(smokers, FRAME[:20].assign(smoker="former"), client="a"))) == 20

@@ -11,7 +11,7 @@ from unskew.data.scaling import Spread, Sums
 from unskew.errors import InputError
 from unskew.inputs import InputSpec
 from unskew.inputs.spec import Feature
-from unskew.inputs.tables.encoding import Cells
+from unskew.inputs.tables.encoding import Cells, fields_of
 from unskew.inputs.tables.ranks import HIGH, LOW, MEDIAN, as_if_normal, knots_of, usual_values
 from unskew.names import flag, key_of, warn
 from unskew.privacy.floor import FEWEST_PATIENTS
@@ -92,10 +92,52 @@ def refuse_clipped(
                 )
 
 
-def refuse_other_units(
+def refuse_other_notation(
     cells: Cells, features: Sequence[Feature], where: str, settled: Collection[str]
 ) -> None:
     """Of some rows, against those that a model or a dictionary was made from."""
+    _refuse_other_units(cells, features, where, settled)
+    _refuse_other_words(cells, features, where, settled)
+
+
+def _refuse_other_words(
+    cells: Cells, features: Sequence[Feature], where: str, settled: Collection[str]
+) -> None:
+    """The whole column would become gaps. A few odd cells, or new categories, only get warnings."""
+    numbers = {key_of(each.column) for each in features if each.is_number}
+    words = {each.key[0]: each.levels for each in fields_of(features) if each.levels}
+    filled = [*cells.filled()]
+    for field, values in filled:
+        key, is_text = field.key
+        if key in map(key_of, settled) or not (key in numbers or key in words):
+            continue
+        others = sum(len(each) for other, each in filled if other.key == (key, not is_text))
+        if len(values) <= others or (not is_text and key in numbers):
+            continue
+        ours = [field.levels[int(v)] if field.levels else f"{v:g}" for v in np.unique(values)]
+        theirs = words.get(key) or ("0", "1")
+        is_other_kind = not (is_text and key in words) and len(values) >= FEWEST_PATIENTS
+        if is_other_kind or _is_paraphrase(ours, theirs):
+            raise InputError(
+                f"{where}: {field.column} is {some(ours, 4)}, where the model knows "
+                f"{some(words[key], 4) if key in words else 'numbers'}. Write it alike, or name "
+                "both spellings in a --dictionary when you train. To let these cells count as "
+                f"gaps, pass {flag('--column', f'feature={field.column}')}."
+            )
+
+
+def _is_paraphrase(ours: Collection[str], theirs: Collection[str]) -> bool:
+    """Unlike a site, the rows may be so few that they hold only one of two words."""
+    own, other = {*map(key_of, ours)}, {*map(key_of, theirs)}
+    return own.isdisjoint(other) and (
+        other_spelling(ours, [theirs]) is not None
+        or any(other in ways and any(own <= way for way in ways) for ways in (_YES_AND_NO, _SEXES))
+    )
+
+
+def _refuse_other_units(
+    cells: Cells, features: Sequence[Feature], where: str, settled: Collection[str]
+) -> None:
     known = {key_of(f.column): usual_values(f) for f in features if f.is_number}
     checked = known.keys() - set(map(key_of, settled))
     for field, values in cells.filled() if checked else ():

@@ -21,7 +21,12 @@ from unskew.data.classes import (
 )
 from unskew.data.dealing import deal
 from unskew.data.declared import declared
-from unskew.data.disagreements import disagreements, refusal, refuse_other_units, without_disputed
+from unskew.data.disagreements import (
+    disagreements,
+    refusal,
+    refuse_other_notation,
+    without_disputed,
+)
 from unskew.data.federation import Client, Examples, Federation
 from unskew.data.fingerprint import fingerprint, with_cells
 from unskew.data.identities import identities_of
@@ -214,14 +219,14 @@ def survey(
                 [f.key[0] for f in (dataset.beside or NO_CELLS).fields], like.beside, dataset.where
             )
         if dataset.beside and like.beside:
-            refuse_other_units(dataset.beside, like.beside, dataset.where, vouched)
+            refuse_other_notation(dataset.beside, like.beside, dataset.where, vouched)
         if dataset.cells and federation.spec.table:
             check_cells(dataset.cells, federation.spec.table, dataset.where)
             # A real site is alone here, and has only the dictionary to differ from.
             is_alone = federation.spec.is_declared and len(datasets) == 1
             known = federation.spec.table if is_alone else like.table
 
-            refuse_other_units(dataset.cells, known, dataset.where, vouched)
+            refuse_other_notation(dataset.cells, known, dataset.where, vouched)
     if classes is None:
         doubts += doubtful_classes(datasets, federation.classes, TASKS[spec.task])
         doubts += [*doubtful_values(federation, naming), *doubtful_times(federation, naming)]

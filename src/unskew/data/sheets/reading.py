@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from unskew.data.disagreements import refuse_other_units
+from unskew.data.disagreements import refuse_other_notation
 from unskew.data.federation import Store
 from unskew.data.patients.judging import meaning
 from unskew.data.sheets.batches import Batch, frame_batch
@@ -108,7 +108,7 @@ def _encoded(sheet: Sheet, rows: Indices, spec: InputSpec, naming: Naming) -> En
     parts, _, faults = cells_of(sheet, {"": rows})
     for key in faults.keys() & known:
         raise InputError(faults[key])
-    refuse_other_units(cells := parts[""], table, sheet.where, naming.features)
+    refuse_other_notation(cells := parts[""], table, sheet.where, naming.features)
     if is_all or cells.fields:
         check_cells(cells, table, sheet.where, header=sheet.header)
     return Encoded(cells, table)
