@@ -95,6 +95,12 @@ def test_a_kit_for_another_backbone_is_drafted_for_images(tmp_path):
         assert tomllib.loads((tmp_path / name / "settings.toml").read_text())["rounds"] == rounds
 
 
+@pytest.mark.parametrize("part", [{"unfreeze": 1}, {"lora": 2}], ids=str)
+def test_so_is_one_that_trains_a_part_of_the_presets_backbone(tmp_path, part):
+    unskew.deploy.init(tmp_path, preset="quick", **part)
+    assert tomllib.loads((tmp_path / "settings.toml").read_text()).items() >= part.items()
+
+
 def test_a_kit_for_the_preset_tuned_holds_its_recipe(tmp_path):
     unskew.deploy.init(tmp_path, preset="tuned")
     drafted = tomllib.loads((tmp_path / "settings.toml").read_text())

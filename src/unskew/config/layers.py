@@ -61,6 +61,8 @@ def override(low: Mapping[str, Any], high: Mapping[str, Any]) -> Values:
     beaten = set(high) - {"methods", "compare"}
     if "local_epochs" in high:
         beaten |= {"local_steps", "fewest_steps"}
+    if "fewest_steps" in high:
+        beaten.add("local_steps")
 
     def unbeaten(table: Any) -> Any:
         is_table = isinstance(table, Mapping)

@@ -170,7 +170,8 @@ def _with_preset(values: Values) -> Values:
     own, task = PRESETS[name], _task(values)
     preset: Values = {"method": SOLVED_METHOD if task.head else TRAINED_METHOD, "freeze": True}
     if name == TUNED_PRESET:
-        preset = TUNING | ({} if values.keys() & {"lora", "freeze"} else {"unfreeze": TUNED_STAGES})
+        said = {*values, *_tables(values).get(plugin_name((TUNING | values)["method"]), ())}
+        preset = TUNING | ({} if said & {"lora", "freeze"} else {"unfreeze": TUNED_STAGES})
     preset |= own if values.get("backbone", own["backbone"]) == own["backbone"] else {}
     if "layers" in values:  # whoever chooses the layers chooses what they give
         preset.pop("deviations", None)
@@ -205,9 +206,13 @@ def _asks_for_training(values: Values) -> bool:
     return bool(asked) or not is_frozen
 
 
+def _tables(values: Values) -> dict[str, Values]:
+    return validate(Settings, {"methods": values.get("methods", {})}).methods
+
+
 def _with_true_method(values: Values) -> Values:
     """A table with a `method` key names a variant of that method, such as an ablation."""
-    tables = validate(Settings, {"methods": values.get("methods", {})}).methods
+    tables = _tables(values)
     if "method" in (variant := tables.get(plugin_name(values["method"]), {})):
         base = plugin_name(variant["method"])
         table = override(tables.get(base, {}), variant)

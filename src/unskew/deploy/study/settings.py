@@ -23,7 +23,6 @@ from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.workflows.choose_settings import (
     TRAINING_SETTINGS,
-    TUNED_PRESET,
     choose_settings,
     is_solved,
 )
@@ -53,7 +52,7 @@ def draft(values: Mapping[str, Any]) -> str:
     settings = run_config.settings
     usual_backbone = PRESETS.get(settings.preset or "", {}).get("backbone")
     takes_images = is_published(settings.backbone) and settings.backbone != usual_backbone
-    takes_images |= settings.preset == TUNED_PRESET
+    takes_images |= settings.trains_part
     spec = InputSpec((1, 1, 3), kind=Images.name) if takes_images else InputSpec((1,))
     rounds = choose_settings(run_config.given, spec).settings.rounds
     drafted = run_config.with_settings(rounds=rounds).values()
