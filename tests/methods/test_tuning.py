@@ -153,12 +153,21 @@ def test_a_method_that_lora_does_not_suit_says_so(tmp_path, trunk, method):
         ({"local_epochs": 2}, 6 + 36),
         ({"methods": {"dfl": {"local_epochs": 1}}}, 3 + 18),
         ({"local_steps": 3}, 3 + 3),
+        ({"local_steps": 3, "methods": {"dfl": {"fewest_steps": 7}}}, 7 + 36),
     ],
 )
 def test_a_small_site_takes_enough_steps_unless_told_how_many(tmp_path, trunk, given, steps):
     shares = {"validation_share": 0, "test_share": 0, "batch_size": 8, "rounds": 1}
     run = train(tmp_path, images((24, 144)), preset="tuned", **shares, **given, **trunk)
     assert run.results["steps"] == steps
+
+
+@pytest.mark.parametrize("part", [{"freeze": True}, {"lora": 2}], ids=str)
+def test_what_trains_can_be_chosen_in_the_methods_table(tmp_path, trunk, part):
+    settings = {"preset": "tuned", "local_steps": 2, **trunk}
+    plain = train(tmp_path / "plain", images(), **part, **settings)
+    table = train(tmp_path / "table", images(), methods={"dfl": part}, **settings)
+    assert_same(stored_weights(plain.path), stored_weights(table.path))
 
 
 def test_a_tuned_run_resumes_to_the_same_end(tmp_path, trunk):
@@ -178,6 +187,18 @@ def test_random_labels_score_chance_after_tuning(tmp_path, trunk):
     data = {name: (x, rng.integers(3, size=len(y))) for name, (x, y) in images([500] * 2).items()}
     scores = train(tmp_path, data, preset="tuned", **trunk).results["balanced_accuracy"]
     assert max(scores["own"], scores["shared"]) < 0.42
+
+
+def test_labels_that_were_learned_by_heart_make_no_model_sure(tmp_path, trunk):
+    rng = np.random.default_rng(0)
+    x = rng.integers(256, size=(3, 30, 8, 8, 3), dtype=np.uint8)
+    data = {name: (x[k], rng.permutation(30) % 3) for k, name in enumerate("ab")}
+    by_heart = {"lr": 0.003, "rounds": 4, "augment": (), "methods": {"dfl": {"transfer": 0}}}
+    run = train(
+        tmp_path, data, preset="tuned", validation_share=0, test_share=0, **by_heart, **trunk
+    )
+    assert (run.predict(x[0], "a") == data["a"][1]).mean() > 0.6
+    assert max(run.predict_proba(x[2], site).max(1).mean() for site in ("a", "b", None)) < 0.45
 
 
 def test_one_odd_image_barely_moves_a_tuned_models_answers(tmp_path, trunk):

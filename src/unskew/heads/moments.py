@@ -129,6 +129,14 @@ class Totals:
         """The scatter of the sites' class means about the pooled ones."""
         return symmetric(self._total["between"]) - self.means.T * self.counts @ self.means
 
+    @property
+    def covariance(self) -> Tensor:
+        """Of all examples, whatever their class and site."""
+        centre = self.counts @ self.means / self.counts.sum()
+        return (
+            self.scatter + symmetric(self._total["between"])
+        ) / self.counts.sum() - centre.outer(centre)
+
     @cached_property
     def invariant(self) -> tuple[Tensor, Tensor]:
         """The class means without the sites' offsets, and the covariance of their errors."""

@@ -220,7 +220,12 @@ class BackboneClosedForm(ClosedForm):
         return kept | ({f"{self.name}features/": features} if is_whole else {}), sent
 
     def solve(self, result: LocalResult) -> tuple[Tensors, Tensors]:
-        return self._plain.solve(self._on_features(result, result.private)[0])
+        return self.solution(result)[0], {}
+
+    def solution(self, result: LocalResult) -> tuple[Tensors, Tensor]:
+        """What the site keeps, and the features of its training examples."""
+        result, features = self._on_features(result, result.private)
+        return self._plain.solve(result)[0], features
 
     @property
     def _plain(self) -> ClosedForm:

@@ -97,7 +97,8 @@ class MapStyles:
 
     def _reply(self, result: LocalResult) -> tuple[Tensors, Tensors]:
         style: Tensors = {}
-        count = result.measured["count"].clamp(min=1)
+        if not (count := result.measured["count"]):  # too few patients to show any
+            return {}, {}
         for stage in self.stages:
             mean, squares = (result.measured[f"{stage}/{k}"] / count for k in ("sum", "squares"))
             deviation = (squares - mean.square()).clamp(min=0).sqrt() + STYLE_FLOOR / 10

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from unskew.encoders.adapters import Adapted
 from unskew.encoders.networks import Classifier
+from unskew.heads.moments import Totals
 from unskew.methods.closed_form import (
     BackboneClosedForm,
     as_head,
@@ -82,7 +83,8 @@ class Tuning(Wrapping):
             return self.around([self.untuned.solving()], [solve])
         start = replace(self.untuned.gathering(), send=nothing, update=self._start)
         is_common = not all(map(self.inner.is_private, self._changes))
-        return self.around([start], [self.tuned.gathering(), solve] if is_common else [solve])
+        end = replace(self.tuned.gathering(), update=self._end)
+        return self.around([start], [end, solve] if is_common else [solve])
 
     def assemble(self, private: Tensors, message: Tensors) -> Tensors:
         """Private heads start as the shared ones do. A site fine-tunes from its own solution."""
@@ -183,13 +185,45 @@ class Tuning(Wrapping):
         heads = self._starting_heads(as_head(server, self.untuned.invariant), server)
         return server | {name: value for name, value in heads.items() if name in server}
 
+    def _end(
+        self, server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
+    ) -> Tensors:
+        server = self.tuned.gathering().update(server, total, each, rng)
+        totals = [Totals.of_others(section(server, f.pooled)) for f in (self.untuned, self.tuned)]
+        if not (totals[0] and totals[1]):
+            return server
+        first, last = (self._head(server, candidate) for candidate in (SHARED_UNTUNED, SHARED))
+        head = self._tempered(first, last, totals[0].covariance, totals[1].covariance)
+        return server | as_layer(head, self.tuned.invariant, server)
+
+    def _tempered(self, untuned: Tensor, tuned: Tensor, before: Tensor, after: Tensor) -> Tensor:
+        """The tuned head, with logits that vary no more than the untuned one's.
+
+        The backbone has learned its examples by heart, so neither their sums nor their folds show
+        how often it will err. `before` and `after` are the covariances of their features.
+        """
+        if not TASKS[self.task.settings.task].is_single_label:
+            return tuned
+        most, found = _spread(untuned, before), _spread(tuned, after)
+        is_known = tuned[:, :-1].any(1, keepdim=True)
+        return tuned.where(~is_known, tuned * most / found) if 0 < most < found else tuned
+
     def _send_totals(self, server: Tensors, client: str, rng: np.random.Generator) -> Tensors:
         untuned, tuned = (f.send_totals(server, client, rng) for f in (self.untuned, self.tuned))
         return untuned | tuned
 
     def _solve(self, result: LocalResult) -> tuple[Tensors, Tensors]:
-        (untuned, _), (tuned, _) = (form.solve(result) for form in (self.untuned, self.tuned))
+        (untuned, before), (tuned, after) = (f.solution(result) for f in (self.untuned, self.tuned))
+        weights = result.weights | untuned | tuned
+        first, last = (self._head(weights, candidate) for candidate in (UNTUNED, OWN))
+        own = self._tempered(first, last, before.T.cov(correction=0), after.T.cov(correction=0))
+        tuned |= as_layer(own - self._head(weights, SHARED), self.tuned.specific, weights)
         return untuned | tuned | {"is_solved": torch.tensor(True)}, {}
+
+
+def _spread(head: Tensor, covariance: Tensor) -> float:
+    weights = head[:, :-1].double()
+    return float((weights @ covariance.double() * weights).sum().sqrt())
 
 
 def _untuned_features(model: Any, x: Tensor) -> Tensor:
