@@ -94,6 +94,7 @@ class Results(TypedDict):
     steps: int
     seconds: float
     megabytes: float
+    """Sent and received in the rounds, over all sites."""
     adapted: NotRequired[bool]
     pooled: NotRequired[bool]
     """Whether the run keeps the sites' summed moments, in pooled.safetensors."""

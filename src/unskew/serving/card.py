@@ -13,11 +13,14 @@ from unskew.runs.trained import StoredRun
 from unskew.serving.description import preprocessing, provenance
 from unskew.tasks import TASKS
 
+ROUGH = 50
+"""Fewer held-out patients say little about a model's probabilities."""
+
 
 def model_card(stored: StoredRun, client: str | None, rule: Rule, outputs: list[str]) -> str:
     """Like a report, it says nothing of a group of fewer than five patients."""
     whose = "The shared model" if client is None else f"The model of {client}"
-    origin = [[key.replace("_", " "), str(value)] for key, value in provenance(stored).items()]
+    origin = [[k.replace("_", " "), str(v)] for k, v in provenance(stored).items() if v is not None]
     meanings = {name: _meaning(name, rule, stored.classes) for name in outputs}
     parts = [
         f"# {escaped(whose)}",
@@ -44,8 +47,10 @@ def _meaning(output: str, rule: Rule, classes: Sequence[str]) -> str:
     if output == "probabilities" and rule.kind.has_masks:
         return "As (batch, row, column, class), and not calibrated. Resize these for a finer mask."
     if output == "probabilities":
-        is_calibrated = rule.strangeness is not None
-        return "They are calibrated for the site." if is_calibrated else "They are not calibrated."
+        if not rule.strangeness:
+            return "They are not calibrated."
+        is_rough = len(rule.strangeness) < ROUGH
+        return f"They are {'only roughly ' * is_rough}calibrated for the site."
     if output == "label":
         form = "The number of the class." if rule.kind.is_single_label else "True for each label."
         points = (

@@ -30,7 +30,11 @@ def print_comparison(summary: Mapping[str, Any]) -> None:
     }
     print_filled(list(columns), list(zip(*columns.values(), strict=True)))
     seeds = len({seed for seed, _ in summary["planned"]})
-    spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed ± 95% interval"
+    spread = (
+        f"mean ± 95% interval over {seeds} seeds"
+        if seeds > 1
+        else "of one seed, with its 95% interval"
+    )
     marked = explain_partial(rows)
     print(f"\nTest {summary['metric']} in %, {spread}{', except where marked' * bool(marked)}.")
     print(PAIRED, "That of worst never does. The lead is in own.")
