@@ -106,6 +106,33 @@ def test_a_few_labels_do_not_make_a_model_forget_the_other_classes(corner_run, t
     assert not (tmp_path / "one" / "results.json").exists()
 
 
+def test_a_class_that_was_spared_does_not_take_the_sites_own(corner_run, tmp_path):
+    (x, y), (later, truth) = corners(45, 2, classes=3), corners(600, 3, classes=3)
+    order = [0, 1, 3, 2]
+    adapted = unskew.adapt(corner_run, (x[:, order], y), client="new", out=tmp_path)
+    assert accuracy(adapted, (later[:, order], truth), "new") > 0.85
+
+
+def test_a_solved_model_still_finds_a_class_that_a_few_labels_lack(tmp_path):
+    def faint(count, seed, classes=4):
+        x, y = corners(count, seed, classes)
+        return x - 2 * np.eye(4, dtype=np.float32)[y], y
+
+    run = train({"a": faint(200, 0), "b": faint(200, 1)}, tmp_path / "run", preset="quick")
+    with pytest.warns(unskew.UnskewWarning, match="None of these examples is of 3"):
+        adapted = unskew.adapt(run, faint(60, 2, classes=3), client="new", out=tmp_path / "new")
+    x, y = faint(2000, 3)
+    right = adapted.predict(x, "new") == y
+    assert right[y == 3].mean() > 0.6 and right[y < 3].mean() > 0.75
+    assert adapted.predict_proba(x, "new")[y < 3, 3].mean() < 0.02
+
+
+def test_one_row_of_another_class_does_not_vouch_for_the_shared_model(corner_run, tmp_path):
+    x, y = corners(90, 2, classes=3)
+    site = np.r_[x + np.float32([3.5, 0, 0, 0]), corners(4, 5)[0][3:]], np.r_[y, 3]
+    assert unskew.adapt(corner_run, site, client="new", out=tmp_path).results["steps"] == 100
+
+
 @pytest.mark.parametrize(("count", "classes"), [(4, 4), (20, 2), (60, 4)])
 def test_a_site_like_the_others_keeps_the_shared_model(corner_run, tmp_path, count, classes):
     x, y = corners(count, 2, classes)

@@ -14,6 +14,8 @@ from unskew.tasks.classification import CERTAIN
 
 MOST_KEPT = 5000
 """Of the held-out examples' strangeness, from which conformal answers are made."""
+MOST_CLAIMED = 0.05
+"""The share of a site's examples that may be taken for classes which they lack."""
 
 
 class Answer(NamedTuple):
@@ -103,6 +105,15 @@ class Rule:
         strangeness = one_per_group(strangeness, held_out.groups)
         stride = -(-len(strangeness) // MOST_KEPT) or 1
         return replace(rule, strangeness=strangeness[::-stride].tolist())
+
+    def sparing(self, outputs: Array, truth: Array, most_lift: float) -> Self:
+        """The classes that some examples lack are moved until they claim just a few of those."""
+        is_absent = np.bincount(truth, minlength=outputs.shape[1]) == 0
+        logits = outputs * self.scale + self.shift
+        leads = logits[:, is_absent].max(1, initial=-np.inf) - logits[:, ~is_absent].max(1)
+        lift = is_absent * min(most_lift, -np.quantile(leads, 1 - MOST_CLAIMED, method="lower"))
+        prevalence = self.prevalence - lift.clip(min=0)  # naming them sooner makes them no likelier
+        return replace(self, shift=(self.shift + lift).tolist(), prevalence=prevalence.tolist())
 
     def cases(self, held_out: HeldOut) -> Cases:
         """Each gets the lower of its two probabilities.

@@ -20,14 +20,16 @@ from unskew.errors import InputError, UnknownClass, UnskewWarning, explaining_fa
 from unskew.inputs import InputSpec
 from unskew.inputs.example import Levels
 from unskew.inputs.tables.encoding import allowing_for
+from unskew.names import key_of
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import RunConfig
 from unskew.runs.trained import RunOrPath, StoredRun, open_run
 from unskew.text import suggest
 from unskew.workflows import leaks
 from unskew.workflows.choose_settings import metric_for, solves, usual_weights
-from unskew.workflows.labelled_site import join_labelled, plenty, server_state
+from unskew.workflows.labelled_site import join_labelled, plenty
 from unskew.workflows.lifecycle import describe_source, finish_run, start_run
+from unskew.workflows.other_sites import server_state
 from unskew.workflows.prediction import load_labelled, reading_settings
 from unskew.workflows.preparation import check_classes
 from unskew.workflows.run import Run
@@ -162,7 +164,7 @@ def _is_stranger(origin: StoredRun, federation: Federation, client: str) -> bool
     """Else the origin has learned from some of its examples, which would flatter any score."""
     examples = concatenate(list(federation.clients[client].splits().values()))
     is_known = leaks.trained_on(origin.folder, federation).includes(examples).any()
-    return not is_known and client not in origin.manifest["clients"]
+    return not is_known and key_of(client) not in map(key_of, origin.manifest["clients"])
 
 
 def _own_spec(origin: StoredRun, client: str) -> InputSpec:

@@ -1,33 +1,32 @@
 """What a site with labels makes of a finished run: it solves, trains, or keeps the shared model."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from unskew.config.layers import Values
 from unskew.config.settings import Settings
-from unskew.data import Client, Federation
-from unskew.data.scaling import in_form
+from unskew.data import Client, Examples, Federation, group_numbers
 from unskew.engine.client.features import embed
 from unskew.engine.client.inputs import Hardware
 from unskew.engine.client.runtime import ClientRuntime
 from unskew.engine.messages import PERSONALISE, Request
 from unskew.engine.stages.selection import FEWEST_EXAMPLES, choose
 from unskew.errors import InputError
-from unskew.inputs import InputSpec
+from unskew.heads.discriminants import LACKING
 from unskew.names import warn
+from unskew.privacy.floor import FEWEST_PATIENTS
 from unskew.progress import log
 from unskew.randomness import generator
-from unskew.runs.features_file import has_features, read_features
 from unskew.runs.folder import RunFolder
 from unskew.runs.run_config import InitialModel, RunConfig
-from unskew.runs.storage import read_tensors
 from unskew.runs.trained import StoredRun
 from unskew.tasks import TASKS
-from unskew.tensors import Tensors
+from unskew.text import some
 from unskew.workflows import leaks
-from unskew.workflows.disclosure import pooled_moments, simulated_floor
 from unskew.workflows.lifecycle import restore_initial_model
+from unskew.workflows.other_sites import state_without
 
 SPLIT_FROM = 200
 SPLIT_FROM_PER_CLASS = 30
@@ -59,12 +58,11 @@ def join_labelled(
     as_read = federation
     if initial_model.embedder is not None:
         federation = embed(federation, initial_model.embedder, Hardware.for_trunk(settings))
-    method, shared, pooled = initial_model.method, *server_state(origin)
+    method, shared, pooled = initial_model.method, *state_without(as_read, origin, initial_model)
     method.personal_rounds = settings.rounds if method.personal_phases() else 0
     asked = sorted(given.keys() & TRAINING)
     if asked and not method.personal_rounds:
         warn(f"The site's model is solved and not trained, so {asked[0]} has no effect.")
-    pooled |= _exact_moments(origin, initial_model, shared)
     may_forget = bool(method.personal_rounds) and _may_forget(origin, site)
     if may_forget and not pooled and len(set(site.train.labels)) == 1:
         raise InputError(
@@ -79,8 +77,11 @@ def join_labelled(
     if is_kept:
         method.personal_rounds, settings = 0, unchanged
 
-    runtime = ClientRuntime(initial_model, federation, settings, folder, as_read=as_read)
-    runtime.trainer.spares_absent_classes = may_forget
+    lift = None if is_kept else _absent_lift(origin, site, settings, bool(pooled))
+    runtime = ClientRuntime(
+        initial_model, federation, settings, folder, as_read=as_read, absent_lift=lift
+    )
+    runtime.trainer.spares_absent_classes = may_forget and not is_kept
     for step in runtime.stages.for_newcomers():
         message = step.send(shared | pooled, client, generator(settings.seed, step.name))
         runtime.handle([Request(client, step.name, tensors=message)])
@@ -119,17 +120,26 @@ def _suits(
     is_comparable = usual["validation"] is not None and usual["metric"] == settings.metric
     if not is_comparable or origin.spec.has_masks or not origin.has_shared_model():
         return False
-    tried = replace(federation, clients={request.client: replace(site, validation=site.train)})
+    examples = _without_stragglers(site.train)
+    tried = replace(federation, clients={request.client: replace(site, validation=examples)})
     found = ClientRuntime(initial_model, tried, settings, folder).validate(request).values
     score, loss = (found["validation"][key][0] for key in ("metric", "loss"))
-    count = float(len(site.train))
+    groups = group_numbers(examples)
+    count = float(len(np.unique(groups)))
     if settings.class_weights == "balanced":  # the rarest classes then decide the noise
-        sizes = np.unique(site.train.labels, return_counts=True)[1]
+        sizes = np.unique(np.unique([examples.labels, groups], axis=1)[0], return_counts=True)[1]
         count = len(sizes) ** 2 / (1 / sizes).sum()
     noise = NOISE / count**0.5
     if settings.metric in RANKINGS and loss - noise > usual["validation_loss"]:
         return False
     return score is not None and bool(score + noise >= usual["validation"])
+
+
+def _without_stragglers(examples: Examples) -> Examples:
+    """A class of a row or two beside large ones would make the score too noisy to tell anything."""
+    sizes = np.bincount(examples.labels)
+    counts = sizes >= min(FEWEST_PATIENTS, np.sort(sizes)[-2:][0] / FEWEST_PATIENTS)
+    return examples.take(np.flatnonzero(counts[examples.labels]))
 
 
 def _may_forget(origin: StoredRun, site: Client) -> bool:
@@ -138,24 +148,22 @@ def _may_forget(origin: StoredRun, site: Client) -> bool:
     return is_few and TASKS[origin.spec.task].is_single_label and origin.has_shared_model()
 
 
+def _absent_lift(
+    origin: StoredRun, site: Client, settings: Settings, is_solved: bool
+) -> float | None:
+    """Training leaves absent classes alone, but the closed form lowers them, which is undone."""
+    held = set(site.train.labels.tolist())
+    absent = [name for label, name in enumerate(origin.classes) if label not in held]
+    if not (absent and _may_forget(origin, site)):
+        return None
+    warn(
+        f"None of these examples is of {some(absent)}, so the site's model will often miss that. "
+        "Add some if it occurs there."
+    )
+    if len(site.validation) or len(held) == 1:
+        return None
+    return -math.log(LACKING) if is_solved and settings.class_weights == "balanced" else 0.0
+
+
 def plenty(origin: StoredRun) -> int:
     return max(SPLIT_FROM, SPLIT_FROM_PER_CLASS * len(origin.classes))
-
-
-def _exact_moments(origin: StoredRun, model: InitialModel, shared: Tensors) -> Tensors:
-    """Whoever has all the sites' private folders need not make do with the blurred ones."""
-    folders = {name: origin.folder.client(name) for name in origin.clients}
-    if origin.run_config.settings.epsilon or not all(map(has_features, folders.values())):
-        return {}
-    features = model.method.task.input_shape[0]
-    clients = {name: read_features(folder, features) for name, folder in folders.items()}
-    spec = InputSpec((features,), task=origin.spec.task)
-    sites = in_form(Federation(clients, origin.classes, spec, ""), replace(origin.spec, beside=()))
-    return pooled_moments(model, sites, simulated_floor(sites), shared)
-
-
-def server_state(origin: StoredRun) -> tuple[Tensors, Tensors]:
-    """The shared weights, and any pooled sums."""
-    folder = origin.folder
-    has_pooled = origin.results.get("pooled")  # so that a lost file is noticed
-    return read_tensors(folder.shared), read_tensors(folder.pooled) if has_pooled else {}

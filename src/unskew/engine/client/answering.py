@@ -42,6 +42,8 @@ class Answering:
     federation: Federation
     settings: Settings
     folder: Path
+    absent_lift: float | None
+    """Where few labels lack some classes, the most that is added to their logits."""
 
     def finish(
         self, model: nn.Module, hardware: Hardware, held_out: Tensors, company: Company | None
@@ -50,6 +52,9 @@ class Answering:
         classes, test = self.federation.classes, self._client.test
         outputs = partial(raw_outputs, model, count=len(classes), hardware=hardware)
         rule, cases = self._rule(*self._held_out(outputs, held_out))
+        if self.absent_lift is not None and not held_out:
+            train = self._client.train
+            rule = rule.sparing(outputs(train), train.labels, self.absent_lift)
         for time in rule.beyond_reach(self.settings.times or ()):
             warn(
                 f"{self.name} has too few events, or patients left at {time:g}, for a probability."
@@ -137,6 +142,8 @@ class Answering:
             weights = np.array([given.get(name, 1.0) for name in classes])
         known = self._client.train.truth if known is None else known
         rule, times = self._plain.calibrated(typical, weights, known), self.settings.times
+        if self.absent_lift is not None and len(every.truth):
+            rule = rule.sparing(every.outputs, every.truth, self.absent_lift)
         if times:
             rule = rule.at_times(sorted({*times} - {*rule.beyond_reach(times)}))
         cases = rule.cases(every)

@@ -73,9 +73,13 @@ class ClientRuntime:
         folder: RunFolder,
         floor: Floor | None = None,
         as_read: Federation | None = None,
+        absent_lift: float | None = None,
     ) -> None:
-        """`as_read` holds the inputs that came before any frozen trunk."""
-        self.as_read = as_read or federation
+        """`as_read` holds the inputs that came before any frozen trunk.
+
+        An `absent_lift` is for `Answering`.
+        """
+        self.as_read, self.absent_lift = as_read or federation, absent_lift
         self.method, self.federation = initial_model.method, federation
         self.settings, self.folder, self.floor = settings, folder, floor or Floor()
         self.hardware = Hardware.for_training(settings)
@@ -263,9 +267,9 @@ class ClientRuntime:
         if self.federation.spec.has_masks:
             scores = self._finish_masks(name, model, shared)
         else:
-            scores = Answering(name, self.federation, self.settings, folder).finish(
-                model, self.hardware, section(private, HELD_OUT), company
-            )
+            scores = Answering(
+                name, self.federation, self.settings, folder, self.absent_lift
+            ).finish(model, self.hardware, section(private, HELD_OUT), company)
         remember_appearance(folder, self.as_read.clients[name].train)
         scores |= {split: len(examples) for split, examples in client.splits().items()}
         values = {"test": scores | self._shared_scores(shared, client.test, name)}
