@@ -189,11 +189,13 @@ class Tuning(Wrapping):
         self, server: Tensors, total: Tensors, each: Sequence[Update], rng: np.random.Generator
     ) -> Tensors:
         server = self.tuned.gathering().update(server, total, each, rng)
-        totals = [Totals.of_others(section(server, f.pooled)) for f in (self.untuned, self.tuned)]
-        if not (totals[0] and totals[1]):
+        before, after = (
+            Totals.of_others(section(server, form.pooled)) for form in (self.untuned, self.tuned)
+        )
+        if not (before and after):
             return server
-        first, last = (self._head(server, candidate) for candidate in (SHARED_UNTUNED, SHARED))
-        head = self._tempered(first, last, totals[0].covariance, totals[1].covariance)
+        first, last = self.untuned.head.shared(before).float(), self._head(server, SHARED)
+        head = self._tempered(first, last, before.covariance, after.covariance)
         return server | as_layer(head, self.tuned.invariant, server)
 
     def _tempered(self, untuned: Tensor, tuned: Tensor, before: Tensor, after: Tensor) -> Tensor:
