@@ -62,6 +62,13 @@ def test_a_model_that_is_sure_and_right_has_no_line():
     assert calibration_line(outcome, np.arange(100)) == {"slope": None, "intercept": None}
 
 
+@pytest.mark.parametrize(("said", "expected"), [(1e-5, 11.513), (1e-9, None), (0.0, None)])
+def test_an_intercept_is_given_only_if_it_is_the_models_own(said, expected):
+    outcome = Outcome(np.full(100, said), np.arange(100) % 2, np.ones(100))
+    intercept = calibration_line(outcome, np.arange(100))["intercept"]
+    assert (intercept and round(intercept["value"], 3)) == expected
+
+
 def test_the_net_benefit_is_vickers_and_elkins(run):
     ((name, ours),) = judged(run)["outcomes"].items()
     acted, truth = predicted(run, LATER)[f"p_{name}"] >= 0.2, LATER["label"] == name

@@ -19,7 +19,13 @@ Json = dict[str, Any]
 def calibration_line(outcome: Outcome, groups: Array) -> Json:
     """Cox's (1958). A slope of 1 and an intercept of 0 are right. The intercept assumes 1."""
     said = outcome.probabilities.clip(SUREST, 1 - SUREST)
-    return _line(np.log(said / (1 - said)), outcome.happened, outcome.weights, groups, True)
+    logits = np.log(said / (1 - said))
+    line = _line(logits, outcome.happened, outcome.weights, groups, True)
+    if intercept := line["intercept"]:
+        fitted = sigmoid(logits[said != outcome.probabilities] + intercept["value"])
+        if fitted @ (1 - fitted) > LEAST_DOUBT:  # it would only measure where they were clipped
+            return line | {"intercept": None}
+    return line
 
 
 def straight_line(predicted: Array, truth: Array, groups: Array) -> Json:
